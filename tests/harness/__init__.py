@@ -1,0 +1,1 @@
+"""Starts sandboxes (`sandboxes`) and mounts of them (`mounts`) for the tests and the benchmark."""

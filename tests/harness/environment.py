@@ -1,0 +1,20 @@
+"""An environment in which neither SDK can reach a real account."""
+
+import os
+
+NOWHERE = "http://127.0.0.1:9"
+# Both SDKs default to public hosts, and Modal's reads a profile from the home directory.
+LOOPBACK_ONLY = {
+    **dict.fromkeys(("DAYTONA_V2_API_URL", "DAYTONA_V0_API_URL", "MODAL_SERVER_URL", "MODAL_STREAMS_URL"), NOWHERE),
+    "DAYTONA_OTEL_ENABLED": "false",
+    "MODAL_CONFIG_PATH": "/nonexistent/modal.toml",
+    "MODAL_DISABLE_API_PROXY": "1",
+    "NO_PROXY": "127.0.0.1",
+    "no_proxy": "127.0.0.1",
+}
+
+
+def offline():
+    """This process's environment without any provider's settings, and with both SDKs sent to a dead port."""
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(("DAYTONA_", "MODAL_"))}
+    return kept | LOOPBACK_ONLY

@@ -1,0 +1,10 @@
+"""A loopback stand-in for Modal's control plane and task command router, on one plaintext HTTP/2 port.
+
+Beside the orders of `tests.standins.faults`, it takes:
+
+    {"status": "stopped"}     running, stopped (only an sx- sandbox can resume), deleted, or gone (lookups fail too)
+    {"drop_watches": true}    every watch ends
+
+Routes are RPC names, like "TaskExecStart". A failure's `status` names a gRPC status, and 0 means
+UNAVAILABLE. Each reply also counts execs under `verbs`: "Stat", "ListFiles" and so on, or "Run".
+"""
