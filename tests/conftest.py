@@ -9,3 +9,11 @@ if not os.environ.get("SANDBOXMOUNT_LIVE"):
     _environment = offline()
     os.environ.clear()
     os.environ.update(_environment)
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--target",
+        help="run every scenario that applies on each of these: a comma list of daytona, modal or local, "
+        "each with optional -nopython, -busybox, -direct or -writeback",
+    )

@@ -55,7 +55,7 @@ class Mount:
         return is_mounted(self.path, self.user.namespace or "self")
 
     def log_text(self):
-        return self.log.read_text(errors="replace")
+        return self.log.read_text(errors="replace") if self.log.exists() else ""
 
     def launch(self):
         """Start the daemon without waiting for it."""
@@ -77,15 +77,14 @@ class Mount:
 
     def stop(self):
         """Send SIGTERM, use force if that is not enough, and return the daemon's exit status."""
-        if self.daemon is None:
-            return None
-        self.daemon.terminate()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self.daemon.wait(STOP_SECONDS)
-        self.crash()
+        if self.daemon:
+            self.daemon.terminate()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.daemon.wait(STOP_SECONDS)
+            self.crash()
         if self.is_mounted:
             self.user.run("fusermount3", "-uz", self.path)
-        return self.daemon.returncode
+        return self.daemon and self.daemon.returncode
 
     def crash(self):
         """`kill -9`, which leaves a dead mount behind."""
@@ -117,10 +116,10 @@ class Mount:
 
 
 @contextlib.contextmanager
-def mounted(box, state, options=(), user=None, timeout=300):
+def mounted(box, state, options=(), user=None, timeout=300, start=True):
     """Mount `box` at `state`/mnt. After `timeout` seconds the daemon is killed, which frees whatever waits on it.
 
-    An exception that leaves the block carries the end of the daemon's log.
+    With `start=False` the caller mounts it. An exception that leaves the block carries the end of the daemon's log.
     """
     user, state = user or myself(), Path(state).resolve()
     # A socket's path is limited to 107 bytes, so the runtime directory cannot go under a test's own.
@@ -129,10 +128,11 @@ def mounted(box, state, options=(), user=None, timeout=300):
         mount.path.mkdir(parents=True, exist_ok=True)
         for directory in (state, mount.path, runtime):
             os.chown(directory, user.uid, user.gid)
-        watchdog = threading.Timer(timeout, mount.crash)
+        watchdog = threading.Timer(timeout, lambda: mount.daemon and mount.crash())
         watchdog.start()
         try:
-            mount.start()
+            if start:
+                mount.start()
             try:
                 yield mount
             except Exception as error:

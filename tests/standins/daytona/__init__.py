@@ -5,6 +5,7 @@ Beside the orders of `tests.standins.faults`, it takes:
     {"status": "stopped"}     force a lifecycle status: running, paused, stopped, deleted, or gone (reads give 404)
     {"overflow": true}        every watch loses its queued events, and says so
     {"drop_watches": true}    every watch ends
+    {"mute_watches": true}    every open watch loses its events from now on, and does not say so
     {"expire_tokens": true}
 
 Routes are named like "GET /files/info". A failure's `status` is an HTTP status, and 0 cuts the

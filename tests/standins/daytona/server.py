@@ -220,6 +220,7 @@ class StandIn:
         if order.get("expire_tokens"):
             self.tokens.clear()
         for watch in self.files.watches:
+            watch.muted = order.get("mute_watches", watch.muted)
             if order.get("overflow"):
                 watch.pending, watch.dropped = [], True
                 watch.wake.set()

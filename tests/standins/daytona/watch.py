@@ -25,7 +25,7 @@ class Watch:
         self.root, self.recursive, self.max_dirs = root, recursive, max_dirs
         self.dirs: dict[int, str] = {}
         self.pending: list[bytes] = []
-        self.dropped = self.ended = False
+        self.dropped = self.ended = self.muted = False
         self.wake = asyncio.Event()
         self.fd = self.libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
         if self.fd < 0:
@@ -76,6 +76,8 @@ class Watch:
                         del self.dirs[wd]
             elif mask & self.ARRIVED:
                 self._add(name)
+        if self.muted:
+            return
         if len(self.pending) >= WATCH_QUEUE:
             self.dropped = True
             return

@@ -20,6 +20,7 @@ class Output:
     def __init__(self, fd):
         self.store = tempfile.SpooledTemporaryFile(1 << 20)  # noqa: SIM115 (lives as long as the exec)
         self.size, self.fd, self.news = 0, fd, asyncio.Event()
+        self.muted = False
         os.set_blocking(fd, False)
         asyncio.get_running_loop().add_reader(fd, self.pull)
 
@@ -30,6 +31,8 @@ class Output:
             return
         if not block:
             self.finish()
+            return
+        if self.muted:
             return
         self.store.seek(self.size)
         self.size += self.store.write(block)

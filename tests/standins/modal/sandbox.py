@@ -73,8 +73,9 @@ class Sandbox:
         """Carry out a test's order; see the package's docstring."""
         if "status" in order:
             self.set_status(order["status"])
-        if order.get("drop_watches"):
-            for one in self.open_watches():
+        for one in self.open_watches():
+            one.outputs[0].muted = order.get("mute_watches", one.outputs[0].muted)
+            if order.get("drop_watches"):
                 one.kill()
         verbs = dict(self.verbs)
         if order.get("reset"):

@@ -1,0 +1,64 @@
+"""What a scenario is handed: a sandbox, its mount, and a shell to work in."""
+
+import os
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from tests.harness.mounts import Mount
+from tests.harness.sandboxes import Sandbox
+from tests.harness.users import run_bounded
+
+SHELL_FUNCTIONS = """
+settle() { sleep 0.1; sync "$M"; }  # Until nothing is unsent.
+fresh() { sleep 1.5; }              # Past the default --ttl.
+fails() { if "$@"; then echo "should have failed: $*" >&2; exit 1; fi; }
+soon() { for _ in $(seq 50); do "$@" && return; sleep 0.1; done; "$@"; }
+holds() { test "$(cat "$1")" = "$2"; }
+"""
+GIT = {
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_CONFIG_NOSYSTEM": "1",
+    **{f"GIT_{role}_NAME": "Test" for role in ("AUTHOR", "COMMITTER")},
+    **{f"GIT_{role}_EMAIL": "test@example.invalid" for role in ("AUTHOR", "COMMITTER")},
+}
+
+
+@dataclass
+class Scene:
+    box: Sandbox
+    mount: Mount
+    scratch: Path
+
+    def sh(self, script, timeout=120):
+        """Run `script` in the mount with `bash -e`, so that every command is an assertion, and return its output.
+
+        $M is the mount, $R the same directory reached directly, $W its path in the sandbox, and $T
+        scratch space. $SOURCE and $OPTIONS are the mount's arguments.
+        """
+        names = {"M": self.mount.path, "R": self.box.backing, "W": self.box.root, "T": self.scratch}
+        names |= {"SOURCE": self.box.source, "OPTIONS": " ".join(self.mount.options), "LC_ALL": "C"}
+        if self.box.link:
+            names["LINK_PID"] = self.box.link.pid
+        env = self.mount.env | GIT | {name: str(value) for name, value in names.items()}
+        done = run_bounded(["bash", "-ec", f'{SHELL_FUNCTIONS}\ncd "$M"; set -x\n{script}'], env, timeout)
+        if done.returncode:
+            raise AssertionError(f"exit status {done.returncode}\n{done.stderr[-3000:]}")
+        return done.stdout
+
+    def eventually(self, script, seconds=30):
+        deadline = time.monotonic() + seconds
+        while True:
+            try:
+                return self.sh(script, timeout=seconds)
+            except AssertionError:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.2)
+
+
+def wait_for(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, f"still not so after {seconds} s"
+        time.sleep(0.02)

@@ -1,0 +1,60 @@
+"""What a scenario can run on, and what it runs on when nobody says."""
+
+import zlib
+from dataclasses import dataclass
+
+PROVIDERS = ("daytona", "modal", "local")
+IMAGES = {"nopython": "coreutils", "busybox": "busybox"}
+OPTIONS = {"direct": "--remote=direct", "writeback": "--write-back"}
+
+
+@dataclass(frozen=True)
+class Target:
+    """A provider and its variants, spelled like "modal-nopython-writeback"."""
+
+    provider: str
+    variants: tuple[str, ...]
+
+    @classmethod
+    def parse(cls, text):
+        provider, *variants = text.split("-")
+        known = OPTIONS.keys() if provider == "local" else OPTIONS.keys() | IMAGES.keys()
+        if provider not in PROVIDERS or not known >= set(variants):
+            raise ValueError(f"no such target: {text}")
+        return cls(provider, tuple(variants))
+
+    def __str__(self):
+        return "-".join((self.provider, *self.variants))
+
+    @property
+    def image(self):
+        return next((IMAGES[variant] for variant in self.variants if variant in IMAGES), "python")
+
+    @property
+    def options(self):
+        return [OPTIONS[variant] for variant in self.variants if variant in OPTIONS]
+
+    def meets(self, need):
+        batched = self.image == "python" and "direct" not in self.variants
+        return {
+            "batched": batched,
+            "direct": not batched,
+            "waiting": "writeback" not in self.variants,
+            "standin": self.provider != "local",
+            "daytona": self.provider == "daytona",
+        }[need]
+
+
+def default_targets(case, needs, every_mode):
+    """One target, or one each for Batched, Direct and write-back. Running everything everywhere takes too long.
+
+    The case's name decides which provider plays which part, so adding a case moves no other.
+    """
+    first, second = ("daytona", "modal") if zlib.crc32(case.encode()) % 2 else ("modal", "daytona")
+    modes = [(first, second), (f"{second}-nopython", f"{first}-nopython"), ("local-writeback", f"{first}-writeback")]
+    chosen = [target for mode in modes for target in applicable(mode, needs)[:1]]
+    return chosen if every_mode else chosen[:1]
+
+
+def applicable(names, needs):
+    return [target for target in map(Target.parse, names) if all(map(target.meets, needs))]
