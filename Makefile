@@ -1,0 +1,49 @@
+# Every target does its own set-up. ARGS goes to the tool: make test ARGS='-k git'
+
+BIN := .venv/bin
+TEST_PACKAGES := bubblewrap busybox curl git rsync sqlite3 systemd vim-tiny
+BENCH_PACKAGES := bubblewrap git openssh-sftp-server sshfs $(if $(shell command -v rclone),,rclone)
+# Tests on a mount mostly wait, so more workers than cores finish sooner.
+WORKERS ?= $(shell n=$$(($$(nproc) * 2 + 1)); echo $$((n < 16 ? n : 16)))
+
+# The tests start hundreds of Python processes, and each would compile our code again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: help demo test test-live soak lint bench lock setup setup-tests
+
+help: ## List these targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
+
+demo: setup ## Mount a local sandbox and use it; needs no account
+	@scripts/demo
+
+test: setup-tests ## Run the tests, against stand-ins on this machine
+	$(BIN)/pytest -q -n $(WORKERS) $(ARGS)
+
+test-live: ## Run Kit's tests on a real sandbox: make test-live SANDBOX=provider:id
+	$(if $(SANDBOX),,$(error name a sandbox, as in: make test-live SANDBOX=daytona:sbx_...))
+	@scripts/setup $(TEST_PACKAGES)
+	SANDBOXMOUNT_LIVE='$(SANDBOX)' $(BIN)/pytest -q tests/kit $(ARGS)
+
+soak: setup-tests ## Run the long model and load tests
+	$(BIN)/python -m tests.soak $(ARGS)
+
+lint: setup ## Check style, types and layering
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: ## Time sandboxmount beside sshfs and rclone
+	@scripts/setup $(BENCH_PACKAGES)
+	$(BIN)/python -m bench $(ARGS)
+
+lock: setup ## Bring requirements.txt in line with pyproject.toml; ARGS=--upgrade takes new releases
+	scripts/lock $(ARGS)
+
+setup: ## Only create .venv, which holds the sandboxmount command
+	@scripts/setup
+
+setup-tests:
+	@scripts/setup $(TEST_PACKAGES)
+	@$(BIN)/python -m compileall -q sandboxmount tests/standins
