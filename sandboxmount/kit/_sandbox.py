@@ -1,0 +1,136 @@
+"""The handle on one sandbox."""
+
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from typing import Any, TypeVar
+
+from sandboxmount.kit._caller import Caller
+from sandboxmount.kit._checks import check_command, check_limit, check_name, check_path, invalid
+from sandboxmount.kit._filesystem import Filesystem
+from sandboxmount.kit._process import Process
+from sandboxmount.kit._types import RunResult, State, Traits
+from sandboxmount.kit._watch import Watch
+from sandboxmount.kit.providers.base import Backend, collect
+
+T = TypeVar("T")
+
+_LONGEST_URL_SECONDS = 7 * 24 * 3600
+
+
+class Sandbox:
+    """Serves one call at a time, in order of arrival. For parallel calls, `clone` it."""
+
+    def __init__(self, backend: Backend, caller: Caller) -> None:
+        self._backend = backend
+        self._caller = caller
+        self.id = backend.id
+        self.provider = caller.provider
+        self.filesystem = Filesystem(backend.files, caller)
+
+    def __repr__(self) -> str:
+        return f"<Sandbox {self.provider}:{self.id}>"
+
+    @property
+    def traits(self) -> Traits:
+        return self._backend.traits
+
+    @property
+    def native(self) -> Any:
+        """The SDK's own sandbox object, or None for `local`. Await its methods through `call_native`."""
+        return self._backend.native
+
+    def clone(self) -> "Sandbox":
+        """Another handle with its own gate and the same connections. Makes no request."""
+        return Sandbox(self._backend, self._caller.with_own_gate())
+
+    async def call_native(self, use: Callable[[Any], Awaitable[T]], *, timeout: float | None = None) -> T:
+        """Await `use(self.native)` on the asyncio loop that owns the SDK's connections."""
+        return await self._call("call_native", lambda: use(self.native), timeout)
+
+    async def state(self, *, timeout: float | None = None) -> State:
+        """Ask the control plane, which never wakes a sandbox. A deleted one is GONE, not an error."""
+        return await self._call("state", self._backend.state, timeout)
+
+    async def start(self, *, timeout: float | None = None) -> None:
+        """Start a stopped sandbox or resume a paused one, and wait until it runs."""
+        await self._call("start", self._backend.start, timeout)
+
+    async def stop(self, *, timeout: float | None = None) -> None:
+        await self._call("stop", self._backend.stop, timeout)
+
+    async def terminate(self, *, timeout: float | None = None) -> None:
+        await self._call("terminate", self._backend.terminate, timeout)
+
+    async def delete(self, *, timeout: float | None = None) -> None:
+        await self._call("delete", self._backend.delete, timeout)
+
+    async def run(
+        self,
+        argv: Sequence[str],
+        *,
+        cwd: str | None = None,
+        timeout: float | None = None,
+        max_output: int = 64 << 20,
+    ) -> RunResult:
+        """Run a program, with no shell and no input, and return exactly what it wrote.
+
+        The exit code is 127 if it cannot start and 128+n after signal n. `max_output` bounds both
+        streams together. A call that times out or is cancelled leaves the program running.
+        """
+
+        async def run_to_end() -> RunResult:
+            return await collect(await self._backend.start_process(command, cwd, stdin=False), max_output)
+
+        with self._caller.operation("run"):
+            command = check_command(argv, cwd)
+            check_limit(max_output, "max_output")
+            return await self._caller.call(run_to_end, timeout)
+
+    @contextlib.asynccontextmanager
+    async def spawn(
+        self, argv: Sequence[str], *, cwd: str | None = None, timeout: float | None = None
+    ) -> AsyncIterator[Process]:
+        """The streaming form of `run`. The gate and `timeout` cover only the start.
+
+        Leaving the block stops listening. It makes no request, so it does not end the program.
+        """
+        with contextlib.ExitStack() as cleanup:
+            with self._caller.operation("spawn"), self._caller.deadline(timeout):
+                command = check_command(argv, cwd)
+                async with self._caller.gate:
+                    process = Process(self._caller, lambda: self._backend.start_process(command, cwd, stdin=True))
+                    cleanup.callback(process._detach)
+                    await process._started()
+            yield process
+
+    @contextlib.asynccontextmanager
+    async def watch(self, path: str, *, recursive: bool = True, timeout: float | None = None) -> AsyncIterator[Watch]:
+        """Follow changes below a directory. Never takes the gate; `timeout` covers only the start."""
+        async with contextlib.AsyncExitStack() as cleanup:
+            with self._caller.operation("watch"), self._caller.deadline(timeout):
+                check_path(path)
+                watch = Watch(self._caller, path, lambda sink: self._backend.watch(path, recursive, sink))
+                cleanup.push_async_callback(watch._stop)
+                await watch._started()
+            yield watch
+
+    async def download_url(self, path: str, *, expires_in: int = 3600, timeout: float | None = None) -> str:
+        """A link that lets anyone download this file for `expires_in` seconds. Daytona only."""
+        with self._caller.operation("download_url"):
+            check_path(path)
+            if not (isinstance(expires_in, int) and 1 <= expires_in <= _LONGEST_URL_SECONDS):
+                raise invalid("expires_in", f"must be 1 to {_LONGEST_URL_SECONDS} seconds")
+            return await self._caller.call(lambda: self._backend.download_url(path, expires_in), timeout)
+
+    async def refresh_volumes(self, volume_ids: Sequence[str] = (), *, timeout: float | None = None) -> None:
+        """Make others' writes to attached volumes visible. Daytona needs the ids; Modal refreshes them all."""
+        with self._caller.operation("refresh_volumes"):
+            if isinstance(volume_ids, str):
+                raise invalid("volume_ids", "must be a list")
+            for volume_id in volume_ids:
+                check_name(volume_id, "volume_ids")
+            await self._caller.call(lambda: self._backend.refresh_volumes(volume_ids), timeout)
+
+    async def _call(self, operation: str, work: Callable[[], Awaitable[T]], timeout: float | None) -> T:
+        with self._caller.operation(operation):
+            return await self._caller.call(work, timeout)

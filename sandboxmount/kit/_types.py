@@ -1,0 +1,90 @@
+"""The values that Kit's calls return."""
+
+import enum
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal, NamedTuple
+
+
+class State(enum.Enum):
+    RUNNING = "running"
+    STARTING = "starting"
+    STOPPED = "stopped"
+    GONE = "gone"
+
+
+class FileType(enum.Enum):
+    FILE = "file"
+    DIRECTORY = "directory"
+    SYMLINK = "symlink"
+    FIFO = "fifo"
+    SOCKET = "socket"
+    CHARACTER_DEVICE = "character device"
+    BLOCK_DEVICE = "block device"
+
+
+class EventKind(enum.Enum):
+    CREATED = "created"
+    MODIFIED = "modified"
+    REMOVED = "removed"
+    RENAMED = "renamed"
+    LOST = "lost"
+
+
+@dataclass(frozen=True, slots=True)
+class SandboxSummary:
+    id: str
+    name: str | None
+    state: State
+
+
+@dataclass(frozen=True, slots=True)
+class Traits:
+    """How one sandbox differs from another, as of the last `get` or `state`."""
+
+    output_limit: int | None = None
+    """Bytes of a process's output that the provider retains. A reader further behind gets TOO_LARGE."""
+    watch_confirms_start: bool = False
+    """Whether every change made after entering `watch` is covered by it."""
+    wakes_on_request: bool = False
+    """Whether a file call or command restarts the sandbox when it is stopped."""
+    deletes_at: datetime | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class FileInfo:
+    """One directory entry; a symlink describes itself. What the provider does not say is None."""
+
+    name: str
+    path: str
+    type: FileType
+    size: int
+    permissions: int | None = None
+    owner: str | None = None
+    group: str | None = None
+    modified_at: datetime | None = None
+    link_target: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class RunResult:
+    exit_code: int
+    stdout: bytes
+    stderr: bytes
+
+
+Stream = Literal["stdout", "stderr"]
+
+
+class Output(NamedTuple):
+    """Some bytes that a process wrote. Chunk boundaries mean nothing."""
+
+    stream: Stream
+    data: bytes
+
+
+class WatchEvent(NamedTuple):
+    """A change at an absolute sandbox path. LOST carries the watched path: anything below may have changed."""
+
+    kind: EventKind
+    path: str

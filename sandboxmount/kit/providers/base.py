@@ -1,0 +1,157 @@
+"""What a provider implements.
+
+Every coroutine here runs on Kit's asyncio thread, with its arguments already checked, and may be
+cancelled at any await. It sets no deadline and does not retry. It raises SandboxError, or lets the
+SDK's own error reach `Provider.translate`.
+"""
+
+import errno
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
+from typing import Protocol
+
+from sandboxmount.kit._errors import ErrorKind, SandboxError, check_size
+from sandboxmount.kit._types import EventKind, FileInfo, Output, RunResult, SandboxSummary, State, Traits
+
+Emit = Callable[[Output], Awaitable[None]]
+
+
+def unsupported(what: str, *, field: str | None = None) -> SandboxError:
+    return SandboxError(ErrorKind.UNSUPPORTED, f"this sandbox cannot {what}", field=field)
+
+
+def broken_pipe() -> SandboxError:
+    return SandboxError(ErrorKind.FAILED, "the program no longer takes input", errno=errno.EPIPE)
+
+
+def no_such_sandbox(sandbox_id: str, advice: str = "") -> SandboxError:
+    return SandboxError(ErrorKind.SANDBOX_NOT_FOUND, f"there is no sandbox {sandbox_id}{advice}", field="id")
+
+
+class WatchSink(Protocol):
+    """Safe to call from any thread. Never blocks."""
+
+    def started(self) -> None: ...
+
+    def changed(self, kind: EventKind, path: str) -> None: ...
+
+    def lost(self) -> None: ...
+
+
+class RemoteProcess(ABC):
+    @abstractmethod
+    async def pump(self, emit: Emit) -> int:
+        """Emit all output and return the exit code. Called once; frees local resources however it ends."""
+
+    @abstractmethod
+    async def write(self, data: bytes) -> None:
+        """Never called while another write is in flight."""
+
+    @abstractmethod
+    async def close_stdin(self) -> None: ...
+
+    async def kill(self) -> None:
+        raise unsupported("kill a process")
+
+
+class Unstartable(RemoteProcess):
+    """A program that could not start, reported as a shell would. Modal cannot tell the two apart."""
+
+    def __init__(self, reason: str) -> None:
+        self._reason = reason
+
+    async def pump(self, emit: Emit) -> int:
+        await emit(Output("stderr", f"{self._reason}\n".encode(errors="replace")))
+        return 127
+
+    async def write(self, data: bytes) -> None:
+        raise broken_pipe()
+
+    async def close_stdin(self) -> None:
+        """There is no input to close."""
+
+    async def kill(self) -> None:
+        """There is nothing to kill."""
+
+
+async def collect(process: RemoteProcess, limit: int | None, *, field: str = "max_output") -> RunResult:
+    streams = {"stdout": bytearray(), "stderr": bytearray()}
+
+    async def keep(output: Output) -> None:
+        streams[output.stream] += output.data
+        check_size(sum(map(len, streams.values())), limit, field=field)
+
+    exit_code = await process.pump(keep)
+    return RunResult(exit_code, bytes(streams["stdout"]), bytes(streams["stderr"]))
+
+
+class Files(Protocol):
+    async def read(self, path: str, limit: int | None) -> bytes: ...
+
+    async def write(self, path: str, data: bytes) -> None: ...
+
+    async def upload(self, source: Path, path: str) -> None: ...
+
+    async def download(self, path: str, partial: Path, limit: int | None) -> None:
+        """Fill or replace `partial`, an empty file that the caller renames or removes."""
+
+    async def make_directory(self, path: str, parents: bool) -> None: ...
+
+    async def list_directory(self, path: str) -> list[FileInfo]: ...
+
+    async def stat(self, path: str) -> FileInfo: ...
+
+    async def remove(self, path: str, recursive: bool) -> None: ...
+
+
+class Backend(ABC):
+    """One sandbox, shared by a handle and its clones: expect concurrent calls."""
+
+    id: str
+    files: Files
+    traits: Traits
+    native: object
+
+    @abstractmethod
+    async def state(self) -> State: ...
+
+    @abstractmethod
+    async def start_process(self, argv: list[str], cwd: str | None, *, stdin: bool) -> RemoteProcess: ...
+
+    @abstractmethod
+    async def watch(self, path: str, recursive: bool, sink: WatchSink) -> None:
+        """Feed the sink until cancelled, or until the stream ends."""
+
+    @abstractmethod
+    async def refresh_volumes(self, volume_ids: Sequence[str]) -> None: ...
+
+    async def start(self) -> None:
+        raise unsupported("be started")
+
+    async def stop(self) -> None:
+        raise unsupported("be stopped")
+
+    async def terminate(self) -> None:
+        raise unsupported("be terminated")
+
+    async def delete(self) -> None:
+        raise unsupported("be deleted")
+
+    async def download_url(self, path: str, expires_in: int) -> str:
+        raise unsupported("give download links")
+
+
+class Provider(Protocol):
+    async def open(self) -> None: ...
+
+    async def close(self) -> None:
+        """Also called after an `open` that failed."""
+
+    async def get(self, sandbox_id: str) -> Backend: ...
+
+    async def list_all(self) -> list[SandboxSummary]: ...
+
+    async def find(self, name: str) -> list[SandboxSummary]: ...
+
+    def translate(self, error: Exception) -> SandboxError: ...

@@ -1,0 +1,136 @@
+"""The file calls on Daytona."""
+
+import asyncio
+import contextlib
+import errno
+import stat
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from daytona import v2 as sdk
+
+from sandboxmount.kit._errors import ErrorKind, SandboxError, check_size, from_errno, too_large
+from sandboxmount.kit._local_copy import local_errors
+from sandboxmount.kit._types import FileInfo, FileType
+from sandboxmount.kit.providers.base import unsupported
+from sandboxmount.kit.providers.replies import entry_path, errno_in, file_info, octal_or_none
+
+# The SDK applies a read's limit to error replies too, and takes 0 as no limit.
+_SMALLEST_LIMIT = 1 << 16
+_LARGEST_LIMIT = 2**53 - 1
+# Before "rwxrwxrwx" come Go's letters: "Dc" is a character device, "dt" a sticky directory.
+_TYPE_LETTERS = {
+    "L": FileType.SYMLINK,
+    "l": FileType.SYMLINK,
+    "d": FileType.DIRECTORY,
+    "p": FileType.FIFO,
+    "S": FileType.SOCKET,
+    "c": FileType.CHARACTER_DEVICE,
+    "D": FileType.BLOCK_DEVICE,
+}
+_MODE_LETTERS = {"u": stat.S_ISUID, "g": stat.S_ISGID, "t": stat.S_ISVTX}
+
+
+def _describe(path: str, entry: sdk.FileInfo) -> FileInfo:
+    letters = entry.mode[:-9]
+    plain = FileType.DIRECTORY if entry.is_dir else FileType.FILE
+    permissions = octal_or_none(entry.permissions)
+    if permissions is not None:
+        permissions |= sum(bit for letter, bit in _MODE_LETTERS.items() if letter in letters)
+    return file_info(
+        path,
+        next((found for letter, found in _TYPE_LETTERS.items() if letter in letters), plain),
+        size=entry.size,
+        permissions=permissions,
+        owner=entry.owner,
+        group=entry.group,
+        modified=entry.modified_at.timestamp(),
+    )
+
+
+class DaytonaFiles:
+    def __init__(self, sandbox: sdk.AsyncSandbox) -> None:
+        self._sandbox = sandbox  # Its `fs` is replaced when a restart moves the sandbox.
+
+    async def read(self, path: str, limit: int | None) -> bytes:
+        bound = 0 if limit is None else min(max(limit, _SMALLEST_LIMIT), _LARGEST_LIMIT)
+        async with self._regular_file(path):
+            try:
+                content = await self._sandbox.fs.read_bytes(path, max_response_bytes=bound)
+            except sdk.PayloadTooLargeError as error:
+                raise too_large(limit) from error
+        check_size(len(content), limit)
+        return content
+
+    async def write(self, path: str, data: bytes) -> None:
+        async with self._regular_file(path):
+            await self._sandbox.fs.write_bytes(path, data)
+
+    async def upload(self, source: Path, path: str) -> None:
+        async with self._regular_file(path):
+            with local_errors(), source.open("rb") as file:
+                # The SDK puts the local name in a header, and fails on one that is not UTF-8.
+                name = source if source.name.isprintable() else f"/dev/fd/{file.fileno()}"
+                await self._sandbox.fs.upload_file(name, path)
+
+    async def download(self, path: str, partial: Path, limit: int | None) -> None:
+        # The SDK zeroes the whole process's umask for a moment unless its destination exists, as `partial` does.
+        exceeded = asyncio.Event()
+
+        def progress(received: int, declared: int | None) -> None:
+            if limit is not None and max(received, declared or 0) > limit:
+                exceeded.set()
+
+        async with self._regular_file(path):
+            with local_errors():
+                try:
+                    cancel = None if limit is None else exceeded
+                    await self._sandbox.fs.download_file(path, partial, on_progress=progress, cancel=cancel)
+                except sdk.TransferCancelledError as error:
+                    raise too_large(limit) from error
+
+    async def make_directory(self, path: str, parents: bool) -> None:
+        if not parents:
+            raise unsupported("make a directory without its parents", field="parents")
+        await self._sandbox.fs.mkdir(path)
+
+    async def list_directory(self, path: str) -> list[FileInfo]:
+        try:
+            listing = await self._sandbox.fs.list(path)
+        except sdk.BadRequestError as error:
+            # The cap of 10,000 entries has no code of its own.
+            if error.source != "SDK" and errno_in(error.message) is None and "entries" in error.message:
+                raise SandboxError(ErrorKind.TOO_LARGE, error.message, field="path") from error
+            raise
+        return [_describe(entry_path(path, entry.name), entry) for entry in listing.items]
+
+    async def stat(self, path: str) -> FileInfo:
+        return _describe(path, await self._sandbox.fs.stat(path))
+
+    async def remove(self, path: str, recursive: bool) -> None:
+        try:
+            await self._sandbox.fs.remove(path, recursive=recursive)
+        except sdk.BadRequestError as error:
+            if recursive or errno_in(error.message) not in (None, errno.EISDIR, errno.ENOTEMPTY):
+                raise
+            await self._remove_empty_directory(path)
+
+    async def _remove_empty_directory(self, path: str) -> None:
+        """The API removes directories only recursively. Listing first would race with the sandbox's writers."""
+        try:
+            result = await self._sandbox.process.run(argv=["rmdir", path], env={"LC_ALL": "C"})
+        except sdk.ProcessStartFailedError as error:
+            raise unsupported("remove only an empty directory: it has no rmdir", field="recursive") from error
+        if result.exit_code != 0:
+            raise from_errno(errno_in(result.stderr), result.stderr or f"rmdir failed on {path}")
+
+    @contextlib.asynccontextmanager
+    async def _regular_file(self, path: str) -> AsyncIterator[None]:
+        """Daytona refuses directories, FIFOs and bad paths alike, so look to see which it was."""
+        try:
+            yield
+        except sdk.InvalidFilePathError as error:
+            with contextlib.suppress(sdk.DaytonaError):
+                if (await self._sandbox.fs.stat(path)).is_dir:
+                    raise SandboxError(ErrorKind.IS_A_DIRECTORY, f"{path}: Is a directory") from error
+            raise

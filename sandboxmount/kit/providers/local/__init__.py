@@ -1,0 +1,53 @@
+"""This machine as a sandbox. It isolates nothing: calls run as the current user."""
+
+from collections.abc import Sequence
+
+from sandboxmount.kit._errors import ErrorKind, SandboxError, from_os_error
+from sandboxmount.kit._types import SandboxSummary, State, Traits
+from sandboxmount.kit.providers.base import Backend, RemoteProcess, WatchSink, no_such_sandbox
+from sandboxmount.kit.providers.local.files import LocalFiles
+from sandboxmount.kit.providers.local.process import start_process
+from sandboxmount.kit.providers.local.watch import watch
+
+_ONLY_SANDBOX = SandboxSummary("local", "local", State.RUNNING)
+
+
+class LocalBackend(Backend):
+    id = _ONLY_SANDBOX.id
+    files = LocalFiles()
+    traits = Traits(watch_confirms_start=True)
+    native = None
+
+    async def state(self) -> State:
+        return State.RUNNING
+
+    async def start_process(self, argv: list[str], cwd: str | None, *, stdin: bool) -> RemoteProcess:
+        return start_process(argv, cwd, stdin=stdin)
+
+    async def watch(self, path: str, recursive: bool, sink: WatchSink) -> None:
+        await watch(path, recursive, sink)
+
+    async def refresh_volumes(self, volume_ids: Sequence[str]) -> None:
+        """Local files are always current."""
+
+
+class LocalProvider:
+    async def open(self) -> None:
+        """There is nothing to connect to."""
+
+    async def close(self) -> None:
+        """There is nothing to release."""
+
+    async def get(self, sandbox_id: str) -> Backend:
+        if sandbox_id != _ONLY_SANDBOX.id:
+            raise no_such_sandbox(sandbox_id, f"; this machine's id is {_ONLY_SANDBOX.id}")
+        return LocalBackend()
+
+    async def list_all(self) -> list[SandboxSummary]:
+        return [_ONLY_SANDBOX]
+
+    async def find(self, name: str) -> list[SandboxSummary]:
+        return [_ONLY_SANDBOX] if name == _ONLY_SANDBOX.name else []
+
+    def translate(self, error: Exception) -> SandboxError:
+        return from_os_error(error) if isinstance(error, OSError) else SandboxError(ErrorKind.FAILED, str(error))

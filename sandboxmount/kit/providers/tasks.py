@@ -1,0 +1,37 @@
+"""asyncio helpers that the providers share."""
+
+import asyncio
+import threading
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+async def all_of(*steps: Awaitable[Any]) -> list[Any]:
+    """Like `asyncio.gather`, but the first failure cancels the rest."""
+    tasks = [asyncio.ensure_future(step) for step in steps]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+
+
+def in_daemon_thread(work: Callable[[], T]) -> asyncio.Future[T]:
+    """For waits of any length, which would fill the executor and hold up the interpreter's exit."""
+    loop = asyncio.get_running_loop()
+    future: asyncio.Future[T] = loop.create_future()
+
+    def settle(setter: Callable[[Any], None], value: object) -> None:
+        if not future.done():
+            setter(value)
+
+    def run() -> None:
+        try:
+            loop.call_soon_threadsafe(settle, future.set_result, work())
+        except Exception as error:
+            loop.call_soon_threadsafe(settle, future.set_exception, error)
+
+    threading.Thread(target=run, name="kit-wait", daemon=True).start()
+    return future
