@@ -16,14 +16,20 @@ IMAGES = ("python", "coreutils", "busybox", "bare")
 HIDDEN = "/.standin"  # What the stand-in itself needs; not on the sandbox's PATH.
 
 
-def python_in_jail(image, backing, tmp, programs):
-    """The start of a command that runs Python in the jail. `programs` is an empty directory for the image's /bin."""
+def jail(backing):
+    """The start of a command that sees this machine's programs, and `backing` as its workspace."""
     command = ["bwrap", "--die-with-parent", "--unshare-pid", "--proc", "/proc", "--dev", "/dev"]
     if os.geteuid() == 0:
         command += ["--cap-add", "ALL"]
-    command += ["--bind", tmp, "/tmp", "--bind", backing, WORKSPACE, "--chdir", "/"]
-    for path in ("/usr", "/etc", "/bin", "/lib", "/lib64", sys.base_prefix):
+    command += ["--bind", backing, WORKSPACE, "--chdir", "/"]
+    for path in ("/usr", "/etc", "/bin", "/lib", "/lib64"):
         command += ["--ro-bind-try", path, path]
+    return command
+
+
+def python_in_jail(image, backing, tmp, programs):
+    """The start of a command that runs Python in the jail. `programs` is an empty directory for the image's /bin."""
+    command = [*jail(backing), "--bind", tmp, "/tmp", "--ro-bind", sys.base_prefix, sys.base_prefix]
     command += ["--dir", HIDDEN, "--ro-bind", "/usr", f"{HIDDEN}/usr"]
     command += ["--ro-bind", sysconfig.get_path("purelib"), f"{HIDDEN}/site"]
     command += ["--ro-bind", REPOSITORY / "tests", f"{HIDDEN}/code/tests"]

@@ -1,0 +1,58 @@
+"""Time sandboxmount beside sshfs and rclone. Prints Markdown, and exits with 1 if a target is missed."""
+
+import argparse
+import shutil
+import sys
+from pathlib import Path
+
+from bench import chart, report
+from bench.compare import compare
+from bench.peers import PEERS, SFTP_SERVER
+from bench.product import PROVIDERS
+from bench.rows import ROWS
+from bench.scale import scale
+
+
+def parse_arguments():
+    names = list(dict.fromkeys([*(row.group for row in ROWS), "scale", *(row.workload for row in ROWS)]))
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    add = parser.add_argument
+    add("only", nargs="*", metavar="NAME", help=f"any of {', '.join(names)}; the default is all")
+    add("--provider", action="append", choices=PROVIDERS, help="only this provider")
+    add("--quick", action="store_true", help="leave out the peers, and with them the ratios")
+    add("--output", type=Path, metavar="DIR", help="write results.md, results.json and results.svg here")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.only) - set(names):
+        parser.error(f"no such group or workload: {', '.join(sorted(unknown))}")
+    arguments.only = set(arguments.only or names)
+    arguments.rows = [row for row in ROWS if {row.group, row.workload} & arguments.only]
+    arguments.peers = PEERS if arguments.rows and not arguments.quick else ()
+    missing = [program for program in ("sshfs", "rclone", SFTP_SERVER) if not shutil.which(program)]
+    if arguments.peers and missing:
+        parser.error(f"not installed: {', '.join(missing)}. Use `make bench`, or --quick")
+    return arguments
+
+
+def main():
+    arguments = parse_arguments()
+    providers = arguments.provider or PROVIDERS
+    setting = report.conditions(with_peers=bool(arguments.peers))
+    comparisons = compare(arguments.rows, providers, arguments.peers) if arguments.rows else []
+    walks = scale(providers) if "scale" in arguments.only else []
+
+    table = report.markdown(setting, comparisons, walks)
+    print(table, end="")
+    if output := arguments.output:
+        output.mkdir(parents=True, exist_ok=True)
+        (output / "results.md").write_text(table)
+        (output / "results.json").write_text(report.as_json(setting, comparisons, walks))
+        if comparisons:
+            (output / "results.svg").write_text(chart.svg(comparisons))
+    verdicts = [one.met(provider) for one in comparisons for provider in providers] + [walk.met for walk in walks]
+    if not all(verdicts):
+        print(f"{verdicts.count(False)} of {len(verdicts)} fell short", file=sys.stderr)
+    return 0 if all(verdicts) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

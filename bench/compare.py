@@ -1,0 +1,85 @@
+"""Times each row on sandboxmount and on its peers."""
+
+import contextlib
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench.peers import mounted_peer
+from bench.product import LINK, mounted_product
+from bench.rows import Row
+from bench.timing import Timing, time_runs
+from bench.workloads import WORKLOADS, backing_for, make_tree
+
+STAGGER_S = 1.5  # Keeps one peer's start-up out of another's timing.
+
+
+@dataclass(frozen=True)
+class Comparison:
+    row: Row
+    ours: dict[str, Timing]
+    peers: dict[str, Timing]
+
+    @property
+    def best_rival(self):
+        timings = [self.peers[peer] for peer in self.row.rivals if peer in self.peers]
+        return min((one for one in timings if one.seconds is not None), key=lambda one: one.seconds, default=None)
+
+    def ratio(self, provider):
+        """Above 1, we are ahead. A rival that hit the cap counts as the cap."""
+        if self.best_rival and self.ours[provider].finished:
+            return self.best_rival.seconds / self.ours[provider].seconds
+        return None
+
+    def met(self, provider):
+        """With no peers in the run, all that can be asked is that the workload finished."""
+        return (self.ratio(provider) or 0) >= self.row.target if self.peers else self.ours[provider].finished
+
+
+def compare(rows, providers, peers):
+    warm = {row.workload for row in rows if row.run == "warm"}
+    with tempfile.TemporaryDirectory(prefix="template-") as directory:
+        template = Path(directory)
+        make_tree(template)
+
+        def measure(subject, name, write_back=False):
+            with contextlib.ExitStack() as stack:
+                backing = backing_for(name, template, Path(stack.enter_context(tempfile.TemporaryDirectory())))
+                if subject in peers:
+                    path = stack.enter_context(mounted_peer(subject, backing, **LINK))
+                else:
+                    path = stack.enter_context(mounted_product(subject, backing, write_back)).path
+                runs = time_runs(name, path, backing, name in warm)
+            for run, timing in runs.items():
+                print(
+                    f"{subject}: {name}{' --write-back' * write_back}, {run}: {timing.error or timing}", file=sys.stderr
+                )
+            return runs
+
+        jobs = dict.fromkeys((provider, row.workload, row.write_back) for row in rows for provider in providers)
+        ours = {job: measure(*job) for job in jobs}
+        theirs = _measure_peers(measure, peers, dict.fromkeys(row.workload for row in rows))
+    return [
+        Comparison(
+            row,
+            {provider: ours[provider, row.workload, row.write_back][row.run] for provider in providers},
+            {peer: theirs[peer, row.workload][row.run] for peer in peers},
+        )
+        for row in rows
+    ]
+
+
+def _measure_peers(measure, peers, names):
+    """The long workloads only wait on round trips, each on its own link, so they run side by side."""
+    jobs = [(peer, name) for name in names for peer in peers]
+    results = {job: measure(*job) for job in jobs if WORKLOADS[job[1]].alone}
+    running = {}
+    with ThreadPoolExecutor(len(jobs) or 1) as pool:
+        for job in jobs:
+            if job not in results:
+                running[job] = pool.submit(measure, *job)
+                time.sleep(STAGGER_S)
+    return results | {job: future.result() for job, future in running.items()}

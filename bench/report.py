@@ -1,0 +1,88 @@
+"""The results as Markdown and as JSON."""
+
+import json
+import os
+import platform
+import re
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+
+from bench import peers, scale
+from bench.product import LINK
+from bench.timing import figure
+
+
+def conditions(with_peers):
+    """The hardware, software and link that the figures belong to."""
+    model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
+    hardware = f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else platform.machine()}, {memory:.0f} GiB"
+    software = [f"Linux {platform.release()}", f"Python {platform.python_version()}"]
+    software += [f"{package} {version(package)}" for package in ("sandboxmount", "daytona", "modal")]
+    return {
+        "hardware": hardware,
+        "software": ", ".join(software + (peers.versions() if with_peers else [])),
+        "link": f"simulated, {LINK['rtt_ms']} ms round trip, {LINK['mbit']} Mbit/s; the providers are stand-ins",
+    }
+
+
+def markdown(setting, comparisons, walks):
+    parts = ["\n".join(f"- {name.capitalize()}: {text}" for name, text in setting.items())]
+    if comparisons:
+        parts += _comparison_section(comparisons)
+    if walks:
+        parts += _scale_section(walks)
+    return "\n\n".join(parts) + "\n"
+
+
+def as_json(setting, comparisons, walks):
+    compared = [
+        asdict(one) | {"ratio": {name: one.ratio(name) for name in one.ours}, "met": all(map(one.met, one.ours))}
+        for one in comparisons
+    ]
+    walked = [asdict(walk) | {"met": walk.met} for walk in walks]
+    return json.dumps({**setting, "comparisons": compared, "scale": walked}, indent=2) + "\n"
+
+
+def _table(heads, rows):
+    lines = [heads, ["---"] + ["---:"] * (len(heads) - 1), *rows]
+    return "\n".join(f"| {' | '.join(map(str, cells))} |" for cells in lines)
+
+
+def _comparison_section(comparisons):
+    providers, rivals = list(comparisons[0].ours), list(comparisons[0].peers)
+    heads = ["Workload", *map(str.capitalize, providers), *rivals]
+    rows = [[one.row.title, *one.ours.values(), *one.peers.values()] for one in comparisons]
+    note = "Seconds, from one run on a fresh mount. Writes are timed until the bytes land."
+    if rivals:
+        heads += [*(f"{provider.capitalize()} ratio" for provider in providers), "Target"]
+        for cells, one in zip(rows, comparisons, strict=True):
+            cells.extend([*(_ratio(one, provider) for provider in providers), f"{one.row.target}x"])
+        note += " A ratio is the best peer's time over ours. Writes that wait are held against sshfs, which waits too."
+    return [note, _table(heads, rows)]
+
+
+def _ratio(comparison, provider):
+    ratio = comparison.ratio(provider)
+    text = "none" if ratio is None else f"{'>' * comparison.best_rival.capped}{figure(ratio)}x"
+    return text if comparison.met(provider) else f"{text} (short)"
+
+
+def _scale_section(walks):
+    note = (
+        f"Growth is the cost per file over that of {scale.SIZES[0]:,} files. The targets are at most"
+        f" {scale.MAX_GROWTH}x, and a daemon under {scale.MAX_MEMORY / 1e6:.0f} MB."
+    )
+    rows = [
+        [
+            f"{scale.TITLES[walk.workload]} on {walk.provider.capitalize()}",
+            f"{walk.files:,}",
+            walk.timing,
+            "none" if walk.growth is None else f"{walk.growth:.2f}x",
+            f"{walk.peak_memory / 1e6:.0f}",
+            "yes" if walk.met else "no",
+        ]
+        for walk in walks
+    ]
+    return [note, _table(["Workload", "Files", "Seconds", "Growth", "Peak resident MB", "Met"], rows)]

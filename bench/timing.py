@@ -1,0 +1,81 @@
+"""Runs a workload in a child process, so that a stuck mount cannot hang the benchmark."""
+
+import json
+import sys
+import tempfile
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from bench.stopwatch import Run
+from bench.workloads import REPO, WORKLOADS, Mismatch
+from tests.harness.servers import REPOSITORY
+from tests.harness.users import run_bounded
+
+CAP_S = 120
+UNTIMED_ALLOWANCE = 1.1  # Preparing and checking come on top of the cap.
+WARM_PAUSE_S = 30
+
+
+@dataclass(frozen=True)
+class Timing:
+    """`seconds` runs until any bytes written have landed. If `capped`, the true time is longer."""
+
+    seconds: float | None = None
+    capped: bool = False
+    error: str | None = None
+
+    @property
+    def finished(self):
+        return self.seconds is not None and not self.capped
+
+    def __str__(self):
+        if self.seconds is None:
+            return "failed"
+        return f">{self.seconds:.0f}" if self.capped else figure(self.seconds)
+
+
+def figure(value):
+    return f"{value:.0f}" if value >= 100 else f"{value:.1f}" if value >= 10 else f"{value:.2f}"
+
+
+def time_once(name, mount, backing, cap_s=CAP_S):
+    with tempfile.TemporaryDirectory() as scratch:
+        command = [sys.executable, "-m", "bench.timing", name, mount, backing, scratch, cap_s]
+        try:
+            done = run_bounded(command, timeout=cap_s * UNTIMED_ALLOWANCE, cwd=REPOSITORY)
+        except TimeoutError:
+            return Timing(cap_s, capped=True)
+    return Timing(error=done.stderr[-300:]) if done.returncode else Timing(**json.loads(done.stdout))
+
+
+def time_runs(name, mount, backing, warm):
+    """The cold run and, if `warm`, a repeat after a pause."""
+    runs = {"cold": time_once(name, mount, backing)}
+    if warm:
+        if runs["cold"].capped:  # Otherwise the repeat would be half cold.
+            _fill_caches(mount)
+        time.sleep(WARM_PAUSE_S)
+        runs["warm"] = time_once(name, mount, backing)
+    return runs
+
+
+def _fill_caches(mount):
+    script = 'find "$0" -type f -print0 | xargs -0 -P 16 -n 16 cat >/dev/null'
+    run_bounded(["timeout", CAP_S, "sh", "-c", script, mount / REPO], timeout=2 * CAP_S)
+
+
+def _time_here(name, run):
+    try:
+        WORKLOADS[name].act(run)
+    except TimeoutError:
+        return Timing(run.cap_s, capped=True)
+    except (OSError, Mismatch) as error:
+        return Timing(error=str(error))
+    seconds = max(run.result.values())
+    return Timing(min(seconds, run.cap_s), capped=seconds > run.cap_s)
+
+
+if __name__ == "__main__":
+    workload, *directories, cap = sys.argv[1:]
+    print(json.dumps(asdict(_time_here(workload, Run(*map(Path, directories), float(cap))))))

@@ -1,0 +1,219 @@
+"""What a developer does on a mount. Each workload checks its result against the directory behind the mount."""
+
+import os
+import random
+import shutil
+import subprocess
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench.stopwatch import Run
+from tests.harness.trees import NEEDLE, OLD_MTIME, write_sources
+
+MIB = 1024 * 1024
+BIG_BYTES = 128 * MIB
+BIG = "big.bin"
+REPO = "repo"
+SOURCE = "repo/src"
+GIT = ("git", "-c", "safe.directory=*", "-c", "user.name=Bench", "-c", "user.email=bench@example.invalid")
+
+
+class Mismatch(Exception):
+    """The mount disagrees with the backing directory."""
+
+
+def sh(*command: str | Path, cwd: Path | None = None) -> str:
+    env = {**os.environ, "LC_ALL": "C", "GIT_CONFIG_GLOBAL": os.devnull}
+    done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise OSError(f"{command[0]} exited {done.returncode}: {done.stderr[:200].strip()}")
+    return done.stdout
+
+
+def expect(condition: bool, what: str) -> None:
+    if not condition:
+        raise Mismatch(what)
+
+
+def contents(root: Path) -> dict[Path, bytes]:
+    return {path.relative_to(root): path.read_bytes() for path in root.rglob("*") if path.is_file()}
+
+
+def make_tree(backing: Path) -> None:
+    """Build `repo` (1,000 files, 120 directories, one commit) and a 128 MiB `big.bin`."""
+    write_sources(backing / SOURCE, files=1000, directories=120, seed=1)
+    for step in ("init -q -b main", "add .", "commit -q -m initial", "gc -q"):
+        sh(*GIT, *step.split(), cwd=backing / REPO)
+    (backing / BIG).write_bytes(random.Random(2).randbytes(BIG_BYTES))
+    os.utime(backing / BIG, (OLD_MTIME, OLD_MTIME))
+
+
+def backing_for(name: str, template: Path, scratch: Path) -> Path:
+    """The tree from `make_tree` itself, or a copy in `scratch` if the workload changes it."""
+    if not WORKLOADS[name].mutates:
+        return template
+    shutil.copytree(template / REPO, scratch / REPO)
+    sh(*GIT, "update-index", "--refresh", cwd=scratch / REPO)
+    if WORKLOADS[name].alone:
+        shutil.copy2(template / BIG, scratch / BIG)
+    return scratch
+
+
+@dataclass(frozen=True)
+class Workload:
+    act: Callable[[Run], None]
+    mutates: bool  # Changes the backing directory.
+    alone: bool  # Too brief or too heavy to share the machine.
+
+
+WORKLOADS: dict[str, Workload] = {}
+
+
+def workload(*, mutates=False, alone=False):
+    def register(act):
+        WORKLOADS[act.__name__] = Workload(act, mutates, alone)
+        return act
+
+    return register
+
+
+@workload()
+def grep_r(run: Run) -> None:
+    with run.timed():
+        found = sh("grep", "-rn", NEEDLE, ".", cwd=run.mount / SOURCE)
+    wanted = sh("grep", "-rn", NEEDLE, ".", cwd=run.backing / SOURCE)
+    expect(sorted(found.splitlines()) == sorted(wanted.splitlines()), "matches differ")
+
+
+@workload()
+def cp_out(run: Run) -> None:
+    with run.timed():
+        sh("cp", "-r", run.mount / SOURCE, run.scratch / "out")
+    expect(contents(run.scratch / "out") == contents(run.backing / SOURCE), "the copy differs")
+
+
+@workload(mutates=True)
+def git_status(run: Run) -> None:
+    """The index was written on the far side, as after a clone in the sandbox."""
+    with run.timed():
+        status = sh(*GIT, "status", "--porcelain", cwd=run.mount / REPO)
+    wanted = sh(*GIT, "--no-optional-locks", "status", "--porcelain", cwd=run.backing / REPO)
+    expect(status == wanted, f"status differs: {status[:100]}")
+
+
+@workload()
+def ls_lr(run: Run) -> None:
+    def sizes_and_names(listing: str) -> list[tuple[str, str]]:
+        rows = [line.split() for line in listing.splitlines() if line.startswith(("-", "d"))]
+        return [(row[4] if row[0].startswith("-") else "directory", row[-1]) for row in rows]
+
+    with run.timed():
+        listing = sh("ls", "-lR", cwd=run.mount / SOURCE)
+    wanted = sh("ls", "-lR", cwd=run.backing / SOURCE)
+    expect(sizes_and_names(listing) == sizes_and_names(wanted), "listings differ")
+
+
+def small_files(run: Run) -> dict[Path, bytes]:
+    write_sources(run.scratch / "incoming", files=200, directories=24, seed=3)
+    return contents(run.scratch)
+
+
+@workload(mutates=True)
+def cp_in(run: Run) -> None:
+    files = small_files(run)
+    with run.timed():
+        sh("cp", "-r", run.scratch / "incoming", run.mount)
+    run.await_landed(files)
+
+
+@workload(mutates=True)
+def tar_x(run: Run) -> None:
+    files = small_files(run)
+    sh("tar", "cf", "incoming.tar", "incoming", cwd=run.scratch)
+    with run.timed():
+        # --no-same-owner is what tar does for any user but root.
+        sh("tar", "xf", run.scratch / "incoming.tar", "--no-same-owner", "--no-same-permissions", cwd=run.mount)
+    run.await_landed(files)
+
+
+@workload(mutates=True)
+def rm_r(run: Run) -> None:
+    with run.timed():
+        sh("rm", "-r", run.mount / SOURCE)
+    run.wait_until(lambda: not (run.backing / SOURCE).exists())
+    run.result["landed"] = time.monotonic() - run.started
+
+
+@workload(alone=True)
+def big_read(run: Run) -> None:
+    blocks = []
+    with run.timed(), open(run.mount / BIG, "rb", buffering=0) as file:
+        while block := file.read(MIB):
+            blocks.append(block)
+    expect(b"".join(blocks) == (run.backing / BIG).read_bytes(), "bytes differ")
+
+
+@workload(mutates=True, alone=True)
+def big_write(run: Run) -> None:
+    data = random.Random(4).randbytes(BIG_BYTES)
+    with run.timed(), open(run.mount / "new.bin", "wb") as file:
+        for offset in range(0, len(data), MIB):
+            file.write(memoryview(data)[offset : offset + MIB])
+    run.await_landed({Path("new.bin"): data})
+
+
+@workload(alone=True)
+def read_4k(run: Run) -> None:
+    def middle(root: Path) -> bytes:
+        with open(root / BIG, "rb", buffering=0) as file:
+            return os.pread(file.fileno(), 4096, BIG_BYTES // 2)
+
+    with run.timed():
+        block = middle(run.mount)
+    expect(block == middle(run.backing), "bytes differ")
+
+
+@workload(mutates=True, alone=True)
+def append(run: Run) -> None:
+    line = b"one more line\n"
+    wanted = (run.backing / BIG).read_bytes() + line
+    with run.timed(), open(run.mount / BIG, "ab") as file:
+        file.write(line)
+    run.await_landed({Path(BIG): wanted})
+
+
+@workload(mutates=True, alone=True)
+def editor_save(run: Run) -> None:
+    name = Path(SOURCE, "mod0.py")
+    data = f"# saved at {time.time_ns()}\n".encode() * 200
+    temporary = run.mount / name.with_suffix(".tmp")
+    with run.timed():
+        with open(temporary, "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.rename(run.mount / name)
+    run.await_landed({name: data})
+
+
+@workload(mutates=True)
+def see_changed(run: Run) -> None:
+    """Read a file, rewrite it on the far side, and reread it until the new bytes show."""
+    name = Path(SOURCE, "mod0.py")
+    os.listdir(run.mount / SOURCE)
+    data = b"# changed on the far side\n" + (run.mount / name).read_bytes()
+    (run.backing / name).write_bytes(data)
+    with run.timed():
+        run.wait_until(lambda: (run.mount / name).read_bytes() == data, interval_s=0.05)
+
+
+@workload(mutates=True)
+def see_created(run: Run) -> None:
+    """List a directory, add a file on the far side, and list again until it shows."""
+    os.listdir(run.mount / SOURCE)
+    (run.backing / SOURCE / "created.py").write_bytes(b"new\n")
+    with run.timed():
+        run.wait_until(lambda: "created.py" in os.listdir(run.mount / SOURCE), interval_s=0.05)
+    expect((run.mount / SOURCE / "created.py").read_bytes() == b"new\n", "bytes differ")
