@@ -1,6 +1,8 @@
 """A running program, as `Sandbox.spawn` hands it out."""
 
 import asyncio
+import concurrent.futures
+import contextlib
 from collections import deque
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -33,11 +35,10 @@ class Process:
         self._caller = caller
         self._remote: RemoteProcess | None = None
         self._detached = False
-        # The asyncio thread appends and counts `_produced`; trio pops and counts `_consumed`.
+        # The reading job appends and counts `_produced`; trio pops and counts `_consumed`.
         self._output: deque[Output] = deque()
         self._produced = self._consumed = 0
-        self._full = False
-        self._room = asyncio.Event()
+        self._room: concurrent.futures.Future[None] | None = None
         self._next_batch = _Batch()
         self._writing: Job[None] | None = None
         self._stdin_closed = False
@@ -85,8 +86,9 @@ class Process:
                 return None
             output = self._output.popleft()
             self._consumed += len(output.data) + _CHUNK_OVERHEAD
-            if self._full:
-                self._caller.bridge.soon(self._room.set)
+            if (room := self._room) is not None:
+                with contextlib.suppress(concurrent.futures.InvalidStateError):
+                    room.set_result(None)
             return output
 
     def __aiter__(self) -> Self:
@@ -140,7 +142,7 @@ class Process:
         if self._writing is not None:
             self._writing.cancel()
 
-    # The rest runs on the asyncio thread.
+    # The rest runs under asyncio.
 
     async def _read(self, start: Callable[[], Awaitable[RemoteProcess]]) -> int:
         self._remote = await start()
@@ -152,12 +154,11 @@ class Process:
         self._produced += len(output.data) + _CHUNK_OVERHEAD
         self._notify()
         while self._produced - self._consumed > _BUFFER_BYTES:
-            # Raise the flag before the last look: trio may be emptying the buffer right now.
-            self._room.clear()
-            self._full = True
+            # Ask for room before the last look: trio may be emptying the buffer right now.
+            self._room = concurrent.futures.Future()
             if self._produced - self._consumed > _BUFFER_BYTES:
-                await self._room.wait()
-            self._full = False
+                await asyncio.wrap_future(self._room)
+            self._room = None
 
     def _notify(self) -> None:
         # Until the constructor has returned, nobody is waiting.

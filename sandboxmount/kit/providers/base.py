@@ -15,6 +15,7 @@ from sandboxmount.kit._errors import ErrorKind, SandboxError, check_size
 from sandboxmount.kit._types import EventKind, FileInfo, Output, RunResult, SandboxSummary, State, Traits
 
 Emit = Callable[[Output], Awaitable[None]]
+"""Takes output, and holds the caller while its reader is behind. Works on any asyncio loop."""
 
 
 def unsupported(what: str, *, field: str | None = None) -> SandboxError:

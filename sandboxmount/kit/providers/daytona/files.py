@@ -31,7 +31,7 @@ _TYPE_LETTERS = {
 _MODE_LETTERS = {"u": stat.S_ISUID, "g": stat.S_ISGID, "t": stat.S_ISVTX}
 
 
-def _describe(path: str, entry: sdk.FileInfo) -> FileInfo:
+def describe(path: str, entry: sdk.FileInfo) -> FileInfo:
     letters = entry.mode[:-9]
     plain = FileType.DIRECTORY if entry.is_dir else FileType.FILE
     permissions = octal_or_none(entry.permissions)
@@ -102,10 +102,10 @@ class DaytonaFiles:
             if error.source != "SDK" and errno_in(error.message) is None and "entries" in error.message:
                 raise SandboxError(ErrorKind.TOO_LARGE, error.message, field="path") from error
             raise
-        return [_describe(entry_path(path, entry.name), entry) for entry in listing.items]
+        return [describe(entry_path(path, entry.name), entry) for entry in listing.items]
 
     async def stat(self, path: str) -> FileInfo:
-        return _describe(path, await self._sandbox.fs.stat(path))
+        return describe(path, await self._sandbox.fs.stat(path))
 
     async def remove(self, path: str, recursive: bool) -> None:
         try:

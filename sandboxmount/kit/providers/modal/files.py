@@ -1,5 +1,6 @@
 """The file calls on Modal."""
 
+import io
 import json
 from collections.abc import Callable
 from pathlib import Path
@@ -16,7 +17,7 @@ _REPLY_BYTES = 64 << 20
 _TYPES = {"directory": FileType.DIRECTORY, "symlink": FileType.SYMLINK, "file": FileType.FILE}
 
 
-def _describe(path: str, entry: dict[str, object]) -> FileInfo:
+def describe(path: str, entry: dict[str, object]) -> FileInfo:
     # `type` calls FIFOs and devices files, so `mode` comes first.
     mode = entry.get("mode")
     by_mode = type_of_mode(mode) if isinstance(mode, int) and 0 <= mode <= 0o177777 else None
@@ -76,23 +77,23 @@ class ModalFiles:
         entries = json.loads(await self._reply("ListFiles", path, _REPLY_BYTES))
         if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
             raise malformed("listing")
-        return [_describe(entry_path(path, entry.get("name")), entry) for entry in entries]
+        return [describe(entry_path(path, entry.get("name")), entry) for entry in entries]
 
     async def stat(self, path: str) -> FileInfo:
         entry = json.loads(await self._reply("Stat", path, _REPLY_BYTES))
         if not isinstance(entry, dict):
             raise malformed("file description")
-        return _describe(path, entry)
+        return describe(path, entry)
 
     async def remove(self, path: str, recursive: bool) -> None:
         await self._reply("Remove", path, _REPLY_BYTES, recursive=recursive)
 
     async def _reply(self, verb: str, path: str, limit: int | None, **options: object) -> bytes:
-        reply = bytearray()
+        reply = io.BytesIO()
 
         def keep(data: bytes) -> None:
-            check_size(len(reply) + len(data), limit)
-            reply.extend(data)
+            check_size(reply.tell() + len(data), limit)
+            reply.write(data)
 
         await finish_tool(await start_tool(self._sandbox(), verb, path, **options), path, keep)
-        return bytes(reply)
+        return reply.getvalue()

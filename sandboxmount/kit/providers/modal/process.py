@@ -3,8 +3,7 @@
 import asyncio
 import contextlib
 import errno
-from collections.abc import AsyncGenerator, AsyncIterable
-from typing import cast
+from typing import Any
 
 import modal
 from modal import exception
@@ -13,6 +12,7 @@ from modal.container_process import ContainerProcess
 from sandboxmount.kit._errors import ErrorKind, SandboxError
 from sandboxmount.kit._types import Output, Stream
 from sandboxmount.kit.providers.base import Emit, RemoteProcess, broken_pipe
+from sandboxmount.kit.providers.modal.internals import inside_sdk
 from sandboxmount.kit.providers.tasks import all_of
 
 _ARGV_CHARACTERS = 65_536
@@ -28,28 +28,38 @@ async def start_process(
     return _ModalProcess(await sandbox.exec.aio(*argv, workdir=cwd, text=False), close_stdin)
 
 
+@inside_sdk
+async def _pump(process: Any, emit: Emit, close_stdin: bool) -> int:
+    """Through `.aio`, each chunk would cross between two loops, which costs a third of the throughput."""
+
+    async def forward(stream: Stream, reader: Any) -> None:
+        async with contextlib.aclosing(aiter(reader)) as chunks:
+            async for data in chunks:
+                await emit(Output(stream, data))
+
+    async def end_input() -> None:
+        # If this fails, either the program has exited or the reads are failing too.
+        with contextlib.suppress(Exception):
+            process.stdin.write_eof()
+            await process.stdin.drain()
+
+    # Each of these is a round trip, so they go together.
+    closing = asyncio.create_task(end_input()) if close_stdin else None
+    try:
+        results = await all_of(forward("stdout", process.stdout), process.wait(), forward("stderr", process.stderr))
+    finally:
+        if closing is not None:
+            closing.cancel()
+    return int(results[1])
+
+
 class _ModalProcess(RemoteProcess):
     def __init__(self, process: "ContainerProcess[bytes]", close_stdin: bool) -> None:
         self._process = process
         self._close_stdin = close_stdin
 
     async def pump(self, emit: Emit) -> int:
-        async def forward(stream: Stream, reader: AsyncIterable[bytes]) -> None:
-            async with contextlib.aclosing(cast(AsyncGenerator[bytes], aiter(reader))) as chunks:
-                async for data in chunks:
-                    await emit(Output(stream, data))
-
-        # Each of these is a round trip, so they go together. Only a program that reads needs the last.
-        process = self._process
-        closing = asyncio.create_task(self.close_stdin()) if self._close_stdin else None
-        try:
-            results = await all_of(
-                forward("stdout", process.stdout), process.wait.aio(), forward("stderr", process.stderr)
-            )
-        finally:
-            if closing is not None:
-                closing.cancel()
-        return int(results[1])
+        return await _pump(self._process, emit, self._close_stdin)
 
     async def write(self, data: bytes) -> None:
         stdin = self._process.stdin

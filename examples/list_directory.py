@@ -1,0 +1,21 @@
+"""List a sandbox's directory.
+
+python examples/list_directory.py daytona|modal SANDBOX_ID /etc
+"""
+
+import sys
+
+import trio
+
+from sandboxmount import kit
+
+
+async def main(provider: str, sandbox_id: str, path: str) -> None:
+    async with kit.Client(provider) as client:
+        sandbox = await client.get(sandbox_id)
+        for entry in await sandbox.filesystem.list_directory(path):
+            print(f"{entry.type.value:10} {entry.size:12} {entry.name}")
+
+
+if __name__ == "__main__":
+    trio.run(main, *sys.argv[1:])

@@ -1,0 +1,20 @@
+"""Remove a file or an empty directory from a sandbox.
+
+python examples/remove.py daytona|modal SANDBOX_ID /tmp/data.csv
+"""
+
+import sys
+
+import trio
+
+from sandboxmount import kit
+
+
+async def main(provider: str, sandbox_id: str, path: str) -> None:
+    async with kit.Client(provider) as client:
+        sandbox = await client.get(sandbox_id)
+        await sandbox.filesystem.remove(path)
+
+
+if __name__ == "__main__":
+    trio.run(main, *sys.argv[1:])

@@ -1,0 +1,125 @@
+"""What can be changed in a sandbox, and what came of it."""
+
+import os
+import secrets
+from dataclasses import dataclass, field, fields
+from enum import StrEnum
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from sandboxmount.remote.model import Stat, Version
+
+RENAME_NOREPLACE = 1
+RENAME_EXCHANGE = 2
+
+
+class Op(StrEnum):
+    WRITE = "write"
+    MKDIR = "mkdir"
+    MKNOD = "mknod"
+    SYMLINK = "symlink"
+    LINK = "link"
+    RENAME = "rename"
+    UNLINK = "unlink"
+    RMDIR = "rmdir"
+    SETATTR = "setattr"
+
+
+def new_change_id() -> str:
+    return secrets.token_hex(10)
+
+
+@dataclass(slots=True)
+class Change:
+    """One step that the sandbox takes once or not at all. docs/journal.md describes each field as stored."""
+
+    op: Op
+    path: bytes
+    id: str = field(default_factory=new_change_id)
+    destination: bytes | None = None  # The new name made by a rename or link.
+    target: bytes | None = None
+    flags: int = 0
+
+    # The version of the file that this was made against. A file that does not exist yet has a made-up one.
+    base: Version | None = None
+    replaces: Version | None = None  # Likewise, of the file at a rename's destination.
+    checked: bool = False  # The versions above are preconditions.
+
+    mode: int | None = None
+    uid: int | None = None
+    gid: int | None = None
+    atime_ns: int | None = None
+    mtime_ns: int | None = None
+
+    # A write cuts the file to `keep` bytes, puts `extents` in place, and then sets its length to `size`.
+    # An append adds the extents' bytes at whatever the end of the file is.
+    create: bool = False
+    exclusive: bool = False
+    append: bool = False
+    keep: int | None = None
+    extents: tuple[tuple[int, int], ...] = ()
+    size: int = 0
+    conflict_name: bytes | None = None
+
+    @property
+    def paths(self) -> tuple[bytes, ...]:
+        return (self.path,) if self.destination is None else (self.path, self.destination)
+
+    @property
+    def length(self) -> int:
+        """How many bytes travel with it."""
+        return sum(end - start for start, end in self.extents)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether this write leaves nothing of the file's earlier contents."""
+        return self.op is Op.WRITE and not self.append and (self.create or self.keep == 0 or self.length == self.size)
+
+    def to_json(self) -> dict[str, Any]:
+        """Only what differs from the defaults. Bytes become Latin-1 text, which loses nothing."""
+        values = ((name, getattr(self, name), default) for name, default in _DEFAULTS.items())
+        return {
+            name: value.decode("latin-1") if isinstance(value, bytes) else value
+            for name, value, default in values
+            if value != default
+        }
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        return cls(**{name: _DECODERS[name](value) if name in _DECODERS else value for name, value in stored.items()})
+
+
+_DEFAULTS = {each.name: each.default for each in fields(Change)}
+_DECODERS: dict[str, Any] = {
+    "op": Op,
+    "extents": lambda pairs: tuple((start, end) for start, end in pairs),
+    **dict.fromkeys(("base", "replaces"), Version._make),
+    **dict.fromkeys(("path", "destination", "target", "conflict_name"), lambda text: text.encode("latin-1")),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    error: int = 0  # An errno.
+    stat: Stat | None = None  # The file afterwards, if it still has a name.
+    based: bool = False  # The file was at the change's base, so `stat` is that version plus the change.
+    conflict: bool = False  # The bytes went to the conflict name instead.
+    directories: tuple[tuple[bytes, Stat], ...] = ()  # The parents afterwards.
+
+
+class Payload(NamedTuple):
+    """A write's bytes: the given ranges of a local file, end to end."""
+
+    file: Path
+    extents: tuple[tuple[int, int], ...]
+
+    def read(self, offset: int, length: int) -> bytes:
+        pieces = []
+        with self.file.open("rb", buffering=0) as source:
+            for start, end in self.extents:
+                count = min(end - start - offset, length)
+                if count > 0:
+                    pieces.append(os.pread(source.fileno(), count, start + offset))
+                    length -= count
+                offset = max(0, offset - (end - start))
+        return b"".join(pieces)

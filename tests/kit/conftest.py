@@ -1,0 +1,116 @@
+"""A test that takes `sandbox` runs on every provider; one that takes `box` or `own_box` needs a stand-in."""
+
+import contextlib
+import os
+import secrets
+from pathlib import Path
+
+import pytest
+import trio
+
+from sandboxmount import kit
+from tests.harness import sandboxes
+
+LIVE_PROVIDER, _, LIVE_ID = os.environ.get("SANDBOXMOUNT_LIVE", "").partition(":")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "on(*providers): the Kit test applies only to these providers")
+    if LIVE_PROVIDER and not (LIVE_PROVIDER in kit.PROVIDERS and LIVE_ID):
+        raise pytest.UsageError("SANDBOXMOUNT_LIVE must be provider:id")
+
+
+def _needs_standin(fixtures):
+    return not {"box", "own_box"}.isdisjoint(fixtures)
+
+
+def pytest_generate_tests(metafunc):
+    if "provider" in metafunc.fixturenames:
+        marker = metafunc.definition.get_closest_marker("on")
+        default = ("daytona", "modal") if _needs_standin(metafunc.fixturenames) else kit.PROVIDERS
+        metafunc.parametrize("provider", marker.args if marker else default)
+
+
+def pytest_collection_modifyitems(config, items):
+    def runs_live(item):
+        provider = item.callspec.params.get("provider") if hasattr(item, "callspec") else None
+        return provider == LIVE_PROVIDER and not _needs_standin(item.fixturenames)
+
+    if LIVE_PROVIDER:
+        dropped = [item for item in items if Path(__file__).parent in item.path.parents and not runs_live(item)]
+        items[:] = [item for item in items if item not in dropped]
+        config.hook.pytest_deselected(items=dropped)
+
+
+@pytest.fixture(scope="session")
+def shared_boxes(tmp_path_factory):
+    """Starts each provider's stand-in on first use, and keeps it."""
+    boxes = {}
+    with contextlib.ExitStack() as stack:
+
+        def get(provider):
+            if provider not in boxes:
+                boxes[provider] = stack.enter_context(sandboxes.sandbox(provider, tmp_path_factory.mktemp(provider)))
+            return boxes[provider]
+
+        yield get
+
+
+def _point_at(box, monkeypatch):
+    for name, value in box.env.items():
+        monkeypatch.setenv(name, value)
+    return box
+
+
+@pytest.fixture
+def address(provider, shared_boxes, monkeypatch):
+    """The id of the sandbox under test and a directory in it, with the environment pointing there."""
+    if LIVE_PROVIDER:
+        return LIVE_ID, "/tmp"
+    box = _point_at(shared_boxes(provider), monkeypatch)
+    return box.id, box.root
+
+
+@pytest.fixture
+def box(provider, address, shared_boxes):
+    """The stand-in behind `sandbox`. Other tests use it too, so its faults are undone afterwards."""
+    box = shared_boxes(provider)
+    yield box
+    box.link.release()
+    box.control(heal=True, status="running")
+
+
+@pytest.fixture
+def own_box(provider, tmp_path, monkeypatch):
+    """Starts a stand-in that the test may ruin, and points the environment at it."""
+    with contextlib.ExitStack() as stack:
+        yield lambda **options: _point_at(
+            stack.enter_context(sandboxes.sandbox(provider, tmp_path, **options)), monkeypatch
+        )
+
+
+@pytest.fixture
+async def client(provider, address):
+    async with kit.Client(provider) as client:
+        yield client
+
+
+@pytest.fixture
+async def sandbox(client, address):
+    return await client.get(address[0])
+
+
+@pytest.fixture
+def files(sandbox):
+    return sandbox.filesystem
+
+
+@pytest.fixture
+async def scratch(sandbox, address):
+    """An empty directory in the sandbox."""
+    path = f"{address[1]}/kit-test-{secrets.token_hex(6)}"
+    await sandbox.filesystem.make_directory(path)
+    yield path
+    if LIVE_PROVIDER:
+        with trio.CancelScope(shield=True):
+            await sandbox.clone().filesystem.remove(path, recursive=True)

@@ -1,0 +1,167 @@
+"""Opening a client, finding sandboxes, and their lifecycle."""
+
+import os
+import subprocess
+import sys
+import urllib.request
+from datetime import UTC, datetime, timedelta
+
+import pytest
+import trio
+import trio.testing
+
+from sandboxmount import kit
+from sandboxmount.kit import ErrorKind, State
+from tests.kit.support import fails
+
+UNKNOWN_IDS = {"daytona": "sbx_1111111111111111111111", "modal": "sb-01K" + "0" * 23, "local": "other"}
+
+
+def test_importing_kit_loads_no_sdk_and_starts_no_thread():
+    script = "import sys, threading, sandboxmount.kit\n"
+    script += "print({'daytona', 'modal'} & {*sys.modules}, threading.active_count())"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True, timeout=60) == "set() 1\n"
+
+
+async def test_a_handle_describes_its_sandbox(provider, address, client, sandbox):
+    assert (sandbox.provider, sandbox.id, await sandbox.state()) == (provider, address[0], State.RUNNING)
+    assert sandbox.traits.output_limit == (8 << 20 if provider == "daytona" else None)
+    assert sandbox.traits.watch_confirms_start == (provider != "modal")
+    assert (sandbox.id, State.RUNNING) in [(found.id, found.state) for found in await client.list()]
+
+
+async def test_an_unknown_id_is_sandbox_not_found(provider, client):
+    for sandbox_id in (UNKNOWN_IDS[provider], "nonsense"):
+        with fails(ErrorKind.SANDBOX_NOT_FOUND, operation="get", field="id"):
+            await client.get(sandbox_id)
+
+
+@pytest.mark.on("daytona")
+async def test_an_unknown_uuid_is_taken_for_daytona_0x(client):
+    with fails(ErrorKind.SANDBOX_NOT_FOUND) as caught:
+        await client.get("123e4567-e89b-42d3-a456-426614174000")
+    assert "Daytona 0.x sandboxes are not supported" in str(caught.value)
+
+
+async def test_find_matches_the_name(provider, box, client):
+    name = "standin-app/standin" if provider == "modal" else "standin"
+    assert await client.find(name) == [kit.SandboxSummary(box.id, name, State.RUNNING)]
+    assert await client.find(f"{name}-not") == []
+    assert [found.name for found in await client.list()] == ["standin"]
+
+
+@pytest.mark.on("modal")
+async def test_a_modal_name_needs_its_app(client):
+    with fails(ErrorKind.INVALID_ARGUMENT, field="name"):
+        await client.find("no-app")
+
+
+async def test_missing_or_wrong_credentials_say_what_to_set(provider, box, monkeypatch):
+    variable = {"daytona": "DAYTONA_API_KEY", "modal": "MODAL_TOKEN_SECRET"}[provider]
+
+    async def refused():
+        with fails(ErrorKind.UNAUTHENTICATED, provider=provider) as caught:
+            async with kit.Client(provider) as client:
+                await client.get(box.id)
+        assert variable in str(caught.value)
+        assert "hunter2" not in str(caught.value)
+
+    box.requests(reset=True)
+    monkeypatch.delenv(variable)
+    await refused()
+    assert not box.requests()
+    monkeypatch.setenv(variable, "hunter2")
+    await refused()
+
+
+@pytest.mark.on("daytona", "modal")
+async def test_native_is_the_sdks_own_object(provider, sandbox):
+    assert type(sandbox.native).__module__.startswith(provider)
+    ask = {"daytona": lambda native: native.fs.stat("/"), "modal": lambda native: native.filesystem.stat.aio("/")}
+    assert (await sandbox.call_native(ask[provider])).path == "/"
+
+
+async def test_closing_ends_calls_but_not_the_sandbox(provider, sandbox):
+    async def outlive(handle):
+        with fails(ErrorKind.FAILED):
+            await handle.run(["sleep", "3"])
+
+    async with trio.open_nursery() as nursery, kit.Client(provider) as second:
+        handle = await second.get(sandbox.id)
+        nursery.start_soon(outlive, handle)
+        await trio.testing.wait_all_tasks_blocked()
+    with fails(ErrorKind.FAILED, operation="stat"):
+        await handle.filesystem.stat("/")
+    assert await sandbox.state() is State.RUNNING
+
+
+async def test_clients_keep_their_own_environments_and_deletion_is_gone(provider, box, sandbox, own_box):
+    doomed = own_box()
+    (doomed.backing / "only-here").touch()
+    async with kit.Client(provider) as client:
+        used, fresh = await client.get(doomed.id), await client.get(doomed.id)
+        await used.filesystem.stat(f"{doomed.root}/only-here")
+        with fails(ErrorKind.NOT_FOUND):
+            await sandbox.filesystem.stat(f"{box.root}/only-here")
+        await (used.delete() if provider == "daytona" else used.terminate())
+        for status in ("deleted", "gone"):
+            doomed.control(status=status)
+            for handle in (used, fresh):
+                assert await handle.state() is State.GONE
+                with pytest.raises(kit.SandboxError) as caught:
+                    await handle.filesystem.stat(f"{doomed.root}/only-here")
+                assert caught.value.kind in (ErrorKind.SANDBOX_NOT_FOUND, ErrorKind.UNREACHABLE)
+            with fails(ErrorKind.SANDBOX_NOT_FOUND):
+                await client.get(doomed.id)
+    assert await sandbox.state() is State.RUNNING
+
+
+async def test_a_stopped_sandbox_says_so_and_starts_again(provider, own_box):
+    box = own_box(sandbox_id="sx-standin" if provider == "modal" else None)
+    async with kit.Client(provider) as client:
+        sandbox, bystander = await client.get(box.id), await client.get(box.id)
+        await bystander.filesystem.stat(box.root)
+        await sandbox.stop()
+        for handle in (sandbox, bystander):
+            assert await handle.state() is State.STOPPED
+            with fails(ErrorKind.SANDBOX_STOPPED):
+                await handle.filesystem.stat(box.root)
+        await sandbox.start()
+        for handle in (sandbox, bystander):
+            assert await handle.state() is State.RUNNING
+            assert (await handle.run(["true"])).exit_code == 0
+
+
+@pytest.mark.on("daytona")
+async def test_daytona_traits_pausing_and_volumes(provider, own_box):
+    box = own_box(extra=["--wake-on-request", "--expires-in=600", "--volume=vol_1"])
+    async with kit.Client(provider) as client:
+        sandbox = await client.get(box.id)
+        assert sandbox.traits.wakes_on_request
+        assert timedelta(minutes=8) < sandbox.traits.deletes_at - datetime.now(UTC) <= timedelta(minutes=10)
+        box.control(status="paused")
+        assert await sandbox.state() is State.STOPPED
+        assert box.control(reset=True)["status"] == "paused"
+        await sandbox.start()
+        await sandbox.refresh_volumes(["vol_1"])
+        assert box.requests()["POST /sandboxes/{sid}/resume"] == box.requests()["POST /volumes/{volume}/pull"] == 1
+        with fails(ErrorKind.FAILED):
+            await sandbox.refresh_volumes(["vol_2"])
+        with fails(ErrorKind.INVALID_ARGUMENT, field="volume_ids"):
+            await sandbox.refresh_volumes()
+
+
+@pytest.mark.on("modal")
+async def test_modal_refreshes_every_volume(box, sandbox):
+    box.requests(reset=True)
+    await sandbox.refresh_volumes()
+    assert box.requests()["TaskReloadVolumes"] == 1
+
+
+@pytest.mark.on("daytona")
+async def test_a_download_url_works_without_credentials(sandbox, scratch):
+    content = os.urandom(100)
+    await sandbox.filesystem.write_file(f"{scratch}/a b", content)
+    url = await sandbox.download_url(f"{scratch}/a b", expires_in=60)
+    with await trio.to_thread.run_sync(urllib.request.urlopen, url) as reply:
+        assert reply.read() == content

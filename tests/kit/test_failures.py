@@ -1,0 +1,98 @@
+"""Dead links and failing services: never a hang, and never "not found"."""
+
+import pytest
+import trio
+
+from sandboxmount import kit
+from sandboxmount.kit import ErrorKind
+from tests.harness.environment import NOWHERE
+from tests.kit.support import FIRST_REQUEST_OF_STAT, fails
+
+
+async def test_a_silent_link_times_out_and_recovers(box, sandbox, scratch, tmp_path):
+    files = sandbox.filesystem
+    box.link.hold()
+    for call in (
+        lambda timeout: files.stat(scratch, timeout=timeout),
+        lambda timeout: files.write_file(f"{scratch}/file", b"x", timeout=timeout),
+        lambda timeout: files.copy_to_local(f"{scratch}/file", tmp_path / "file", timeout=timeout),
+        lambda timeout: sandbox.run(["true"], timeout=timeout),
+        lambda timeout: sandbox.state(timeout=timeout),
+    ):
+        with fails(ErrorKind.TIMEOUT), trio.fail_after(2):
+            await call(0.1)
+    box.link.release()
+    assert (await files.stat(scratch)).path == scratch
+    assert not list(tmp_path.iterdir())
+
+
+async def test_leaving_and_closing_do_not_wait_on_a_silent_link(provider, own_box):
+    box = own_box()
+    async with kit.Client(provider) as client:
+        sandbox = await client.get(box.id)
+        async with sandbox.watch(box.root), sandbox.spawn(["cat"]):
+            box.link.hold()
+            began = trio.current_time()
+    assert trio.current_time() - began < 2
+
+
+async def test_a_refused_connection_is_never_sandbox_not_found(provider, box, sandbox, monkeypatch):
+    monkeypatch.setenv("DAYTONA_V2_API_URL", NOWHERE)
+    monkeypatch.setenv("MODAL_SERVER_URL", NOWHERE)
+    # Modal's SDK keeps trying to connect for a minute.
+    with fails(ErrorKind.UNREACHABLE if provider == "daytona" else ErrorKind.TIMEOUT):
+        async with kit.Client(provider, timeout=0.5 if provider == "modal" else 10) as client:
+            await client.get(box.id)
+
+
+@pytest.mark.on("daytona")
+async def test_daytonas_failures_are_classified_and_not_retried(box, files, scratch):
+    route = FIRST_REQUEST_OF_STAT["daytona"]
+    for failure, kind in (
+        ({"status": 0}, ErrorKind.UNREACHABLE),
+        ({"status": 502}, ErrorKind.UNREACHABLE),
+        ({"status": 503}, ErrorKind.UNREACHABLE),
+        ({"status": 404, "source": None}, ErrorKind.UNREACHABLE),
+        ({"status": 403, "code": "FORBIDDEN"}, ErrorKind.UNAUTHENTICATED),
+        ({"status": 403, "code": "FILE_ACCESS_DENIED", "source": "DAYTONA_DAEMON"}, ErrorKind.PERMISSION_DENIED),
+        ({"status": 429, "retry_after": 7}, ErrorKind.RATE_LIMITED),
+    ):
+        box.control(fail={"route": route, **failure}, reset=True)
+        with fails(kind, retry_after=failure.get("retry_after")) as caught:
+            await files.stat(scratch)
+        assert type(caught.value.__cause__).__module__.startswith("daytona")
+        assert box.requests() == {route: 1}
+
+
+@pytest.mark.on("daytona")
+async def test_a_404_that_is_not_daytonas_own_does_not_mean_gone(box, sandbox):
+    box.control(fail={"route": "GET /sandboxes/{sid}", "status": 404, "source": None})
+    with fails(ErrorKind.UNREACHABLE):
+        await sandbox.state()
+
+
+@pytest.mark.on("daytona")
+async def test_a_cut_stream_is_an_error_not_the_end_of_output(box, sandbox):
+    async with sandbox.spawn(["cat"]) as process:
+        await process.send(b"x")
+        await process.receive()
+        box.link.reset()
+        for call in (process.receive, process.wait):
+            with fails(ErrorKind.UNREACHABLE):
+                await call()
+
+
+@pytest.mark.on("modal")
+async def test_modals_failures_are_classified(box, files, scratch):
+    for status, kind in (
+        ("NOT_FOUND", ErrorKind.UNREACHABLE),
+        ("FAILED_PRECONDITION", ErrorKind.UNREACHABLE),
+        ("RESOURCE_EXHAUSTED", ErrorKind.RATE_LIMITED),
+        ("PERMISSION_DENIED", ErrorKind.UNAUTHENTICATED),
+    ):
+        box.control(fail={"route": "TaskExecStart", "status": status, "count": 2})
+        with fails(kind) as caught:
+            await files.stat(scratch)
+        assert type(caught.value.__cause__).__module__.startswith("modal")
+        with fails(ErrorKind.UNREACHABLE):
+            await files.write_file(f"{scratch}/file", b"")
