@@ -89,3 +89,10 @@ class Usage(NamedTuple):
     available_blocks: int
     files: int
     free_files: int
+
+
+class Chunk(NamedTuple):
+    """Some of a file's bytes, and the state that the file was in when they were read."""
+
+    stat: Stat
+    data: bytes

@@ -1,0 +1,39 @@
+"""Few round trips and safe retries between `vfs` and Kit."""
+
+from sandboxmount.remote import paths
+from sandboxmount.remote.changes import RENAME_EXCHANGE, RENAME_NOREPLACE, Change, Op, Outcome, new_change_id
+from sandboxmount.remote.connect import connect
+from sandboxmount.remote.errors import LinkError, os_error
+from sandboxmount.remote.link import Link, LinkState, backoff
+from sandboxmount.remote.model import UNKNOWN_ID, Chunk, Entries, Stat, Usage, User, Version
+from sandboxmount.remote.remote import Remote
+from sandboxmount.remote.signal import Signal
+from sandboxmount.remote.tasks import background
+from sandboxmount.remote.transport import MAX_READ
+
+__all__ = [
+    "MAX_READ",
+    "RENAME_EXCHANGE",
+    "RENAME_NOREPLACE",
+    "UNKNOWN_ID",
+    "Change",
+    "Chunk",
+    "Entries",
+    "Link",
+    "LinkError",
+    "LinkState",
+    "Op",
+    "Outcome",
+    "Remote",
+    "Signal",
+    "Stat",
+    "Usage",
+    "User",
+    "Version",
+    "background",
+    "backoff",
+    "connect",
+    "new_change_id",
+    "os_error",
+    "paths",
+]

@@ -1,0 +1,64 @@
+"""How a remote fails. An OSError that is not a LinkError is the answer of the sandbox's filesystem."""
+
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sandboxmount.kit import ErrorKind, SandboxError
+
+_ERRNO_OF_KIND = {
+    ErrorKind.NOT_FOUND: errno.ENOENT,
+    ErrorKind.ALREADY_EXISTS: errno.EEXIST,
+    ErrorKind.NOT_A_DIRECTORY: errno.ENOTDIR,
+    ErrorKind.IS_A_DIRECTORY: errno.EISDIR,
+    ErrorKind.NOT_EMPTY: errno.ENOTEMPTY,
+    ErrorKind.PERMISSION_DENIED: errno.EACCES,
+    ErrorKind.TOO_LARGE: errno.EFBIG,
+    ErrorKind.INVALID_ARGUMENT: errno.EINVAL,
+    ErrorKind.UNSUPPORTED: errno.ENOTSUP,
+}
+
+# The kernel acts on others: ENOSYS disables a call for good, and ENOTCONN means that the mount is dead.
+_FILE_ERRNOS = frozenset(
+    getattr(errno, name)
+    for name in (
+        "EACCES EAGAIN EBUSY EDQUOT EEXIST EFBIG EILSEQ EINVAL EIO EISDIR ELOOP EMLINK ENAMETOOLONG ENODEV ENOENT "
+        "ENOSPC ENOTDIR ENOTEMPTY ENOTSUP ENXIO EOVERFLOW EPERM EROFS ESTALE ETXTBSY EXDEV"
+    ).split()
+)
+
+
+class LinkError(OSError):
+    """No usable answer came, so what the sandbox did is unknown."""
+
+
+class BadReply(Exception):
+    """The answer was garbled, cut short or out of bounds. Asking again may help."""
+
+
+class StagingLost(Exception):
+    """A write's staged parts are missing or the wrong length. Nothing was applied; stage them again."""
+
+
+def file_errno(claimed: object) -> int:
+    """An errno that the sandbox reported, as one that is safe to hand to the kernel."""
+    if claimed == errno.ENOSYS:
+        return errno.ENOTSUP
+    return claimed if type(claimed) is int and claimed in _FILE_ERRNOS else errno.EIO
+
+
+def os_error(code: int) -> OSError:
+    return OSError(code, os.strerror(code))
+
+
+@contextmanager
+def file_errors() -> Iterator[None]:
+    """Around a Kit file call: what it says about the file becomes an OSError. Trouble with the link passes."""
+    try:
+        yield
+    except SandboxError as error:
+        code = error.errno if error.errno in _FILE_ERRNOS else _ERRNO_OF_KIND.get(error.kind)
+        if code is None:
+            raise
+        raise OSError(code, error.message) from error

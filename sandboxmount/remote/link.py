@@ -1,0 +1,245 @@
+"""Deadlines, retries, and what is known about the way to the sandbox."""
+
+import errno
+import logging
+import math
+import random
+from collections.abc import Awaitable, Callable, Iterator
+from enum import StrEnum
+from typing import NoReturn, TypeVar
+
+import trio
+
+from sandboxmount import kit
+from sandboxmount.kit import ErrorKind, SandboxError
+from sandboxmount.remote.errors import BadReply, LinkError
+from sandboxmount.remote.signal import Signal
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+_SLOWEST_RATE = 64 << 10  # Bytes a second. Sets how much longer than the timeout a transfer may take.
+_PROBE_TIMEOUT = 5.0
+_LONGEST_PROBE_PAUSE = 3.0
+_START_TIMEOUT = 180.0
+_QUIET_GAP = 5.0  # After this long, a sandbox may have been stopped without our noticing.
+_ODD_FAILURES = 3  # An error that says nothing about the link is tried this often.
+_LINK_KINDS = frozenset(
+    {ErrorKind.TIMEOUT, ErrorKind.UNREACHABLE, ErrorKind.SANDBOX_STOPPED, ErrorKind.SANDBOX_NOT_FOUND}
+)
+
+
+class LinkState(StrEnum):
+    UP = "up"
+    DOWN = "down"
+    STOPPED = "stopped"
+    GONE = "gone"
+
+
+_REASONS = {
+    LinkState.DOWN: "the sandbox cannot be reached",
+    LinkState.STOPPED: "the sandbox is stopped",
+    LinkState.GONE: "the sandbox has been deleted",
+}
+
+
+def backoff(first: float, longest: float) -> Iterator[float]:
+    pause = first
+    while True:
+        yield pause * random.uniform(0.75, 1)
+        pause = min(pause * 2, longest)
+
+
+class Link:
+    def __init__(self, sandbox: kit.Sandbox, *, timeout: float, idle: float, start: bool) -> None:
+        self.timeout = timeout
+        self.state = LinkState.UP
+        self._sandbox = sandbox
+        self._idle = idle or math.inf
+        self._may_start = start
+        self._changed = Signal()
+        self._calls: set[trio.CancelScope] = set()
+        self._waiting_for_up = 0
+        self._probing: trio.Event | None = None
+        self._answered = False  # Whether the last probe was.
+        self._used_at = self._heard_at = self._probed_at = trio.current_time()
+        self._busy_since = self._held_until = -math.inf
+
+    @property
+    def sleeps_at(self) -> float:
+        return self._used_at + self._idle
+
+    @property
+    def is_asleep(self) -> bool:
+        return trio.current_time() >= self.sleeps_at
+
+    def touch(self) -> None:
+        """Someone is using the mount."""
+        now = trio.current_time()
+        if now >= self.sleeps_at:
+            self._changed.notify()
+        self._used_at = now
+
+    def heard(self) -> None:
+        self._heard_at = trio.current_time()
+
+    def doubt(self) -> None:
+        """Something hints that the sandbox has stopped."""
+        self._heard_at = min(self._heard_at, trio.current_time() - _QUIET_GAP)
+
+    def allowance(self, size: int) -> float:
+        """Seconds for a call that moves `size` bytes."""
+        return self.timeout + size / _SLOWEST_RATE
+
+    def error(self) -> LinkError:
+        return LinkError(errno.EHOSTDOWN, _REASONS.get(self.state, _REASONS[LinkState.DOWN]))
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        """Wait for a condition on `state`."""
+        await self._changed.until(condition)
+
+    async def wait_up(self) -> None:
+        """Keeps the probes going meanwhile, even if nobody uses the mount."""
+        self._waiting_for_up += 1
+        self._changed.notify()
+        try:
+            await self.until(lambda: self.state is LinkState.UP)
+        finally:
+            self._waiting_for_up -= 1
+
+    async def call(self, attempt: Callable[[], Awaitable[T]], size: int = 0) -> T:
+        """Repeat `attempt` until the sandbox answers or time is up. It moves about `size` bytes."""
+        started = trio.current_time()
+        with trio.move_on_at(started + self.allowance(size)) as scope:
+            await self._admit()
+            if not self._calls:
+                self._busy_since = trio.current_time()
+                self._changed.notify()
+            self._calls.add(scope)
+            try:
+                return await self._repeat(attempt)
+            finally:
+                self._calls.remove(scope)
+        if self.state is not LinkState.UP:
+            raise self.error()
+        # One slow call among others that succeed is no outage.
+        if self._heard_at <= started:
+            self._enter(LinkState.DOWN)
+        raise LinkError(errno.ETIMEDOUT, f"the sandbox did not answer within {self.timeout:g} s")
+
+    async def run(self) -> NoReturn:
+        """Notice silence during long transfers, and the end of an outage."""
+        while True:
+            await self.until(lambda: self._calls or self.state in (LinkState.DOWN, LinkState.STOPPED))
+            if self.state is LinkState.UP:
+                await self._check_silence()
+            else:
+                await self._probe_until_up()
+
+    async def _admit(self) -> None:
+        now = trio.current_time()
+        if self.state is LinkState.UP:
+            # A request would restart such a sandbox, and only the user may ask for that.
+            unsure = self._sandbox.traits.wakes_on_request and now - self._heard_at >= _QUIET_GAP
+            if unsure and not self._may_start and await self._probe():
+                self.heard()
+        elif self.state is not LinkState.GONE and now - self._probed_at > 2 * (_PROBE_TIMEOUT + _LONGEST_PROBE_PAUSE):
+            await self._probe()
+        if self.state is not LinkState.UP:
+            raise self.error()
+
+    async def _repeat(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        pauses = backoff(0.05, 2.0)
+        odd_failures = 0
+        while True:
+            if self._held_until > trio.current_time():
+                await trio.sleep_until(self._held_until)
+            try:
+                result = await attempt()
+            except OSError:
+                self.heard()
+                raise
+            except (SandboxError, BadReply) as error:
+                log.debug("a call failed: %s", error)
+                kind = error.kind if isinstance(error, SandboxError) else ErrorKind.FAILED
+                pause = next(pauses)
+                if isinstance(error, SandboxError) and kind is ErrorKind.RATE_LIMITED:
+                    self.heard()
+                    self._held_until = trio.current_time() + min(max(error.retry_after or 0, pause), 60)
+                elif kind is ErrorKind.UNAUTHENTICATED:
+                    self._enter(LinkState.DOWN, str(error))
+                elif kind in _LINK_KINDS:
+                    await self._probe()
+                else:
+                    odd_failures += 1
+                    if odd_failures == _ODD_FAILURES:
+                        await self._probe()
+                        raise LinkError(errno.EIO, str(error)) from error
+                await trio.sleep(pause)
+            else:
+                self.heard()
+                return result
+
+    async def _check_silence(self) -> None:
+        silent_since = max(self._heard_at, self._busy_since, self._probed_at)
+        with trio.move_on_at(silent_since + self.timeout):
+            await self.until(lambda: self.state is not LinkState.UP)
+            return
+        unchanged = silent_since == max(self._heard_at, self._busy_since, self._probed_at)
+        if self._calls and unchanged and not await self._probe() and self._heard_at <= silent_since:
+            self._enter(LinkState.DOWN)
+
+    async def _probe_until_up(self) -> None:
+        pauses = backoff(0.25, _LONGEST_PROBE_PAUSE)
+        while self.state in (LinkState.DOWN, LinkState.STOPPED):
+            await trio.sleep(next(pauses))
+            await self.until(lambda: self._waiting_for_up or not self.is_asleep)
+            await self._probe()
+
+    async def _probe(self) -> bool:
+        """Ask the control plane, whose word on the sandbox is the only one we take. False if it is silent."""
+        if self._probing is not None:
+            before = self._probed_at
+            await self._probing.wait()
+            return self._probed_at != before and self._answered
+        self._probing = trio.Event()
+        try:
+            self._answered = await self._ask_state()
+            self._probed_at = trio.current_time()
+            return self._answered
+        finally:
+            self._probing.set()
+            self._probing = None
+
+    async def _ask_state(self) -> bool:
+        try:
+            state = await self._sandbox.state(timeout=min(self.timeout, _PROBE_TIMEOUT))
+            if state is kit.State.STOPPED and self._may_start:
+                log.info("starting the sandbox")
+                await self._sandbox.start(timeout=_START_TIMEOUT)
+                state = kit.State.RUNNING
+        except SandboxError as error:
+            log.debug("a probe failed: %s", error)
+            return False
+        match state:
+            case kit.State.RUNNING:
+                self._enter(LinkState.UP)
+            case kit.State.STOPPED:
+                self._enter(LinkState.STOPPED)
+            case kit.State.GONE:
+                self._enter(LinkState.GONE)
+        return True
+
+    def _enter(self, state: LinkState, reason: str | None = None) -> None:
+        if self.state in (state, LinkState.GONE):
+            return
+        self.state = state
+        if state is LinkState.UP:
+            log.info("the sandbox answers again")
+            self.heard()
+        else:
+            log.warning("%s", reason or _REASONS[state])
+            self._probed_at = trio.current_time()
+            for scope in self._calls:
+                scope.cancel()
+        self._changed.notify()

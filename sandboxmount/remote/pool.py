@@ -1,0 +1,38 @@
+"""Kit handles for parallel calls."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import trio
+
+from sandboxmount import kit
+
+_HANDLES = 12
+_BULK_HANDLES = 8
+
+
+class Pool:
+    def __init__(self, sandbox: kit.Sandbox) -> None:
+        self._sandbox = sandbox
+        self._free = [sandbox.clone() for _ in range(_HANDLES)]
+        self._any = trio.Semaphore(_HANDLES)
+        self._bulk = trio.Semaphore(_BULK_HANDLES)
+
+    @property
+    def traits(self) -> kit.Traits:
+        return self._sandbox.traits
+
+    @asynccontextmanager
+    async def handle(self) -> AsyncIterator[kit.Sandbox]:
+        async with self._any:
+            handle = self._free.pop()
+            try:
+                yield handle
+            finally:
+                self._free.append(handle)
+
+    @asynccontextmanager
+    async def bulk_handle(self) -> AsyncIterator[kit.Sandbox]:
+        """For transfers and prefetch, which never take the last handles."""
+        async with self._bulk, self.handle() as handle:
+            yield handle

@@ -1,0 +1,123 @@
+"""Puts a large write's bytes in the sandbox's staging directory, in parts and in parallel."""
+
+import os
+import secrets
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import trio
+
+from sandboxmount.remote import paths
+from sandboxmount.remote.changes import Payload
+from sandboxmount.remote.errors import file_errors
+from sandboxmount.remote.link import Link
+from sandboxmount.remote.pool import Pool
+from sandboxmount.remote.signal import Signal
+from sandboxmount.remote.transport import Part
+
+PART_SIZE = 4 << 20
+_LANES = 5
+
+
+@dataclass(eq=False)
+class _Upload:
+    payload: Payload
+    length: int
+    final: bool = False  # Until then the payload may grow, so only full parts go.
+    id: str = field(default_factory=lambda: secrets.token_hex(10))
+    started: int = 0  # Parts.
+    running: set[trio.CancelScope] = field(default_factory=set)
+    error: OSError | None = None
+
+    @property
+    def part_count(self) -> int:
+        return -(-self.length // PART_SIZE) if self.final else self.length // PART_SIZE
+
+    def part(self, index: int) -> Part:
+        return Part(f"{self.id}.{index}", min(PART_SIZE, self.length - index * PART_SIZE))
+
+
+class Stager:
+    """Uploads are known by their local file."""
+
+    def __init__(self, directory: bytes, pool: Pool, link: Link, nursery: trio.Nursery) -> None:
+        self._directory = directory
+        self._pool = pool
+        self._link = link
+        self._nursery = nursery
+        self._uploads: dict[Path, _Upload] = {}
+        self._lanes = trio.Semaphore(_LANES)
+        self._progress = Signal()
+        self.litter: list[str] = []  # Parts that no change will use.
+
+    def send_ahead(self, file: Path, length: int) -> None:
+        if length < PART_SIZE:
+            return
+        payload = Payload(file, ((0, length),))
+        upload = self._uploads.setdefault(file, _Upload(payload, length))
+        upload.payload, upload.length = payload, length
+        self._keep_busy(upload)
+
+    async def stage(self, payload: Payload) -> tuple[Part, ...]:
+        length = sum(end - start for start, end in payload.extents)
+        upload = self._uploads.get(payload.file)
+        if upload is None or upload.error or not _continues(payload, upload):
+            self.abandon(payload.file)
+            upload = self._uploads[payload.file] = _Upload(payload, length)
+        upload.payload, upload.length, upload.final = payload, length, True
+        self._keep_busy(upload)
+        await self._progress.until(lambda: upload.error or not upload.running)
+        if upload.error:
+            self.abandon(payload.file)
+            raise upload.error
+        return tuple(map(upload.part, range(upload.part_count)))
+
+    def used(self, file: Path) -> None:
+        self._uploads.pop(file, None)
+
+    def abandon(self, file: Path) -> None:
+        if upload := self._uploads.pop(file, None):
+            self.litter += (upload.part(index).name for index in range(upload.started))
+            for scope in upload.running:
+                scope.cancel()
+
+    def _keep_busy(self, upload: _Upload) -> None:
+        for _ in range(min(upload.part_count - upload.started, _LANES - len(upload.running))):
+            scope = trio.CancelScope()
+            upload.running.add(scope)
+            self._nursery.start_soon(self._send_parts, upload, scope)
+
+    async def _send_parts(self, upload: _Upload, scope: trio.CancelScope) -> None:
+        try:
+            with scope:
+                while not upload.error:
+                    async with self._lanes:
+                        if upload.started == upload.part_count:
+                            break
+                        upload.started += 1
+                        await self._send(upload, upload.started - 1)
+        except OSError as error:
+            upload.error = error
+        finally:
+            upload.running.remove(scope)
+            self._progress.notify()
+
+    async def _send(self, upload: _Upload, index: int) -> None:
+        part = upload.part(index)
+        data = upload.payload.read(index * PART_SIZE, part.length)
+        path = os.fsdecode(paths.join(self._directory, part.name.encode()))
+
+        async def attempt() -> None:
+            async with self._pool.bulk_handle() as handle:
+                with file_errors():
+                    await handle.filesystem.write_file(path, data, timeout=0)
+
+        await self._link.call(attempt, part.length * _LANES)
+
+
+def _continues(payload: Payload, upload: _Upload) -> bool:
+    """Whether the parts sent so far are this payload's first ones."""
+    if upload.final:
+        return payload == upload.payload
+    start, end = payload.extents[0]
+    return start == 0 and end >= upload.length

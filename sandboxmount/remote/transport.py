@@ -1,0 +1,94 @@
+"""What the Batched and Direct remotes each provide: one attempt at each thing.
+
+A transport neither retries nor sets deadlines. It may be cancelled at any point, and called from many
+tasks at once. It raises OSError for what the sandbox's filesystem said, and kit.SandboxError or BadReply
+when no usable answer came. All that it returns has been checked: names by `paths.is_name`, stats by
+`Stat.is_plausible`, errnos by `file_errno`, sizes against what was asked for.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Protocol
+
+from sandboxmount.remote.changes import Change, Outcome, Payload
+from sandboxmount.remote.model import Chunk, Entries, Stat, Usage, User
+
+MAX_READ = 4 << 20
+
+OnListing = Callable[[bytes, Entries], None]
+OnFile = Callable[[bytes, Chunk], None]
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What was found out on connecting."""
+
+    name: Literal["batched", "direct"]
+    root: bytes  # With symlinks resolved.
+    user: User
+    staging: bytes | None  # A directory private to the user, if the sandbox has room for one.
+    inline_limit: int  # A longer write is staged first, if it can be.
+    batch_size: int  # Changes in one `apply`.
+    lanes: int  # Calls of `apply` at once.
+    limits: tuple[str, ...] = ()  # In a user's words.
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether stats carry inode and ctime, so that equal versions mean equal contents."""
+        return self.name == "batched"
+
+
+class Part(NamedTuple):
+    """A file in the staging directory."""
+
+    name: str
+    length: int
+
+
+class Step(NamedTuple):
+    change: Change
+    payload: Payload | None = None
+    parts: tuple[Part, ...] = ()  # The payload end to end, if it was staged.
+
+
+class Transport(Protocol):
+    profile: Profile
+
+    async def stat(self, path: bytes) -> Stat:
+        """Describes a symlink itself, with its target."""
+
+    async def scan(self, directories: Sequence[bytes], budget: int, descend: bool, found: OnListing) -> None:
+        """List the first directory or raise; EOVERFLOW means that it is too large to list.
+
+        Then, while the `budget` of entries lasts, list the others and, if `descend`, what is below them all,
+        breadth first. These are extras: any may be left out, and none is on another device or a pseudo path.
+        `found` gets each listing whole as soon as it arrives, a parent before its children.
+        A symlink's target may be None here.
+        """
+
+    async def read(self, path: bytes, offset: int, length: int, expected: Stat) -> Chunk:
+        """Up to MAX_READ bytes of a regular file: exactly those that the chunk's stat says it has there.
+
+        `expected` is the caller's last sight of the file, for a transport that cannot stat as it reads.
+        On a pseudo path the size says nothing, and only the end of the file makes the chunk short.
+        """
+
+    async def pack(self, files: Sequence[tuple[bytes, Stat]], found: OnFile) -> None:
+        """Whole small files, in order, each as soon as it arrives. Those unreadable or much grown are left out."""
+
+    async def usage(self, path: bytes) -> Usage: ...
+
+    async def count_directories(self, path: bytes, limit: int) -> int:
+        """How many directories the tree holds, its top included. `limit` if as many or more, or unknown."""
+
+    async def apply(self, steps: Sequence[Step], expires: float, forget: Sequence[str]) -> list[Outcome]:
+        """Make the changes in order, each at most once by its id, and stop after an error or a conflict.
+
+        Returns at least one outcome. A change that has a receipt gets the outcome that it had. No change
+        begins after `expires`, on trio's clock. A step's parts are removed once it has an outcome.
+        `forget` names files of the staging directory that are no longer needed: parts, and receipts, which are
+        named by their change's id. May raise StagingLost for the first step.
+        """
+
+    async def tidy(self, forget: Sequence[str]) -> None:
+        """The last call: remove these receipts, all staged parts, and the staging directory if that empties it."""
