@@ -1,0 +1,3 @@
+from sandboxmount.cli import main
+
+main()

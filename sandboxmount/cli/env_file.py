@@ -1,0 +1,53 @@
+"""`--env-file`: credentials for a mount that has no shell to inherit them from, as in fstab."""
+
+import os
+import re
+import shlex
+from pathlib import Path
+
+from sandboxmount.cli.output import warn
+from sandboxmount.daemon.errors import ExitCode, Failure
+
+_MAX_BYTES = 1 << 16
+_ASSIGNMENT = re.compile(r"(?:export\s+)?([A-Za-z_][A-Za-z0-9_]*)\s*=(.*)")
+
+
+def load(name: str | None) -> None:
+    """Add the file's variables to the environment."""
+    if name is None:
+        return
+    path = Path(os.path.expanduser(name))
+    try:
+        with path.open("rb") as file:
+            if os.fstat(file.fileno()).st_mode & 0o044:
+                warn(f"other users can read {path}: run `chmod 600` on it")
+            data = file.read(_MAX_BYTES + 1)
+        if len(data) > _MAX_BYTES:
+            raise ValueError(f"it is larger than {_MAX_BYTES >> 10} KiB")
+        os.environ.update(parse(data.decode("utf-8-sig")))
+    except OSError as error:
+        raise Failure(f"cannot read {path}: {error.strerror}", ExitCode.USAGE) from error
+    except UnicodeDecodeError:
+        raise Failure(f"cannot read {path}: save it as UTF-8", ExitCode.USAGE) from None
+    except ValueError as error:
+        raise Failure(f"cannot read {path}: {error}", ExitCode.USAGE) from None
+
+
+def parse(text: str) -> dict[str, str]:
+    """An error names the line and never quotes it, since it may hold a secret."""
+    variables = {}
+    for number, line in enumerate(map(str.strip, text.splitlines()), start=1):
+        if not line or line.startswith(("#", ";")):
+            continue
+        if not (assignment := _ASSIGNMENT.fullmatch(line)) or not line.replace("\t", "").isprintable():
+            raise ValueError(f"line {number} is not NAME=value in plain text")
+        words = shlex.shlex(assignment[2], posix=True)
+        words.whitespace_split, words.commenters = True, ""
+        try:
+            value = words.get_token() or ""
+        except ValueError:
+            raise ValueError(f"line {number} has an unfinished quote") from None
+        if words.instream.read().strip()[:1] not in ("", "#"):
+            raise ValueError(f"line {number} needs quotes round its value")
+        variables[assignment[1]] = value
+    return variables

@@ -1,0 +1,127 @@
+"""A mount's options. Each has two spellings: `--cache-size 1G` and `-o cache_size=1G`."""
+
+import difflib
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from sandboxmount.cli import values
+from sandboxmount.daemon import mount_table
+from sandboxmount.daemon.errors import ExitCode, Failure
+from sandboxmount.daemon.source import Source
+
+if TYPE_CHECKING:
+    from sandboxmount.daemon.plan import Plan
+
+Choices = dict[str, Any]
+"""Only what the user chose, by each option's `-o` name. The defaults belong to `vfs.Settings`."""
+
+
+def _flag(names: str, text: str) -> click.Option:
+    return click.Option(names.split(), is_flag=True, help=text)
+
+
+def _valued(name: str, kind: click.ParamType[Any], text: str) -> click.Option:
+    return click.Option([name], type=kind, help=text)
+
+
+def _duration(least: float) -> values.Duration:
+    return values.Duration(least, "1 day")
+
+
+FOREGROUND = _flag("-f --foreground", "Stay attached, and log to standard error.")
+ENV_FILE = _valued("--env-file", values.FILE, "Read credentials from this file of NAME=value lines.")
+SHARED = [
+    _flag("--read-only", "Refuse every change."),
+    _flag("--write-back", "Return from a write once it is on local disk; deliver it moments later."),
+    _flag("--untrusted", "Keep programs and git hooks in the mount from running."),
+    _flag("--start", "Start the sandbox when it is stopped."),
+    _valued("--ttl", _duration(0), "How long to trust what no watch covers. [default: 1s]"),
+    _valued("--timeout", _duration(0.1), "How long to wait for the sandbox. [default: 30s]"),
+    _valued("--idle", _duration(0), "Go quiet after this long unused; 0 never does. [default: 60s]"),
+    _valued("--cache-size", values.CacheSize(), "Disk space for cached contents. [default: 2G]"),
+    _valued("--symlinks", click.Choice(["contain", "raw"]), "raw lets links lead out of the mount."),
+    _valued("--remote", click.Choice(["auto", "direct"]), "direct does without the sandbox's python3."),
+    _valued("--idmap", click.Choice(["user", "none"]), "none shows owners as the sandbox reports them."),
+    _flag("--allow-other", "Let other local users in, as far as the mode bits allow."),
+    ENV_FILE,
+    _flag("-v --verbose", "Log in detail."),
+    click.Option(["-o", "listed"], multiple=True, metavar="OPTION,...", help="Options as mount(8) gives them."),
+]
+_BY_NAME = {str(option.name): option for option in (FOREGROUND, *SHARED) if not option.multiple}
+
+_KERNEL_FLAGS = ("noexec", "noatime", "sync", "dirsync", "default_permissions")
+_SWITCHES = {
+    **{name: (name, True) for name in _KERNEL_FLAGS},
+    "ro": ("read_only", True),
+    "rw": ("read_only", False),
+    "exec": ("noexec", False),
+    "atime": ("noatime", False),
+    "async": ("sync", False),
+}
+# These are for mount(8) itself, or change nothing here. mount.fuse3 adds `dev` and `suid` unasked.
+_WITHOUT_EFFECT = frozenset(
+    """defaults auto noauto user nouser users owner group nofail _netdev comment dev nodev suid nosuid nonempty
+    relatime norelatime strictatime nostrictatime diratime nodiratime lazytime nolazytime""".split()  # noqa: SIM905
+)
+
+
+def choose(listed: tuple[str, ...], **given: Any) -> Choices:
+    """Within `-o` the last word wins, and a long option wins over `-o`."""
+    choices: Choices = {}
+    for word in filter(None, map(str.strip, ",".join(listed).split(","))):
+        choices.update(_parse(word))
+    choices.update((name, value) for name, value in given.items() if value is not None and value is not False)
+    return {name: value for name, value in choices.items() if value is not False}
+
+
+def _parse(word: str) -> Choices:
+    spelled, equals, value = word.partition("=")
+    name = spelled.replace("-", "_")
+    if name in _WITHOUT_EFFECT or spelled.lower().startswith("x-"):
+        return {}
+    option = _BY_NAME.get(name)
+    if option is None and name not in _SWITCHES:
+        meant = difflib.get_close_matches(name.strip("_"), [*_BY_NAME, *_SWITCHES], n=1)
+        raise _invalid(spelled, f"there is no such option; did you mean {meant[0]}?" if meant else "no such option")
+    if option is None or option.is_flag:
+        if equals:
+            raise _invalid(spelled, "it takes no value")
+        return dict([_SWITCHES.get(name, (name, True))])
+    if not value:
+        raise _invalid(spelled, f"it needs a value, as in {spelled}=VALUE")
+    try:
+        return {name: option.type.convert(value, None, None)}
+    except click.BadParameter as error:
+        raise _invalid(spelled, error.message) from error
+
+
+def _invalid(name: str, problem: str) -> Failure:
+    return Failure(f"-o {name}: {problem}", ExitCode.USAGE)
+
+
+def spell(choices: Choices) -> str:
+    """The `-o` argument that gives these choices."""
+
+    def word(name: str, value: object) -> str:
+        if isinstance(value, float):
+            value = f"{value:f}".rstrip("0").rstrip(".")
+        return name if value is True else f"{name}={value}"
+
+    return ",".join(word(name, value) for name, value in choices.items())
+
+
+def make_plan(source: Source, mountpoint: str, choices: Choices) -> "Plan":
+    from sandboxmount.daemon.plan import Plan
+    from sandboxmount.vfs import Settings
+
+    same = ("read_only", "write_back", "untrusted", "start", "ttl", "timeout", "idle", "cache_size")
+    settings = Settings(
+        **{name: choices[name] for name in same if name in choices},
+        raw_symlinks=choices.get("symlinks") == "raw",
+        map_owners=choices.get("idmap") != "none",
+        direct=choices.get("remote") == "direct",
+    )
+    kernel = {name for name in (*_KERNEL_FLAGS, "allow_other") if name in choices}
+    kernel |= {name for name, wanted in (("ro", settings.read_only), ("noexec", settings.untrusted)) if wanted}
+    return Plan(source, mount_table.resolve(mountpoint), settings, frozenset(kernel))

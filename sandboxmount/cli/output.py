@@ -1,0 +1,88 @@
+"""Messages, tables and progress. Everything shown passes through `printable`."""
+
+import contextlib
+import json
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import click
+import humanfriendly
+
+from sandboxmount.daemon.errors import ExitCode, Failure
+from sandboxmount.daemon.protocol import Message
+from sandboxmount.daemon.text import counted, printable
+
+_UNWRAPPED_WIDTH = 20_000
+
+
+def say(text: str = "") -> None:
+    click.echo(printable(text))
+
+
+def complain(text: str) -> None:
+    click.echo(f"sandboxmount: {printable(text)}", err=True)
+
+
+def warn(text: str) -> None:
+    complain(f"warning: {text}")
+
+
+def say_json(value: object) -> None:
+    click.echo(json.dumps(value, indent=2))
+
+
+def size(count: int) -> str:
+    return humanfriendly.format_size(count, binary=True)
+
+
+def table(rows: Iterable[Sequence[str]], headings: Sequence[str] = ()) -> None:
+    """Cells are folded to fit a terminal, and never cut short or folded for a pipe."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    cells = [[Text(printable(cell)) for cell in row] for row in rows]
+    layout = Table(box=None, pad_edge=False, show_header=bool(headings))
+    for heading in headings or [""] * len(cells[0]):
+        layout.add_column(heading, overflow="fold")
+    for row in cells:
+        layout.add_row(*row)
+    console = Console(width=None if sys.stdout.isatty() else _UNWRAPPED_WIDTH)
+    with console.capture() as captured:
+        console.print(layout)
+    click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def show_warning(message: Message) -> None:
+    if "warning" in message:
+        warn(message["warning"])
+
+
+@contextlib.contextmanager
+def delivery_progress() -> Iterator[Callable[[Message], None]]:
+    """Gives a listener for a daemon's messages, which draws a bar if standard error is a terminal."""
+    if not sys.stderr.isatty():
+        yield show_warning
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn
+
+    with Progress(TextColumn("{task.description}"), BarColumn(), console=Console(stderr=True), transient=True) as bar:
+        task, most = bar.add_task("", visible=False), 0
+
+        def listen(message: Message) -> None:
+            nonlocal most
+            show_warning(message)
+            if backlog := message.get("progress"):
+                changes, count = backlog["unsent_changes"], backlog["unsent_bytes"]
+                most = max(most, left := changes + count)
+                text = f"Delivering {counted(changes, 'change')}, {size(count)}"
+                bar.update(task, description=text, total=most, completed=most - left, visible=bool(left), refresh=True)
+
+        yield listen
+
+
+def require_none_parked(parked: int) -> None:
+    if parked:
+        message = f"{counted(parked, 'change')} could not be delivered: see `sandboxmount unsent list`"
+        raise Failure(message, ExitCode.UNSENT)

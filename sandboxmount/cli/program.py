@@ -1,0 +1,77 @@
+"""Chooses the command, and turns whatever it raises into one line and an exit status."""
+
+import difflib
+import os
+import signal
+import sys
+from typing import NoReturn
+
+import click
+
+from sandboxmount.cli import mount, status, sync, unmount
+from sandboxmount.cli.output import complain
+from sandboxmount.daemon.errors import ExitCode, Failure
+from sandboxmount.daemon.text import describe
+
+_COMMANDS = (mount, unmount, status, sync)
+_HELP = ["-h", "--help"]
+
+
+class _Program(click.Group):
+    """`mount` is the command when no other is named, which is also how mount(8) calls us."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if args and args[0] not in (*self.commands, *_HELP, "--version"):
+            meant = difflib.get_close_matches(args[0], [*self.commands], n=1, cutoff=0.7)
+            if meant and args[0].isalpha() and not ctx.resilient_parsing:
+                raise Failure(f"there is no command '{args[0]}': did you mean '{meant[0]}'?", ExitCode.USAGE)
+            args = ["mount", *args]
+        return super().parse_args(ctx, args)
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def format_usage(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        formatter.write_usage(ctx.command_path, "SOURCE MOUNTPOINT [OPTIONS]")
+        formatter.write_usage(ctx.command_path, "COMMAND [ARGUMENTS]", prefix="   or: ")
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        records = (parameter.get_help_record(ctx) for parameter in (*mount.command.params, *self.get_params(ctx)))
+        with formatter.section("Options"):
+            formatter.write_dl([record for record in records if record])
+        self.format_commands(ctx, formatter)
+
+
+@click.group(
+    cls=_Program,
+    commands=[module.command for module in _COMMANDS],
+    help=mount.command.help,
+    context_settings={"help_option_names": _HELP, "max_content_width": 100},
+)
+@click.version_option(package_name="sandboxmount", message="%(package)s %(version)s")
+def program() -> None:
+    pass
+
+
+def main() -> NoReturn:
+    try:
+        code = program.main(prog_name="sandboxmount", standalone_mode=False) or 0
+        sys.stdout.flush()
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        code = ExitCode.USAGE
+    except click.UsageError as error:
+        name = error.ctx.command_path if error.ctx else "sandboxmount"
+        complain(f"{' '.join(error.format_message().splitlines())} (see `{name} --help`)")
+        code = ExitCode.USAGE
+    except Failure as failure:
+        complain(str(failure))
+        code = failure.code
+    except click.Abort:
+        code = 128 + signal.SIGINT
+    except BrokenPipeError:
+        os._exit(128 + signal.SIGPIPE)  # An orderly exit would try the pipe again, and complain.
+    except OSError as error:
+        complain(describe(error))
+        code = ExitCode.FAILED
+    sys.exit(int(code))

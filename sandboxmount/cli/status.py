@@ -1,0 +1,72 @@
+"""`sandboxmount status`"""
+
+from collections.abc import Iterator
+
+import click
+
+from sandboxmount.cli import values
+from sandboxmount.cli.output import say, say_json, size, table
+from sandboxmount.daemon import client, mount_table
+from sandboxmount.daemon.errors import ExitCode, Failure
+from sandboxmount.daemon.protocol import Message
+from sandboxmount.daemon.text import counted
+
+_PATIENCE_SECONDS = 10
+_FRESHNESS = {
+    "live": "live: the sandbox's changes show as they happen",
+    "ttl": "on expiry: the sandbox's changes show within --ttl",
+    "asleep": "asleep: unused, so making no calls",
+}
+
+
+@click.command("status")
+@click.argument("mountpoint", type=values.MOUNTED, required=False)
+@click.option("--json", "as_json", is_flag=True, help="Print a JSON list, with one object a mount.")
+def command(mountpoint: str | None, as_json: bool) -> int:
+    """Show the state of one mount, or of all of yours."""
+    mounts = mount_table.mine() if mountpoint is None else [mount_table.locate(mountpoint)[0]]
+    reports = [report_on(mount) for mount in mounts]
+    if as_json:
+        say_json(reports)
+    elif not reports:
+        say("No sandbox is mounted.")
+    else:
+        for index, report in enumerate(reports):
+            if index:
+                say()
+            table(_rows(report))
+    return ExitCode.FAILED if any(report["error"] for report in reports) else 0
+
+
+def report_on(mount: mount_table.Mount) -> Message:
+    report = {"mountpoint": str(mount.path), "source": mount.source, "error": None}
+    try:
+        with client.Connection(mount, _PATIENCE_SECONDS) as connection:
+            connection.request("status")
+            return {**report, **connection.result()}
+    except Failure as failure:
+        return {**report, "error": str(failure)}
+
+
+def _rows(report: Message) -> Iterator[tuple[str, str]]:
+    yield "Mountpoint", report["mountpoint"]
+    yield "Source", report["source"]
+    if report["error"]:
+        yield "Error", report["error"]
+        return
+    yield "Link", report["link"]
+    yield "Remote", report["remote"]
+    for limit in report["limits"]:
+        yield "Limit", limit
+    yield "Freshness", _FRESHNESS[report["freshness"]]
+    yield "Writes", "read-only" if report["read_only"] else "write-back" if report["write_back"] else "waited for"
+    yield "Unsent", f"{counted(report['unsent_changes'], 'change')}, {size(report['unsent_bytes'])}"
+    if report["parked"]:
+        yield "Parked", f"{counted(report['parked'], 'change')}: see `sandboxmount unsent list`"
+    for path in report["conflicts"]:
+        yield "Conflict", path
+    yield "Cache", f"{size(report['cache_bytes'])} of {size(report['cache_limit'])}"
+    if report["deletes_at"]:
+        yield "Deleted at", report["deletes_at"]
+    if report["log"]:
+        yield "Log", report["log"]

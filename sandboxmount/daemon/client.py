@@ -1,0 +1,117 @@
+"""A command's end of the control socket."""
+
+import os
+import select
+import socket
+from collections.abc import Callable
+from typing import Any, Self
+
+from sandboxmount.daemon import protocol
+from sandboxmount.daemon.errors import ExitCode, Failure
+from sandboxmount.daemon.mount_table import Mount
+from sandboxmount.daemon.protocol import Message
+
+SILENCE_SECONDS = 30
+
+
+class NoDaemon(Failure):
+    """Nothing listens for this mount."""
+
+
+class Connection:
+    def __init__(self, mount: Mount, patience: float = SILENCE_SECONDS) -> None:
+        if mount.uid != os.getuid():
+            raise Failure(f"{mount.path} was mounted by user {mount.uid}: run this as that user", ExitCode.USAGE)
+        self._mount = mount
+        self._patience = patience
+        self._decoder = protocol.Decoder()
+        self._socket = socket.socket(socket.AF_UNIX)
+        try:
+            self._connect()
+        except BaseException:
+            self._socket.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._socket.close()
+
+    def request(self, name: str, **arguments: Any) -> None:
+        self.send({"request": name, "arguments": arguments})
+
+    def send(self, message: Message) -> None:
+        try:
+            self._socket.sendall(protocol.encode(message))
+        except OSError as error:
+            raise self._ended() from error
+
+    def result(self, on_message: Callable[[Message], None] = lambda _: None) -> Any:
+        while "result" not in (message := self._receive()):
+            if "error" in message:
+                raise Failure(message["error"], message["code"])
+            on_message(message)
+        return message["result"]
+
+    def wait_closed(self) -> None:
+        while self._read():
+            pass
+
+    def _connect(self) -> None:
+        path = protocol.socket_path(self._mount)
+        self._socket.setblocking(False)
+        try:
+            with protocol.short_address(path) as address:
+                self._socket.connect(address)
+        except BlockingIOError:
+            raise self._silent() from None
+        except (FileNotFoundError, ConnectionRefusedError):
+            if self._mount.is_dead():
+                raise NoDaemon(f"the daemon of {self._mount.path} has died: mount it again, or unmount it") from None
+            raise Failure(
+                f"{self._mount.path} has no control socket in {path.parent}: "
+                "set XDG_RUNTIME_DIR as it was when mounting, or unmount with `fusermount3 -u`"
+            ) from None
+        self._socket.setblocking(True)
+        if not protocol.peer_is_us(self._socket.fileno()):
+            raise Failure(f"another user's program listens on {path}")
+
+    def _receive(self) -> Message:
+        while (message := self._decoder.take()) is None:
+            if not (data := self._read()):
+                raise self._ended()
+            self._decoder.feed(data)
+        return message
+
+    def _read(self) -> bytes:
+        # Not a socket timeout, which would also cut short a send that a slow command is holding up.
+        if not select.select([self._socket], [], [], self._patience)[0]:
+            raise self._silent()
+        try:
+            return self._socket.recv(protocol.CHUNK_BYTES)
+        except ConnectionResetError:
+            return b""
+
+    def _silent(self) -> Failure:
+        return Failure(f"the daemon of {self._mount.path} does not answer")
+
+    def _ended(self) -> Failure:
+        return Failure(f"the daemon of {self._mount.path} ended before it answered")
+
+
+def ask(mount: Mount, name: str, on_message: Callable[[Message], None] = lambda _: None, /, **arguments: Any) -> Any:
+    with Connection(mount) as connection:
+        connection.request(name, **arguments)
+        return connection.result(on_message)
+
+
+def clear_if_dead(mount: Mount) -> bool:
+    try:
+        with Connection(mount):
+            return False
+    except NoDaemon:
+        mount.clear()
+        return True
+    except Failure:
+        return False

@@ -1,0 +1,15 @@
+"""Everything that the command line decided about one mount."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from sandboxmount import vfs
+from sandboxmount.daemon.source import Source
+
+
+@dataclass(frozen=True)
+class Plan:
+    source: Source
+    mountpoint: Path
+    settings: vfs.Settings
+    kernel_options: frozenset[str]
