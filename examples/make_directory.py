@@ -17,4 +17,8 @@ async def main(provider: str, sandbox_id: str, path: str) -> None:
 
 
 if __name__ == "__main__":
-    trio.run(main, *sys.argv[1:])
+    match sys.argv[1:]:
+        case [provider, sandbox_id, path]:
+            trio.run(main, provider, sandbox_id, path)
+        case _:
+            sys.exit(__doc__)

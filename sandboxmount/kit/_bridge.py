@@ -116,7 +116,8 @@ class Job(Generic[T]):
     def _keep_cancelling(self) -> None:
         # Modal's SDK can swallow a cancellation that coincides with a dropped connection.
         if self._task.cancel():
-            asyncio.get_running_loop().call_later(_RECANCEL_SECONDS, self._keep_cancelling)
+            again = asyncio.get_running_loop().call_later(_RECANCEL_SECONDS, self._keep_cancelling)
+            self._task.add_done_callback(lambda _: again.cancel())
 
 
 class Bridge:

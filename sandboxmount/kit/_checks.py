@@ -1,8 +1,11 @@
 """Argument checks. They all run before a provider is contacted."""
 
+import errno
 from collections.abc import Sequence
 
 from sandboxmount.kit._errors import ErrorKind, SandboxError
+
+PATH_BYTES = 4096  # Linux's PATH_MAX, which counts a final NUL.
 
 
 def invalid(field: str, problem: str) -> SandboxError:
@@ -30,6 +33,22 @@ def check_path(path: str, field: str = "path") -> None:
     check_name(path, field)
     if not path.startswith("/"):
         raise invalid(field, f"must be absolute: {path}")
+    if len(path.encode()) >= PATH_BYTES:
+        message = f"{field} must be shorter than {PATH_BYTES} bytes"
+        raise SandboxError(ErrorKind.INVALID_ARGUMENT, message, field=field, errno=errno.ENAMETOOLONG)
+
+
+def check_writable(path: str) -> None:
+    if path.endswith("/"):
+        raise invalid("path", f"must name a file, not a directory: {path}")
+
+
+def check_removable(path: str) -> str:
+    """The path without trailing slashes, through which a removal would follow a symlink and empty its target."""
+    entry = path.rstrip("/")
+    if entry.rpartition("/")[2] in ("", ".", ".."):
+        raise invalid("path", f"must end with the name of what to remove: {path}")
+    return entry
 
 
 def check_command(argv: Sequence[str], cwd: str | None) -> list[str]:

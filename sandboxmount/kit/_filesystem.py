@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 
 from sandboxmount.kit._caller import Caller
-from sandboxmount.kit._checks import check_bytes, check_limit, check_path
+from sandboxmount.kit._checks import check_bytes, check_limit, check_path, check_removable, check_writable
 from sandboxmount.kit._errors import PATH_KINDS, ErrorKind, SandboxError
 from sandboxmount.kit._local_copy import LocalPath, check_destination, check_source, replacing
 from sandboxmount.kit._types import FileInfo
@@ -27,12 +27,14 @@ class Filesystem:
     async def write_file(self, path: str, data: bytes, *, timeout: float | None = None) -> None:
         """Replace the file's contents in place, creating it and its parents if need be. Not atomic."""
         with self._operation("write_file", path), _creating_parents():
+            check_writable(path)
             content = check_bytes(data)
             await self._caller.call(lambda: self._files.write(path, content), timeout)
 
     async def copy_from_local(self, local_path: LocalPath, path: str, *, timeout: float | None = None) -> None:
         """As `write_file`, streaming from a local file."""
         with self._operation("copy_from_local", path), _creating_parents():
+            check_writable(path)
             source = check_source(local_path)
             await self._caller.call(lambda: self._files.upload(source, path), timeout)
 
@@ -59,7 +61,8 @@ class Filesystem:
         """The directory's entries, sorted by name."""
         with self._operation("list_directory", path):
             entries = await self._caller.call(lambda: self._files.list_directory(path), timeout)
-        return sorted(entries, key=lambda entry: entry.name)
+        by_name = {entry.name: entry for entry in entries}  # A directory that is changing can list a name twice.
+        return [by_name[name] for name in sorted(by_name)]
 
     async def stat(self, path: str, *, timeout: float | None = None) -> FileInfo:
         """Describe the path without following a final symlink."""
@@ -69,7 +72,8 @@ class Filesystem:
     async def remove(self, path: str, *, recursive: bool = False, timeout: float | None = None) -> None:
         """Remove a file, a symlink or an empty directory; with `recursive`, a whole tree."""
         with self._operation("remove", path):
-            await self._caller.call(lambda: self._files.remove(path, recursive), timeout)
+            entry = check_removable(path)
+            await self._caller.call(lambda: self._files.remove(entry, recursive), timeout)
 
     @contextlib.contextmanager
     def _operation(self, name: str, path: str) -> Iterator[None]:

@@ -127,9 +127,10 @@ class Sandbox:
         with self._caller.operation("refresh_volumes"):
             if isinstance(volume_ids, str):
                 raise invalid("volume_ids", "must be a list")
-            for volume_id in volume_ids:
+            volumes = list(volume_ids)
+            for volume_id in volumes:
                 check_name(volume_id, "volume_ids")
-            await self._caller.call(lambda: self._backend.refresh_volumes(volume_ids), timeout)
+            await self._caller.call(lambda: self._backend.refresh_volumes(volumes), timeout)
 
     async def _call(self, operation: str, work: Callable[[], Awaitable[T]], timeout: float | None) -> T:
         with self._caller.operation(operation):

@@ -11,7 +11,7 @@ from sandboxmount.kit._caller import Caller
 from sandboxmount.kit._errors import ErrorKind, SandboxError
 from sandboxmount.kit._types import EventKind, WatchEvent
 from sandboxmount.kit.providers.base import WatchSink
-from sandboxmount.kit.providers.replies import is_plain_path
+from sandboxmount.kit.providers.replies import path_within
 
 _BUFFER_EVENTS = 10_000
 
@@ -20,6 +20,7 @@ class _Buffer:
     """Holds either events or a single LOST, which stands for everything until it is taken."""
 
     def __init__(self, root: str) -> None:
+        self._root = root
         self._lost = WatchEvent(EventKind.LOST, root)
         self._lock = threading.Lock()
         self.events: list[WatchEvent] = []
@@ -31,11 +32,14 @@ class _Buffer:
         self._notify()
 
     def changed(self, kind: EventKind, path: str) -> None:
-        event = WatchEvent(kind, path)
+        if (inside := path_within(self._root, path)) is None:
+            self.lost()
+            return
+        event = WatchEvent(kind, inside)
         with self._lock:
             if self.events and self.events[-1] in (event, self._lost):
                 return
-            if len(self.events) < _BUFFER_EVENTS and is_plain_path(path):
+            if len(self.events) < _BUFFER_EVENTS:
                 self.events.append(event)
             else:
                 self.events = [self._lost]

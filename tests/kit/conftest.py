@@ -11,13 +11,14 @@ import trio
 from sandboxmount import kit
 from tests.harness import sandboxes
 
-LIVE_PROVIDER, _, LIVE_ID = os.environ.get("SANDBOXMOUNT_LIVE", "").partition(":")
+LIVE = os.environ.get("SANDBOXMOUNT_LIVE", "")
+LIVE_PROVIDER, _, LIVE_ID = LIVE.partition(":")
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "on(*providers): the Kit test applies only to these providers")
-    if LIVE_PROVIDER and not (LIVE_PROVIDER in kit.PROVIDERS and LIVE_ID):
-        raise pytest.UsageError("SANDBOXMOUNT_LIVE must be provider:id")
+    if LIVE and not (LIVE_PROVIDER in kit.PROVIDERS and LIVE_ID):
+        raise pytest.UsageError(f"name the sandbox as provider:id, such as daytona:sbx_... or modal:sb-..., not {LIVE}")
 
 
 def _needs_standin(fixtures):
@@ -42,6 +43,14 @@ def pytest_collection_modifyitems(config, items):
         config.hook.pytest_deselected(items=dropped)
 
 
+@pytest.fixture(autouse=True)
+def spare_a_live_sandbox(monkeypatch):
+    """No test that runs live asks for these. This keeps a future one from doing so."""
+    if LIVE_PROVIDER in ("daytona", "modal"):
+        for name in ("start", "stop", "terminate", "delete"):
+            monkeypatch.delattr(kit.Sandbox, name)
+
+
 @pytest.fixture(scope="session")
 def shared_boxes(tmp_path_factory):
     """Starts each provider's stand-in on first use, and keeps it."""
@@ -59,6 +68,9 @@ def shared_boxes(tmp_path_factory):
 def _point_at(box, monkeypatch):
     for name, value in box.env.items():
         monkeypatch.setenv(name, value)
+    # The stand-ins use no TLS, and loading the usual certificates would be most of a Daytona test's time.
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    monkeypatch.setenv("SSL_CERT_DIR", "/nonexistent")
     return box
 
 

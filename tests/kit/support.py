@@ -7,8 +7,6 @@ import trio
 
 from sandboxmount import kit
 
-FIRST_REQUEST_OF_STAT = {"daytona": "GET /files/info", "modal": "TaskExecStart"}
-
 
 @contextlib.contextmanager
 def fails(kind, **attributes):

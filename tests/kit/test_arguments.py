@@ -16,8 +16,9 @@ async def enter(context):
         raise AssertionError("the block was entered")
 
 
-async def refuse_everything(sandbox, directory):
+async def refuse_everything(sandbox, scratch, directory):
     files, local = sandbox.filesystem, directory / "file"
+    remote = f"{scratch}/file"
     local.touch()
     path_calls = {
         "read_file": files.read_file,
@@ -32,7 +33,7 @@ async def refuse_everything(sandbox, directory):
         "download_url": sandbox.download_url,
     }
     for operation, call in path_calls.items():
-        for path in ("", "  ", "relative", "./x", "/a\0b", NOT_UTF8, b"/bytes", None):
+        for path in ("", "  ", "relative", "./x", "/a\0b", NOT_UTF8, b"/bytes", None, f"{scratch}/{'é' * 2048}"):
             with fails(ErrorKind.INVALID_ARGUMENT, field="path", operation=operation, provider=sandbox.provider):
                 await call(path)
     for call in (sandbox.run, lambda *args, **options: enter(sandbox.spawn(*args, **options))):
@@ -44,31 +45,36 @@ async def refuse_everything(sandbox, directory):
     others = [
         ("timeout", lambda: files.stat("/", timeout=-1)),
         ("timeout", lambda: files.stat("/", timeout=float("nan"))),
-        ("limit", lambda: files.read_file("/tmp/x", limit=-1)),
+        ("path", lambda: files.write_file(f"{remote}/", b"")),
+        ("path", lambda: files.copy_from_local(local, f"{remote}/")),
+        ("path", lambda: files.remove(f"{scratch}/.", recursive=True)),
+        ("path", lambda: files.remove(f"{scratch}/inner/../", recursive=True)),
+        ("limit", lambda: files.read_file(remote, limit=-1)),
         ("max_output", lambda: sandbox.run(["true"], max_output=-1)),
-        ("data", lambda: files.write_file("/tmp/x", "text")),
-        ("expires_in", lambda: sandbox.download_url("/tmp/x", expires_in=0)),
+        ("data", lambda: files.write_file(remote, "text")),
+        ("expires_in", lambda: sandbox.download_url(remote, expires_in=0)),
         ("volume_ids", lambda: sandbox.refresh_volumes("vol_1")),
-        ("local_path", lambda: files.copy_from_local(directory, "/tmp/x")),
-        ("local_path", lambda: files.copy_to_local("/tmp/x", directory)),
-        ("local_path", lambda: files.copy_to_local("/tmp/x", f"{directory}/new/")),
-        ("local_path", lambda: files.copy_to_local("/tmp/x", "")),
+        ("local_path", lambda: files.copy_from_local(directory, remote)),
+        ("local_path", lambda: files.copy_to_local(remote, directory)),
+        ("local_path", lambda: files.copy_to_local(remote, f"{directory}/new/")),
+        ("local_path", lambda: files.copy_to_local(remote, "")),
     ]
     for field, call in others:
         with fails(ErrorKind.INVALID_ARGUMENT, field=field):
             await call()
     with fails(ErrorKind.NOT_FOUND, field="local_path"):
-        await files.copy_from_local(directory / "missing", "/tmp/x")
+        await files.copy_from_local(directory / "missing", remote)
 
 
-async def test_bad_arguments_are_refused(sandbox, tmp_path):
-    await refuse_everything(sandbox, tmp_path)
+async def test_bad_arguments_are_refused(sandbox, scratch, tmp_path):
+    await refuse_everything(sandbox, scratch, tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == ["file"]
+    assert await sandbox.filesystem.list_directory(scratch) == []
 
 
-async def test_refused_arguments_send_no_request(box, sandbox, tmp_path):
+async def test_refused_arguments_send_no_request(box, sandbox, scratch, tmp_path):
     box.requests(reset=True)
-    await refuse_everything(sandbox, tmp_path)
+    await refuse_everything(sandbox, scratch, tmp_path)
     assert not box.requests()
 
 
@@ -85,9 +91,9 @@ async def test_what_a_provider_lacks_is_unsupported_before_any_request(provider,
 
 
 @pytest.mark.on("daytona")
-async def test_daytona_names_the_parents_field(files):
+async def test_daytona_names_the_parents_field(files, scratch):
     with fails(ErrorKind.UNSUPPORTED, field="parents"):
-        await files.make_directory("/tmp/x", parents=False)
+        await files.make_directory(f"{scratch}/new", parents=False)
 
 
 @pytest.mark.on("modal")

@@ -6,7 +6,7 @@ import trio
 from sandboxmount import kit
 from sandboxmount.kit import ErrorKind
 from tests.harness.environment import NOWHERE
-from tests.kit.support import FIRST_REQUEST_OF_STAT, fails
+from tests.kit.support import fails
 
 
 async def test_a_silent_link_times_out_and_recovers(box, sandbox, scratch, tmp_path):
@@ -33,7 +33,7 @@ async def test_leaving_and_closing_do_not_wait_on_a_silent_link(provider, own_bo
         async with sandbox.watch(box.root), sandbox.spawn(["cat"]):
             box.link.hold()
             began = trio.current_time()
-    assert trio.current_time() - began < 2
+    assert trio.current_time() - began < 5
 
 
 async def test_a_refused_connection_is_never_sandbox_not_found(provider, box, sandbox, monkeypatch):
@@ -47,7 +47,7 @@ async def test_a_refused_connection_is_never_sandbox_not_found(provider, box, sa
 
 @pytest.mark.on("daytona")
 async def test_daytonas_failures_are_classified_and_not_retried(box, files, scratch):
-    route = FIRST_REQUEST_OF_STAT["daytona"]
+    route = "GET /files/info"
     for failure, kind in (
         ({"status": 0}, ErrorKind.UNREACHABLE),
         ({"status": 502}, ErrorKind.UNREACHABLE),

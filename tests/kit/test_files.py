@@ -38,12 +38,14 @@ async def test_a_read_is_bounded_by_its_limit(files, scratch):
         await files.read_file(f"{scratch}/missing", limit=0)
 
 
-async def test_a_limit_ends_the_transfer_early(sandbox, files, scratch, tmp_path):
-    await shell(sandbox, scratch, "truncate -s 4G huge")
+async def test_a_limit_ends_the_transfer_early(box, sandbox, files, scratch, tmp_path):
+    await shell(sandbox, scratch, "truncate -s 100M huge")
+    before = box.link.bytes_moved()
     with fails(ErrorKind.TOO_LARGE):
         await files.read_file(f"{scratch}/huge", limit=1000, timeout=10)
     with fails(ErrorKind.TOO_LARGE):
         await files.copy_to_local(f"{scratch}/huge", tmp_path / "huge", limit=1000, timeout=10)
+    assert box.link.bytes_moved() - before < 100 << 20
     assert not list(tmp_path.iterdir())
 
 
@@ -79,6 +81,8 @@ async def test_symlinks_describe_themselves(provider, sandbox, files, scratch):
         assert entries[name].type is FileType.SYMLINK
         assert entries[name].link_target == (None if provider == "daytona" else target)
     await files.remove(f"{scratch}/link", recursive=True)
+    await shell(sandbox, scratch, "ln -s dir link")
+    await files.remove(f"{scratch}/link/", recursive=True)
     assert await shell(sandbox, scratch, "ls . dir") == b".:\ndangling\ndir\n\ndir:\nkept\n"
 
 
@@ -130,7 +134,7 @@ async def test_remove_takes_a_tree_only_when_told_to(sandbox, files, scratch):
 async def test_daytona_removes_an_empty_directory_without_listing_it(box, files, scratch):
     box.requests(reset=True)
     await files.remove(scratch)
-    assert box.requests() == {"DELETE /files": 1, "POST /processes": 1}
+    assert box.requests() == {"DELETE /files": 1, "POST /processes": 1, "GET /processes/{pid}/logs": 1}
 
 
 async def test_a_missing_path_is_not_found(provider, files, scratch):

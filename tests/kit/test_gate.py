@@ -7,7 +7,7 @@ import trio.testing
 
 from sandboxmount import kit
 from sandboxmount.kit import ErrorKind
-from tests.kit.support import FIRST_REQUEST_OF_STAT, exists, fails, until_exists
+from tests.kit.support import exists, fails, until_exists
 
 
 @contextlib.asynccontextmanager
@@ -71,18 +71,41 @@ async def test_a_watch_starts_while_the_gate_is_held(sandbox, scratch):
         assert isinstance(watch, kit.Watch)
 
 
-async def test_a_fractional_timeout_is_not_rounded(sandbox):
-    began = trio.current_time()
+async def test_a_deadline_is_the_calls_or_the_clients_or_none(provider, box, mock_clock):
+    async def answer_after(seconds):
+        for step in (0, seconds):
+            mock_clock.jump(step)
+            await trio.testing.wait_all_tasks_blocked()
+        box.link.release()
+
+    async def times_out(timeout, seconds):
+        box.link.hold()
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(answer_after, seconds)
+            try:
+                await files.stat(box.root, timeout=timeout)
+            except kit.SandboxError as error:
+                if error.kind is not ErrorKind.TIMEOUT:
+                    raise
+                return True
+        return False
+
+    async with kit.Client(provider, timeout=7) as client:
+        files = (await client.get(box.id)).filesystem
+        for timeout, deadline in ((1.5, 1.5), (None, 7), (9, 9)):
+            assert not await times_out(timeout, deadline - 0.01)
+            assert await times_out(timeout, deadline + 0.01)
+        assert not await times_out(0, 1e6)
+
+
+async def test_a_call_that_times_out_frees_the_gate(sandbox):
     with fails(ErrorKind.TIMEOUT, operation="run"):
-        await sandbox.run(["sleep", "3"], timeout=0.3)
-    assert 0.3 <= trio.current_time() - began < 1
+        await sandbox.run(["sleep", "3"], timeout=0.1)
     assert (await sandbox.run(["true"])).exit_code == 0
 
 
-async def test_the_clients_deadline_applies_unless_overridden(provider, box, client):
-    async with kit.Client(provider, timeout=0.4) as hasty:
-        files = (await hasty.get(box.id, timeout=10)).filesystem
-        box.control(stall={"route": FIRST_REQUEST_OF_STAT[provider], "seconds": 0.6, "count": 2})
-        assert (await files.stat(box.root, timeout=0)).path == box.root
+async def test_lifecycle_calls_wait_for_the_gate_too(provider, box, sandbox, scratch):
+    async with busy(sandbox, scratch):
         with fails(ErrorKind.TIMEOUT):
-            await files.stat(box.root)
+            await (sandbox.stop if provider == "daytona" else sandbox.terminate)(timeout=0.1)
+    assert box.control()["status"] == "running"

@@ -10,7 +10,7 @@ from sandboxmount.kit import ErrorKind, FileType, SandboxError
 from sandboxmount.kit.providers.daytona.files import describe as describe_daytona
 from sandboxmount.kit.providers.modal.errors import tool_error
 from sandboxmount.kit.providers.modal.files import describe as describe_modal
-from sandboxmount.kit.providers.replies import entry_path, errno_in, is_plain_path
+from sandboxmount.kit.providers.replies import delay_or_none, entry_path, errno_in, path_within
 from tests.kit.support import fails
 
 
@@ -62,7 +62,18 @@ def test_a_name_cannot_leave_its_directory():
     for name in (".", "..", "a/b", "/etc"):
         with fails(ErrorKind.FAILED):
             entry_path("/work", name)
-    assert [is_plain_path(path) for path in ("/a/..b", "/a/../b", "a", "/a\0")] == [True, False, False, False]
+
+
+def test_an_event_cannot_leave_its_watch():
+    for path in ("/", "/ab", "/a/../b", "a", "/a/\0"):
+        assert path_within("/a", path) is None
+    assert [path_within("/a", path) for path in ("/a", "/a/..b", "//a/./b/")] == ["/a", "/a/..b", "/a/b"]
+    assert [path_within(root, "/a/b") for root in ("/", "/a/", "//a")] == ["/a/b", "/a/b", "//a/b"]
+
+
+def test_a_retry_hint_is_at_most_an_hour():
+    hints = (1.5, 10**400, float("inf"), float("nan"), -1, "1")
+    assert [delay_or_none(hint) for hint in hints] == [1.5, 3600, 3600, None, None, None]
 
 
 def test_only_the_end_of_a_message_names_the_errno():

@@ -87,3 +87,12 @@ async def test_leaving_ends_the_remote_watcher(box, sandbox, scratch):
     async with watching(sandbox, scratch):
         assert box.control()["open_watches"] >= 1
     await eventually(lambda: box.control()["open_watches"] == 0)
+
+
+@pytest.mark.on("local")
+async def test_a_name_that_is_not_utf8_does_not_end_a_watch(sandbox, scratch):
+    async with sandbox.watch(scratch) as watch:
+        await shell(sandbox, scratch, r": >$(printf '\377')")
+        assert await events_until(watch, scratch) == [WatchEvent(EventKind.LOST, scratch)]
+        await sandbox.filesystem.write_file(f"{scratch}/after", b"")
+        assert await events_until(watch, f"{scratch}/after")

@@ -10,10 +10,12 @@ import os
 import pwd
 import sys
 
+ORDER_BYTES = 16 << 20
+
 
 async def serve(greeting, obey):
     """Say `greeting`, then answer each order with `await obey(order)` until stdin closes."""
-    orders = asyncio.StreamReader()
+    orders = asyncio.StreamReader(limit=ORDER_BYTES)
     await asyncio.get_running_loop().connect_read_pipe(lambda: asyncio.StreamReaderProtocol(orders), sys.stdin)
     print(json.dumps(greeting), flush=True)
     while line := await orders.readline():

@@ -2,18 +2,20 @@
 
 {"fail": {"route": ROUTE, "status": STATUS, "count": 1, "after": false}}    "after" does the work, then fails
 {"stall": {"route": ROUTE, "seconds": 5, "count": 1}}
+{"forge": {"route": ROUTE, "text": TEXT, "repeat": 1, "count": 1}}    succeed with this reply, and do no work
 {"heal": true}      forget the faults that have not happened yet
 {"reset": true}     zero the counts, after reporting them
 """
 
 import asyncio
 import collections
+import itertools
 
 
 class Faults:
     def __init__(self):
         self._counts = collections.Counter()
-        self._rules = {"fail": [], "stall": []}
+        self._rules = {"fail": [], "stall": [], "forge": []}
 
     def count(self, route):
         self._counts[route] += 1
@@ -23,6 +25,11 @@ class Faults:
         if stall := self._take("stall", route):
             await asyncio.sleep(stall["seconds"])
         return self._take("fail", route)
+
+    def forged(self, route):
+        """The pieces of the reply that is due in place of the true one, if any."""
+        rule = self._take("forge", route)
+        return rule and itertools.repeat(rule["text"].encode(), rule.get("repeat", 1))
 
     def obey(self, order):
         for kind, rules in self._rules.items():

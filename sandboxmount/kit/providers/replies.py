@@ -7,10 +7,11 @@ import re
 import stat
 from datetime import UTC, datetime
 
+from sandboxmount.kit._checks import PATH_BYTES
 from sandboxmount.kit._errors import ErrorKind, SandboxError
 from sandboxmount.kit._types import FileInfo, FileType
 
-_PATH_LIMIT = 4096
+_LONGEST_DELAY_SECONDS = 3600
 _FILE_TYPES = {
     stat.S_IFREG: FileType.FILE,
     stat.S_IFDIR: FileType.DIRECTORY,
@@ -54,7 +55,7 @@ def errno_in(message: str) -> int | None:
 
 
 def text_or_none(value: object) -> str | None:
-    if not isinstance(value, str) or not 0 < len(value) <= _PATH_LIMIT or "\0" in value:
+    if not isinstance(value, str) or not 0 < len(value) <= PATH_BYTES or "\0" in value:
         return None
     try:
         os.fsencode(value)
@@ -63,8 +64,13 @@ def text_or_none(value: object) -> str | None:
     return value
 
 
-def is_plain_path(path: str) -> bool:
-    return text_or_none(path) is not None and path.startswith("/") and ".." not in path.split("/")
+def path_within(root: str, path: str) -> str | None:
+    """The path, beginning with `root` as the caller spelled it, or None if it is not plainly at or below that."""
+    if text_or_none(path) is None or not path.startswith("/"):
+        return None
+    above, names = ([name for name in text.split("/") if name not in ("", ".")] for text in (root, path))
+    below = names[len(above) :]
+    return posixpath.join(root, *below) if names[: len(above)] == above and ".." not in below else None
 
 
 def entry_path(directory: str, name: object) -> str:
@@ -84,6 +90,10 @@ def time_or_none(seconds: object) -> datetime | None:
     if not isinstance(seconds, int | float) or not abs(seconds) < 2**63 // 10**9:
         return None
     return datetime.fromtimestamp(seconds, UTC)
+
+
+def delay_or_none(seconds: object) -> float | None:
+    return min(seconds, _LONGEST_DELAY_SECONDS) if isinstance(seconds, int | float) and seconds >= 0 else None
 
 
 def file_info(

@@ -99,6 +99,8 @@ class StandIn:
                 raise Refusal(
                     failure["status"], failure.get("code", ""), "injected", failure.get("source", API), **wait
                 )
+            if pieces := self.faults.forged(route):
+                return await self.forge(request, pieces)
             return await handler(request)
         except Refusal as refusal:
             return refusal.response()
@@ -106,6 +108,15 @@ class StandIn:
             return web.Response(status=499)  # the client has gone
         except OSError as error:
             return from_os_error(error).response()
+
+    @staticmethod
+    async def forge(request, pieces):
+        streamed = request.path.endswith(("/watch", "/logs"))
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream" if streamed else "application/json"})
+        await response.prepare(request)
+        for piece in pieces:
+            await response.write(piece)
+        return response
 
     @staticmethod
     def bearer(request):
@@ -147,12 +158,13 @@ class StandIn:
                 await self.processes.end(self.processes.live())
 
     def detail(self):
+        expiry = {"timeout_at": self.deadline, "on_timeout": "delete"} if self.deadline else {}
         return {
             "id": self.id, "name": self.options.name, "labels": {"name": self.options.name},
             "status": self.status, "class": "linux", "region_id": "earth", "cpu": 1, "cores_max": 1,
             "memory_mib": 1024, "disk_mib": 10240, "port_map": [], "created_at": self.created,
             "persistent": not self.options.ephemeral, "user": pwd.getpwuid(os.getuid()).pw_name,
-            "lifecycle_policy": {"wake_on_request": self.options.wake_on_request, "timeout_at": self.deadline},
+            "lifecycle_policy": {"wake_on_request": self.options.wake_on_request, **expiry},
             "toolbox_proxy_url": self.base + "/toolbox",
         }  # fmt: skip
 

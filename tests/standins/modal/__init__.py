@@ -8,4 +8,5 @@ Beside the orders of `tests.standins.faults`, it takes:
 
 Routes are RPC names, like "TaskExecStart". A failure's `status` names a gRPC status, and 0 means
 UNAVAILABLE. Each reply also counts execs under `verbs`: "Stat", "ListFiles" and so on, or "Run".
+The route of a `forge` is one of those verbs, and its text is what the exec prints.
 """

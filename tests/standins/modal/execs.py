@@ -67,7 +67,7 @@ def verb_of(argv):
 
 
 class Exec:
-    def __init__(self, req, opts):
+    def __init__(self, req, opts, faults):
         self.loop = asyncio.get_running_loop()
         self.done, self.code, self.pid = asyncio.Event(), None, None
         self.accepted, self.stdin_closed, self.stdin_lock = 0, False, asyncio.Lock()
@@ -84,7 +84,9 @@ class Exec:
             child_out.append(theirs)
         argv = list(req.command_args)
         self.verb = verb_of(argv)
-        if argv[0] == FS_TOOLS:
+        if pieces := faults.forged(self.verb):
+            job = self.forged_job(pieces, child_in, *child_out)
+        elif argv[0] == FS_TOOLS:
             job = self.tool_job(argv[1:], opts, child_in, *child_out)
         else:
             job = self.process_job(argv, req, opts, child_in, *child_out)
@@ -103,6 +105,17 @@ class Exec:
             ):
                 return FsTool(opts, i, o).run(argv, e)
             return -signal.SIGPIPE
+
+        return job
+
+    @staticmethod
+    def forged_job(pieces, fd_in, fd_out, fd_err):
+        def job():
+            os.close(fd_in)
+            os.close(fd_err)
+            with contextlib.suppress(BrokenPipeError), open(fd_out, "wb") as out:
+                out.writelines(pieces)
+            return 0
 
         return job
 

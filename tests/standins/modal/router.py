@@ -37,7 +37,7 @@ class Router(Service):
         if not req.command_args or req.HasField("pty_info"):
             raise GRPCError(Status.INVALID_ARGUMENT, "the stand-in needs a command, and has no PTY")
         if req.exec_id not in self.box.execs:  # the id makes a retried start harmless
-            one = self.box.execs[req.exec_id] = Exec(req, self.opts)
+            one = self.box.execs[req.exec_id] = Exec(req, self.opts, self.box.faults)
             self.box.verbs[one.verb] += 1
             one.expiry = asyncio.create_task(self.expire(req.exec_id, one))
 

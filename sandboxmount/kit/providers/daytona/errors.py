@@ -5,7 +5,7 @@ import errno
 from daytona import v2 as sdk
 
 from sandboxmount.kit._errors import ErrorKind, SandboxError, from_errno
-from sandboxmount.kit.providers.replies import errno_in
+from sandboxmount.kit.providers.replies import delay_or_none, errno_in
 
 SET_CREDENTIALS = "set DAYTONA_API_KEY, or DAYTONA_JWT_TOKEN and DAYTONA_PROJECT_ID"
 
@@ -46,7 +46,7 @@ def translate(error: Exception) -> SandboxError:
         return SandboxError(ErrorKind.PERMISSION_DENIED, message, errno=number if known else None)
     for error_type, kind in _KINDS:
         if isinstance(error, error_type):
-            return SandboxError(kind, message, retry_after=error.retry_after_seconds)
+            return SandboxError(kind, message, retry_after=delay_or_none(error.retry_after_seconds))
     if is_missing_sandbox(error):
         return SandboxError(ErrorKind.SANDBOX_NOT_FOUND, message)
     if error.source == _IN_SANDBOX or isinstance(error, sdk.InvalidFilePathError):

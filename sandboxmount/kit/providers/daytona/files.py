@@ -12,12 +12,14 @@ from daytona import v2 as sdk
 from sandboxmount.kit._errors import ErrorKind, SandboxError, check_size, from_errno, too_large
 from sandboxmount.kit._local_copy import local_errors
 from sandboxmount.kit._types import FileInfo, FileType
-from sandboxmount.kit.providers.base import unsupported
+from sandboxmount.kit.providers.base import Unstartable, collect, unsupported
+from sandboxmount.kit.providers.daytona.process import start_process
 from sandboxmount.kit.providers.replies import entry_path, errno_in, file_info, octal_or_none
 
 # The SDK applies a read's limit to error replies too, and takes 0 as no limit.
 _SMALLEST_LIMIT = 1 << 16
 _LARGEST_LIMIT = 2**53 - 1
+_COMPLAINT_BYTES = 1 << 16
 # Before "rwxrwxrwx" come Go's letters: "Dc" is a character device, "dt" a sticky directory.
 _TYPE_LETTERS = {
     "L": FileType.SYMLINK,
@@ -117,12 +119,13 @@ class DaytonaFiles:
 
     async def _remove_empty_directory(self, path: str) -> None:
         """The API removes directories only recursively. Listing first would race with the sandbox's writers."""
-        try:
-            result = await self._sandbox.process.run(argv=["rmdir", path], env={"LC_ALL": "C"})
-        except sdk.ProcessStartFailedError as error:
-            raise unsupported("remove only an empty directory: it has no rmdir", field="recursive") from error
+        rmdir = await start_process(self._sandbox, ["rmdir", path], None, stdin=False, env={"LC_ALL": "C"})
+        if isinstance(rmdir, Unstartable):
+            raise unsupported("remove only an empty directory: it has no rmdir", field="recursive")
+        result = await collect(rmdir, _COMPLAINT_BYTES, field="path")
         if result.exit_code != 0:
-            raise from_errno(errno_in(result.stderr), result.stderr or f"rmdir failed on {path}")
+            complaint = result.stderr.decode(errors="replace")
+            raise from_errno(errno_in(complaint), complaint or f"rmdir failed on {path}")
 
     @contextlib.asynccontextmanager
     async def _regular_file(self, path: str) -> AsyncIterator[None]:

@@ -16,10 +16,12 @@ _WRITE_BYTES = 1 << 20  # It travels as base64 in a JSON body, whose limit is no
 _NO_MORE_INPUT = (sdk.ProcessTerminalError, sdk.StdinClosedError)
 
 
-async def start_process(sandbox: sdk.AsyncSandbox, argv: list[str], cwd: str | None, *, stdin: bool) -> RemoteProcess:
-    # `process.run` would save a request, but decodes output lossily and ignores dropped output.
+async def start_process(
+    sandbox: sdk.AsyncSandbox, argv: list[str], cwd: str | None, *, stdin: bool, env: dict[str, str] | None = None
+) -> RemoteProcess:
+    # `process.run` would save a request, but buffers without bound, decodes lossily and ignores dropped output.
     try:
-        handle = await sandbox.process.start(argv=argv, cwd=cwd, stdin="open" if stdin else "closed")
+        handle = await sandbox.process.start(argv=argv, cwd=cwd, env=env, stdin="open" if stdin else "closed")
     except sdk.ProcessStartFailedError as error:
         return Unstartable(error.message)
     return _DaytonaProcess(handle)

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import threading
+from collections.abc import Callable
 
 import watchfiles
 
@@ -34,6 +35,21 @@ async def watch(path: str, recursive: bool, sink: WatchSink) -> None:
 
 
 def _follow(path: str, recursive: bool, sink: WatchSink, stop: threading.Event) -> None:
+    in_place = sink.started
+    while not stop.is_set():
+        try:
+            _follow_once(path, recursive, sink, stop, in_place)
+        except RuntimeError as error:
+            # One name that is not UTF-8 ends watchfiles' stream.
+            if "Unable to decode path" not in str(error):
+                raise
+            sink.started()
+            in_place = sink.lost
+
+
+def _follow_once(
+    path: str, recursive: bool, sink: WatchSink, stop: threading.Event, in_place: Callable[[], None]
+) -> None:
     os.scandir(path).close()  # watchfiles' own errors carry no errno.
     batches = watchfiles.watch(
         path,
@@ -49,7 +65,7 @@ def _follow(path: str, recursive: bool, sink: WatchSink, stop: threading.Event) 
     )
     for number, batch in enumerate(batches):
         if number == 0:
-            sink.started()
+            in_place()
         # A batch has no order, so a path's last event must be made to agree with the disk.
         for change, changed in sorted(batch, key=_order):
             sink.changed(_KINDS[change], changed)

@@ -13,7 +13,8 @@ from sandboxmount.kit._types import FileInfo, FileType
 from sandboxmount.kit.providers.modal.tool import finish_tool, start_tool
 from sandboxmount.kit.providers.replies import entry_path, file_info, malformed, octal_or_none, type_of_mode
 
-_REPLY_BYTES = 64 << 20
+_LISTING_BYTES = 64 << 20
+_REPLY_BYTES = 1 << 16
 _TYPES = {"directory": FileType.DIRECTORY, "symlink": FileType.SYMLINK, "file": FileType.FILE}
 
 
@@ -36,12 +37,19 @@ def describe(path: str, entry: dict[str, object]) -> FileInfo:
     )
 
 
+def _parse(reply: bytes) -> object:
+    try:
+        return json.loads(reply)
+    except (ValueError, RecursionError) as error:
+        raise malformed("reply") from error
+
+
 class ModalFiles:
     def __init__(self, sandbox: Callable[[], modal.Sandbox]) -> None:
         self._sandbox = sandbox  # A persistent sandbox's object is replaced when it resumes.
 
     async def read(self, path: str, limit: int | None) -> bytes:
-        return await self._reply("ReadFile", path, limit)
+        return await self._reply("ReadFile", path, limit, field="limit")
 
     async def write(self, path: str, data: bytes) -> None:
         # Only the SDK's own writes stream their input; `stdin` costs a round trip a chunk.
@@ -74,13 +82,13 @@ class ModalFiles:
         await self._reply("MakeDirectory", path, _REPLY_BYTES, parents=parents)
 
     async def list_directory(self, path: str) -> list[FileInfo]:
-        entries = json.loads(await self._reply("ListFiles", path, _REPLY_BYTES))
+        entries = _parse(await self._reply("ListFiles", path, _LISTING_BYTES))
         if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
             raise malformed("listing")
         return [describe(entry_path(path, entry.get("name")), entry) for entry in entries]
 
     async def stat(self, path: str) -> FileInfo:
-        entry = json.loads(await self._reply("Stat", path, _REPLY_BYTES))
+        entry = _parse(await self._reply("Stat", path, _REPLY_BYTES))
         if not isinstance(entry, dict):
             raise malformed("file description")
         return describe(path, entry)
@@ -88,11 +96,11 @@ class ModalFiles:
     async def remove(self, path: str, recursive: bool) -> None:
         await self._reply("Remove", path, _REPLY_BYTES, recursive=recursive)
 
-    async def _reply(self, verb: str, path: str, limit: int | None, **options: object) -> bytes:
+    async def _reply(self, verb: str, path: str, limit: int | None, field: str = "path", **options: object) -> bytes:
         reply = io.BytesIO()
 
         def keep(data: bytes) -> None:
-            check_size(reply.tell() + len(data), limit)
+            check_size(reply.tell() + len(data), limit, field=field)
             reply.write(data)
 
         await finish_tool(await start_tool(self._sandbox(), verb, path, **options), path, keep)
