@@ -24,7 +24,11 @@ def command(source: str, mountpoint: str, **given: Any) -> int:
     env_file.load(choices.get("env_file"))
     plan = options.make_plan(Source.parse(source), mountpoint, choices)
 
-    from sandboxmount.daemon import launch
+    from sandboxmount.daemon import preflight
+
+    preflight.check(plan)
+
+    from sandboxmount.daemon import launch  # This needs FUSE, which has only now been found.
 
     if "foreground" not in choices:
         return launch.in_background(plan, verbose="verbose" in choices)

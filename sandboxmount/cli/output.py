@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-import sys
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import click
@@ -47,7 +47,7 @@ def table(rows: Iterable[Sequence[str]], headings: Sequence[str] = ()) -> None:
         layout.add_column(heading, overflow="fold")
     for row in cells:
         layout.add_row(*row)
-    console = Console(width=None if sys.stdout.isatty() else _UNWRAPPED_WIDTH)
+    console = Console(width=None if os.isatty(1) else _UNWRAPPED_WIDTH)
     with console.capture() as captured:
         console.print(layout)
     click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
@@ -61,7 +61,7 @@ def show_warning(message: Message) -> None:
 @contextlib.contextmanager
 def delivery_progress() -> Iterator[Callable[[Message], None]]:
     """Gives a listener for a daemon's messages, which draws a bar if standard error is a terminal."""
-    if not sys.stderr.isatty():
+    if not os.isatty(2):
         yield show_warning
         return
     from rich.console import Console

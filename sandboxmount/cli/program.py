@@ -7,13 +7,28 @@ import sys
 from typing import NoReturn
 
 import click
+from click.shell_completion import CompletionItem
 
-from sandboxmount.cli import mount, status, sync, unmount
+from sandboxmount.cli import (
+    disable,
+    doctor,
+    enable,
+    execute,
+    listing,
+    mount,
+    options,
+    refresh,
+    status,
+    sync,
+    unmount,
+    unsent,
+    url,
+)
 from sandboxmount.cli.output import complain
 from sandboxmount.daemon.errors import ExitCode, Failure
 from sandboxmount.daemon.text import describe
 
-_COMMANDS = (mount, unmount, status, sync)
+_COMMANDS = (mount, unmount, status, sync, unsent, execute, refresh, url, listing, doctor, enable, disable)
 _HELP = ["-h", "--help"]
 
 
@@ -28,6 +43,10 @@ class _Program(click.Group):
             args = ["mount", *args]
         return super().parse_args(ctx, args)
 
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        of_mount = mount.command.shell_complete(ctx, incomplete) if incomplete.startswith("-") else []
+        return list({item.value: item for item in (*super().shell_complete(ctx, incomplete), *of_mount)}.values())
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
@@ -36,7 +55,7 @@ class _Program(click.Group):
         formatter.write_usage(ctx.command_path, "COMMAND [ARGUMENTS]", prefix="   or: ")
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        records = (parameter.get_help_record(ctx) for parameter in (*mount.command.params, *self.get_params(ctx)))
+        records = (each.get_help_record(ctx) for each in (options.FOREGROUND, *options.SHARED, *self.get_params(ctx)))
         with formatter.section("Options"):
             formatter.write_dl([record for record in records if record])
         self.format_commands(ctx, formatter)
@@ -54,9 +73,12 @@ def program() -> None:
 
 
 def main() -> NoReturn:
+    # If a standard stream was closed, a socket of ours would take its number.
+    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(spare, True)
+    os.close(spare)
     try:
         code = program.main(prog_name="sandboxmount", standalone_mode=False) or 0
-        sys.stdout.flush()
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         code = ExitCode.USAGE
@@ -69,8 +91,6 @@ def main() -> NoReturn:
         code = failure.code
     except click.Abort:
         code = 128 + signal.SIGINT
-    except BrokenPipeError:
-        os._exit(128 + signal.SIGPIPE)  # An orderly exit would try the pipe again, and complain.
     except OSError as error:
         complain(describe(error))
         code = ExitCode.FAILED

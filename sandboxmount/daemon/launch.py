@@ -9,7 +9,7 @@ import signal
 
 import trio
 
-from sandboxmount.daemon import logs, preflight
+from sandboxmount.daemon import logs
 from sandboxmount.daemon.connect import as_failure
 from sandboxmount.daemon.errors import ExitCode, Failure
 from sandboxmount.daemon.life import Life
@@ -21,7 +21,6 @@ _OPEN_FILES = 65_536
 
 
 def in_foreground(plan: Plan, *, verbose: bool) -> None:
-    preflight.check(plan)
     logs.to_stderr(logging.DEBUG if verbose else logging.INFO)
     _run(Life(plan, on_ready=_freeze, log_file=None))
 
@@ -32,7 +31,6 @@ def in_background(plan: Plan, *, verbose: bool) -> int:
     Until it is ready the child keeps the terminal, so it reports its own failure and hears Ctrl-C.
     A fork loses threads, so this comes before any starts.
     """
-    preflight.check(plan)
     from_child, to_parent = os.pipe()
     if child := os.fork():
         os.close(to_parent)

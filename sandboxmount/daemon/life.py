@@ -65,7 +65,11 @@ class Life:
                 connect.open_filesystem(sandbox, source.path, settings, journal) as fs,
                 trio.open_nursery() as helpers,
             ):
-                await self._serve(sandbox, fs, helpers)
+                try:
+                    await self._serve(sandbox, fs, helpers)
+                finally:
+                    self._ending.finished.set()
+                self._conclude(fs.status())
                 helpers.cancel_scope.cancel()
 
     @contextlib.asynccontextmanager
@@ -116,8 +120,6 @@ class Life:
             await ending.deliver(fs)
         except OSError as error:
             log.warning("could not deliver everything: %s", describe(error))
-        ending.finished.set()
-        self._conclude(fs.status())
 
     def _announce(self, fs: vfs.Filesystem, helpers: trio.Nursery) -> None:
         status = fs.status()

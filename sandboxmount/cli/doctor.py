@@ -1,0 +1,58 @@
+"""`sandboxmount doctor`"""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import click
+
+from sandboxmount.cli import env_file, options
+from sandboxmount.cli.output import say
+from sandboxmount.daemon.errors import ExitCode
+from sandboxmount.daemon.source import LOCAL, Source
+
+_SECRET_NAME = re.compile("(DAYTONA|MODAL)_.*(KEY|TOKEN|SECRET|_ID)")
+_SHORTEST_SECRET = 4
+_PRIVATE = [
+    (re.compile(r"\b[a-z][a-z0-9+]*://[^\s)]+"), "<url>"),
+    (re.compile(r"\b(sbx_|sb-|sx-|dtn_|ak-|as-)[\w-]{6,}"), r"\1<hidden>"),
+]
+
+
+@click.command("doctor", params=[options.ENV_FILE], short_help="Check this machine and a sandbox, and say what to fix.")
+@click.argument("source", required=False)
+def command(source: str | None, **given: Any) -> int:
+    """Check FUSE and credentials. With SOURCE, also time the sandbox and try its files, tools and watch.
+
+    The trials use a new directory in the sandbox's /tmp, and remove it. The report hides credentials,
+    ids and URLs, so it can go into a bug report.
+    """
+    env_file.load(given["env_file"])
+    parsed = None if source is None else Source.parse(source)
+
+    import trio
+
+    from sandboxmount.cli import checkup
+
+    verdicts = set()
+
+    def report(verdict: checkup.Verdict, subject: str, text: str) -> None:
+        verdicts.add(verdict)
+        say(f"{verdict:<5} {subject:<12} {redact(text, parsed)}")
+
+    trio.run(checkup.examine, parsed, report)
+    return ExitCode.FAILED if "FAIL" in verdicts else 0
+
+
+def redact(text: str, source: Source | None) -> str:
+    hidden = {value: "<hidden>" for name, value in os.environ.items() if _SECRET_NAME.match(name)}
+    hidden[str(Path.home())] = "~"
+    if source and source.provider != LOCAL:
+        hidden[source.sandbox] = "<sandbox>"
+    for secret in sorted(hidden, key=len, reverse=True):
+        if len(secret) >= _SHORTEST_SECRET:
+            text = text.replace(secret, hidden[secret])
+    for pattern, replacement in _PRIVATE:
+        text = pattern.sub(replacement, text)
+    return text

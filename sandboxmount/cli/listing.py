@@ -1,0 +1,40 @@
+"""`sandboxmount list`"""
+
+from typing import Any
+
+import click
+
+from sandboxmount.cli import env_file, options
+from sandboxmount.cli.output import complain, say, say_json, table
+from sandboxmount.daemon.errors import ExitCode, Failure
+
+
+@click.command("list", params=[options.ENV_FILE])
+@click.option("--json", "as_json", is_flag=True, help="Print a JSON list, with one object a sandbox.")
+def command(as_json: bool, **given: Any) -> int:
+    """List your sandboxes on each provider that has credentials."""
+    env_file.load(given["env_file"])
+
+    import trio
+
+    from sandboxmount.daemon import accounts
+
+    surveyed = trio.run(accounts.survey)
+    known = [account for account in surveyed if account.has_credentials]
+    if not known:
+        raise Failure("; ".join(str(account.failure) for account in surveyed), ExitCode.CREDENTIALS)
+    rows: list[dict[str, Any]] = [
+        {"provider": account.provider, "id": each.id, "name": each.name, "state": each.state.value}
+        for account in known
+        for each in account.sandboxes
+    ]
+    failures = [account.failure for account in known if account.failure]
+    if as_json:
+        say_json(rows)
+    elif rows:
+        table(([cell or "" for cell in row.values()] for row in rows), ("PROVIDER", "ID", "NAME", "STATE"))
+    elif not failures:
+        say(f"No sandboxes on {' or '.join(account.provider for account in known)}.")
+    for failure in failures:
+        complain(str(failure))
+    return failures[0].code if failures else 0
