@@ -8,6 +8,8 @@ WORKERS ?= $(shell n=$$(($$(nproc) * 2 + 1)); echo $$((n < 16 ? n : 16)))
 
 # The tests start hundreds of Python processes, and each would compile our code again.
 unexport PYTHONDONTWRITEBYTECODE
+# Only test-live may reach a real account.
+unexport SANDBOXMOUNT_LIVE
 
 .PHONY: help demo test test-live soak lint bench lock setup setup-tests
 

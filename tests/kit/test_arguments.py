@@ -111,6 +111,13 @@ async def test_this_machine_has_no_lifecycle(sandbox):
             await call()
 
 
+@pytest.mark.on("daytona")
+async def test_the_root_cannot_be_removed(box, files):
+    box.control(fail={"route": "DELETE /files", "status": 500})  # Should the request ever be sent, it does nothing.
+    with fails(ErrorKind.INVALID_ARGUMENT, field="path"):
+        await files.remove("/")
+
+
 def test_an_unknown_provider_is_refused():
     with fails(ErrorKind.INVALID_ARGUMENT, field="provider"):
         kit.Client("other")

@@ -133,10 +133,11 @@ async def test_a_stopped_sandbox_says_so_and_starts_again(provider, own_box):
 
 
 @pytest.mark.on("daytona")
-async def test_daytona_traits_pausing_and_volumes(provider, own_box):
-    box = own_box(extra=["--wake-on-request", "--expires-in=600", "--volume=vol_1"])
+async def test_daytona_traits_namesakes_pausing_and_volumes(provider, own_box):
+    box = own_box(extra=["--wake-on-request", "--expires-in=600", "--volume=vol_1", "--namesake=sbx_twin"])
     async with kit.Client(provider) as client:
         sandbox = await client.get(box.id)
+        assert [found.id for found in await client.find("standin")] == [box.id, "sbx_twin"]
         assert sandbox.traits.wakes_on_request
         assert timedelta(minutes=8) < sandbox.traits.deletes_at - datetime.now(UTC) <= timedelta(minutes=10)
         box.control(status="paused")

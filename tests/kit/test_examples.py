@@ -1,5 +1,6 @@
 """Every example runs."""
 
+import re
 import runpy
 import secrets
 import subprocess
@@ -33,6 +34,13 @@ def test_the_examples_work_together(provider, address, tmp_path, monkeypatch, ca
         run("remove", path)
     assert run("stat_path", directory) == f"{directory} does not exist\n"
     assert ran == {path.stem for path in EXAMPLES.glob("*.py")}
+
+
+def test_the_manuals_first_program_runs(tmp_path, capsys):
+    manual = (EXAMPLES.parent / "docs" / "kit.md").read_text()
+    program = re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1]
+    exec(program.replace("/tmp/kit-demo", str(tmp_path / "demo")), {})
+    assert capsys.readouterr().out == "b'6 hello.txt\\n'\n"
 
 
 @pytest.mark.on("daytona", "modal")
