@@ -8,7 +8,7 @@ from sandboxmount.daemon import mount_table
 from sandboxmount.daemon.errors import ExitCode, Failure
 
 
-@click.command("disable")
+@click.command("disable", short_help="Undo `enable`.")
 @click.argument("mountpoint", type=values.MOUNTED)
 def command(mountpoint: str) -> None:
     """Undo `enable`: unmount, and remove the service and its credentials."""

@@ -1,5 +1,6 @@
 """`--env-file`: credentials for a mount that has no shell to inherit them from, as in fstab."""
 
+import io
 import os
 import re
 import shlex
@@ -41,13 +42,13 @@ def parse(text: str) -> dict[str, str]:
             continue
         if not (assignment := _ASSIGNMENT.fullmatch(line)) or not line.replace("\t", "").isprintable():
             raise ValueError(f"line {number} is not NAME=value in plain text")
-        words = shlex.shlex(assignment[2], posix=True)
+        words = shlex.shlex(rest := io.StringIO(assignment[2]), posix=True)
         words.whitespace_split, words.commenters = True, ""
         try:
             value = words.get_token() or ""
         except ValueError:
             raise ValueError(f"line {number} has an unfinished quote") from None
-        if words.instream.read().strip()[:1] not in ("", "#"):
+        if rest.read().strip()[:1] not in ("", "#"):
             raise ValueError(f"line {number} needs quotes round its value")
         variables[assignment[1]] = value
     return variables

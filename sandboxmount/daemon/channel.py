@@ -33,7 +33,7 @@ class Channel:
                 if not (data := await self._stream.receive_some(protocol.CHUNK_BYTES)):
                     raise trio.BrokenResourceError
                 self._decoder.feed(data)
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise trio.BrokenResourceError from error
         return message
 

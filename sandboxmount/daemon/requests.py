@@ -111,7 +111,13 @@ class Requests:
     async def _refresh(self, _: Channel, path: str, volumes: list[str] | None) -> None:
         if volumes is not None:
             sandbox = await self._own_handle()
-            await sandbox.refresh_volumes(volumes, timeout=max(self._settings.timeout, _VOLUME_SECONDS))
+            try:
+                await sandbox.refresh_volumes(volumes, timeout=max(self._settings.timeout, _VOLUME_SECONDS))
+            except kit.SandboxError as error:
+                if error.field != "volume_ids":
+                    raise
+                message = f"{sandbox.provider} does not say which volumes a sandbox has: name each with --volume ID"
+                raise Failure(message, ExitCode.USAGE) from error
         self._fs.refresh(os.fsencode(self._in_sandbox(path)))
 
     async def _url(self, channel: Channel, path: str, seconds: int) -> str:

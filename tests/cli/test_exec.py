@@ -1,0 +1,89 @@
+"""`sandboxmount exec`"""
+
+import contextlib
+import fcntl
+import os
+import signal
+import subprocess
+
+import pytest
+
+from tests.daemon.support import refused, shell, wait_for
+from tests.harness.jail import HIDDEN
+
+
+@contextlib.contextmanager
+def running(mount, script):
+    """A command that has said it is ready. It and its children hold a lock for as long as they live."""
+    flock = "/usr/bin/flock" if mount.box.provider == "local" else f"{HIDDEN}/usr/bin/flock"  # BusyBox has none.
+    argv = ["sandboxmount", "exec", "sh", "-c", f"exec 9>lock; {flock} 9; {script}"]
+    with subprocess.Popen(
+        ["env", f"--chdir={mount.path}", *argv], env=mount.env, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as process:
+        try:
+            assert process.stdout.readline() == b"ready\n"
+            assert is_alive(mount)
+            yield process
+        finally:
+            process.kill()
+    wait_for(lambda: not is_alive(mount))
+
+
+def is_alive(mount):
+    with (mount.box.backing / "lock").open() as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
+
+
+@pytest.mark.parametrize(("provider", "image"), [("daytona", "busybox"), ("modal", "python")])
+def test_streams_are_exact_and_ctrl_c_reaches_the_command(place, provider, image):
+    mount = place(provider, "--ttl=60", image=image)
+    mount.start()
+    (mount.state / "data").write_bytes(os.urandom(700_000))
+    shell(
+        mount,
+        """
+        mkdir 'a $b'; cd 'a $b'; test ! -e made; status=0
+        sandboxmount exec sh -c 'tee made; printf %s "$PWD$0" >&2; exit 9' '*;' <../../data >../../out 2>../../err ||
+            status=$?
+        cmp made ../../data; cmp ../../out ../../data; test "$status $(cat ../../err)" = '9 /workspace/a $b*;'
+        """,
+    )
+    script = "trap 'echo tidied; exit 5' INT; sh -c 'echo ready; exec sleep 100'"
+    with running(mount, script) as process:
+        process.send_signal(signal.SIGINT)
+        assert (process.stdout.read(), process.wait()) == (b"tidied\n", 5)
+
+
+def test_a_command_that_ignores_ctrl_c_and_its_input_is_killed(started):
+    with running(started, "trap '' INT; echo ready; sleep 100; :") as process:
+        os.set_blocking(process.stdin.fileno(), False)
+        for _ in range(40):
+            process.stdin.raw.write(bytes(1 << 16))
+        process.send_signal(signal.SIGINT)
+        assert process.wait(30) == -signal.SIGINT
+
+
+def test_a_command_does_not_outlive_exec_or_the_mount(started):
+    with running(started, "echo ready; sleep 100; :") as process:
+        process.kill()
+    with running(started, "echo ready; sleep 100; :") as process:
+        assert started.stop() == 0
+        assert process.wait(30) == 125
+
+
+def test_pipes_and_statuses_behave_as_for_a_local_command(started):
+    shell(
+        started,
+        """
+        test "$(sandboxmount exec yes | head -1; echo "${PIPESTATUS[0]}")" = $'y\\n141'
+        test "$(yes | sandboxmount exec head -1)" = y
+        sandboxmount exec cat <&-
+        sandboxmount exec echo inside >out; test "$(cat out)" = inside
+        """,
+    )
+    assert started.cli("exec", "no-such-program", cwd=started.path).returncode == 127
+    refused(started.cli("exec", "echo", os.fsdecode(b"\xff"), cwd=started.path), 125, "UTF-8")

@@ -1,0 +1,123 @@
+"""Arguments, help and completion."""
+
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+from sandboxmount.cli import env_file, options
+from sandboxmount.cli.program import program
+from sandboxmount.daemon.errors import ExitCode, Failure
+from sandboxmount.daemon.source import Source
+from sandboxmount.vfs import Settings
+from tests.daemon.support import refused, succeeds
+
+MANUAL = (Path(__file__).parents[2] / "docs" / "commands.md").read_text()
+
+
+def choices_for(*arguments):
+    given = program.commands["mount"].make_context("mount", ["sbx_1", "/mnt", *arguments]).params
+    return options.choose(**{name: value for name, value in given.items() if name not in ("source", "mountpoint")})
+
+
+def plan_for(*arguments):
+    return options.make_plan(Source.parse("sbx_1"), "/mnt", choices_for(*arguments))
+
+
+def test_every_option_has_both_spellings_and_is_spelled_back():
+    long = "--read-only --write-back --untrusted --start --ttl 500ms --timeout 2m --idle 0 --cache-size 1.5G"
+    long += " --symlinks raw --remote direct --idmap none --allow-other"
+    listed = "ro,write-back,untrusted,start, ttl=0.5,timeout=120,idle=0s,cache_size=1536MiB,symlinks=raw,remote=direct,"
+    plan = plan_for(*long.split())
+    assert plan.settings == Settings(True, True, True, 0.5, 120, 0, 3 << 29, True, False, True, True)
+    assert plan.kernel_options == {"ro", "noexec", "allow_other"}
+    assert plan_for("-o", listed, "-oidmap=none,allow_other") == plan
+    assert plan_for("-o", options.spell(choices_for(*long.split()))) == plan
+
+
+def test_generic_options_are_taken_and_cannot_weaken_the_mount():
+    assert plan_for("-o", "defaults,_netdev,nofail,user,x-systemd.automount,comment=x,ro,rw,dev,suid") == plan_for()
+    assert plan_for("-o", "noexec,noatime").kernel_options == {"noexec", "noatime"}
+    assert plan_for("--untrusted", "--read-only", "-o", "exec,rw").kernel_options == {"noexec", "ro"}
+
+
+def test_help_and_the_manual_give_the_true_defaults():
+    assert plan_for().settings == Settings()
+    stated = [
+        f"{option.opts[0]}={found[1]}"
+        for option in options.SHARED
+        if (found := re.search(r"\[default: (\w+)]", option.help))
+    ]
+    tabled = [f"{name}={value}" for name, value in re.findall(r"^\| `(--[\w-]+)` \| `(\w+)` \|", MANUAL, re.M)]
+    assert (len(stated), len(tabled)) == (4, 7)
+    assert plan_for(*stated) == plan_for(*tabled) == plan_for()
+
+
+def test_the_manual_has_every_option_and_exit_status():
+    commands = [*program.commands.values(), *program.commands["unsent"].commands.values()]
+    names = {name for command in commands for each in command.params for name in each.opts if name.startswith("-")}
+    assert {name for name in names if name not in MANUAL} == set()
+    assert {int(code) for code in re.findall(r"^\| (\d+) \|", MANUAL, re.M)} == {0, *ExitCode}
+
+
+@pytest.mark.parametrize(
+    ("word", "advice"),
+    [
+        ("writeback", "did you mean write_back"),
+        ("uid=0", "no such option"),
+        ("ro=0", "takes no value"),
+        ("write_back=false", "takes no value"),
+        ("ttl", "needs a value"),
+        ("ttl=-1", "not a time"),
+        ("ttl=nan", "not a time"),
+        ("ttl=2y", "to 1 day"),
+        ("timeout=0", "from 0.1 s"),
+        ("cache_size=512", "at least 1M"),
+        ("cache_size=lots", "not a size"),
+        ("symlinks=follow", "'contain', 'raw'"),
+    ],
+)
+def test_a_wrong_option_names_its_cause(word, advice):
+    with pytest.raises(Failure, match=advice):
+        plan_for("-o", word)
+
+
+def test_mistakes_get_one_line(local):
+    refused(local.cli("stauts"), 2, "did you mean 'status'")
+    refused(local.cli("sbx_1"), 2, "MOUNTPOINT")
+    refused(local.cli("--ttl", "1,5", "sbx_1", local.path), 2, "--ttl", "not a time")
+    refused(local.cli("sync"), 2, "not in a mounted sandbox")
+    refused(local.cli("exec", "true"), 125, "not in a mounted sandbox")
+
+
+def test_help_loads_nothing_heavy(local):
+    done = local.user.run(sys.executable, "-X", "importtime", "-m", "sandboxmount", "--help", env=local.env)
+    assert "--write-back" in succeeds(done)
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "click" in loaded
+    assert not loaded & {"trio", "pyfuse3", "daytona", "modal", "rich", "sandboxmount.kit"}
+    assert re.fullmatch(r"sandboxmount \d\S+\n", succeeds(local.cli("--version")))
+
+
+def test_bash_completes_commands_options_and_mountpoints(started):
+    script = """
+        eval "$(_SANDBOXMOUNT_COMPLETE=bash_source sandboxmount)"
+        tab() { COMP_WORDS=(sandboxmount "$@") COMP_CWORD=$# COMPREPLY=(); _sandboxmount_completion sandboxmount
+                echo "${COMPREPLY[@]}"; }
+        tab un; tab --wr; tab sbx_1 /mnt --symlinks r; tab unmount "$0"
+    """
+    said = succeeds(started.user.run("bash", "-c", script, started.state, env=started.env))
+    assert said.splitlines() == ["unmount unsent", "--write-back", "raw", str(started.path)]
+
+
+def test_environment_files_as_people_write_them():
+    text = '# a comment\r\n\r\nexport A=1\r\n  B = \'two words\' # why\nC="q\\""\nD=a#b$c=\nE=\n'
+    assert env_file.parse(text) == {"A": "1", "B": "two words", "C": 'q"', "D": "a#b$c=", "E": ""}
+
+
+@pytest.mark.parametrize("line", ["secret", "A: secret", "A=secret word", "A='secret", "A=secret\0", "A=\u200bsecret"])
+def test_a_wrong_line_is_named_and_not_shown(line):
+    with pytest.raises(ValueError, match="line 2") as raised:
+        env_file.parse(f"B=1\n{line}")
+    assert "secret" not in str(raised.value)

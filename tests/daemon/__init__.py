@@ -1,0 +1,1 @@
+"""One mount's life, and the control socket."""

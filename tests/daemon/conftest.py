@@ -1,0 +1,1 @@
+from tests.daemon.support import local, place, started  # noqa: F401
