@@ -1,0 +1,282 @@
+"""The files that the kernel knows of, in a tree that shows our changes from the moment they are promised."""
+
+import itertools
+import math
+import secrets
+import time
+import zlib
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import cachetools
+import trio
+
+from sandboxmount.remote import Stat, Version, paths
+from sandboxmount.vfs.layers import Draft, Layer
+
+ROOT = 1
+
+_REMEMBERED_NUMBERS = 200_000
+_DERIVED = 1 << 62
+_COUNTED = 1 << 61
+
+
+class Fate(Enum):
+    NAMED = auto()
+    UNLINKED = auto()  # By us.
+    LOST = auto()  # The sandbox has something else at its place, or nothing. The node still knows that place.
+
+
+@dataclass(eq=False, slots=True)
+class Handle:
+    """One open of a file."""
+
+    node: "Node"
+    flags: int
+    guard: Version  # The version at open, moved on by our own changes alone.
+    wrote: bool = False  # Since its last good flush.
+    error: int = 0  # Not yet reported.
+    streak: int = 0  # Bytes read in sequence,
+    position: int = 0  # up to here.
+    snapshot: bytes | None = None  # Of a pseudo file.
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    number: int  # The inode number.
+    serial: int  # Names the file in the journal. Never reused, even by another mount.
+    stat: Stat  # As shown.
+    known: Version  # As the sandbox has it. Made up while `unborn`.
+    seen_at: float
+    expires: float = -math.inf
+    parent: "Node | None" = None
+    name: bytes = b""
+    aliases: "tuple[tuple[Node, bytes], ...]" = ()  # Its other names.
+    fate: Fate = Fate.LOST
+    lookups: int = 0  # The kernel's references.
+
+    children: "dict[bytes, Node] | None" = None
+    vacated: dict[bytes, int] | None = None  # Names that pending changes remove.
+
+    unborn: bool = False
+    changes: tuple[int, ...] = ()  # Numbers of the pending ones.
+    moving: int = 0  # How many of those alter its names.
+
+    handles: tuple[Handle, ...] = ()
+    layers: tuple[Layer, ...] = ()  # Oldest first.
+    draft: Draft | None = None
+    pages_valid: bool = False  # The kernel's cached pages are of this version.
+    recheck_at: float = math.inf  # When cached contents stop being trusted, although the version is the same.
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether we know better than the sandbox's listings."""
+        return bool(self.changes or self.draft or self.layers)
+
+    @property
+    def names(self) -> "tuple[tuple[Node, bytes], ...]":
+        return ((self.parent, self.name), *self.aliases) if self.parent and self.fate is Fate.NAMED else ()
+
+    @property
+    def path(self) -> bytes:
+        names = []
+        node = self
+        while node.parent:
+            names.append(node.name)
+            node = node.parent
+        return paths.join(node.name, b"/".join(reversed(names))) if names else node.name
+
+    def lineage(self) -> "Iterator[Node]":
+        node: Node | None = self
+        while node:
+            yield node
+            node = node.parent
+
+    def descendants(self) -> "Iterator[Node]":
+        queue = [self]
+        for node in queue:
+            yield node
+            queue += (node.children or {}).values()
+
+    def child(self, name: bytes) -> "Node | None":
+        return self.children.get(name) if self.children else None
+
+    def stamp(self, *, modified: bool = False, links: int = 0) -> None:
+        """Show a change that we make."""
+        now = time.time_ns()
+        stat = self.stat
+        if stat.is_directory and stat.links < 2:  # The filesystem or the remote does not count subdirectories.
+            links = 0
+        mtime = now if modified else stat.mtime_ns
+        self.stat = stat._replace(mtime_ns=mtime, ctime_ns=now, links=max(0, stat.links + links))
+        self.seen_at = trio.current_time()
+
+
+class Nodes:
+    def __init__(self, root_path: bytes, root_stat: Stat, exact: bool) -> None:
+        self.on_stale: Callable[[int], None] = lambda number: None
+        self._exact = exact
+        self._serials = itertools.count(secrets.randbits(61) + 1)
+        self._counted = itertools.count(_COUNTED + 2)
+        self.root = Node(ROOT, next(self._serials), root_stat, root_stat.version, -math.inf, name=root_path)
+        self.root.fate, self.root.lookups = Fate.NAMED, 1
+        self.by_number = {ROOT: self.root}
+        self._by_identity: dict[tuple[int, int], Node] = {}  # Regular files, so that hard links meet.
+        self._remembered = cachetools.LRUCache[Hashable, int](_REMEMBERED_NUMBERS)
+
+    def find(self, path: bytes) -> Node | None:
+        node: Node | None = self.root if paths.within(path, self.root.name) else None
+        for name in path[len(self.root.name) :].split(b"/"):
+            if node and name:
+                node = node.child(name)
+        return node
+
+    def conceive(self, stat: Stat) -> Node:
+        """A node with no name yet, for something that we are making."""
+        serial = next(self._serials)
+        node = Node(next(self._counted), serial, stat, Version(-serial, 0, 0, 0), trio.current_time(), unborn=True)
+        self.by_number[node.number] = node
+        return node
+
+    def admit(self, directory: Node, name: bytes, stat: Stat | None, at: float) -> Node | None:
+        """The node for what the sandbox had at this name at time `at`."""
+        node = directory.child(name)
+        if node:
+            if node.is_busy or at < node.seen_at:
+                return node
+            if stat and _is_same_file(node, stat):
+                if node.aliases:
+                    self.attach(node, directory, name)  # Prefer the name that was last seen to be right.
+                self.observe(node, stat, at)
+                return node
+            self.detach(directory, name, Fate.LOST)
+        if stat is None:
+            return None
+        node = self._other_link_to(stat)
+        if node:
+            self.observe(node, stat, at)
+        else:
+            node = Node(self._number_for(stat, directory, name), next(self._serials), stat, stat.version, at)
+            self.by_number[node.number] = node
+            self._index(node)
+        self.attach(node, directory, name)
+        return node
+
+    def observe(self, node: Node, stat: Stat, at: float) -> None:
+        if node.is_busy or at < node.seen_at:
+            return
+        node.seen_at = at
+        shown = node.stat
+        if stat is shown:
+            return
+        if stat.version != node.known:
+            self.rebase(node, stat)
+            node.pages_valid = False
+        elif (stat.mtime_ns, stat.ctime_ns) != (shown.mtime_ns, shown.ctime_ns):
+            # The times that we gave our own change do not move when the sandbox rounds or redoes them.
+            stat = stat._replace(mtime_ns=shown.mtime_ns, ctime_ns=shown.ctime_ns)
+        node.stat = stat
+
+    def rebase(self, node: Node, stat: Stat) -> None:
+        """This is what the sandbox has now, whatever is shown."""
+        node.known = stat.version
+        if (stat.device, stat.inode) != (node.stat.device, node.stat.inode):
+            self._unindex(node)
+            node.stat = node.stat._replace(device=stat.device, inode=stat.inode)
+            self._index(node)
+
+    def attach(self, node: Node, directory: Node, name: bytes) -> None:
+        if directory.child(name) not in (None, node):
+            self.detach(directory, name, Fate.LOST)
+        others = node.names
+        node.aliases = tuple(other for other in others if other != (directory, name)) if others else ()
+        node.parent, node.name, node.fate = directory, name, Fate.NAMED
+        if directory.children is None:
+            directory.children = {}
+        directory.children[name] = node
+
+    def detach(self, directory: Node, name: bytes, fate: Fate) -> None:
+        """`fate` is the node's if this was its last known name."""
+        assert directory.children is not None
+        node = directory.children.pop(name)
+        if others := [other for other in node.names if other != (directory, name)]:
+            (node.parent, node.name), node.aliases = others[0], tuple(others[1:])
+        else:
+            node.fate = fate
+        if fate is Fate.LOST:
+            self.invalidate(node)
+            self._drop_if_unused(node)
+
+    def lose(self, node: Node) -> None:
+        for directory, name in node.names:
+            self.detach(directory, name, Fate.LOST)
+
+    def invalidate(self, node: Node) -> None:
+        if node.lookups:
+            self.on_stale(node.number)
+
+    def prune(self, node: Node) -> None:
+        """Free the node if nothing needs it, and then its directories likewise."""
+        stack = [node]
+        while stack:
+            node = stack.pop()
+            directories = [directory for directory, _ in node.names] or ([node.parent] if node.parent else [])
+            if self._drop_if_unused(node):
+                stack += directories
+
+    def _drop_if_unused(self, node: Node) -> bool:
+        if node.lookups or node.handles or node.children or node.vacated or node.is_busy:
+            return False
+        if self.by_number.get(node.number) is not node:
+            return False
+        del self.by_number[node.number]
+        self._unindex(node)
+        if node.parent and node.fate is Fate.NAMED:
+            key = self._key(node.stat, node.parent, node.name)
+            if node.number != _derive_number(key):
+                self._remembered[key] = node.number
+        for directory, name in node.names:
+            assert directory.children is not None
+            del directory.children[name]
+        node.fate = Fate.LOST
+        return True
+
+    def _other_link_to(self, stat: Stat) -> Node | None:
+        node = self._by_identity.get((stat.device, stat.inode)) if stat.is_file and stat.links > 1 else None
+        if node is None or node.fate is Fate.LOST:
+            return None
+        # The sandbox reuses inode numbers, and a file in use must not turn into another.
+        return None if (node.handles or node.is_busy) and node.known[:3] != stat.version[:3] else node
+
+    def _index(self, node: Node) -> None:
+        if self._exact and node.stat.is_file:
+            self._by_identity[node.stat.device, node.stat.inode] = node
+
+    def _unindex(self, node: Node) -> None:
+        identity = node.stat.device, node.stat.inode
+        if self._by_identity.get(identity) is node:
+            del self._by_identity[identity]
+
+    def _key(self, stat: Stat, directory: Node, name: bytes) -> tuple[int, int]:
+        if self._exact:
+            return stat.device, stat.inode
+        return directory.number, zlib.crc32(name)
+
+    def _number_for(self, stat: Stat, directory: Node, name: bytes) -> int:
+        key = self._key(stat, directory, name)
+        number = self._remembered.get(key) or _derive_number(key)
+        return next(self._counted) if number in self.by_number else number
+
+
+def _derive_number(key: tuple[int, int]) -> int:
+    """Keeps the low 32 bits of the sandbox's inode. Git compares those with an index that was made there."""
+    space, inode = key
+    return _DERIVED | (hash((space, inode >> 32)) & 0xFFFFFFF) << 32 | inode & 0xFFFFFFFF
+
+
+def _is_same_file(node: Node, stat: Stat) -> bool:
+    """Only regular files go by inode. The rest belong to a path, which the link rule relies on."""
+    if (node.stat.mode ^ stat.mode) & 0o170000:
+        return False
+    return not stat.is_file or (node.stat.device, node.stat.inode) == (stat.device, stat.inode)

@@ -1,0 +1,118 @@
+"""Deciding which directories to list along with one that was asked for."""
+
+import bisect
+import math
+from collections import deque
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+
+import trio
+
+from sandboxmount.remote import paths
+from sandboxmount.vfs.listing_cache import ListingCache
+
+_PAUSE = 2.0  # Steps further apart than this are not one walk.
+_FIRST_BUDGET = 2_000  # Entries.
+_LARGEST_BUDGET = 8_000
+_MOST_DIRECTORIES = 256
+_MOST_VISITS = 2_000
+_SIDEWAYS_MISSES = 3
+_MOST_RENEWALS = 32
+_RENEWAL_MEMORY = 60.0
+
+
+class ScanPlan(NamedTuple):
+    extras: list[bytes]
+    budget: int
+    descend: bool
+
+
+class Walks:
+    def __init__(self, cache: ListingCache) -> None:
+        self._cache = cache
+        self._read: dict[bytes, float] = {}  # Directories lately read, oldest first.
+        self._misses: deque[tuple[float, bytes]] = deque(maxlen=16)
+        self._started = self._stepped = -math.inf
+        self._budget = _FIRST_BUDGET
+
+    def note_read(self, path: bytes) -> None:
+        now = trio.current_time()
+        if now - self._stepped > _PAUSE:
+            self._read.clear()
+        self._step(now)
+        self._read.pop(path, None)
+        self._read[path] = now
+        if len(self._read) > _MOST_VISITS:
+            # A deep walk comes back to its ancestors, however long ago it read them.
+            oldest = next(other for other in self._read if not paths.within(path, other) or other == path)
+            del self._read[oldest]
+
+    def top_of_walk(self, path: bytes) -> bytes:
+        """The highest directory that a walk in progress has come down from to reach `path`."""
+        if trio.current_time() - self._stepped <= _PAUSE:
+            for parent in paths.ancestors(path):
+                if parent == b"/" or parent not in self._read:
+                    break
+                path = parent
+        return path
+
+    def plan(self, path: bytes, reading: bool) -> ScanPlan:
+        """`path` is about to be listed, for a reader of it or else for a lookup."""
+        if paths.is_pseudo(path):
+            return ScanPlan([], 0, descend=False)
+        top = self.top_of_walk(path) if reading else path
+        if top == path:
+            top = self._top_of_sideways_misses(path)
+        if top == path:
+            return ScanPlan(self._renewals(path), _FIRST_BUDGET, descend=False)
+        self._step(trio.current_time())
+        budget, self._budget = self._budget, min(2 * self._budget, _LARGEST_BUDGET)
+        visits = islice(self._unlisted_around(path, top), _MOST_VISITS)
+        return ScanPlan(list(islice(filter(None, visits), _MOST_DIRECTORIES)), budget, descend=True)
+
+    def _step(self, now: float) -> None:
+        if now - self._stepped > _PAUSE:
+            self._started, self._budget = now, _FIRST_BUDGET
+        self._stepped = now
+
+    def _top_of_sideways_misses(self, path: bytes) -> bytes:
+        """Programs like git stat their way through a tree without reading it. Following one path is no walk."""
+        now = trio.current_time()
+        self._misses.append((now, path))
+        recent = {other for at, other in self._misses if now - at <= _PAUSE}
+        near = [other for other in recent if paths.common_ancestor(path, other) != b"/"]
+        leaves = [one for one in near if not any(other != one and paths.within(other, one) for other in near)]
+        if len(leaves) < _SIDEWAYS_MISSES:
+            return path
+        return min((paths.common_ancestor(path, leaf) for leaf in leaves), key=len)
+
+    def _renewals(self, top: bytes) -> list[bytes]:
+        """A path that was followed lately is likely to be followed again, and its directories expire together."""
+        since = trio.current_time() - _RENEWAL_MEMORY
+        tree = islice(self._cache.tree(top), _MOST_VISITS)
+        used = [(listing.used_at, path) for path, listing in tree if listing.used_at > since and not listing.error]
+        stale = (path for _, path in sorted(used, reverse=True) if path != top and not self._cache.fresh(path))
+        return list(islice(stale, _MOST_RENEWALS))
+
+    def _unlisted_around(self, path: bytes, top: bytes) -> Iterator[bytes | None]:
+        """Directories that the walk has yet to reach, nearest first. None for each one passed over."""
+        while path != top:
+            path, name = paths.split(path)
+            if listing := self._cache.get(path):
+                names = listing.subdirectories
+                for sibling in names[bisect.bisect_right(names, name) :] + names[: bisect.bisect_left(names, name)]:
+                    yield from self._unlisted_in(paths.join(path, sibling))
+
+    def _unlisted_in(self, top: bytes) -> Iterator[bytes | None]:
+        stack = [top]
+        while stack:
+            path = stack.pop()
+            listing = self._cache.get(path)
+            if listing and listing.used_at >= self._started:
+                yield None
+            elif listing and self._cache.fresh(path):
+                yield None
+                stack += (paths.join(path, name) for name in reversed(listing.subdirectories))
+            elif len(path) <= paths.PATH_MAX:
+                yield path
