@@ -82,7 +82,7 @@ def delivery_progress() -> Iterator[Callable[[Message], None]]:
         yield listen
 
 
-def require_none_parked(parked: int) -> None:
-    if parked:
-        message = f"{counted(parked, 'change')} could not be delivered: see `sandboxmount unsent list`"
+def require_delivered(left: int) -> None:
+    if left:
+        message = f"{counted(left, 'change')} could not be delivered: see `sandboxmount unsent list`"
         raise Failure(message, ExitCode.UNSENT)

@@ -3,7 +3,7 @@
 import click
 
 from sandboxmount.cli import values
-from sandboxmount.cli.output import delivery_progress, require_none_parked
+from sandboxmount.cli.output import delivery_progress, require_delivered
 from sandboxmount.daemon import client, mount_table
 
 
@@ -14,4 +14,4 @@ def command(mountpoint: str) -> None:
     mount, _ = mount_table.locate(mountpoint)
     with delivery_progress() as listen:
         status = client.ask(mount, "sync", listen)
-    require_none_parked(status["parked"])
+    require_delivered(status["parked"])

@@ -5,7 +5,7 @@ import os
 import click
 
 from sandboxmount.cli import values
-from sandboxmount.cli.output import delivery_progress, require_none_parked, warn
+from sandboxmount.cli.output import delivery_progress, require_delivered, warn
 from sandboxmount.daemon import client, mount_table
 from sandboxmount.daemon.errors import ExitCode, Failure
 from sandboxmount.daemon.text import counted
@@ -40,6 +40,6 @@ def command(mountpoint: str, keep: bool, force: bool, if_dead: bool) -> None:
             connection.wait_closed()
     left = status["unsent_changes"] + status["parked"]
     if not keep:
-        require_none_parked(left)
+        require_delivered(left)
     elif left:
         warn(f"kept {counted(left, 'unsent change')}: see `sandboxmount unsent list`")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import click
 
 from sandboxmount.cli import env_file, options, values
-from sandboxmount.cli.output import delivery_progress, require_none_parked, say, say_json, size, table, warn
+from sandboxmount.cli.output import delivery_progress, require_delivered, say, say_json, size, table, warn
 from sandboxmount.cli.status import report_on
 from sandboxmount.daemon import client, directories, mount_table
 from sandboxmount.daemon.errors import ExitCode, Failure
@@ -127,9 +127,8 @@ def retry(numbers: tuple[int, ...], source: str | None, **given: Any) -> None:
             client.ask(mount, "retry", listen, numbers=chosen)
     else:
         _retry_unmounted(unsent, chosen)
-    untried = {record.number for record in unsent.records if record.parked}.difference(chosen)
     left = [record for each in _read(None) if each.origin == unsent.origin for record in each.records]
-    require_none_parked(sum(bool(record.parked) and record.number not in untried for record in left))
+    require_delivered(sum(record.number in chosen for record in left))
     say(f"Delivered {counted(len(chosen), 'change')}.")
 
 

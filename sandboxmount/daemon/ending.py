@@ -17,7 +17,8 @@ class Ending:
         self._delivery.cancel()
 
     async def deliver(self, fs: vfs.Filesystem) -> None:
-        fs.enqueue_dirty()
-        if not self.keep:
+        if self.keep:
+            fs.enqueue_dirty()
+        else:
             with trio.CancelScope() as self._delivery:
                 await fs.sync()

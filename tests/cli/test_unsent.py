@@ -1,5 +1,6 @@
 """`unsent`, and how `sync`, `status` and `unmount` report what was not delivered."""
 
+import contextlib
 import json
 import os
 import pty
@@ -67,12 +68,10 @@ def test_changes_kept_through_an_outage_can_be_exported_and_delivered(place):
 
 def on_a_terminal(mount, *arguments):
     ours, theirs = pty.openpty()
-    with open(ours, "rb", buffering=0) as terminal:
-        with subprocess.Popen(["sandboxmount", *arguments], env=mount.env | {"TERM": "xterm"}, stderr=theirs):
-            os.close(theirs)
-            shown = b""
-            try:
-                while True:
-                    shown += terminal.read(4096)
-            except OSError:  # How a terminal ends.
-                return shown.decode()
+    command, shown = ["sandboxmount", *arguments], b""
+    with subprocess.Popen(command, env=mount.env | {"TERM": "xterm"}, stderr=theirs), open(ours, "rb", 0) as terminal:
+        os.close(theirs)
+        with contextlib.suppress(OSError):  # How a terminal ends.
+            while True:
+                shown += terminal.read(4096)
+    return shown.decode()
