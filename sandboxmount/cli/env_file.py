@@ -40,8 +40,10 @@ def parse(text: str) -> dict[str, str]:
     for number, line in enumerate(map(str.strip, text.splitlines()), start=1):
         if not line or line.startswith(("#", ";")):
             continue
-        if not (assignment := _ASSIGNMENT.fullmatch(line)) or not line.replace("\t", "").isprintable():
-            raise ValueError(f"line {number} is not NAME=value in plain text")
+        if hidden := [char for char in line if char != "\t" and not char.isprintable()]:
+            raise ValueError(f"line {number} holds the invisible character U+{ord(hidden[0]):04X}: remove it")
+        if not (assignment := _ASSIGNMENT.fullmatch(line)):
+            raise ValueError(f"line {number} is not NAME=value")
         words = shlex.shlex(rest := io.StringIO(assignment[2]), posix=True)
         words.whitespace_split, words.commenters = True, ""
         try:
