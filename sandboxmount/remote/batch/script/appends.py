@@ -1,0 +1,79 @@
+"""Adding to the end of a file that others may be adding to, exactly once."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+
+from . import attributes, contents, stats
+from .reading import open_regular, read_range
+from .step import Effect
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .frames import Head
+    from .payload import Payload
+    from .receipts import Receipt
+    from .step import Step
+    from .versions import Versions
+
+_SEARCHED = 16 << 20  # How much others may have added between a mark and its write.
+
+
+def append(step: Step, payload: Payload, receipt: Receipt, versions: Versions) -> Effect:
+    mark = receipt.mark
+    info = stats.look(step.path)
+    if mark is None:
+        done = 0
+        mark = {"made": info is None, "based": info is None or (not step.create and versions.is_at(info, step.base))}
+    else:
+        done = mark["done"] + _landed(step.path, mark, payload)
+        mark = {**mark, "based": False}  # Others have had time to write.
+    contents.require_room(step.path, step.length - done, payload)
+    if info is None:
+        receipt.begin({**mark, "done": done, "at": 0})
+    with contents.closing(_open(step)) as descriptor:
+        start = os.fstat(descriptor).st_size
+        written = 0
+        try:
+            for piece in payload.pieces(done):
+                receipt.begin({**mark, "done": done + written, "at": os.fstat(descriptor).st_size})
+                rest = piece
+                while rest:
+                    count = os.write(descriptor, rest)
+                    written += count
+                    rest = rest[count:]
+        except OSError:
+            _take_back(descriptor, start, written)
+            raise
+        is_alone = start == (info.st_size if info else 0) and os.fstat(descriptor).st_size == start + written
+    if mark["made"] or not step.create:
+        attributes.set_what_is_allowed(step.path, step)
+    return Effect(step.path, based=mark["based"] and is_alone, altered=mark["made"])
+
+
+def _open(step: Step) -> int:
+    try:
+        return contents.open_to_write(step.path, os.O_APPEND | os.O_CREAT, step.mode_or(0o644))
+    except FileExistsError:  # Another appender has just made it.
+        return contents.open_to_write(step.path, os.O_APPEND)
+
+
+def _landed(path: bytes, mark: Head, payload: Payload) -> int:
+    """How much of the piece that a killed delivery was about to write is in the file."""
+    piece = bytes(next(payload.pieces(mark["done"]), b""))
+    try:
+        with contents.closing(open_regular(path, os.O_RDONLY)) as descriptor:
+            tail = read_range(descriptor, mark["at"], len(piece) + _SEARCHED)
+    except FileNotFoundError:
+        return 0
+    if piece in tail:
+        return len(piece)
+    return len(tail) if piece.startswith(tail) else 0
+
+
+def _take_back(descriptor: int, start: int, written: int) -> None:
+    """Remove what a failed append left, unless others have added to the file too."""
+    with suppress(OSError):
+        if written and os.fstat(descriptor).st_size == start + written:
+            os.ftruncate(descriptor, start)

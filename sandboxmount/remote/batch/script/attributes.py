@@ -1,0 +1,60 @@
+"""Setting owner, mode and times."""
+
+from __future__ import annotations
+
+import errno
+import os
+import time
+from contextlib import suppress
+from stat import S_ISLNK
+
+from . import stats
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .step import Step
+
+_NOW_NS = 60 * 10**9
+
+
+def set_all(path: bytes, step: Step) -> None:
+    for setter in _SETTERS:
+        setter(path, step)
+
+
+def set_what_is_allowed(path: bytes, step: Step) -> None:
+    """Volumes refuse these, and that must not fail a save."""
+    for setter in _SETTERS:
+        with suppress(OSError):
+            setter(path, step)
+
+
+def _set_owner(path: bytes, step: Step) -> None:
+    if step.uid is not None or step.gid is not None:
+        os.lchown(path, -1 if step.uid is None else step.uid, -1 if step.gid is None else step.gid)
+
+
+def _set_mode(path: bytes, step: Step) -> None:
+    if step.mode is not None:
+        if S_ISLNK(os.lstat(path).st_mode):
+            raise stats.failure(errno.ENOTSUP)
+        os.chmod(path, step.mode & 0o7777)
+
+
+def _set_times(path: bytes, step: Step) -> None:
+    if step.atime_ns is None and step.mtime_ns is None:
+        return
+    info = os.lstat(path)
+    atime = info.st_atime_ns if step.atime_ns is None else step.atime_ns
+    mtime = info.st_mtime_ns if step.mtime_ns is None else step.mtime_ns
+    try:
+        os.utime(path, ns=(atime, mtime), follow_symlinks=False)
+    except PermissionError as error:
+        # Only the owner may choose a time, but any writer may `touch`, which reaches us as the client's "now".
+        if error.errno != errno.EPERM or atime != mtime or abs(mtime - time.time_ns()) > _NOW_NS:
+            raise
+        os.utime(path, follow_symlinks=False)
+
+
+# A new owner clears the setuid bit, so the mode comes after it.
+_SETTERS = (_set_owner, _set_mode, _set_times)

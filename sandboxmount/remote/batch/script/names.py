@@ -1,0 +1,104 @@
+"""Every change but a write."""
+
+from __future__ import annotations
+
+import errno
+import os
+from stat import S_IFMT, S_ISDIR, S_ISFIFO, S_ISSOCK
+
+from . import attributes, renames, stats
+from .step import Effect
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .frames import Head
+    from .receipts import Receipt
+    from .step import Step
+    from .versions import Versions
+
+_MAKERS = ("mkdir", "mknod", "symlink")
+_REMOVERS = ("unlink", "rmdir")
+
+
+def perform(step: Step, receipt: Receipt, versions: Versions) -> Effect:
+    source = stats.look(step.path)
+    destination = stats.look(step.destination) if step.destination else None
+    if receipt.mark is not None and _is_visible(step, receipt.mark, source, destination):
+        return _effect(step, receipt.mark["based"])
+    based = step.op in _MAKERS or versions.is_at(source, step.base)
+    if step.checked:
+        if step.op in _REMOVERS and source is None:
+            return _effect(step, False)
+        if step.op == "mkdir" and source is not None and S_ISDIR(source.st_mode):
+            return _effect(step, False)
+        if not _preconditions_hold(step, source, destination, versions):
+            raise stats.failure(errno.ESTALE)
+    receipt.try_begin({"source": _inode(source), "destination": _inode(destination), "based": based})
+    if step.op == "unlink" and source is not None and _has_other_links(source):
+        versions.disturb(source)
+    if step.op == "rename" and destination is not None:
+        is_exchange = step.flags & renames.EXCHANGE
+        if is_exchange or _has_other_links(destination):
+            versions.disturb(destination)
+    _act(step)
+    return _effect(step, based)
+
+
+def _act(step: Step) -> None:
+    if step.op == "mkdir":
+        os.mkdir(step.path, step.mode_or(0o755))
+    elif step.op == "mknod":
+        kind = S_IFMT(step.mode or 0)
+        if not (S_ISFIFO(kind) or S_ISSOCK(kind)):
+            raise stats.failure(errno.EPERM)
+        os.mknod(step.path, kind | step.mode_or(0))
+    elif step.op == "symlink":
+        os.symlink(step.target, step.path)
+    elif step.op == "link":
+        os.link(step.path, step.destination, follow_symlinks=False)
+    elif step.op == "rename":
+        renames.rename(step.path, step.destination, step.flags)
+    elif step.op == "unlink":
+        os.unlink(step.path)
+    elif step.op == "rmdir":
+        os.rmdir(step.path)
+    else:
+        os.lstat(step.path)  # Setting nothing on a missing file is an error too.
+        attributes.set_all(step.path, step)
+
+
+def _effect(step: Step, based: bool) -> Effect:
+    path = None if step.op in _REMOVERS else step.destination or step.path
+    return Effect(path, based=based, altered=step.op != "setattr")
+
+
+def _preconditions_hold(
+    step: Step, source: os.stat_result | None, destination: os.stat_result | None, versions: Versions
+) -> bool:
+    if step.op == "rename" and destination is not None and not versions.is_at(destination, step.replaces):
+        return False
+    if step.base is None or step.op in _MAKERS:
+        return True
+    if step.op == "setattr":
+        return versions.is_same_file(source, step.base)
+    return versions.is_at(source, step.base)
+
+
+def _is_visible(step: Step, before: Head, source: os.stat_result | None, destination: os.stat_result | None) -> bool:
+    """Whether a delivery that was killed had already acted."""
+    if step.op in _MAKERS:
+        return before["source"] is None and source is not None
+    if before["source"] is None:
+        return False
+    has_arrived: bool = _inode(destination) == before["source"] != before["destination"]
+    if step.op == "link":
+        return has_arrived
+    return step.op != "setattr" and (has_arrived or _inode(source) != before["source"])
+
+
+def _inode(info: os.stat_result | None) -> int | None:
+    return None if info is None else info.st_ino
+
+
+def _has_other_links(info: os.stat_result) -> bool:
+    return info.st_nlink > 1 and not S_ISDIR(info.st_mode)

@@ -1,0 +1,89 @@
+"""Renaming, on filesystems that can do all, some or none of it."""
+
+from __future__ import annotations
+
+import errno
+import os
+from contextlib import suppress
+from stat import S_IMODE, S_ISREG, S_ISVTX
+
+from . import contents, stats
+from .reading import open_regular
+
+NOREPLACE = 1
+EXCHANGE = 2
+
+_AT_FDCWD = -100
+_SYS_RENAMEAT2 = {"x86_64": 316, "aarch64": 276}  # For a C library that lacks the function, as musl does.
+_NO_FLAGS = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP)
+
+
+def rename(source: bytes, destination: bytes, flags: int) -> None:
+    if flags not in (0, NOREPLACE, EXCHANGE):
+        raise stats.failure(errno.EINVAL)
+    if flags:
+        code = _renameat2(source, destination, flags)
+        if code == 0:
+            return
+        if flags == EXCHANGE:
+            raise stats.failure(errno.EINVAL if code in _NO_FLAGS else code)
+        if code not in (*_NO_FLAGS, errno.EPERM):
+            raise stats.failure(code)
+        if os.path.lexists(destination):
+            raise stats.failure(errno.EEXIST)
+    try:
+        os.rename(source, destination)
+    except OSError as error:
+        if error.errno not in contents.REFUSALS or _is_protected(source) or _is_protected(destination):
+            raise
+        _move_by_copying(source, destination)
+
+
+def _renameat2(source: bytes, destination: bytes, flags: int) -> int:
+    """Returns the errno."""
+    try:
+        import ctypes
+
+        libc = ctypes.CDLL(None, use_errno=True)
+    except (ImportError, OSError):
+        return errno.ENOSYS
+    arguments = (_AT_FDCWD, source, _AT_FDCWD, destination, flags)
+    number = _SYS_RENAMEAT2.get(os.uname().machine)
+    if hasattr(libc, "renameat2"):
+        result = libc.renameat2(*arguments)
+    elif number is not None and ctypes.sizeof(ctypes.c_void_p) == 8:
+        result = libc.syscall(number, *arguments)
+    else:
+        return errno.ENOSYS
+    return ctypes.get_errno() if result else 0
+
+
+def _is_protected(path: bytes) -> bool:
+    """Whether EPERM comes from a sticky directory, which copying must not get round."""
+    info, parent = stats.look(path), os.stat(os.path.dirname(path))
+    return info is not None and bool(parent.st_mode & S_ISVTX) and os.geteuid() not in (0, info.st_uid, parent.st_uid)
+
+
+def _move_by_copying(source: bytes, destination: bytes) -> None:
+    info, replaced = os.lstat(source), stats.look(destination)
+    if not S_ISREG(info.st_mode):
+        raise stats.failure(errno.EXDEV)
+    if replaced is not None and os.path.samestat(info, replaced):
+        return
+    if not os.access(os.path.dirname(source), os.W_OK) or not os.access(source, os.R_OK):
+        raise stats.failure(errno.EPERM)
+    contents.require_room(destination, info.st_size - (replaced.st_blocks * 512 if replaced else 0))
+    with contents.closing(open_regular(source, os.O_RDONLY)) as original:
+        copy = contents.open_to_write(destination, os.O_CREAT | os.O_TRUNC, info.st_mode)
+        with contents.closing(copy):
+            contents.copy(original, copy, info.st_size, sparse=False)
+    with suppress(OSError):
+        os.chmod(destination, S_IMODE(info.st_mode))
+    with suppress(OSError):
+        os.utime(destination, ns=(info.st_atime_ns, info.st_mtime_ns))
+    try:
+        os.unlink(source)
+    except OSError:
+        if replaced is None:
+            os.unlink(destination)
+        raise

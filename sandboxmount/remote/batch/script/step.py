@@ -1,0 +1,60 @@
+"""One change, as the client's `Change` describes it."""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .frames import Head
+    from .versions import Version
+
+
+class Step:
+    def __init__(self, sent: Head) -> None:
+        self.op: str = sent["op"]
+        self.id: str = sent["id"]
+        self.path = _bytes(sent, "path")
+        self.destination = _bytes(sent, "destination")
+        self.target = _bytes(sent, "target")
+        self.flags: int = sent.get("flags", 0)
+
+        self.base = _version(sent, "base")
+        self.replaces = _version(sent, "replaces")
+        self.checked: bool = sent.get("checked", False)
+
+        self.mode: int | None = sent.get("mode")
+        self.uid: int | None = sent.get("uid")
+        self.gid: int | None = sent.get("gid")
+        self.atime_ns: int | None = sent.get("atime_ns")
+        self.mtime_ns: int | None = sent.get("mtime_ns")
+
+        self.create: bool = sent.get("create", False)
+        self.exclusive: bool = sent.get("exclusive", False)
+        self.append: bool = sent.get("append", False)
+        self.is_whole: bool = sent.get("whole", False)
+        self.keep: int | None = sent.get("keep")
+        self.extents: list[list[int]] = sent.get("extents", [])
+        self.size: int = sent.get("size", 0)
+        self.conflict_name = _bytes(sent, "conflict_name")
+        self.parts: list[tuple[str, int]] = sent.get("parts", [])
+        self.length = sum(end - start for start, end in self.extents)
+
+    def mode_or(self, default: int) -> int:
+        return default if self.mode is None else self.mode & 0o7777
+
+
+class Effect:
+    """What a step did."""
+
+    def __init__(self, path: bytes | None, *, based: bool, altered: bool = True, conflict: bool = False) -> None:
+        self.path = path  # Where the file is now.
+        self.based = based
+        self.altered = altered  # Whether a directory's entries changed.
+        self.conflict = conflict
+
+
+def _bytes(sent: Head, key: str) -> bytes:
+    return str(sent.get(key, "")).encode("latin-1")
+
+
+def _version(sent: Head, key: str) -> Version | None:
+    return tuple(sent[key]) if key in sent else None

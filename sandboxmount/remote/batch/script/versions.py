@@ -1,0 +1,74 @@
+"""Whether a file is as the client last knew it, allowing for what the client's own changes have done to it."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from stat import S_ISDIR
+
+from . import stats
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Tuple
+
+    Version = Tuple[int, ...]
+
+_LOG_NAME = b"disturbed.log"
+_LOG_BYTES = 1 << 20
+_DIRECT_PRECISION_NS = 1000
+
+
+class Versions:
+    """Lives for one batch, in which every change to a file carries the same base."""
+
+    def __init__(self, directory: bytes | None) -> None:
+        self._now: dict[Version, Version] = {}
+        self._disturbed: set[bytes] = set()
+        self._log = directory and os.path.join(directory, _LOG_NAME)
+
+    def advance(self, base: Version, now: Version) -> None:
+        self._now[base] = now
+
+    def is_same_file(self, info: os.stat_result | None, base: Version) -> bool:
+        inode = self._now.get(base, base)[0]
+        return info is not None and (inode <= 0 or inode == info.st_ino)
+
+    def is_at(self, info: os.stat_result | None, base: Version | None) -> bool:
+        if info is None or base is None:
+            return False
+        if S_ISDIR(info.st_mode):
+            return self.is_same_file(info, base)
+        expected, actual = self._now.get(base, base), stats.version(info)
+        if expected[0] == 0:  # Journalled by a mount on the Direct remote, which knows only size and a rounded mtime.
+            return expected[1] == actual[1] and abs(expected[2] - actual[2]) <= _DIRECT_PRECISION_NS
+        if expected[:3] != actual[:3]:
+            return False
+        return expected[3] == actual[3] or info.st_nlink > 1 or self._was_disturbed(info)
+
+    def disturb(self, info: os.stat_result) -> None:
+        """A change is about to alter this file's ctime, and no outcome will tell the client so."""
+        line = _log_line(info)
+        self._disturbed.add(line)
+        if self._log:
+            with suppress(OSError), open(self._log, "ab", opener=_privately) as log:
+                if log.tell() > _LOG_BYTES:
+                    log.truncate(0)  # At worst, a needless conflict copy.
+                log.write(line)
+
+    def _was_disturbed(self, info: os.stat_result) -> bool:
+        line = _log_line(info)
+        if line in self._disturbed:
+            return True
+        if self._log:
+            with suppress(OSError), open(self._log, "rb") as log:
+                return line in log.read()
+        return False
+
+
+def _log_line(info: os.stat_result) -> bytes:
+    return b"[%d %d %d %d]\n" % (info.st_dev, info.st_ino, info.st_size, info.st_mtime_ns)
+
+
+def _privately(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)

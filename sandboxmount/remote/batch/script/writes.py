@@ -1,0 +1,128 @@
+"""Deciding where a write's bytes go, and putting them there."""
+
+from __future__ import annotations
+
+import errno
+import os
+from contextlib import contextmanager, suppress
+from stat import S_ISREG
+
+from . import appends, attributes, contents, stats
+from .reading import open_regular, require_regular
+from .step import Effect
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Iterator
+
+    from .payload import Payload
+    from .receipts import Receipt
+    from .step import Step
+    from .versions import Versions
+
+_DEFAULT_MODE = 0o644
+
+
+def write(step: Step, payload: Payload, receipt: Receipt, versions: Versions) -> Effect:
+    mark = receipt.mark
+    theirs = stats.look(step.path)
+    must_be_new = step.create and step.exclusive and not step.conflict_name
+    if mark is None and theirs is not None and must_be_new:
+        raise stats.failure(errno.EEXIST)
+    if step.append:
+        if not must_be_new:
+            return appends.append(step, payload, receipt, versions)
+        # Only O_EXCL can decide this one, and in a new file the end is the start.
+        step.append, step.is_whole, step.keep = False, True, None
+        step.extents, step.size = [[0, step.length]], step.length
+    if mark is not None and mark["plan"] == "conflict":
+        with suppress(FileNotFoundError):
+            os.unlink(_conflict_path(step))
+        return _save_beside(step, payload, receipt, theirs)
+    if theirs is None:
+        return _create(step, payload, receipt, versions)
+    if mark is not None:
+        return _overwrite(step, payload, theirs, based=mark["based"], altered=mark["plan"] == "create")
+    if step.create and not step.size and not step.exclusive:
+        return Effect(step.path, based=False, altered=False)
+    is_at_base = S_ISREG(theirs.st_mode) and versions.is_at(theirs, step.base)
+    if step.create or (step.checked and step.base is not None and not is_at_base):
+        return _save_beside(step, payload, receipt, theirs)
+    require_regular(theirs)
+    based = is_at_base or step.is_whole
+    receipt.try_begin({"plan": "overwrite", "based": based})
+    return _overwrite(step, payload, theirs, based=based, altered=False)
+
+
+def _create(step: Step, payload: Payload, receipt: Receipt, versions: Versions) -> Effect:
+    if not step.is_whole:
+        raise stats.failure(errno.ESTALE if step.checked else errno.ENOENT)
+    receipt.try_begin({"plan": "create", "based": True})
+    contents.require_room(step.path, step.length, payload)
+    try:
+        _make(step.path, step, payload, step.mode_or(_DEFAULT_MODE))
+    except FileExistsError:
+        receipt.mark = None  # Someone has just got there first, so the file is not ours to finish.
+        return write(step, payload, receipt, versions)
+    return Effect(step.path, based=True)
+
+
+def _overwrite(step: Step, payload: Payload, theirs: os.stat_result, *, based: bool, altered: bool) -> Effect:
+    contents.require_room(step.path, contents.growth(step, theirs), payload)
+    with _sequentially_if_refused(step.path, step, payload):
+        descriptor = contents.open_to_write(step.path, os.O_TRUNC if step.keep == 0 else 0)
+        with contents.closing(descriptor):
+            contents.fill(descriptor, step, payload)
+    attributes.set_what_is_allowed(step.path, step)
+    return Effect(step.path, based=based, altered=altered)
+
+
+def _save_beside(step: Step, payload: Payload, receipt: Receipt, theirs: os.stat_result | None) -> Effect:
+    is_regular = theirs is not None and S_ISREG(theirs.st_mode)
+    if not step.conflict_name or not (step.is_whole or is_regular):
+        raise stats.failure(errno.EEXIST if step.create else errno.ESTALE)
+    path = _conflict_path(step)
+    if os.path.lexists(path):
+        raise stats.failure(errno.EEXIST)
+    receipt.try_begin({"plan": "conflict"})
+    mode = step.mode_or(theirs.st_mode & 0o777 if theirs and is_regular else _DEFAULT_MODE)
+    if theirs is None or step.is_whole:
+        contents.require_room(path, step.length, payload)
+        _make(path, step, payload, mode)
+    else:
+        contents.require_room(path, theirs.st_blocks * 512 + contents.growth(step, theirs), payload)
+        with contents.closing(open_regular(step.path, os.O_RDONLY)) as original:
+            _make(path, step, payload, mode, original)
+    return Effect(path, based=step.is_whole, conflict=True)
+
+
+def _conflict_path(step: Step) -> bytes:
+    return os.path.join(os.path.dirname(step.path), step.conflict_name)
+
+
+def _make(path: bytes, step: Step, payload: Payload, mode: int, original: int | None = None) -> None:
+    """A new file, whole or not at all. `original` is the open file that the step patches."""
+    descriptor = contents.open_to_write(path, os.O_CREAT | os.O_EXCL, mode)
+    try:
+        with _sequentially_if_refused(path, step, payload), contents.closing(descriptor):
+            if original is not None:
+                contents.copy(original, descriptor, os.fstat(original).st_size)
+            if original is not None or step.size:
+                contents.fill(descriptor, step, payload)
+    except OSError:
+        with suppress(OSError):
+            os.unlink(path)
+        raise
+    attributes.set_what_is_allowed(path, step)
+
+
+@contextmanager
+def _sequentially_if_refused(path: bytes, step: Step, payload: Payload) -> Iterator[None]:
+    """Volumes take a file only from its first byte to its last."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (*contents.REFUSALS, errno.EINVAL) or not step.is_whole or payload.consumes_parts:
+            raise
+        with contents.closing(contents.open_to_write(path, os.O_TRUNC)) as descriptor:
+            contents.fill(descriptor, step, payload, sparse=False)

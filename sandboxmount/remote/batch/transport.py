@@ -1,0 +1,161 @@
+"""Each call of the Batched remote, as one request to the script."""
+
+import errno
+import logging
+from collections.abc import Sequence
+
+import trio
+
+from sandboxmount.remote.batch import replies
+from sandboxmount.remote.batch.clock import Clock
+from sandboxmount.remote.batch.listings import Scan
+from sandboxmount.remote.batch.script.protocol import MAX_REQUEST_BLOB
+from sandboxmount.remote.batch.worker import Exited, Head, OnFrame, Request, Route
+from sandboxmount.remote.batch.workers import Workers
+from sandboxmount.remote.changes import Outcome
+from sandboxmount.remote.errors import BadReply, StagingLost, file_errno, os_error
+from sandboxmount.remote.model import MAX_DIRECTORY_ENTRIES, Chunk, Stat, Usage
+from sandboxmount.remote.pool import Pool
+from sandboxmount.remote.transport import MAX_READ, OnFile, OnListing, Profile, Step, Transport
+
+log = logging.getLogger(__name__)
+
+_INLINE_LIMIT = 512 << 10
+_BATCH_SIZE = 256
+_LANES = 3
+_LARGEST_PROMPT_READ = 1 << 20  # A longer one is bulk work.
+_GROWTH_ALLOWED = 64 << 10  # A packed file may have doubled, and then grown by this much.
+_BYTES_PER_PACKED_STAT = 512
+_BYTES_PER_OUTCOME = 32 << 10
+_NO_STAGING = (
+    f"the sandbox has no writable temporary directory: appends and writes over {MAX_REQUEST_BLOB >> 20} MiB fail"
+)
+
+
+async def connect(pool: Pool, root: bytes, owner: str, nursery: trio.Nursery) -> Transport | None:
+    """None if the sandbox has no python3 that can run the script. Raises OSError for a root that cannot be entered."""
+    route = Route(pool, Clock())
+    workers = Workers(route, nursery)
+    hello = Request({"call": "hello", "path": _text(root), "owner": _text(owner.encode())})
+    try:
+        head, _ = await _call(workers, hello)
+        root, user, route.staging = replies.greeting(head, owner)
+    except Exited:
+        raise  # Killed, or not reached in time. Another attempt may do better.
+    except BadReply as error:
+        log.debug("the batch script cannot run: %s", error)
+        return None
+    limits = () if route.staging else (_NO_STAGING,)
+    profile = Profile("batched", root, user, route.staging, _INLINE_LIMIT, _BATCH_SIZE, _LANES, limits)
+    return BatchedTransport(profile, workers, route.clock)
+
+
+class BatchedTransport:
+    def __init__(self, profile: Profile, workers: Workers, clock: Clock) -> None:
+        self.profile = profile
+        self._workers = workers
+        self._clock = clock
+
+    async def stat(self, path: bytes) -> Stat:
+        head, _ = await _call(self._workers, Request({"call": "stat", "path": _text(path)}))
+        return replies.stat(head)
+
+    async def scan(self, directories: Sequence[bytes], budget: int, descend: bool, found: OnListing) -> None:
+        def deliver(head: Head, blob: bytes) -> None:
+            for path, entries in scan.parse(head, blob):
+                found(path, entries)
+
+        # Someone may be waiting for the first directory, so rather than queue, do without the extras.
+        has_extras = budget > 0 and (descend or len(directories) > 1) and self._workers.has_room_for_bulk
+        if not has_extras:
+            directories, budget, descend = directories[:1], 0, False
+        scan = Scan(directories, budget, descend)
+        head = {
+            "call": "scan",
+            "directories": [_text(path) for path in directories],
+            "most": MAX_DIRECTORY_ENTRIES,
+            "budget": budget,
+            "descend": descend,
+        }
+        deliver(*await _call(self._workers, Request(head, limit=scan.limit, bulk=has_extras), deliver))
+        scan.finish()
+
+    async def read(self, path: bytes, offset: int, length: int, expected: Stat) -> Chunk:
+        length = min(length, MAX_READ)
+        bulk = min(length, expected.size - offset) > _LARGEST_PROMPT_READ
+        head = {"call": "read", "path": _text(path), "offset": offset, "length": length}
+        return replies.chunk(*await _call(self._workers, Request(head, limit=length, bulk=bulk)), path, offset, length)
+
+    async def pack(self, files: Sequence[tuple[bytes, Stat]], found: OnFile) -> None:
+        def deliver(head: Head, blob: bytes) -> None:
+            for path, chunk in pack.parse(head, blob):
+                found(path, chunk)
+
+        if not files:
+            return
+        asked = [(path, min(2 * stat.size + _GROWTH_ALLOWED, MAX_READ)) for path, stat in files]
+        pack = replies.Pack(asked)
+        head = {"call": "pack", "files": [(_text(path), most) for path, most in asked]}
+        limit = sum(most + most // 8 + _BYTES_PER_PACKED_STAT for _, most in asked)
+        deliver(*await _call(self._workers, Request(head, limit=limit, bulk=True), deliver))
+
+    async def usage(self, path: bytes) -> Usage:
+        head, _ = await _call(self._workers, Request({"call": "usage", "path": _text(path)}))
+        return replies.usage(head)
+
+    async def count_directories(self, path: bytes, limit: int) -> int:
+        head, _ = await _call(self._workers, Request({"call": "count", "path": _text(path), "limit": limit}, bulk=True))
+        return replies.number(head.get("count"), limit)
+
+    async def apply(self, steps: Sequence[Step], expires: float, forget: Sequence[str]) -> list[Outcome]:
+        sent: list[Head] = []
+        inline: list[bytes] = []
+        room = MAX_REQUEST_BLOB
+        for step in steps:
+            try:
+                inline.append(_inline_bytes(step, room))
+            except OSError as error:
+                if not sent:
+                    return [Outcome(error.errno or errno.EIO)]
+                break
+            room -= len(inline[-1])
+            sent.append(step.change.to_json() | {"whole": step.change.is_whole, "parts": step.parts})
+        outcomes = replies.Outcomes([step.change for step in steps[: len(sent)]])
+        head = {"call": "apply", "steps": sent, "expires": self._clock.in_sandbox(expires), "forget": list(forget)}
+        request = Request(head, b"".join(inline), limit=len(sent) * _BYTES_PER_OUTCOME)
+        last, blob = await _call(self._workers, request, outcomes.add)
+        if last.get("staging_lost") and steps[0].parts:
+            raise StagingLost
+        outcomes.add(last, blob)
+        replies.require(outcomes.gathered, "no outcome")
+        return outcomes.gathered
+
+    async def tidy(self, forget: Sequence[str]) -> None:
+        await _call(self._workers, Request({"call": "tidy", "forget": list(forget)}))
+
+
+def _refuse_frame(head: Head, blob: bytes) -> None:
+    raise BadReply("the reply has more than one frame")
+
+
+async def _call(workers: Workers, request: Request, on_frame: OnFrame = _refuse_frame) -> tuple[Head, bytes]:
+    head, blob = await workers.call(request, on_frame)
+    if "refused" in head:
+        raise BadReply(f"the script refused: {head['refused']!r:.100}")
+    if "errno" in head:
+        raise os_error(file_errno(head["errno"]))
+    return head, blob
+
+
+def _inline_bytes(step: Step, room: int) -> bytes:
+    length = 0 if step.parts else step.change.length
+    if length > room:
+        raise os_error(errno.EFBIG)
+    data = step.payload.read(0, length) if length and step.payload else b""
+    if len(data) != length:
+        raise os_error(errno.EIO)
+    return data
+
+
+def _text(path: bytes) -> str:
+    return path.decode("latin-1")

@@ -1,0 +1,193 @@
+"""One running copy of the script, and the exchange of one request and its reply."""
+
+import errno
+import math
+import re
+import secrets
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import trio
+
+from sandboxmount import kit
+from sandboxmount.remote import paths
+from sandboxmount.remote.batch.clock import Clock
+from sandboxmount.remote.batch.script import frames, protocol
+from sandboxmount.remote.errors import BadReply, file_errors
+from sandboxmount.remote.pool import Pool
+
+Head = dict[str, Any]
+OnFrame = Callable[[Head, bytes], None]
+
+_MAX_STDERR = 64 << 10
+_FRAME_CHARGE = 16 << 10  # Counted against a reply's limit for each frame, so that a flood of empty ones ends too.
+_BASE_LIMIT = 1 << 20
+_SPILL_NAME = re.compile(r"reply\.[0-9a-f]{20}")
+
+# Where output is kept in a limited log, both streams travel as base64, and stdin takes a round trip a mebibyte.
+_LARGEST_LOGGED_FRAME = (1 << 20) + (16 << 10)
+_LARGEST_LOGGED_REQUEST = 1 << 20
+_SLOW_SEND = protocol.LINGER / 4
+_SMALL_REQUEST = 16 << 10
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    head: Head
+    blob: bytes = b""
+    limit: int = 0  # Bytes that the reply may hold, uncompressed, beyond a mebibyte.
+    bulk: bool = False
+
+
+@dataclass
+class Route:
+    """What all workers share about the way to one sandbox."""
+
+    pool: Pool
+    clock: Clock
+    staging: bytes | None = None
+    is_slow: bool = False  # Whether a script could give up waiting while a large request is on its way.
+
+
+class Exited(BadReply):
+    """The script ended without a word of reply."""
+
+    def __init__(self, code: int, stderr: bytes) -> None:
+        super().__init__(f"python3 exited with status {code}: {stderr[-300:]!r}")
+        self.code = code
+
+
+class Worker:
+    def __init__(self, process: kit.Process, route: Route) -> None:
+        self.served = 0
+        self.moved = 0  # Bytes through stdin and stdout, which the provider may be keeping.
+        self.heard_at = trio.current_time()
+        self._process = process
+        self._route = route
+        self._decoder = _decoder()
+        self._stderr = bytearray()
+        self._has_replied = False
+        self._room = 0
+
+    async def exchange(self, request: Request, on_frame: OnFrame) -> tuple[Head, bytes]:
+        """Returns the last frame, and hands `on_frame` those before it. If this raises, the worker is spoilt."""
+        self._has_replied = False
+        self._room = _BASE_LIMIT + request.limit
+        sent_at = await self._send(request)
+        try:
+            head, blob = await self._receive(on_frame)
+        except frames.FrameError as error:
+            raise BadReply(f"the script sent {error}") from error
+        clock = head["clock"]
+        if type(clock) is not float or not math.isfinite(clock) or not self._decoder.is_empty:
+            raise BadReply("the reply does not end properly")
+        self._route.clock.observe(clock, sent_at, self.heard_at)
+        self.served += 1
+        return head, blob
+
+    async def _send(self, request: Request) -> float:
+        """Returns when the request set out."""
+        route = self._route
+        envelope: Head = {"serial": self.served}
+        output_limit = route.pool.traits.output_limit
+        if route.staging is not None:
+            envelope["staging"] = route.staging.decode("latin-1")
+            if output_limit is not None:
+                envelope["spill"] = (_LARGEST_LOGGED_FRAME, output_limit // 2)
+        frame = frames.encode(request.head | envelope, request.blob)
+        started = trio.current_time()
+        is_large = len(frame) > _SMALL_REQUEST
+        is_worth_staging = "spill" in envelope and len(frame) > _LARGEST_LOGGED_REQUEST and not route.is_slow
+        if is_worth_staging and (name := await self._upload(frame)):
+            frame = frames.encode(envelope | {"call": "staged", "name": name})
+        self.moved += len(frame)
+        try:
+            if is_large and route.is_slow:
+                # Once it has the header, the script waits for the rest.
+                await self._process.send(frame[: frames.HEADER_SIZE])
+                frame = frame[frames.HEADER_SIZE :]
+            await self._process.send(frame)
+        except kit.SandboxError as error:
+            if error.errno != errno.EPIPE:  # If it has exited, receiving will say how.
+                raise
+        if is_large:
+            route.is_slow = trio.current_time() - started > _SLOW_SEND
+        return started
+
+    async def _upload(self, frame: bytes) -> str | None:
+        """None if the staging directory will not take it."""
+        name = f"request.{secrets.token_hex(10)}"
+        try:
+            async with self._route.pool.handle() as handle:
+                with file_errors():
+                    await handle.filesystem.write_file(self._staged(name), frame, timeout=0)
+        except OSError:
+            return None
+        except kit.SandboxError as error:
+            if error.kind is not kit.ErrorKind.FAILED:  # No provider has a word for a full disk.
+                raise
+            return None
+        return name
+
+    async def _receive(self, on_frame: OnFrame) -> tuple[Head, bytes]:
+        spill = _decoder()
+        while True:
+            if spill.is_empty:
+                while (frame := self._take(self._decoder)) is None:
+                    await self._listen()
+                if "spilled" in frame[0]:
+                    spill.feed(await self._download(frame[0]["spilled"]))
+                    continue
+            elif (frame := self._take(spill)) is None:
+                raise BadReply("a staged reply was cut short")
+            if "clock" in frame[0]:
+                return frame
+            on_frame(*frame)
+            await trio.lowlevel.checkpoint()
+
+    def _take(self, decoder: frames.Decoder) -> tuple[Head, bytes] | None:
+        before = decoder.decoded
+        frame = decoder.take()
+        if frame is not None:
+            self._room -= decoder.decoded - before + _FRAME_CHARGE
+            if self._room < 0:
+                raise BadReply("the reply is longer than any answer could be")
+            if frame[0].get("serial") != self.served:
+                raise BadReply("the reply is to another request")
+        return frame
+
+    async def _listen(self) -> None:
+        output = await self._process.receive()
+        if output is None:
+            exited = Exited(await self._process.wait(), bytes(self._stderr))
+            raise BadReply(f"the reply was cut short: {exited}") if self._has_replied else exited
+        if output.stream == "stderr":
+            self._stderr += output.data
+            if len(self._stderr) > _MAX_STDERR:
+                raise BadReply("the script writes to stderr without end")
+            return
+        self._has_replied = True
+        self.heard_at = trio.current_time()
+        self.moved += len(output.data)
+        self._decoder.feed(output.data)
+
+    async def _download(self, name: object) -> bytes:
+        if self._route.staging is None or not (isinstance(name, str) and _SPILL_NAME.fullmatch(name)):
+            raise BadReply("the reply points outside the staging directory")
+        limit = min(protocol.MAX_SPILL, self._room)
+        try:
+            # There are fewer bulk workers than handles, so this leaves the last ones free without queueing for a turn.
+            async with self._route.pool.handle() as handle:
+                with file_errors():
+                    return await handle.filesystem.read_file(self._staged(name), limit=limit, timeout=0)
+        except OSError as error:
+            raise BadReply(f"a staged reply could not be fetched: {error.strerror}") from error
+
+    def _staged(self, name: str) -> str:
+        assert self._route.staging is not None
+        return paths.join(self._route.staging, name.encode()).decode()
+
+
+def _decoder() -> frames.Decoder:
+    return frames.Decoder(protocol.MAX_REPLY_HEAD, protocol.MAX_REPLY_BLOB)

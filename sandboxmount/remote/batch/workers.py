@@ -1,0 +1,163 @@
+"""Keeps scripts running for as long as requests keep coming, since a warm one answers in one round trip.
+
+Nothing here ever asks a script to end: each exits by itself once it has been left alone.
+"""
+
+from contextlib import AsyncExitStack, nullcontext, suppress
+
+import trio
+
+from sandboxmount import kit
+from sandboxmount.remote.batch import bundle
+from sandboxmount.remote.batch.script import protocol
+from sandboxmount.remote.batch.worker import Exited, Head, OnFrame, Request, Route, Worker
+from sandboxmount.remote.errors import BadReply
+from sandboxmount.remote.signal import Signal
+
+MOST_WORKERS = 8
+MOST_BULK_WORKERS = 5
+_FRESH_FOR = protocol.LINGER - 1
+_RECYCLE_BYTES = 64 << 20
+_TRIES = 3
+_FIRST_SIGNAL_STATUS = 128
+
+
+class Unusable(BadReply):
+    """The sandbox's python3 is missing, or cannot run the script."""
+
+
+class Workers:
+    def __init__(self, route: Route, nursery: trio.Nursery) -> None:
+        self._route = route
+        self._nursery = nursery
+        self._turns = trio.Semaphore(MOST_WORKERS)
+        self._bulk_turns = trio.Semaphore(MOST_BULK_WORKERS)
+        self._idle: list[Worker] = []  # The most recently used is last, so that a surplus ages and goes.
+        self._hosts: dict[Worker, trio.CancelScope] = {}  # Of workers that are idle or busy.
+        self._starting: list[trio.CancelScope] = []
+        self._start_errors: list[kit.SandboxError] = []
+        self._waiting = 0
+        self._changed = Signal()
+
+    @property
+    def has_room_for_bulk(self) -> bool:
+        return self._bulk_turns.value > 0
+
+    async def call(self, request: Request, on_frame: OnFrame) -> tuple[Head, bytes]:
+        """As `Worker.exchange`. Every request is safe to repeat, so a script that has gone is simply replaced."""
+
+        def on_early_frame(head: Head, blob: bytes) -> None:
+            on_frame(head, blob)
+            if request.bulk:
+                self._keep_a_spare()
+
+        async with self._bulk_turns if request.bulk else nullcontext(), self._turns:
+            tries = 0
+            while True:
+                tries += 1
+                worker = await self._take()
+                try:
+                    last = await worker.exchange(request, on_early_frame)
+                except Exited as exited:
+                    self._discard(worker)
+                    if not (worker.served or _is_mishap(exited.code)):
+                        raise Unusable(str(exited)) from exited
+                    if tries == _TRIES:
+                        raise
+                    for sibling in self._idle[:]:  # Whatever ended it has probably ended them.
+                        self._discard(sibling)
+                except BaseException:
+                    self._discard(worker)
+                    raise
+                else:
+                    self._release(worker)
+                    return last
+
+    async def _take(self) -> Worker:
+        """The first to come free or to start."""
+        self._waiting += 1
+        try:
+            while True:
+                while self._idle:
+                    worker = self._idle.pop()
+                    if trio.current_time() < worker.heard_at + _FRESH_FOR:
+                        return worker
+                    self._retire(worker)
+                if self._start_errors:
+                    raise self._start_errors.pop()
+                if len(self._starting) < self._waiting:
+                    self._start()
+                await self._changed.wait()
+        except trio.Cancelled:
+            if self._starting:  # It may be stuck, and must not hold up the next caller too.
+                self._starting.pop(0).cancel()
+            raise
+        finally:
+            self._waiting -= 1
+            del self._start_errors[self._waiting :]
+            self._changed.notify()
+
+    def _keep_a_spare(self) -> None:
+        """While one worker streams what nobody waits for, the next call should find another."""
+        if not self._idle and not self._starting and len(self._hosts) < MOST_WORKERS:
+            self._start()
+
+    def _release(self, worker: Worker) -> None:
+        if worker.moved > _RECYCLE_BYTES:
+            self._retire(worker)
+        elif worker in self._hosts:
+            self._idle.append(worker)
+            self._changed.notify()
+
+    def _retire(self, worker: Worker) -> None:
+        """Listen until it exits: hanging up would cost the connection, and a new one takes round trips."""
+        if host := self._forget(worker):
+            host.deadline = worker.heard_at + 2 * protocol.LINGER
+
+    def _discard(self, worker: Worker) -> None:
+        if host := self._forget(worker):
+            host.cancel()
+
+    def _forget(self, worker: Worker) -> trio.CancelScope | None:
+        if worker in self._idle:
+            self._idle.remove(worker)
+        self._changed.notify()
+        return self._hosts.pop(worker, None)
+
+    def _start(self) -> None:
+        scope = trio.CancelScope()
+        self._starting.append(scope)
+        self._nursery.start_soon(self._host, scope)
+
+    async def _host(self, scope: trio.CancelScope) -> None:
+        """Keeps one script's process open, from its start to its exit."""
+        with scope:
+            async with AsyncExitStack() as stack:
+                try:
+                    async with self._route.pool.handle() as handle:
+                        process = await stack.enter_async_context(handle.spawn(bundle.command(), timeout=0))
+                except kit.SandboxError as error:
+                    if len(self._start_errors) < self._waiting:
+                        self._start_errors.append(error)
+                    return
+                finally:
+                    if scope in self._starting:
+                        self._starting.remove(scope)
+                    self._changed.notify()
+                await trio.lowlevel.checkpoint_if_cancelled()
+                await self._attend(Worker(process, self._route), process, scope)
+
+    async def _attend(self, worker: Worker, process: kit.Process, scope: trio.CancelScope) -> None:
+        self._hosts[worker] = scope
+        self._idle.append(worker)
+        try:
+            with suppress(kit.SandboxError):
+                await process.wait()
+            # A request must learn how it ended, or else a python3 that always fails would be started without end.
+            await self._changed.until(lambda: worker not in self._hosts or (worker in self._idle and not self._waiting))
+        finally:
+            self._forget(worker)
+
+
+def _is_mishap(exit_code: int) -> bool:
+    return exit_code == protocol.EXIT_UNASKED or exit_code >= _FIRST_SIGNAL_STATUS
