@@ -1,0 +1,106 @@
+"""Runs the snippets, and reads their verdicts."""
+
+import errno
+import functools
+import logging
+from collections.abc import Mapping, Sequence
+from importlib import resources
+from typing import NamedTuple
+
+from sandboxmount.remote.direct.names import as_text
+from sandboxmount.remote.errors import BadReply, file_errno, os_error
+from sandboxmount.remote.pool import Pool
+
+log = logging.getLogger(__name__)
+
+Value = bytes | str | int | bool | None
+
+_REPLY_BYTES = 64 << 10
+_CANNOT_START = (126, 127)
+# The wordings of glibc, musl and the shells. They are the sandbox's, so this machine's strerror will not do.
+_REASONS = {
+    errno.EACCES: ["permission denied"],
+    errno.EBUSY: ["device or resource busy", "resource busy"],
+    errno.EDQUOT: ["disk quota exceeded", "quota exceeded"],
+    errno.EEXIST: ["file exists", "cannot overwrite existing file"],
+    errno.EFBIG: ["file too large"],
+    errno.EINVAL: ["invalid argument"],
+    errno.EIO: ["input/output error", "i/o error"],
+    errno.EISDIR: ["is a directory"],
+    errno.ELOOP: ["too many levels of symbolic links", "symbolic link loop"],
+    errno.EMLINK: ["too many links"],
+    errno.ENAMETOOLONG: ["file name too long", "filename too long"],
+    errno.ENOENT: ["no such file or directory", "directory nonexistent", "nonexistent directory"],
+    errno.ENOSPC: ["no space left on device"],
+    errno.ENOTDIR: ["not a directory"],
+    errno.ENOTEMPTY: ["directory not empty"],
+    errno.ENOTSUP: ["operation not supported", "not supported", "function not implemented"],
+    errno.EPERM: ["operation not permitted"],
+    errno.EROFS: ["read-only file system"],
+    errno.ESTALE: ["stale file handle"],
+    errno.ETXTBSY: ["text file busy"],
+    errno.EXDEV: ["invalid cross-device link", "cross-device link"],
+}
+_ERRNOS = {reason.encode(): code for code, reasons in _REASONS.items() for reason in reasons}
+
+
+class NoShell(BadReply):
+    """`sh` would not start."""
+
+
+class Reply(NamedTuple):
+    output: bytes
+    verdict: bytes
+    details: bytes
+
+    def require_ok(self) -> None:
+        if self.verdict == b"failed":
+            if self.details.lower() not in _ERRNOS:
+                log.warning("a command in the sandbox failed: %r", self.details[:200])
+            raise os_error(file_errno(_ERRNOS.get(self.details.lower())))
+        if self.verdict != b"ok":
+            raise BadReply("a command's output was cut short or garbled")
+
+
+class Shell:
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+
+    async def run(self, snippets: Sequence[str], arguments: Mapping[str, Value], *, output: int = 0) -> Reply:
+        """`output` is how many bytes may come besides a short reply. A call that asks for any counts as bulk."""
+        argv = ["sh", "-c", "\n".join(map(_source, ("common", *snippets))), "sandboxmount"]
+        argv += (f"{name}={_spell(value)}" for name, value in arguments.items())
+        async with self._pool.bulk_handle() if output else self._pool.handle() as handle:
+            result = await handle.run(argv, timeout=0, max_output=output + _REPLY_BYTES)
+        if result.exit_code != 0 or not result.stdout.endswith(b"\n"):
+            failure = NoShell if result.exit_code in _CANNOT_START else BadReply
+            raise failure(f"the sandbox's shell ended with status {result.exit_code}: {result.stderr[-200:]!r}")
+        before, _, last_line = result.stdout[:-1].rpartition(b"\n")
+        verdict, _, details = last_line.partition(b" ")
+        return Reply(before, verdict, details.strip())
+
+    async def ask(self, snippet: str, *, output: int = 0, **arguments: Value) -> Reply:
+        reply = await self.run([snippet], arguments, output=output)
+        reply.require_ok()
+        return reply
+
+
+def numbers(text: bytes) -> list[int]:
+    words = text.split()
+    if not all(word.isdigit() and len(word) <= 20 for word in words):
+        raise BadReply("a command printed something other than numbers")
+    return list(map(int, words))
+
+
+def _spell(value: Value) -> str:
+    """None and False are empty, which is what the snippets test for."""
+    if value is None or isinstance(value, bool):
+        return "1" if value else ""
+    return as_text(value) if isinstance(value, bytes) else str(value)
+
+
+@functools.cache
+def _source(name: str) -> str:
+    """Without comments and indentation, since it travels with every call."""
+    text = (resources.files(__package__) / "snippets" / f"{name}.sh").read_text()
+    return "\n".join(line for line in map(str.strip, text.splitlines()) if line and not line.startswith("#"))

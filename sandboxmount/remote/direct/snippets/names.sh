@@ -1,0 +1,156 @@
+# Every change but a write. Also takes destination, target, replaces and keep_destination.
+
+# Makes `path` by the given command, unless an earlier delivery did.
+make_new() {
+    wanted=$1
+    shift
+    if find_out "$path"; then
+        [ $kind = "$wanted" ] || fail 'File exists'
+        [ -n "$begun" ] && based=1 && return
+        [ -n "$checked" ] && [ $kind = directory ] && succeed
+        fail 'File exists'
+    fi
+    note begun make
+    must "$@"
+    based=1
+}
+
+# Through the umask, because `mkdir -m` may clear an inherited setgid bit.
+make_directory() {
+    umask "$(printf %o $((~$mode & 0777)))"
+    mkdir "$path" || return
+    [ $(($mode & 01000)) = 0 ] || chmod +t "$path"
+}
+
+do_mkdir() {
+    make_new directory make_directory
+    succeed_with "$path"
+}
+
+do_mknod() {
+    make_new other mkfifo -m "$mode" "$path"
+    succeed_with "$path"
+}
+
+do_symlink() {
+    make_new symlink ln -sT -- "$target" "$path"
+    succeed_with "$path"
+}
+
+remove_by() {
+    if ! find_out "$path"; then
+        [ -n "$checked$begun" ] && succeed
+        fail "$reason"
+    fi
+    [ "$1" = rmdir ] && [ $kind != directory ] && fail 'Not a directory'
+    check_base
+    note begun remove
+    must "$1" "$path"
+    seen=
+    succeed
+}
+
+do_unlink() {
+    remove_by unlink
+}
+
+do_rmdir() {
+    remove_by rmdir
+}
+
+do_setattr() {
+    look "$path" || fail "$reason"
+    [ $kind = symlink ] && [ -n "$mode" ] && fail 'Operation not supported'
+    is_at "$base" && based=1
+    set_attributes must
+    succeed_with "$path"
+}
+
+# If an earlier delivery gave the source its new name, succeed. Its mark holds the inode, and `based`.
+succeed_if_named() {
+    set -- $begun
+    [ $# = 2 ] && look "$destination" && [ "$inode" = "$1" ] && based=$2 && succeed
+}
+
+do_link() {
+    subject=$destination
+    succeed_if_named
+    find_out "$path"
+    check_base
+    [ $kind = missing ] && fail "$reason"
+    source_inode=$inode
+    find_out "$destination" && fail 'File exists'
+    note begun "$source_inode" $based
+    must link "$path" "$destination"
+    succeed_with "$destination"
+}
+
+do_rename() {
+    subject=$destination
+    succeed_if_named
+    find_out "$path"
+    check_base
+    [ $kind = missing ] && fail "$reason"
+    source_kind=$kind source_inode=$inode
+    find_out "$destination" && check_replacement
+    # mv would copy instead.
+    must stat -c %d "${path%/*}/." "${destination%/*}/."
+    set -- $complaint
+    [ "$1" = "$2" ] || fail 'Invalid cross-device link'
+    note begun "$source_inode" $based
+    move
+    succeed_with "$destination"
+}
+
+# mv words these refusals in its own way.
+check_replacement() {
+    [ -z "$checked" ] || is_at "$replaces" || stale
+    [ -z "$keep_destination" ] || fail 'File exists'
+    [ $kind = $source_kind ] && [ "$inode" = "$source_inode" ] && succeed
+    [ $source_kind = directory ] && [ $kind != directory ] && fail 'Not a directory'
+    [ $source_kind != directory ] && [ $kind = directory ] && fail 'Is a directory'
+}
+
+move() {
+    [ -n "$keep_destination" ] && flags=-nT || flags=-fT
+    if attempt mv $flags "$path" "$destination"; then
+        # `mv -n` is silent when it declines.
+        [ $flags = -nT ] && look "$path" && [ "$inode" = "$source_inode" ] && fail 'File exists'
+        return
+    fi
+    case $complaint in
+    *"' is a directory") move_over_directory ;;
+    *': Function not implemented' | *' supported') move_by_copying ;;
+    *': Operation not permitted')
+        [ -k "${path%/*}/." ] || [ -k "${destination%/*}/." ] && fail "$reason"
+        move_by_copying
+        ;;
+    *) fail "$reason" ;;
+    esac
+}
+
+# BusyBox's mv replaces neither an empty directory nor a link to a directory.
+move_over_directory() {
+    [ -w "${path%/*}/." ] || fail 'Permission denied'
+    case $kind in
+    directory) must rmdir "$destination" ;;
+    symlink) must unlink "$destination" ;;
+    esac
+    must mv $flags "$path" "$destination"
+}
+
+copy_source() {
+    cat "$path" >"$destination"
+}
+
+# For filesystems that cannot rename, such as volumes, so that an editor's save still works.
+move_by_copying() {
+    [ $source_kind = file ] || fail 'Invalid cross-device link'
+    [ $kind = missing ] || [ $kind = file ] || fail 'Invalid cross-device link'
+    look "$path"
+    must copy_source
+    attempt chmod "$(printf %o $((bits & 07777)))" "$destination"
+    must unlink "$path"
+}
+
+deliver

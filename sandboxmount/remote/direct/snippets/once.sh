@@ -1,0 +1,136 @@
+# Makes one change at most once. `deliver` runs the function named by `op`, which ends in `succeed` or `fail`.
+# Takes op, id, staging, forget, parts, deadline, path, checked and base, and attributes for `set_attributes`.
+#
+# The receipt is only ever appended to: "claim PID" by each delivery, "begun STEP" before anything changes,
+# and last "done VERDICT". A delivery acts only when those that claimed before it have died.
+
+receipt= begun= based=0 conflict=0 subject=$path
+
+deliver() {
+    now=$(date +%s.%N)
+    printf '%s\n' "$now"
+    if [ -n "$staging" ] && prepare_staging; then
+        unstage "$forget"
+        # An upload remakes a vanished directory, open to all.
+        [ -z "$parts" ] || close_staging
+        receipt=$staging/$id
+        note claim $$
+        await_turn
+    else
+        staging=
+    fi
+    is_late && say late
+    "do_$op"
+}
+
+note() {
+    [ -n "$receipt" ] && printf '%s\n' "$*" 2>/dev/null >>"$receipt"
+}
+
+await_turn() {
+    while read_receipt && [ -n "$rival" ]; do
+        is_late && say late
+        sleep 0.05 2>/dev/null || sleep 1
+        now=$(date +%s.%N)
+    done
+    # The last rival may have finished between our reading its claim and finding it gone.
+    read_receipt
+}
+
+read_receipt() {
+    rival= ahead=1
+    [ -f "$receipt" ] || return
+    while read -r word rest; do
+        case $word in
+        claim)
+            [ "$rest" = $$ ] && ahead=
+            [ -n "$ahead" ] && is_delivering "$rest" && rival=1
+            ;;
+        begun) begun=$rest ;;
+        done) answer "$rest" ;;
+        esac
+    done <"$receipt"
+    return 0
+}
+
+# Process ids are reused, above all after a restart.
+is_delivering() {
+    [ -d /proc/self ] || { kill -0 "$1" 2>/dev/null; return; }
+    case $(tr '\000' ' ' 2>/dev/null <"/proc/$1/cmdline") in
+    *" id=$id "*) return 0 ;;
+    esac
+    return 1
+}
+
+# BusyBox's date knows no fractions.
+is_late() {
+    case ${now#*.} in
+    [0-9][0-9][0-9]*) fraction=${now#*.} ;;
+    *) fraction=000000000 ;;
+    esac
+    [ $((${now%.*} * 1000 + 1${fraction%??????} - 1000)) -gt "$deadline" ]
+}
+
+answer() {
+    unstage "$parts"
+    [ -L "$subject" ] && readlink -n "$subject"
+    say "$1"
+}
+
+finish() {
+    note done "$*"
+    answer "$*"
+}
+
+# Takes back what a failed change has done so far.
+undo() {
+    :
+}
+
+fail() {
+    undo 2>/dev/null
+    finish failed "$1"
+}
+
+succeed() {
+    finish ok "$based $conflict $seen"
+}
+
+succeed_with() {
+    look "$1"
+    succeed
+}
+
+# Whether the file last looked at has a version: "SIZE EARLIEST LATEST", with its mtime in microseconds.
+is_at() {
+    [ -n "$1" ] && [ $kind != missing ] || return
+    [ $kind = directory ] && return
+    set -- $1
+    [ "$size" = "$1" ] && [ "$microseconds" -ge "$2" ] && [ "$microseconds" -le "$3" ]
+}
+
+stale() {
+    fail 'Stale file handle'
+}
+
+# Sets `based`, and fails if the base is a precondition that does not hold.
+check_base() {
+    if is_at "$base"; then
+        based=1
+    elif [ -n "$checked" ] && [ -n "$base" ]; then
+        stale
+    fi
+}
+
+# Runs each command through $1. chown comes first because it clears setuid bits.
+set_attributes() {
+    [ -z "$owners" ] || $1 chown -h "$owners" "$subject"
+    [ -z "$mode" ] || $1 chmod "$mode" "$subject"
+    [ -z "$atime" ] || $1 set_time -a "$atime" "$atime_seconds"
+    [ -z "$mtime" ] || $1 set_time -m "$mtime" "$mtime_seconds"
+}
+
+# BusyBox's touch takes only whole seconds.
+set_time() {
+    touch -c -h "$1" -d "@$2" "$subject" 2>/dev/null || touch -c -h "$1" -d "@$3" "$subject"
+}

@@ -1,0 +1,4 @@
+# Takes path.
+
+readlink -n "$path" 2>/dev/null
+say ok

@@ -1,0 +1,223 @@
+# A write. Also takes create, exclusive, append, whole, keep, length, final_size and conflict_path.
+# The bytes are `data`, in base64, or else the staged `parts`, whose sizes should be `lengths`.
+# `plan` places them: for each piece, a gap to skip, a block size and a count. With no plan they are the whole file.
+# When parts, lengths and plan are too long to be arguments, they are the lines of the staged file `manifest`.
+
+made= lent= consume=
+
+undo() {
+    [ -z "$lent" ] || chmod "u-$lent" "$subject"
+    [ -z "$made" ] || rm -f "$subject"
+}
+
+do_write() {
+    check_parts
+    case $begun in
+    append*) resume_append ${begun#append} ;;
+    conflict) save_conflict ;;
+    replace*) find_out "$path" && [ $kind = file ] && based=${begun#replace } && replace ;;
+    esac
+    decide
+    # Someone made the file between our look and our attempt to.
+    decide
+    fail 'File exists'
+}
+
+check_parts() {
+    [ -n "$parts" ] || return
+    [ -n "$staging" ] && cd "$staging" || say lost
+    if [ -n "$manifest" ]; then
+        [ -f "$manifest" ] && { read -r listed && read -r lengths && read -r plan; } <"$manifest" || say lost
+    else
+        listed=$parts
+    fi
+    sources=$listed parts="$listed $manifest"
+    [ -z "$sources" ] || [ "$(echo $(stat -c %s -- $sources 2>&1))" = "$lengths" ] || say lost
+}
+
+decide() {
+    if ! find_out "$path"; then
+        if [ -z "$append$whole" ]; then
+            [ -n "$checked" ] && stale
+            fail "$reason"
+        fi
+        [ -n "$append" ] && [ -z "$create" ] || based=1
+        [ -z "$append" ] || require_receipt
+        mode=${mode:-00644}
+        make_file || { based=0 && return; }
+        [ -n "$append" ] && add_to_end
+        replace
+    fi
+    if [ -n "$create" ]; then
+        [ -n "$exclusive" ] && [ -z "$conflict_path" ] && fail 'File exists'
+        [ -n "$append" ] && mode= && add_to_end
+        [ "$final_size" = 0 ] && [ -z "$exclusive" ] && succeed
+        save_conflict
+    fi
+    [ $kind = file ] && is_at "$base" && based=1
+    [ -n "$append" ] && add_to_end
+    [ $based = 0 ] && [ -n "$checked" ] && [ -n "$base" ] && save_conflict
+    [ -n "$whole" ] && based=1
+    replace
+}
+
+create_exclusively() {
+    umask "$(printf %o $((~$mode & 0177)))"
+    set -C
+    true >"$subject"
+}
+
+# False if the file exists.
+make_file() {
+    if ! attempt create_exclusively; then
+        [ "$reason" = 'File exists' ] || fail "$reason"
+        return 1
+    fi
+    made=1 kind=file size=0 allocated=0
+}
+
+save_conflict() {
+    [ -n "$conflict_path" ] || stale
+    look "$path"
+    [ -n "$whole" ] || [ $kind = file ] || stale
+    [ -z "$mode" ] && [ $kind = file ] && mode=$(printf %05o $((bits & 07777)))
+    mode=${mode:-00644} subject=$conflict_path conflict=1 based=${whole:-0}
+    [ "$begun" = conflict ] && rm -f "$subject"
+    make_file || fail 'File exists'
+    note begun conflict
+    if [ -z "$whole" ]; then
+        must copy_theirs
+        look "$subject"
+    fi
+    put_contents
+}
+
+copy_theirs() {
+    cat "$path" >"$subject"
+}
+
+replace() {
+    require_file
+    put_contents
+}
+
+put_contents() {
+    if [ -n "$whole" ]; then
+        check_room $((length - allocated))
+    else
+        check_room $((final_size - allocated < length ? final_size - allocated : length))
+    fi
+    lend_rights
+    [ $conflict = 1 ] || note begun replace $based
+    if [ -n "$whole" ] && [ -z "$plan" ]; then
+        must pour
+        [ "$length" = "$final_size" ] || must truncate -c -s "$final_size" "$subject"
+    else
+        [ -z "$keep" ] || [ "$keep" -ge "$size" ] || must truncate -c -s "$keep" "$subject"
+        [ -z "$plan" ] || must_all patch_in
+        must truncate -c -s "$final_size" "$subject"
+    fi
+    conclude "$final_size"
+}
+
+require_receipt() {
+    [ -n "$receipt" ] || fail 'Read-only file system'
+    must extend_receipt "$@"
+}
+
+# Unlike the shell's own printf, cat says why it could not write.
+extend_receipt() {
+    printf '%s\n' "$*" | cat >>"$receipt"
+}
+
+add_to_end() {
+    require_file
+    check_room "$length"
+    require_receipt begun append "$size" $based
+    append_from "$size" 0
+}
+
+# Takes where the append began, and `based`. Whatever of our bytes is there already is not added again.
+resume_append() {
+    find_out "$path" && [ $kind = file ] && [ "$size" -gt "$1" ] || return
+    landed=$((size - $1 < length ? size - $1 : length))
+    found=$(tail -c "+$(($1 + 1))" "$path" | head -c $landed | md5sum)
+    [ "$found" = "$(payload 2>/dev/null | head -c $landed | md5sum)" ] || return
+    based=$2
+    append_from "$1" $landed
+}
+
+append_from() {
+    lend_rights
+    must_all append_rest "$2"
+    conclude $(($1 + length))
+}
+
+# One write() for each megabyte, so that a small append is never interleaved with another's.
+append_rest() {
+    payload | tail -c "+$(($1 + 1))" | dd bs=1048576 iflag=fullblock status=none >>"$subject"
+}
+
+pour() {
+    payload >"$subject"
+}
+
+patch_in() {
+    set -- $plan
+    payload | while [ $# -gt 0 ]; do
+        dd seek="$1" bs="$2" count="$3" iflag=fullblock oflag=seek_bytes conv=notrunc status=none || exit
+        shift 3
+    done 1<>"$subject"
+}
+
+# For pipelines, whose status tells only of their last command.
+must_all() {
+    must "$@"
+    [ -z "$complaint" ] || { take_reason "$complaint" && fail "$reason"; }
+}
+
+payload() {
+    if [ -z "$parts" ] || [ -z "$sources" ]; then
+        printf %s "$data" | base64 -d
+    elif [ -z "$consume" ]; then
+        cat -- $sources
+    else
+        for source in $sources; do
+            cat -- "$source" && rm -f -- "$source" || return
+        done
+    fi
+}
+
+# Fails unless $1 more bytes fit, before the old contents are touched.
+check_room() {
+    [ "$1" -gt 0 ] && attempt stat -f -c '%S %b %f %a' "$subject" || return
+    set -- "$1" $complaint
+    # Some filesystems report no size, and root may use the reserve.
+    [ "$3" = 0 ] || [ "$1" -le $(($2 * $5)) ] && return
+    [ "$1" -le $(($2 * $4)) ] && [ "$(id -u)" = 0 ] && return
+    # Parts on the same disk give back their room as they are copied.
+    if [ -n "$lengths" ] && [ "${lengths%% *}" -le $(($2 * $5)) ]; then
+        set -- $(stat -c %d "$staging" "$subject")
+        [ "$1" = "$2" ] && consume=1 && return
+    fi
+    fail 'No space left on device'
+}
+
+# Rights were checked when the file was opened, and its mode may have changed since.
+lend_rights() {
+    [ -O "$subject" ] || return
+    [ -r "$subject" ] || [ $((bits & 0400)) != 0 ] || lent=r
+    [ -w "$subject" ] || [ $((bits & 0200)) != 0 ] || lent=${lent}w
+    [ -z "$lent" ] || attempt chmod "u+$lent" "$subject" || lent=
+}
+
+# Takes the size that the file has unless someone else is writing too.
+conclude() {
+    made=
+    undo 2>/dev/null
+    set_attributes attempt
+    look "$subject" && [ "$size" = "$1" ] || based=0
+    succeed
+}
+
+deliver

@@ -1,0 +1,211 @@
+"""Changes made with Kit's file calls alone. Each check is a call of its own, and receipts live in memory."""
+
+import errno
+import os
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import trio
+
+from sandboxmount.remote import paths
+from sandboxmount.remote.changes import Change, Op, Outcome
+from sandboxmount.remote.direct import limits
+from sandboxmount.remote.direct.files import Files
+from sandboxmount.remote.direct.names import conflict_path
+from sandboxmount.remote.direct.reads import download, require_file
+from sandboxmount.remote.errors import BadReply, os_error
+from sandboxmount.remote.model import Stat
+from sandboxmount.remote.transport import Step
+
+_BLOCK = 1 << 20
+
+
+@dataclass(frozen=True)
+class _Upload:
+    """A file's new contents, kept until the sandbox is known to have them."""
+
+    directory: "tempfile.TemporaryDirectory[str]"
+    path: bytes
+    based: bool
+    conflict: bool
+
+    @property
+    def contents(self) -> Path:
+        return Path(self.directory.name, "contents")
+
+
+class PlainChanges:
+    def __init__(self, files: Files) -> None:
+        self._files = files
+        self._outcomes: dict[str, Outcome] = {}
+        self._begun: set[str] = set()
+        self._uploads: dict[str, _Upload] = {}
+
+    async def apply(self, step: Step, expires: float, forget: Sequence[str]) -> Outcome:
+        self._forget(forget)
+        change = step.change
+        if change.id not in self._outcomes:
+            if trio.current_time() > expires:
+                raise BadReply("the change is too late to begin")
+            try:
+                outcome = await self._make(step)
+            except OSError as error:
+                outcome = Outcome(error.errno or errno.EIO)
+            self._forget([change.id])
+            self._outcomes[change.id] = outcome
+        return self._outcomes[change.id]
+
+    async def tidy(self, forget: Sequence[str]) -> None:
+        self._forget([*forget, *self._uploads])
+
+    def _forget(self, ids: Sequence[str]) -> None:
+        for change_id in ids:
+            self._outcomes.pop(change_id, None)
+            self._begun.discard(change_id)
+            if upload := self._uploads.pop(change_id, None):
+                upload.directory.cleanup()
+
+    async def _make(self, step: Step) -> Outcome:
+        change = step.change
+        match change.op:
+            case Op.WRITE:
+                return await self._write(step)
+            case Op.MKDIR:
+                return await self._make_directory(change)
+            case Op.UNLINK | Op.RMDIR:
+                return await self._remove(change)
+        raise limits.refusal(errno.EXDEV if change.op is Op.RENAME else errno.ENOTSUP, change.path, limits.NO_SHELL)
+
+    async def _make_directory(self, change: Change) -> Outcome:
+        if found := await self._files.find(change.path):
+            if not (found.is_directory and (change.checked or change.id in self._begun)):
+                raise os_error(errno.EEXIST)
+            return Outcome(stat=found, based=change.id in self._begun)
+        await self._require_parent(change.path)
+        self._begun.add(change.id)
+        await self._files.make_directory(change.path)
+        return Outcome(stat=await self._files.find(change.path), based=True)
+
+    async def _remove(self, change: Change) -> Outcome:
+        found = await self._files.find(change.path)
+        if found is None:
+            return Outcome(0 if change.checked or change.id in self._begun else errno.ENOENT)
+        if found.is_directory != (change.op is Op.RMDIR):
+            raise os_error(errno.EISDIR if found.is_directory else errno.ENOTDIR)
+        based = change.base is not None and (found.is_directory or self._is_at_base(found, change))
+        if change.checked and change.base is not None and not based:
+            raise os_error(errno.ESTALE)
+        self._begun.add(change.id)
+        try:
+            await self._files.remove(change.path)
+        except OSError as error:
+            if error.errno == errno.ENOTSUP:
+                raise limits.refusal(errno.ENOTSUP, change.path, limits.NO_SHELL) from error
+            raise
+        return Outcome(based=based)
+
+    async def _write(self, step: Step) -> Outcome:
+        change = step.change
+        if (upload := self._uploads.get(change.id)) and (outcome := await self._resume(upload, change)):
+            return outcome
+        self._forget([change.id])
+        found = await self._files.find(change.path)
+        path, based = await self._decide(change, found)
+        if path is None:
+            return Outcome(stat=found)
+        upload = _Upload(tempfile.TemporaryDirectory(prefix="sandboxmount-"), path, based, path != change.path)
+        try:
+            if found is not None and not change.is_whole:
+                await download(self._files, change.path, found, upload.contents)
+            await trio.to_thread.run_sync(_edit, upload.contents, step)
+        except BaseException:
+            upload.directory.cleanup()
+            raise
+        self._uploads[change.id] = upload
+        return await self._send(upload)
+
+    async def _decide(self, change: Change, found: Stat | None) -> tuple[bytes | None, bool]:
+        """Where the bytes go, if anywhere, and whether the result will be the base plus this change."""
+        if found is None:
+            if not (change.is_whole or change.append):
+                raise os_error(errno.ESTALE if change.checked else errno.ENOENT)
+            await self._require_parent(change.path)
+            return change.path, change.is_whole or change.create
+        if change.create and change.exclusive and change.conflict_name is None:
+            raise os_error(errno.EEXIST)
+        at_base = not change.create and found.is_file and self._is_at_base(found, change)
+        if change.append:
+            return change.path, at_base
+        if change.create and change.size == 0 and not change.exclusive:
+            return None, False
+        if change.create or (change.checked and change.base is not None and not at_base):
+            copy = conflict_path(change)
+            if copy is None or not (change.is_whole or found.is_file):
+                raise os_error(errno.ESTALE)
+            if await self._files.find(copy):
+                raise os_error(errno.EEXIST)
+            return copy, change.is_whole
+        require_file(found)
+        return change.path, at_base or change.is_whole
+
+    async def _resume(self, upload: _Upload, change: Change) -> Outcome | None:
+        """Finish an upload whose fate is unknown. None if the file shows no trace of it."""
+        found = await self._files.find(upload.path)
+        if found is None or not found.is_file:
+            return None
+        theirs = upload.contents.with_name("theirs")
+        await download(self._files, upload.path, found, theirs)
+        if not await trio.to_thread.run_sync(_begin_alike, theirs, upload.contents):
+            return None
+        extra = theirs.stat().st_size - upload.contents.stat().st_size
+        if extra < 0:
+            return await self._send(upload)
+        if extra > 0 and not change.append:
+            return None
+        return Outcome(stat=found, based=upload.based and not extra, conflict=upload.conflict)
+
+    async def _send(self, upload: _Upload) -> Outcome:
+        await self._files.upload(upload.contents, upload.path)
+        found = await self._files.find(upload.path)
+        is_ours = found is not None and found.size == upload.contents.stat().st_size
+        return Outcome(stat=found, based=upload.based and is_ours, conflict=upload.conflict)
+
+    async def _require_parent(self, path: bytes) -> None:
+        """Kit would make a missing one."""
+        await self._files.stat(paths.parent(path))
+
+    def _is_at_base(self, found: Stat, change: Change) -> bool:
+        base = change.base
+        if base is None or base.inode < 0:
+            return False
+        return (found.size, found.mtime_ns) == (base.size, self._files.dialect.round(base.mtime_ns))
+
+
+def _edit(local: Path, step: Step) -> None:
+    change = step.change
+    local.touch()
+    with local.open("r+b") as file:
+        if change.append:
+            file.seek(0, os.SEEK_END)
+        elif change.keep is not None:
+            file.truncate(change.keep)
+        taken = 0
+        for start, end in change.extents:
+            if not change.append:
+                file.seek(start)
+            for offset in range(start, end, _BLOCK):
+                if step.payload:
+                    taken += file.write(step.payload.read(taken, min(_BLOCK, end - offset)))
+        if not change.append:
+            file.truncate(change.size)
+
+
+def _begin_alike(first: Path, second: Path) -> bool:
+    """Whether one file is the start of the other."""
+    with first.open("rb") as one, second.open("rb") as other:
+        while (ours := one.read(_BLOCK)) and (theirs := other.read(_BLOCK)):
+            if not (ours.startswith(theirs) or theirs.startswith(ours)):
+                return False
+    return True
