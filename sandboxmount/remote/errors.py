@@ -21,12 +21,13 @@ _ERRNO_OF_KIND = {
 
 # The kernel acts on others: ENOSYS disables a call for good, and ENOTCONN means that the mount is dead.
 _FILE_ERRNOS = frozenset(
-    getattr(errno, name)
-    for name in (
-        "EACCES EAGAIN EBUSY EDQUOT EEXIST EFBIG EILSEQ EINVAL EIO EISDIR ELOOP EMLINK ENAMETOOLONG ENODEV ENOENT "
-        "ENOSPC ENOTDIR ENOTEMPTY ENOTSUP ENXIO EOVERFLOW EPERM EROFS ESTALE ETXTBSY EXDEV"
-    ).split()
-)
+    {
+        errno.EACCES, errno.EAGAIN, errno.EBUSY, errno.EDQUOT, errno.EEXIST, errno.EFBIG, errno.EILSEQ, errno.EINVAL,
+        errno.EIO, errno.EISDIR, errno.ELOOP, errno.EMLINK, errno.ENAMETOOLONG, errno.ENODEV, errno.ENOENT,
+        errno.ENOSPC, errno.ENOTDIR, errno.ENOTEMPTY, errno.ENOTSUP, errno.ENXIO, errno.EOVERFLOW, errno.EPERM,
+        errno.EROFS, errno.ESTALE, errno.ETXTBSY, errno.EXDEV,
+    }
+)  # fmt: skip
 
 
 class LinkError(OSError):

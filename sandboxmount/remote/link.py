@@ -22,6 +22,7 @@ _SLOWEST_RATE = 64 << 10  # Bytes a second. Sets how much longer than the timeou
 _PROBE_TIMEOUT = 5.0
 _LONGEST_PROBE_PAUSE = 3.0
 _START_TIMEOUT = 180.0
+_LONGEST_HOLD = 60.0  # For a rate limit.
 _QUIET_GAP = 5.0  # After this long, a sandbox may have been stopped without our noticing.
 _ODD_FAILURES = 3  # An error that says nothing about the link is tried this often.
 _LINK_KINDS = frozenset(
@@ -62,8 +63,8 @@ class Link:
         self._waiting_for_up = 0
         self._probing: trio.Event | None = None
         self._answered = False  # Whether the last probe was.
-        self._used_at = self._heard_at = self._probed_at = trio.current_time()
-        self._busy_since = self._held_until = -math.inf
+        self._used_at = self._probed_at = trio.current_time()
+        self._heard_at = self._running_at = self._busy_since = self._held_until = -math.inf
 
     @property
     def sleeps_at(self) -> float:
@@ -81,11 +82,11 @@ class Link:
         self._used_at = now
 
     def heard(self) -> None:
-        self._heard_at = trio.current_time()
+        self._heard_at = self._running_at = trio.current_time()
 
     def doubt(self) -> None:
         """Something hints that the sandbox has stopped."""
-        self._heard_at = min(self._heard_at, trio.current_time() - _QUIET_GAP)
+        self._running_at = -math.inf
 
     def allowance(self, size: int) -> float:
         """Seconds for a call that moves `size` bytes."""
@@ -122,38 +123,46 @@ class Link:
                 self._calls.remove(scope)
         if self.state is not LinkState.UP:
             raise self.error()
-        # One slow call among others that succeed is no outage.
-        if self._heard_at <= started:
+        # One slow call among others that succeed is no outage, and nor is waiting out a rate limit.
+        if max(self._heard_at, self._held_until) <= started:
             self._enter(LinkState.DOWN)
         raise LinkError(errno.ETIMEDOUT, f"the sandbox did not answer within {self.timeout:g} s")
 
     async def run(self) -> NoReturn:
         """Notice silence during long transfers, and the end of an outage."""
         while True:
-            await self.until(lambda: self._calls or self.state in (LinkState.DOWN, LinkState.STOPPED))
+            await self.until(lambda: self.state is not LinkState.GONE and (self._calls or self.state != LinkState.UP))
             if self.state is LinkState.UP:
                 await self._check_silence()
             else:
                 await self._probe_until_up()
 
     async def _admit(self) -> None:
-        now = trio.current_time()
-        if self.state is LinkState.UP:
-            # A request would restart such a sandbox, and only the user may ask for that.
-            unsure = self._sandbox.traits.wakes_on_request and now - self._heard_at >= _QUIET_GAP
-            if unsure and not self._may_start and await self._probe():
-                self.heard()
-        elif self.state is not LinkState.GONE and now - self._probed_at > 2 * (_PROBE_TIMEOUT + _LONGEST_PROBE_PAUSE):
+        is_stale = trio.current_time() - self._probed_at > 2 * (_PROBE_TIMEOUT + _LONGEST_PROBE_PAUSE)
+        if self.state in (LinkState.DOWN, LinkState.STOPPED) and is_stale:
             await self._probe()
         if self.state is not LinkState.UP:
             raise self.error()
+
+    async def _await_clearance(self) -> None:
+        """Wait out a rate limit, and send nothing that might restart a stopped sandbox: only the user may do that."""
+        pauses = backoff(0.25, _LONGEST_PROBE_PAUSE)
+        while True:
+            now = trio.current_time()
+            if now < self._held_until:
+                await trio.sleep_until(self._held_until)
+            elif self._may_start or not self._sandbox.traits.wakes_on_request or now - self._running_at < _QUIET_GAP:
+                return
+            else:
+                await self._probe()
+                if trio.current_time() - self._running_at >= _QUIET_GAP:
+                    await trio.sleep(next(pauses))
 
     async def _repeat(self, attempt: Callable[[], Awaitable[T]]) -> T:
         pauses = backoff(0.05, 2.0)
         odd_failures = 0
         while True:
-            if self._held_until > trio.current_time():
-                await trio.sleep_until(self._held_until)
+            await self._await_clearance()
             try:
                 result = await attempt()
             except OSError:
@@ -164,11 +173,12 @@ class Link:
                 kind = error.kind if isinstance(error, SandboxError) else ErrorKind.FAILED
                 pause = next(pauses)
                 if isinstance(error, SandboxError) and kind is ErrorKind.RATE_LIMITED:
-                    self.heard()
-                    self._held_until = trio.current_time() + min(max(error.retry_after or 0, pause), 60)
+                    hold = min(max(error.retry_after or 0, pause), _LONGEST_HOLD)
+                    self._held_until = max(self._held_until, trio.current_time() + hold)
                 elif kind is ErrorKind.UNAUTHENTICATED:
                     self._enter(LinkState.DOWN, str(error))
                 elif kind in _LINK_KINDS:
+                    self.doubt()
                     await self._probe()
                 else:
                     odd_failures += 1
@@ -180,12 +190,16 @@ class Link:
                 self.heard()
                 return result
 
+    @property
+    def _silent_since(self) -> float:
+        return max(self._heard_at, self._busy_since, self._probed_at, self._held_until)
+
     async def _check_silence(self) -> None:
-        silent_since = max(self._heard_at, self._busy_since, self._probed_at)
+        silent_since = self._silent_since
         with trio.move_on_at(silent_since + self.timeout):
             await self.until(lambda: self.state is not LinkState.UP)
             return
-        unchanged = silent_since == max(self._heard_at, self._busy_since, self._probed_at)
+        unchanged = silent_since == self._silent_since
         if self._calls and unchanged and not await self._probe() and self._heard_at <= silent_since:
             self._enter(LinkState.DOWN)
 
@@ -223,6 +237,7 @@ class Link:
             return False
         match state:
             case kit.State.RUNNING:
+                self._running_at = trio.current_time()
                 self._enter(LinkState.UP)
             case kit.State.STOPPED:
                 self._enter(LinkState.STOPPED)

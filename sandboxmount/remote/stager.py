@@ -1,5 +1,6 @@
 """Puts a large write's bytes in the sandbox's staging directory, in parts and in parallel."""
 
+import errno
 import os
 import secrets
 from dataclasses import dataclass, field
@@ -9,7 +10,7 @@ import trio
 
 from sandboxmount.remote import paths
 from sandboxmount.remote.changes import Payload
-from sandboxmount.remote.errors import file_errors
+from sandboxmount.remote.errors import LinkError, file_errors
 from sandboxmount.remote.link import Link
 from sandboxmount.remote.pool import Pool
 from sandboxmount.remote.signal import Signal
@@ -26,12 +27,24 @@ class _Upload:
     final: bool = False  # Until then the payload may grow, so only full parts go.
     id: str = field(default_factory=lambda: secrets.token_hex(10))
     started: int = 0  # Parts.
+    failed: list[int] = field(default_factory=list)  # Of those, the ones to send again.
+    written_ns: int = 0  # The file's mtime when it became final.
     running: set[trio.CancelScope] = field(default_factory=set)
     error: OSError | None = None
 
     @property
     def part_count(self) -> int:
         return -(-self.length // PART_SIZE) if self.final else self.length // PART_SIZE
+
+    @property
+    def waiting(self) -> int:
+        return self.part_count - self.started + len(self.failed)
+
+    def take(self) -> int:
+        if self.failed:
+            return self.failed.pop()
+        self.started += 1
+        return self.started - 1
 
     def part(self, index: int) -> Part:
         return Part(f"{self.id}.{index}", min(PART_SIZE, self.length - index * PART_SIZE))
@@ -51,6 +64,8 @@ class Stager:
         self.litter: list[str] = []  # Parts that no change will use.
 
     def send_ahead(self, file: Path, length: int) -> None:
+        if (earlier := self._uploads.get(file)) and (earlier.final or length < earlier.length):
+            self.abandon(file)
         if length < PART_SIZE:
             return
         payload = Payload(file, ((0, length),))
@@ -59,16 +74,20 @@ class Stager:
         self._keep_busy(upload)
 
     async def stage(self, payload: Payload) -> tuple[Part, ...]:
+        """After a LinkError, staging the same payload again sends only the parts that are missing."""
         length = sum(end - start for start, end in payload.extents)
+        written_ns = payload.file.stat().st_mtime_ns
         upload = self._uploads.get(payload.file)
-        if upload is None or upload.error or not _continues(payload, upload):
+        if upload is None or not _continues(payload, written_ns, upload):
             self.abandon(payload.file)
             upload = self._uploads[payload.file] = _Upload(payload, length)
-        upload.payload, upload.length, upload.final = payload, length, True
+        upload.payload, upload.length, upload.written_ns, upload.final = payload, length, written_ns, True
+        upload.error = None
         self._keep_busy(upload)
         await self._progress.until(lambda: upload.error or not upload.running)
         if upload.error:
-            self.abandon(payload.file)
+            if not isinstance(upload.error, LinkError):
+                self.abandon(payload.file)
             raise upload.error
         return tuple(map(upload.part, range(upload.part_count)))
 
@@ -82,7 +101,7 @@ class Stager:
                 scope.cancel()
 
     def _keep_busy(self, upload: _Upload) -> None:
-        for _ in range(min(upload.part_count - upload.started, _LANES - len(upload.running))):
+        for _ in range(min(upload.waiting, _LANES - len(upload.running))):
             scope = trio.CancelScope()
             upload.running.add(scope)
             self._nursery.start_soon(self._send_parts, upload, scope)
@@ -90,21 +109,22 @@ class Stager:
     async def _send_parts(self, upload: _Upload, scope: trio.CancelScope) -> None:
         try:
             with scope:
-                while not upload.error:
+                while upload.waiting and not upload.error:
                     async with self._lanes:
-                        if upload.started == upload.part_count:
-                            break
-                        upload.started += 1
-                        await self._send(upload, upload.started - 1)
-        except OSError as error:
-            upload.error = error
+                        if upload.waiting and not upload.error:
+                            index = upload.take()
+                            try:
+                                await self._send(upload, index)
+                            except OSError as error:
+                                upload.failed.append(index)
+                                upload.error = error
         finally:
             upload.running.remove(scope)
             self._progress.notify()
 
     async def _send(self, upload: _Upload, index: int) -> None:
         part = upload.part(index)
-        data = upload.payload.read(index * PART_SIZE, part.length)
+        data = read_exactly(upload.payload, index * PART_SIZE, part.length)
         path = os.fsdecode(paths.join(self._directory, part.name.encode()))
 
         async def attempt() -> None:
@@ -115,9 +135,17 @@ class Stager:
         await self._link.call(attempt, part.length * _LANES)
 
 
-def _continues(payload: Payload, upload: _Upload) -> bool:
+def read_exactly(payload: Payload, offset: int, length: int) -> bytes:
+    """A local file that has lost its end must not become a short or zero-filled file in the sandbox."""
+    data = payload.read(offset, length)
+    if len(data) != length:
+        raise OSError(errno.EIO, "the local copy of a write is cut short")
+    return data
+
+
+def _continues(payload: Payload, written_ns: int, upload: _Upload) -> bool:
     """Whether the parts sent so far are this payload's first ones."""
     if upload.final:
-        return payload == upload.payload
+        return (payload, written_ns) == (upload.payload, upload.written_ns)
     start, end = payload.extents[0]
     return start == 0 and end >= upload.length

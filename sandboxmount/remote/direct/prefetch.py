@@ -48,7 +48,8 @@ async def scan(files: Files, directories: Sequence[bytes], budget: int, found: O
 
 
 async def pack(files: Files, wanted: Sequence[tuple[bytes, Stat]], found: OnFile) -> None:
-    small = [(path, stat) for path, stat in wanted if stat.size <= MAX_READ and not paths.is_pseudo(path)]
+    small = [(path, stat) for path, stat in wanted if stat.is_file and stat.size <= MAX_READ]
+    small = [(path, stat) for path, stat in small if not paths.is_pseudo(path)]
     arrivals = {path: trio.Event() for path, _ in small[:_PACKED_FILES]}
     results: dict[bytes, Chunk | SandboxError | None] = {}
 

@@ -17,7 +17,7 @@ from sandboxmount.remote.direct.without_shell import PlainChanges
 from sandboxmount.remote.errors import BadReply
 from sandboxmount.remote.model import Chunk, Stat, Usage, is_link_target
 from sandboxmount.remote.pool import Pool
-from sandboxmount.remote.transport import OnFile, OnListing, Profile, Step, Transport
+from sandboxmount.remote.transport import MAX_READ, OnFile, OnListing, Profile, Step, Transport
 
 _LANES = 8
 
@@ -64,8 +64,9 @@ class DirectTransport:
         await prefetch.scan(self._files, directories, budget, found)
 
     async def read(self, path: bytes, offset: int, length: int, expected: Stat) -> Chunk:
+        length = min(length, MAX_READ)
         with listed_name(path):
-            wants_all = offset == 0 and expected.size <= length and not paths.is_pseudo(path)
+            wants_all = expected.is_file and offset == 0 and expected.size <= length and not paths.is_pseudo(path)
             if wants_all and (chunk := await read_unchanged(self._files, path, expected)):
                 return chunk
             return await self._reader.read(path, offset, length, expected)
@@ -93,7 +94,7 @@ class DirectTransport:
     async def apply(self, steps: Sequence[Step], expires: float, forget: Sequence[str]) -> list[Outcome]:
         step = steps[0]
         try:
-            if step.change.base is not None and may_be_mangled(step.change.path):
+            if may_be_mangled(step.change.path):
                 await self._refuse_if_mangled(step.change)
             return [await self._apply(step, expires, forget)]
         except OSError as error:

@@ -20,6 +20,7 @@ from sandboxmount.remote.direct.shell import Reply, Shell, Value
 from sandboxmount.remote.direct.stats import SECOND
 from sandboxmount.remote.errors import BadReply, StagingLost, os_error
 from sandboxmount.remote.model import is_link_target
+from sandboxmount.remote.stager import read_exactly
 from sandboxmount.remote.transport import Step
 
 # Modal allows a command 65,536 characters, which must also hold the snippet, paths and names to forget.
@@ -52,6 +53,7 @@ class ShellChanges:
             "staging": self._staging,
             "forget": " ".join(forget),
             "path": change.path,
+            **dict(zip(("parent", "other_parent"), (*_parents(change), None, None), strict=False)),
             "checked": change.checked,
             "base": self._files.dialect.bounds(change.base),
             **_attributes(change),
@@ -87,7 +89,7 @@ class ShellChanges:
 
     async def _write_arguments(self, step: Step) -> dict[str, Value]:
         change = step.change
-        data = step.payload.read(0, change.length) if step.payload and not step.parts else b""
+        data = read_exactly(step.payload, 0, change.length) if step.payload and not step.parts else b""
         return {
             "create": change.create,
             "exclusive": change.exclusive,
@@ -121,7 +123,8 @@ class ShellChanges:
         if reply.verdict == b"late":
             raise BadReply("the change reached the sandbox too late")
         reply.require_ok()
-        details = _DETAILS.fullmatch(reply.details)
+        about_file, *about_parents = reply.details.split(b",")
+        details = _DETAILS.fullmatch(about_file.rstrip())
         copy = conflict_path(change) if details and details[2] == b"1" else None
         if details is None or (details[2] == b"1" and copy is None):
             raise BadReply("the outcome of a change makes no sense")
@@ -131,7 +134,17 @@ class ShellChanges:
             target = change.target or target
             if found.is_symlink and is_link_target(target):
                 found = found._replace(target=target)
-        return Outcome(stat=found, based=details[1] == b"1", conflict=copy is not None)
+        parents = zip(_parents(change), about_parents, strict=False)
+        directories = [(parent, await self._files.reconcile(parent, seen)) for parent, seen in parents if seen]
+        if not all(parent.is_directory for _, parent in directories):
+            raise BadReply("a file's parent is said to be no directory")
+        return Outcome(stat=found, based=details[1] == b"1", conflict=copy is not None, directories=tuple(directories))
+
+
+def _parents(change: Change) -> list[bytes]:
+    """The directories whose entries the change may alter."""
+    altered = () if change.op is Op.SETATTR else change.paths[-1:] if change.op is Op.LINK else change.paths
+    return list(dict.fromkeys(map(paths.parent, altered)))
 
 
 def _attributes(change: Change) -> dict[str, Value]:

@@ -17,6 +17,7 @@ from sandboxmount.remote.direct.names import conflict_path
 from sandboxmount.remote.direct.reads import download, require_file
 from sandboxmount.remote.errors import BadReply, os_error
 from sandboxmount.remote.model import Stat
+from sandboxmount.remote.stager import read_exactly
 from sandboxmount.remote.transport import Step
 
 _BLOCK = 1 << 20
@@ -197,7 +198,7 @@ def _edit(local: Path, step: Step) -> None:
                 file.seek(start)
             for offset in range(start, end, _BLOCK):
                 if step.payload:
-                    taken += file.write(step.payload.read(taken, min(_BLOCK, end - offset)))
+                    taken += file.write(read_exactly(step.payload, taken, min(_BLOCK, end - offset)))
         if not change.append:
             file.truncate(change.size)
 

@@ -59,7 +59,7 @@ do_rmdir() {
 }
 
 do_setattr() {
-    look "$path" || fail "$reason"
+    find_out "$path" || { check_base; fail "$reason"; }
     [ $kind = symlink ] && [ -n "$mode" ] && fail 'Operation not supported'
     is_at "$base" && based=1
     set_attributes must
@@ -120,6 +120,7 @@ move() {
     fi
     case $complaint in
     *"' is a directory") move_over_directory ;;
+    *' are the same file') fail 'Invalid argument' ;;
     *': Function not implemented' | *' supported') move_by_copying ;;
     *': Operation not permitted')
         [ -k "${path%/*}/." ] || [ -k "${destination%/*}/." ] && fail "$reason"

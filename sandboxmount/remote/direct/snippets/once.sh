@@ -1,5 +1,6 @@
 # Makes one change at most once. `deliver` runs the function named by `op`, which ends in `succeed` or `fail`.
-# Takes op, id, staging, forget, parts, deadline, path, checked and base, and attributes for `set_attributes`.
+# Takes op, id, staging, forget, parts, deadline, path, parent, other_parent, checked and base,
+# and attributes for `set_attributes`.
 #
 # The receipt is only ever appended to: "claim PID" by each delivery, "begun STEP" before anything changes,
 # and last "done VERDICT". A delivery acts only when those that claimed before it have died.
@@ -93,7 +94,12 @@ fail() {
 }
 
 succeed() {
-    finish ok "$based $conflict $seen"
+    outcome="$based $conflict $seen"
+    for directory in "$parent" "$other_parent"; do
+        [ -n "$directory" ] && look "$directory/." || seen=
+        outcome=$outcome,$seen
+    done
+    finish ok "$outcome"
 }
 
 succeed_with() {
@@ -132,5 +138,12 @@ set_attributes() {
 
 # BusyBox's touch takes only whole seconds.
 set_time() {
-    touch -c -h "$1" -d "@$2" "$subject" 2>/dev/null || touch -c -h "$1" -d "@$3" "$subject"
+    touch -c -h "$1" -d "@$2" "$subject" 2>/dev/null && return
+    # Only the owner may choose a time, but any writer may `touch`, which reaches us as the client's "now".
+    age=$((${now%.*} - $3))
+    if ! [ -O "$subject" ] && [ "$atime" = "$mtime" ] && [ "${age#-}" -le 60 ]; then
+        touch -c -h "$subject"
+    else
+        touch -c -h "$1" -d "@$3" "$subject"
+    fi
 }

@@ -213,6 +213,7 @@ lend_rights() {
 
 # Takes the size that the file has unless someone else is writing too.
 conclude() {
+    [ -n "$made" ] || parent=
     made=
     undo 2>/dev/null
     set_attributes attempt

@@ -1,0 +1,203 @@
+"""The contract: every change but a write."""
+
+import errno
+import os
+import stat
+from dataclasses import replace
+
+import pytest
+
+from sandboxmount.remote import RENAME_EXCHANGE, RENAME_NOREPLACE
+from tests.remote.site import LONG_AGO_NS, MADE_UP
+
+EVERY_KIND = pytest.mark.remotes("python", "coreutils", "busybox", "bare")
+ODD_NAMES = ("-rf", "new\nline\n", "'\"\\ $(touch x) `touch x`;", "*?[a-z]", " é=%2F+#: File exists", "n" * 255)
+
+
+async def test_new_names_have_their_mode_with_no_umask(site):
+    for op, mode, kind in (("mkdir", 0o1777, stat.S_IFDIR), ("mknod", stat.S_IFIFO | 0o666, stat.S_IFIFO)):
+        outcome = await site.do(op, op, mode=mode)
+        assert (site.files / op).lstat().st_mode == outcome.stat.mode == kind | mode
+        assert outcome.based
+        assert outcome.directories == ((site.path(), await site.stat("")),)
+        assert (await site.do(op, op, mode=mode)).error == errno.EEXIST
+    assert (await site.do("symlink", "link", target=b"mkdir")).stat.target == b"mkdir"
+    assert (await site.do("symlink", "link", target=b"other")).error == errno.EEXIST
+    assert os.listdir(site.files / "link") == []
+
+
+@pytest.mark.remotes("python", "coreutils", "busybox", "bare-modal")
+async def test_making_and_removing_are_strict(site):
+    site.put("full/file")
+    (site.files / "link").symlink_to("full")
+    for op, name, code in (
+        ("mkdir", "full", errno.EEXIST),
+        ("mkdir", "no/parent", errno.ENOENT),
+        ("rmdir", "full", errno.ENOTEMPTY),
+        ("rmdir", "link", errno.ENOTDIR),
+        ("unlink", "full", errno.EISDIR),
+        ("unlink", "missing", errno.ENOENT),
+    ):
+        assert (await site.do(op, name)).error == code, (op, name)
+    for op, name in (("unlink", "link"), ("unlink", "full/file"), ("rmdir", "full")):
+        outcome = await site.do(op, name)
+        assert (outcome.error, outcome.stat) == (0, None)
+    assert site.names() == []
+
+
+async def test_rename_replaces_as_the_system_call_does(site):
+    inode = site.put("from/file", b"moved").stat().st_ino
+    site.put("to/file", b"replaced")
+    (site.files / "empty").mkdir()
+    (site.files / "link").symlink_to("from")
+    (site.files / "dangling").symlink_to("nowhere")
+    outcome = await site.do("rename", "from/file", "to/file")
+    assert outcome.stat == await site.stat("to/file")
+    assert dict(outcome.directories) == {site.path(name): await site.stat(name) for name in ("from", "to")}
+    assert (await site.do("rename", "to", "empty")).stat.is_directory
+    assert (await site.do("rename", "empty/file", "link")).stat.is_file
+    assert (await site.do("rename", "dangling", "moved")).stat.target == b"nowhere"
+    assert (site.names(), (site.files / "link").lstat().st_ino) == (["empty", "from", "link", "moved"], inode)
+
+
+async def test_rename_refuses_as_the_system_call_does(site):
+    for name in ("file", "one/file", "two/file"):
+        site.put(name, name.encode())
+    for source, destination, code in (
+        ("missing", "new", errno.ENOENT),
+        ("file", "no/parent", errno.ENOENT),
+        ("file", "one", errno.EISDIR),
+        ("one", "file", errno.ENOTDIR),
+        ("one", "two", errno.ENOTEMPTY),
+        ("one", "one/below", errno.EINVAL),
+    ):
+        assert (await site.do("rename", source, destination)).error == code, (source, destination)
+    change, _ = site.change("rename", "file", "elsewhere")
+    assert (await site.apply((replace(change, destination=b"/dev/shm/file"), None))).error == errno.EXDEV
+    assert [site.contents(name) for name in ("file", "one/file", "two/file")] == [b"file", b"one/file", b"two/file"]
+
+
+async def test_renames_flags(site):
+    site.put("a", b"a")
+    site.put("b", b"b")
+    assert (await site.do("rename", "a", "b", flags=RENAME_NOREPLACE)).error == errno.EEXIST
+    assert (await site.do("rename", "a", "c", flags=RENAME_NOREPLACE)).error == 0
+    exchanged = await site.do("rename", "b", "c", flags=RENAME_EXCHANGE)
+    expected = (0, b"a", b"b") if site.is_batched else (errno.EINVAL, b"b", b"a")
+    assert (exchanged.error, site.contents("b"), site.contents("c")) == expected
+
+
+async def test_a_hard_link_is_to_the_name_itself(site):
+    file = site.put("file", b"x")
+    (site.files / "link").symlink_to("file")
+    assert (await site.do("link", "file", "twin")).stat == await site.stat("twin")
+    assert (await site.do("link", "link", "link twin")).stat.target == b"file"
+    assert (await site.do("link", "file", "link")).error == errno.EEXIST
+    assert (await site.do("rename", "file", "twin")).error == 0
+    assert file.stat().st_nlink == 2
+
+
+async def test_setattr_sets_only_what_is_given_and_follows_no_symlink(site):
+    file = site.put("file", b"x")
+    (site.files / "link").symlink_to("file")
+    outcome = await site.do("setattr", "file", mode=0o4711, mtime_ns=7 * 10**9, base=await site.version("file"))
+    assert (outcome.based, outcome.stat) == (True, await site.stat("file"))
+    assert (await site.do("setattr", "link", mode=0o600)).error == errno.ENOTSUP
+    assert (await site.do("setattr", "link", mtime_ns=9 * 10**9, gid=os.getgid())).stat.mtime_ns == 9 * 10**9
+    assert (site.mode("file"), file.stat().st_atime_ns, file.stat().st_mtime) == (0o4711, LONG_AGO_NS, 7)
+    assert (await site.do("setattr", "missing", mtime_ns=0)).error == errno.ENOENT
+    site.files.chmod(0o2755)
+    assert (await site.do("setattr", "", mode=0o755)).stat.mode == stat.S_IFDIR | 0o755
+
+
+@EVERY_KIND
+async def test_a_checked_removal_spares_a_newer_file(site):
+    file = site.put("file", b"old")
+    base = await site.version("file")
+    file.write_bytes(b"new")
+    assert (await site.do("unlink", "file", base=base, checked=True)).error == errno.ESTALE
+    assert (await site.do("unlink", "file", base=await site.version("file"), checked=True)).based
+    assert (await site.do("unlink", "file", base=base, checked=True)).error == 0
+    (site.files / "directory").mkdir()
+    existing = await site.do("mkdir", "directory", mode=0o755, base=MADE_UP, checked=True)
+    assert (existing.error, existing.based, site.names()) == (0, False, ["directory"])
+
+
+async def test_a_checked_rename_needs_both_files_as_they_were(site):
+    site.put("source", b"source")
+    site.put("destination", b"destination")
+    base, replaces = await site.version("source"), await site.version("destination")
+    for versions in (
+        {"base": base._replace(size=1), "replaces": replaces},
+        {"base": base, "replaces": replaces._replace(mtime_ns=0)},
+        {"base": base},
+    ):
+        assert (await site.do("rename", "source", "destination", checked=True, **versions)).error == errno.ESTALE
+    assert (await site.do("link", "source", "twin", checked=True, base=base._replace(size=1))).error == errno.ESTALE
+    versions = {"base": base._replace(ctime_ns=0), "replaces": replaces._replace(ctime_ns=0)}
+    moved = await site.do("rename", "source", "destination", checked=True, **versions)
+    assert moved.based
+    assert (await site.do("rename", "destination", "free", checked=True, base=moved.stat.version, replaces=base)).based
+    assert (site.names(), site.contents("free")) == (["free"], b"source")
+
+
+async def test_contents_are_no_precondition_for_a_directory_or_a_setattr(site):
+    file = site.put("directory/file")
+    directory, base = await site.version("directory"), await site.version("directory/file")
+    file.write_bytes(b"grown")
+    changed = await site.do("setattr", "directory/file", mode=0o600, base=base, checked=True)
+    assert (changed.error, changed.based) == (0, False)
+    file.unlink()
+    os.utime(file.parent, (1, 1))
+    assert (await site.do("setattr", "directory/file", mode=0o600, base=base, checked=True)).error == errno.ESTALE
+    assert (await site.do("rename", "directory", "moved", base=directory, checked=True)).error == 0
+
+
+@pytest.mark.remotes("python")
+async def test_a_replaced_directory_or_file_is_told_by_its_inode(site):
+    site.put("directory/file")
+    directory, base = await site.version("directory"), await site.version("directory/file")
+    (site.files / "directory").rename(site.files / "aside")
+    site.put("directory/file")
+    assert (await site.do("setattr", "directory/file", mode=0, base=base, checked=True)).error == errno.ESTALE
+    assert (await site.do("rename", "directory", "moved", base=directory, checked=True)).error == errno.ESTALE
+
+
+@pytest.mark.remotes("python")
+async def test_a_batch_carries_each_base_forward(site):
+    against = {"base": MADE_UP, "checked": True}
+    outcomes = await site.remote.apply(
+        [
+            site.writing("file", b"one", create=True, **against),
+            site.writing("file", {0: b"O"}, size=3, **against),
+            site.change("rename", "file", "moved", **against),
+        ]
+    )
+    assert [(outcome.error, outcome.based) for outcome in outcomes] == [(0, True)] * 3
+    assert site.contents("moved") == b"One"
+
+
+async def test_a_batch_stops_at_an_error_or_a_conflict(site):
+    site.put("file", b"theirs")
+    for first in (site.change("rmdir", "missing"), site.writing("file", b"ours", create=True, conflict_name=b"copy")):
+        [outcome] = await site.remote.apply([first, site.change("mkdir", "after", mode=0o755)])
+        assert outcome.error or outcome.conflict
+    assert site.names() == ["copy", "file"]
+
+
+async def test_names_are_only_ever_data(site):
+    site.put("bystander", b"safe")
+    for name in ODD_NAMES:
+        inner = f"{name}/{name}"
+        assert (await site.do("mkdir", name, mode=0o755)).error == 0
+        assert (await site.write(inner, b"data", create=True, mode=0o600)).error == 0
+        assert list(await site.listing(name)) == [name.encode()]
+        assert (await site.read(inner, 1)).data == b"ata"
+        assert (await site.do("rename", inner, f"{name}/-")).error == 0
+        assert (await site.do("symlink", inner, target=name.encode())).error == 0
+        assert os.readlink(site.files / inner) == name
+        assert (await site.do("rmdir", name)).error == errno.ENOTEMPTY
+        assert (await site.do("unlink", inner)).error == 0
+        assert os.listdir(site.files / name) == ["-"]
+    assert site.names() == sorted(["bystander", *ODD_NAMES])
+    assert (await site.do("mkdir", "n" * 256, mode=0o755)).error == errno.ENAMETOOLONG
