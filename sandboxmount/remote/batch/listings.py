@@ -41,8 +41,9 @@ class Scan:
         with parsing():
             total = sum(number(count, MAX_DIRECTORY_ENTRIES) for _, _, count, _ in head["runs"])
             packed = blob[: total * STAT.size]
+            require(len(packed) == total * STAT.size, "fewer stats than it counts")
             texts = blob[len(packed) :].split(b"\0", 2 * total)
-            require(len(packed) == total * STAT.size and len(texts) > total, "fewer entries than it counts")
+            require(len(texts) > total, "fewer names than it counts")
             rows = zip(texts[:total], STAT.iter_unpack(packed), strict=True)
             targets = iter(texts[total:])
             for parent, name, count, complete in head["runs"]:

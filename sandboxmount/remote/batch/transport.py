@@ -123,7 +123,10 @@ class BatchedTransport:
         outcomes = replies.Outcomes([step.change for step in steps[: len(sent)]])
         head = {"call": "apply", "steps": sent, "expires": self._clock.in_sandbox(expires), "forget": list(forget)}
         request = Request(head, b"".join(inline), limit=len(sent) * _BYTES_PER_OUTCOME)
-        last, blob = await _call(self._workers, request, outcomes.add)
+        try:
+            last, blob = await _call(self._workers, request, outcomes.add)
+        except OSError as error:  # It is no change's outcome, so what was done is unknown.
+            raise BadReply(f"the batch broke off: {error.strerror}") from error
         if last.get("staging_lost") and steps[0].parts:
             raise StagingLost
         outcomes.add(last, blob)
@@ -140,7 +143,7 @@ def _refuse_frame(head: Head, blob: bytes) -> None:
 
 async def _call(workers: Workers, request: Request, on_frame: OnFrame = _refuse_frame) -> tuple[Head, bytes]:
     head, blob = await workers.call(request, on_frame)
-    if "refused" in head:
+    if isinstance(head.get("refused"), str):
         raise BadReply(f"the script refused: {head['refused']!r:.100}")
     if "errno" in head:
         raise os_error(file_errno(head["errno"]))

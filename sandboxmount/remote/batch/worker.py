@@ -175,7 +175,7 @@ class Worker:
     async def _download(self, name: object) -> bytes:
         if self._route.staging is None or not (isinstance(name, str) and _SPILL_NAME.fullmatch(name)):
             raise BadReply("the reply points outside the staging directory")
-        limit = min(protocol.MAX_SPILL, self._room)
+        limit = min(protocol.MAX_SPILL, self._room + 1)
         try:
             # There are fewer bulk workers than handles, so this leaves the last ones free without queueing for a turn.
             async with self._route.pool.handle() as handle:

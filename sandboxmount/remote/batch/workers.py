@@ -4,6 +4,7 @@ Nothing here ever asks a script to end: each exits by itself once it has been le
 """
 
 from contextlib import AsyncExitStack, nullcontext, suppress
+from signal import SIGHUP, SIGINT, SIGKILL, SIGPIPE, SIGTERM
 
 import trio
 
@@ -19,7 +20,8 @@ MOST_BULK_WORKERS = 5
 _FRESH_FOR = protocol.LINGER - 1
 _RECYCLE_BYTES = 64 << 20
 _TRIES = 3
-_FIRST_SIGNAL_STATUS = 128
+# Endings that say nothing against this Python. One that crashes is no use, and Direct can take over.
+_MISHAPS = (protocol.EXIT_UNASKED, *(128 + number for number in (SIGHUP, SIGINT, SIGKILL, SIGPIPE, SIGTERM)))
 
 
 class Unusable(BadReply):
@@ -60,7 +62,7 @@ class Workers:
                     last = await worker.exchange(request, on_early_frame)
                 except Exited as exited:
                     self._discard(worker)
-                    if not (worker.served or _is_mishap(exited.code)):
+                    if not (worker.served or exited.code in _MISHAPS):
                         raise Unusable(str(exited)) from exited
                     if tries == _TRIES:
                         raise
@@ -157,7 +159,3 @@ class Workers:
             await self._changed.until(lambda: worker not in self._hosts or (worker in self._idle and not self._waiting))
         finally:
             self._forget(worker)
-
-
-def _is_mishap(exit_code: int) -> bool:
-    return exit_code == protocol.EXIT_UNASKED or exit_code >= _FIRST_SIGNAL_STATUS

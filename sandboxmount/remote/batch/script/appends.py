@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
+from stat import S_IWUSR
 
-from . import attributes, contents, stats
+from . import attributes, contents, interrupted, stats
 from .reading import open_regular, read_range
 from .step import Effect
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from .step import Step
     from .versions import Versions
 
+_DEFAULT_MODE = 0o644
 _SEARCHED = 16 << 20  # How much others may have added between a mark and its write.
 
 
@@ -26,12 +28,13 @@ def append(step: Step, payload: Payload, receipt: Receipt, versions: Versions) -
     if mark is None:
         done = 0
         mark = {"made": info is None, "based": info is None or (not step.create and versions.is_at(info, step.base))}
+        mark.update({"mode": step.mode_or(_DEFAULT_MODE)} if info is None else interrupted.note(info))
     else:
         done = mark["done"] + _landed(step.path, mark, payload)
         mark = {**mark, "based": False}  # Others have had time to write.
     contents.require_room(step.path, step.length - done, payload)
-    if info is None:
-        receipt.begin({**mark, "done": done, "at": 0})
+    if info is None or not info.st_mode & S_IWUSR:  # Opening it will change something.
+        receipt.begin({**mark, "done": done, "at": info.st_size if info else 0})
     with contents.closing(_open(step)) as descriptor:
         start = os.fstat(descriptor).st_size
         written = 0
@@ -54,7 +57,7 @@ def append(step: Step, payload: Payload, receipt: Receipt, versions: Versions) -
 
 def _open(step: Step) -> int:
     try:
-        return contents.open_to_write(step.path, os.O_APPEND | os.O_CREAT, step.mode_or(0o644))
+        return contents.open_to_write(step.path, os.O_APPEND | os.O_CREAT, step.mode_or(_DEFAULT_MODE))
     except FileExistsError:  # Another appender has just made it.
         return contents.open_to_write(step.path, os.O_APPEND)
 

@@ -14,20 +14,21 @@ if TYPE_CHECKING:
     from .frames import Frame, Head
 
 _STDIN, _STDOUT = 0, 1
-_SLOWEST_RATE = 32 << 10  # Bytes a second, for a request that has begun to arrive.
+_SLOWEST_RATE = 32 << 10  # Bytes a second, for what is known to be on its way.
+_LONGEST_WAIT_FOR_FETCH = 120.0
 
 
 class Requests:
     def __init__(self) -> None:
         self._decoder = _decoder()
 
-    def next(self) -> Frame | None:
-        """None at the end of input, or once the client has been quiet for too long."""
+    def next(self, busy_for: float) -> Frame | None:
+        """None at the end of input, or once the client has had `busy_for` seconds and then been quiet too long."""
         while True:
             frame = self._decoder.take()
             if frame is not None:
                 return frame
-            patience = protocol.LINGER + self._decoder.awaited / _SLOWEST_RATE
+            patience = protocol.LINGER + busy_for + self._decoder.awaited / _SLOWEST_RATE
             data = os.read(_STDIN, 1 << 20) if select.select([_STDIN], [], [], patience)[0] else b""
             if not data:
                 return None
@@ -43,6 +44,7 @@ def staged_request(pointer: Head) -> Frame | None:
     path = os.path.join(pointer["staging"], pointer["name"])
     decoder = _decoder()
     try:
+        staging.ensure(pointer["staging"].encode("latin-1"))  # Or another user could have left it there.
         with open(path.encode("latin-1"), "rb") as file:
             os.unlink(file.name)
             decoder.feed(file.read())
@@ -66,11 +68,14 @@ class Reply:
         self._largest, self._room = limits
         self._held: list[bytes] = []
         self._spills: list[bytes] = []
+        self._sent = 0
+        self.fetch_seconds = 0.0  # How long a slow client may take to reach the last staged file.
 
     def send(self, head: Head, blob: bytes = b"") -> None:
         frame = frames.encode({**head, "serial": self._serial}, blob)
         if not self._held and len(frame) <= min(self._largest, self._room):
             self._room -= len(frame)
+            self._sent += len(frame)
             write_all(_STDOUT, frame)
             return
         if sum(map(len, self._held)) + len(frame) > protocol.MAX_SPILL:
@@ -92,6 +97,8 @@ class Reply:
         data, self._held = b"".join(self._held), []
         name = "reply." + os.urandom(10).hex()
         if self._staging is not None and self._store(self._staging, name, data):
+            self.fetch_seconds = min(self._sent / _SLOWEST_RATE, _LONGEST_WAIT_FOR_FETCH)
+            self._sent += len(data)
             data = frames.encode({"serial": self._serial, "spilled": name})
         write_all(_STDOUT, data)
 

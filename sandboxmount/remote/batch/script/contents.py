@@ -82,18 +82,12 @@ def fill(descriptor: int, step: Step, payload: Payload, *, sparse: bool = True) 
     if step.keep is not None and step.keep < length:
         os.ftruncate(descriptor, step.keep)
         length = step.keep
-    pieces, piece = payload.pieces(), memoryview(b"")
     position = 0
-    for start, end in step.extents:
-        _advance(descriptor, position, start, sparse)
-        position = start
-        while position < end:
-            piece = piece or next(pieces)
-            count = min(len(piece), end - position)
-            write_all(descriptor, piece[:count])
-            piece = piece[count:]
-            position += count
-        length = max(length, end)
+    for offset, piece in payload.placed(step.extents):
+        _advance(descriptor, position, offset, sparse)
+        write_all(descriptor, piece)
+        position = offset + len(piece)
+        length = max(length, position)
     if not sparse:
         _advance(descriptor, position, step.size, sparse)
     elif length != step.size or not step.extents:  # A truncation marks the time even if the length stays.

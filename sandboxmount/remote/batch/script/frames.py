@@ -76,7 +76,8 @@ class Decoder:
         self.awaited = HEADER_SIZE + body_size
         if len(self._buffer) < self.awaited:
             return None
-        frame, self._buffer = memoryview(self._buffer)[: self.awaited], self._buffer[self.awaited :]
+        frame = memoryview(self._buffer[: self.awaited])
+        del self._buffer[: self.awaited]  # Unlike slicing, this does not copy the frames behind it.
         self.awaited = 0
         self.decoded += size
         body = frame[HEADER_SIZE:]

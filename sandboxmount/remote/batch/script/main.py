@@ -17,9 +17,10 @@ def serve() -> int:
     os.umask(0)
     os.chdir("/")
     requests = channel.Requests()
-    reply = None
+    reply: channel.Reply | None = None
     try:
-        for request, blob in iter(requests.next, None):
+        while frame := requests.next(reply.fetch_seconds if reply else 0):
+            request, blob = frame
             if reply is not None:
                 reply.clean_up()
             reply = channel.Reply(request)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
-from stat import S_IFMT, S_ISDIR, S_ISFIFO, S_ISSOCK
+from stat import S_IFDIR, S_IFLNK, S_IFMT, S_ISDIR, S_ISFIFO, S_ISSOCK
 
 from . import attributes, renames, stats
 from .step import Effect
@@ -23,7 +23,7 @@ _REMOVERS = ("unlink", "rmdir")
 def perform(step: Step, receipt: Receipt, versions: Versions) -> Effect:
     source = stats.look(step.path)
     destination = stats.look(step.destination) if step.destination else None
-    if receipt.mark is not None and _is_visible(step, receipt.mark, source, destination):
+    if receipt.mark is not None and _resume(step, receipt.mark, source, destination):
         return _effect(step, receipt.mark["based"])
     based = step.op in _MAKERS or versions.is_at(source, step.base)
     if step.checked:
@@ -33,14 +33,19 @@ def perform(step: Step, receipt: Receipt, versions: Versions) -> Effect:
             return _effect(step, False)
         if not _preconditions_hold(step, source, destination, versions):
             raise stats.failure(errno.ESTALE)
-    receipt.try_begin({"source": _inode(source), "destination": _inode(destination), "based": based})
+    mark = {"source": _inode(source), "destination": _inode(destination), "based": based, "state": _state(source)}
+    receipt.try_begin(mark)
     if step.op == "unlink" and source is not None and _has_other_links(source):
         versions.disturb(source)
     if step.op == "rename" and destination is not None:
         is_exchange = step.flags & renames.EXCHANGE
         if is_exchange or _has_other_links(destination):
             versions.disturb(destination)
-    _act(step)
+    if step.op != "rename":
+        _act(step)
+    elif not renames.rename(step.path, step.destination, step.flags):
+        receipt.try_begin({**mark, "copying": True})
+        renames.move_by_copying(step.path, step.destination)
     return _effect(step, based)
 
 
@@ -56,8 +61,6 @@ def _act(step: Step) -> None:
         os.symlink(step.target, step.path)
     elif step.op == "link":
         os.link(step.path, step.destination, follow_symlinks=False)
-    elif step.op == "rename":
-        renames.rename(step.path, step.destination, step.flags)
     elif step.op == "unlink":
         os.unlink(step.path)
     elif step.op == "rmdir":
@@ -84,12 +87,29 @@ def _preconditions_hold(
     return versions.is_at(source, step.base)
 
 
+def _resume(step: Step, before: Head, source: os.stat_result | None, destination: os.stat_result | None) -> bool:
+    """Finish what a killed delivery had begun. False if it left no trace, so that the change starts afresh."""
+    if source is not None and _inode(source) == before["source"]:
+        size, mtime = before["state"]
+        # These two take several calls, the first of which already spoils their own preconditions.
+        if step.op == "setattr" and source.st_size == size and source.st_mtime_ns in (mtime, step.mtime_ns):
+            _act(step)
+            return True
+        if before.get("copying") and (destination is None or renames.is_start_of(step.destination, step.path)):
+            renames.move_by_copying(step.path, step.destination)
+            return True
+    return _is_visible(step, before, source, destination)
+
+
 def _is_visible(step: Step, before: Head, source: os.stat_result | None, destination: os.stat_result | None) -> bool:
     """Whether a delivery that was killed had already acted."""
     if step.op in _MAKERS:
-        return before["source"] is None and source is not None
+        kind = {"mkdir": S_IFDIR, "symlink": S_IFLNK, "mknod": S_IFMT(step.mode or 0)}[step.op]
+        return before["source"] is None and source is not None and S_IFMT(source.st_mode) == kind
     if before["source"] is None:
         return False
+    if step.op == "unlink" and _state(source) != before["state"]:
+        return True  # A new file of that name is often given the old one's inode.
     has_arrived: bool = _inode(destination) == before["source"] != before["destination"]
     if step.op == "link":
         return has_arrived
@@ -98,6 +118,10 @@ def _is_visible(step: Step, before: Head, source: os.stat_result | None, destina
 
 def _inode(info: os.stat_result | None) -> int | None:
     return None if info is None else info.st_ino
+
+
+def _state(info: os.stat_result | None) -> list[int] | None:
+    return None if info is None else [info.st_size, info.st_mtime_ns]
 
 
 def _has_other_links(info: os.stat_result) -> bool:

@@ -42,6 +42,18 @@ class Payload:
                 yield memoryview(data)[start:]
             start = max(0, start - size)
 
+    def placed(self, extents: list[list[int]]) -> Iterator[tuple[int, memoryview]]:
+        """The bytes in pieces, each with its offset in the file."""
+        pieces, piece = self.pieces(), memoryview(b"")
+        for start, end in extents:
+            offset = start
+            while offset < end:
+                piece = piece or next(pieces)
+                count = min(len(piece), end - offset)
+                yield offset, piece[:count]
+                piece = piece[count:]
+                offset += count
+
     def discard(self) -> None:
         for path, _ in self._parts:
             with suppress(OSError):

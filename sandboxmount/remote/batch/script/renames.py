@@ -4,27 +4,29 @@ from __future__ import annotations
 
 import errno
 import os
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from stat import S_IMODE, S_ISREG, S_ISVTX
 
 from . import contents, stats
-from .reading import open_regular
+from .reading import open_regular, read_range
 
 NOREPLACE = 1
 EXCHANGE = 2
 
+_BLOCK = 1 << 20
 _AT_FDCWD = -100
 _SYS_RENAMEAT2 = {"x86_64": 316, "aarch64": 276}  # For a C library that lacks the function, as musl does.
 _NO_FLAGS = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP)
 
 
-def rename(source: bytes, destination: bytes, flags: int) -> None:
+def rename(source: bytes, destination: bytes, flags: int) -> bool:
+    """False if the filesystem cannot rename, as volumes cannot."""
     if flags not in (0, NOREPLACE, EXCHANGE):
         raise stats.failure(errno.EINVAL)
     if flags:
         code = _renameat2(source, destination, flags)
         if code == 0:
-            return
+            return True
         if flags == EXCHANGE:
             raise stats.failure(errno.EINVAL if code in _NO_FLAGS else code)
         if code not in (*_NO_FLAGS, errno.EPERM):
@@ -36,7 +38,8 @@ def rename(source: bytes, destination: bytes, flags: int) -> None:
     except OSError as error:
         if error.errno not in contents.REFUSALS or _is_protected(source) or _is_protected(destination):
             raise
-        _move_by_copying(source, destination)
+        return False
+    return True
 
 
 def _renameat2(source: bytes, destination: bytes, flags: int) -> int:
@@ -64,7 +67,21 @@ def _is_protected(path: bytes) -> bool:
     return info is not None and bool(parent.st_mode & S_ISVTX) and os.geteuid() not in (0, info.st_uid, parent.st_uid)
 
 
-def _move_by_copying(source: bytes, destination: bytes) -> None:
+def is_start_of(copy: bytes, source: bytes) -> bool:
+    """Whether `copy` holds nothing but the first bytes of `source`."""
+    with suppress(OSError), ExitStack() as stack:
+        partial = stack.enter_context(contents.closing(open_regular(copy, os.O_RDONLY)))
+        whole = stack.enter_context(contents.closing(open_regular(source, os.O_RDONLY)))
+        offset = 0
+        while block := read_range(partial, offset, _BLOCK):
+            if block != read_range(whole, offset, len(block)):
+                return False
+            offset += len(block)
+        return True
+    return False
+
+
+def move_by_copying(source: bytes, destination: bytes) -> None:
     info, replaced = os.lstat(source), stats.look(destination)
     if not S_ISREG(info.st_mode):
         raise stats.failure(errno.EXDEV)

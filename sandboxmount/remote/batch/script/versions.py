@@ -44,7 +44,7 @@ class Versions:
             return expected[1] == actual[1] and abs(expected[2] - actual[2]) <= _DIRECT_PRECISION_NS
         if expected[:3] != actual[:3]:
             return False
-        return expected[3] == actual[3] or info.st_nlink > 1 or self._was_disturbed(info)
+        return expected[3] in (0, actual[3]) or info.st_nlink > 1 or self._was_disturbed(info)
 
     def disturb(self, info: os.stat_result) -> None:
         """A change is about to alter this file's ctime, and no outcome will tell the client so."""

@@ -7,7 +7,7 @@ import os
 from contextlib import contextmanager, suppress
 from stat import S_ISREG
 
-from . import appends, attributes, contents, stats
+from . import appends, attributes, contents, interrupted, stats
 from .reading import open_regular, require_regular
 from .step import Effect
 
@@ -25,10 +25,10 @@ _DEFAULT_MODE = 0o644
 
 def write(step: Step, payload: Payload, receipt: Receipt, versions: Versions) -> Effect:
     mark = receipt.mark
+    if mark is not None:
+        interrupted.restore_mode(step.path, mark)
     theirs = stats.look(step.path)
     must_be_new = step.create and step.exclusive and not step.conflict_name
-    if mark is None and theirs is not None and must_be_new:
-        raise stats.failure(errno.EEXIST)
     if step.append:
         if not must_be_new:
             return appends.append(step, payload, receipt, versions)
@@ -41,8 +41,10 @@ def write(step: Step, payload: Payload, receipt: Receipt, versions: Versions) ->
         return _save_beside(step, payload, receipt, theirs)
     if theirs is None:
         return _create(step, payload, receipt, versions)
-    if mark is not None:
+    if mark is not None and interrupted.is_ours(step, payload, mark, theirs):
         return _overwrite(step, payload, theirs, based=mark["based"], altered=mark["plan"] == "create")
+    if must_be_new:
+        raise stats.failure(errno.EEXIST)
     if step.create and not step.size and not step.exclusive:
         return Effect(step.path, based=False, altered=False)
     is_at_base = S_ISREG(theirs.st_mode) and versions.is_at(theirs, step.base)
@@ -50,14 +52,14 @@ def write(step: Step, payload: Payload, receipt: Receipt, versions: Versions) ->
         return _save_beside(step, payload, receipt, theirs)
     require_regular(theirs)
     based = is_at_base or step.is_whole
-    receipt.try_begin({"plan": "overwrite", "based": based})
+    receipt.try_begin({"plan": "overwrite", "based": based, **interrupted.note(theirs)})
     return _overwrite(step, payload, theirs, based=based, altered=False)
 
 
 def _create(step: Step, payload: Payload, receipt: Receipt, versions: Versions) -> Effect:
     if not step.is_whole:
         raise stats.failure(errno.ESTALE if step.checked else errno.ENOENT)
-    receipt.try_begin({"plan": "create", "based": True})
+    receipt.try_begin({"plan": "create", "based": True, "mode": step.mode_or(_DEFAULT_MODE)})
     contents.require_room(step.path, step.length, payload)
     try:
         _make(step.path, step, payload, step.mode_or(_DEFAULT_MODE))

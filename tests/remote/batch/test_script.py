@@ -1,0 +1,160 @@
+"""The script's fit to the sandbox: its Python, its command line and its output."""
+
+import ast
+import os
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import trio
+
+from sandboxmount.remote import MAX_READ, Version, batch
+from sandboxmount.remote.batch import bundle
+from sandboxmount.remote.batch.clock import Clock
+from sandboxmount.remote.batch.script import boot, channel, frames, protocol
+from sandboxmount.remote.batch.workers import MOST_WORKERS
+from tests.remote.batch.pythons import find_python
+from tests.remote.site import RUN_ROUTES
+
+PACKAGE = Path(batch.__file__).parent
+local = pytest.mark.remotes("python-local")
+
+
+def imports(file, **options):
+    for node in ast.walk(ast.parse(file.read_text(), **options)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.partition(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            yield node.module.partition(".")[0]
+
+
+def test_the_script_is_python_3_8_and_standard_library():
+    needed = {name for file in PACKAGE.glob("script/*.py") for name in imports(file, feature_version=(3, 8))}
+    assert {"os"} < needed <= sys.stdlib_module_names
+
+
+def test_nothing_imports_a_decoder_that_can_run_code():
+    needed = {name for file in PACKAGE.rglob("*.py") for name in imports(file)}
+    assert "json" in needed
+    assert needed.isdisjoint({"pickle", "_pickle", "marshal", "shelve", "ast"})
+
+
+def test_the_bundle_fits_modals_command_line():
+    assert sum(len(argument.encode()) + 1 for argument in bundle.command()) <= 65_536
+
+
+@local
+async def test_every_call_works_on_the_oldest_python(place, python3):
+    version = ".".join(map(str, boot.OLDEST_PYTHON))
+    python3(f'exec {find_python(version) or pytest.skip(f"no Python {version}")} "$@"')
+    async with place.visit() as site:
+        assert site.is_batched
+        await site.do("mkdir", "d")
+        written = await site.write(b"d/\xff", b"bytes", create=True)
+        assert await site.listing("d") == {b"\xff": written.stat}
+        assert (await site.read(b"d/\xff")).data == b"bytes"
+        packed = {}
+        await site.remote.pack([(site.path(b"d/\xff"), written.stat)], packed.__setitem__)
+        assert list(packed.values()) == [(written.stat, b"bytes")]
+        assert (await site.remote.usage(site.path())).blocks == os.statvfs(site.files).f_blocks
+        assert await site.remote.count_directories(site.path(), 10) == 2
+
+
+@local
+@pytest.mark.parametrize("command", ["exit 1", "kill -SEGV $$", "echo Welcome; exec cat", "3.7"])
+async def test_a_python_that_cannot_run_it_leaves_the_work_to_direct(place, python3, command):
+    if command == "3.7":
+        command = f'exec {find_python("3.7") or pytest.skip("no Python 3.7")} "$@"'
+    python3(f"ulimit -c 0; {command}")
+    async with place.visit() as site:
+        assert site.remote.profile.name == "direct"
+
+
+@local
+async def test_a_killed_script_is_replaced(place, python3, tmp_path):
+    python3(f'echo $$ >{tmp_path}/pid; exec {sys.executable} "$@"')
+    async with place.visit() as site:
+        os.kill(int((tmp_path / "pid").read_text()), 9)
+        assert not (await site.write("log", b"once", append=True)).error
+        assert site.contents("log") == b"once"
+
+
+@local
+async def test_a_base_without_a_ctime_matches_any(site):
+    site.put("a", b"old")
+    base = Version(*(await site.version("a"))[:3], ctime_ns=0)
+    outcome = await site.write("a", b"new", base=base, checked=True, conflict_name=b"copy")
+    assert (outcome.based, outcome.conflict, site.contents("a")) == (True, False, b"new")
+
+
+@pytest.mark.remotes("python-daytona", "python-modal")
+async def test_calls_share_running_scripts(site):
+    route = RUN_ROUTES[site.box.provider]
+    site.box.requests(reset=True)
+    for _ in range(5):
+        await site.stat("")
+    assert site.box.requests()[route] == 0
+    async with trio.open_nursery() as nursery:
+        for _ in range(30):
+            nursery.start_soon(site.stat, "")
+    assert site.box.requests()[route] <= MOST_WORKERS
+
+
+@pytest.mark.remotes("python-daytona")
+async def test_replies_beyond_daytonas_log_arrive_whole(site):
+    contents = {f"f{number}": random.Random(number).randbytes(MAX_READ if number else 900_000) for number in range(6)}
+    for name, data in contents.items():
+        site.put(name, data)
+    files = [(site.path(name), await site.stat(name)) for name in contents]
+    site.box.requests(reset=True)
+    moved = site.box.link.bytes_moved()
+    packed = {}
+    await site.remote.pack(files, packed.__setitem__)
+    assert [chunk.data for chunk in packed.values()] == list(contents.values())
+    assert site.box.requests()["GET /files/download"] == 2
+    assert site.box.link.bytes_moved() - moved < 1.1 * sum(map(len, contents.values()))
+
+
+@pytest.mark.remotes("python-daytona")
+async def test_a_script_outlives_its_log(site):
+    data = random.Random(0).randbytes(1 << 20)
+    site.put("a", data)
+    site.box.requests(reset=True)
+    for _ in range(10):
+        assert (await site.read("a")).data == data
+    assert site.box.requests()[RUN_ROUTES["daytona"]] == 0
+
+
+def test_staged_replies_wait_for_a_slow_client(tmp_path, capfdbinary):
+    def seconds(count):
+        reply = channel.Reply({"serial": 0, "staging": str(tmp_path / "a" / "b"), "spill": (1 << 20, 4 << 20)})
+        for _ in range(count - 1):
+            reply.send({}, blob)
+        reply.finish({}, blob)
+        reply.clean_up()
+        return reply.fetch_seconds
+
+    blob = random.Random(0).randbytes(MAX_READ)
+    assert seconds(1) == 0  # The client fetches it at once, and an open file survives its removal.
+    assert seconds(4) == 120
+    assert capfdbinary.readouterr().out.count(b'"spilled"') == 3
+
+
+def test_the_script_exits_when_its_input_ends():
+    command = [sys.executable, *bundle.command()[1:]]
+    assert subprocess.run(command, input=b"", check=False).returncode == protocol.EXIT_UNASKED
+    request = frames.encode({"call": "stat", "serial": 0, "path": "/"})
+    assert subprocess.run(command, input=request, capture_output=True, check=False).returncode == 0
+
+
+@pytest.mark.parametrize("ahead", [-1e6, 0, 1e9])
+def test_a_deadline_is_never_later_in_the_sandbox(ahead):
+    clock = Clock()
+    clock.observe(10.5 + ahead, sent_at=10, received_at=11)
+    assert clock.in_sandbox(30) == 29.5 + ahead
+    clock.observe(12 + ahead, sent_at=12, received_at=20)  # Slow, so it says less.
+    assert clock.in_sandbox(30) == 29.5 + ahead
+    clock.observe(21 + ahead - 100, sent_at=21, received_at=22)  # Their clock was set back.
+    assert clock.in_sandbox(30) == 29 + ahead - 100
