@@ -25,6 +25,11 @@ class Layer:
     number: int = 0  # Of the change that carries it.
     error: int = 0  # Why that change was parked.
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether nothing shows through from below."""
+        return not self.append and (self.keep == 0 or self.extents == [(0, self.size)])
+
     def write(self, offset: int, data: bytes) -> None:
         assert self.descriptor is not None
         if os.pwrite(self.descriptor, data, offset) != len(data):

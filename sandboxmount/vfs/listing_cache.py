@@ -99,6 +99,9 @@ class ListingCache:
         watched = not listing.error and self._is_watched(path, listing.asked)
         return min(listing.cap, listing.arrived + (max(self._ttl, _WATCHED_LIFE) if watched else self._ttl))
 
+    def watched_until(self, path: bytes, seen_at: float) -> float:
+        return seen_at + _WATCHED_LIFE if self._is_watched(path, seen_at) else -math.inf
+
     def expiry_of_name(self, listing: Listing, name: bytes, listing_expiry: float) -> float:
         expiry = -math.inf if listing.error else listing_expiry
         if name in listing.updated:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 import secrets
 import time
 import zlib
@@ -39,7 +40,26 @@ class Handle:
     error: int = 0  # Not yet reported.
     streak: int = 0  # Bytes read in sequence,
     position: int = 0  # up to here.
+    is_pseudo: bool = False
     snapshot: bytes | None = None  # Of a pseudo file.
+    keeps_pages: bool = False  # The kernel may go on using what it cached before this open.
+
+    @property
+    def is_reader(self) -> bool:
+        return self.flags & os.O_ACCMODE != os.O_WRONLY
+
+    @property
+    def is_writer(self) -> bool:
+        return self.flags & os.O_ACCMODE != os.O_RDONLY
+
+    @property
+    def is_appender(self) -> bool:
+        return self.is_writer and bool(self.flags & os.O_APPEND)
+
+    @property
+    def bypasses_pages(self) -> bool:
+        """The kernel would trust a pseudo file's size, and cache an append at its own idea of the end."""
+        return self.is_pseudo or self.is_appender
 
 
 @dataclass(eq=False, slots=True)
@@ -50,6 +70,7 @@ class Node:
     known: Version  # As the sandbox has it. Made up while `unborn`.
     seen_at: float
     expires: float = -math.inf
+    looked_up_at: float = -math.inf
     parent: "Node | None" = None
     name: bytes = b""
     aliases: "tuple[tuple[Node, bytes], ...]" = ()  # Its other names.
@@ -61,7 +82,7 @@ class Node:
 
     unborn: bool = False
     changes: tuple[int, ...] = ()  # Numbers of the pending ones.
-    moving: int = 0  # How many of those alter its names.
+    moves: tuple[int, ...] = ()  # Those that take one of its names away.
 
     handles: tuple[Handle, ...] = ()
     layers: tuple[Layer, ...] = ()  # Oldest first.
@@ -77,6 +98,19 @@ class Node:
     @property
     def names(self) -> "tuple[tuple[Node, bytes], ...]":
         return ((self.parent, self.name), *self.aliases) if self.parent and self.fate is Fate.NAMED else ()
+
+    @property
+    def is_reachable(self) -> bool:
+        """Whether its path leads to it."""
+        node: Node | None = self
+        while node and node.fate is Fate.NAMED:
+            node = node.parent
+        return node is None
+
+    @property
+    def is_coarse(self) -> bool:
+        """Whether a rewrite within the same second could leave its version as it is."""
+        return not self.known.ctime_ns and self.known.mtime_ns % 10**9 == 0
 
     @property
     def path(self) -> bytes:
@@ -132,6 +166,9 @@ class Nodes:
                 node = node.child(name)
         return node
 
+    def content_key(self, node: Node) -> tuple[int, Version]:
+        return node.stat.device if self._exact else node.serial, node.known
+
     def conceive(self, stat: Stat) -> Node:
         """A node with no name yet, for something that we are making."""
         serial = next(self._serials)
@@ -139,13 +176,13 @@ class Nodes:
         self.by_number[node.number] = node
         return node
 
-    def admit(self, directory: Node, name: bytes, stat: Stat | None, at: float) -> Node | None:
-        """The node for what the sandbox had at this name at time `at`."""
+    def admit(self, directory: Node, name: bytes, stat: Stat | None, at: float, adopt: bool = False) -> Node | None:
+        """The node for what the sandbox had at this name at time `at`. With `adopt`, see `may_adopt`."""
         node = directory.child(name)
         if node:
             if node.is_busy or at < node.seen_at:
                 return node
-            if stat and _is_same_file(node, stat):
+            if stat and (_is_same_file(node, stat) or (adopt and may_adopt(node, stat))):
                 if node.aliases:
                     self.attach(node, directory, name)  # Prefer the name that was last seen to be right.
                 self.observe(node, stat, at)
@@ -186,6 +223,17 @@ class Nodes:
             node.stat = node.stat._replace(device=stat.device, inode=stat.inode)
             self._index(node)
 
+    def revert(self, node: Node) -> None:
+        """A change that was shown has failed."""
+        node.pages_valid = False
+        if not node.is_busy:
+            _, size, mtime_ns, ctime_ns = node.known
+            node.stat = node.stat._replace(size=size, mtime_ns=mtime_ns, ctime_ns=ctime_ns)
+            node.seen_at = -math.inf
+            if node.unborn:
+                self.lose(node)
+        self.invalidate(node)
+
     def attach(self, node: Node, directory: Node, name: bytes) -> None:
         if directory.child(name) not in (None, node):
             self.detach(directory, name, Fate.LOST)
@@ -213,8 +261,14 @@ class Nodes:
             self.detach(directory, name, Fate.LOST)
 
     def invalidate(self, node: Node) -> None:
+        node.expires = -math.inf
         if node.lookups:
             self.on_stale(node.number)
+
+    def forget(self, node: Node, count: int = 1) -> None:
+        if node is not self.root:
+            node.lookups = max(0, node.lookups - count)
+            self.prune(node)
 
     def prune(self, node: Node) -> None:
         """Free the node if nothing needs it, and then its directories likewise."""
@@ -273,6 +327,14 @@ def _derive_number(key: tuple[int, int]) -> int:
     """Keeps the low 32 bits of the sandbox's inode. Git compares those with an index that was made there."""
     space, inode = key
     return _DERIVED | (hash((space, inode >> 32)) & 0xFFFFFFF) << 32 | inode & 0xFFFFFFFF
+
+
+def may_adopt(node: Node, stat: Stat) -> bool:
+    """Whether the node can stand for a file that has replaced it.
+
+    The kernel looks a stale name up again only once, which is not enough for a file that is replaced all the time.
+    """
+    return node.stat.is_file and stat.is_file and stat.links <= 1 and not (node.handles or node.aliases or node.is_busy)
 
 
 def _is_same_file(node: Node, stat: Stat) -> bool:

@@ -1,0 +1,216 @@
+"""The only way that anything changes in the sandbox: a journalled queue, delivered in order."""
+
+import errno
+import logging
+import math
+import os
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import dropwhile
+from typing import NoReturn, Protocol
+
+import trio
+
+from sandboxmount.remote import LinkError, LinkState, Op, Outcome, Remote, Signal, backoff, new_change_id, os_error, paths
+from sandboxmount.vfs import batches
+from sandboxmount.vfs.backlog import Backlog, Ticket, is_spool_whole
+from sandboxmount.vfs.claims import Claims
+from sandboxmount.vfs.journal import Record
+
+log = logging.getLogger(__name__)
+
+_GATHERING = 0.02  # How long a change that nobody waits for waits for company.
+_MOST_CHANGES = 10_000
+_REMEMBERED_CONFLICTS = 100
+
+
+class Listener(Protocol):
+    def delivered(self, record: Record, outcome: Outcome) -> None: ...
+
+    def failed(self, record: Record, error: OSError) -> None: ...
+
+
+class Outbox:
+    def __init__(self, remote: Remote, backlog: Backlog, listener: Listener, most_bytes: int) -> None:
+        self.backlog = backlog
+        self.conflicts: deque[bytes] = deque(maxlen=_REMEMBERED_CONFLICTS)
+        self.mishaps = 0  # Changes that were parked or conflicted with nobody waiting.
+        self._remote = remote
+        self._listener = listener
+        self._most_bytes = most_bytes
+        self._flying: set[batches.Batch] = set()
+        self._due = -math.inf  # When the queue is next looked at.
+        self._held_until = -math.inf  # For changes that have had a setback.
+        self._pauses = _pauses()
+        self._stirred = Signal()
+        self._progress = Signal()
+
+    def submit(self, record: Record, waited: bool, superseded: Ticket | None = None) -> Ticket:
+        ticket = self.backlog.add(record, waited, superseded)
+        if superseded:
+            self._finish(superseded)
+        if waited:
+            self._hurry()
+        else:
+            self._stir(trio.current_time() + _GATHERING)
+        return ticket
+
+    def withdraw(self, tickets: Iterable[Ticket]) -> None:
+        """These were never sent, and nothing else depends on them."""
+        for ticket in tickets:
+            self.backlog.withdraw(ticket)
+            self._finish(ticket)
+        self.backlog.commit()
+
+    def retry(self, number: int, waited: bool) -> Ticket:
+        ticket = self.backlog.unpark(number, waited)
+        self._hurry()
+        return ticket
+
+    async def wait(self, tickets: Collection[Ticket]) -> None:
+        """Until each has ended, well or badly. Raises LinkError if one gets no answer and stays queued."""
+        before = [(ticket, ticket.setback) for ticket in tickets if not ticket.done]
+        if before:
+            self._hurry()
+        for ticket, setback in before:
+            await self._progress.until(lambda: ticket.done or ticket.setback is not setback)  # noqa: B023
+            if not ticket.done and ticket.setback:
+                raise ticket.setback
+
+    async def wait_for_room(self) -> None:
+        backlog = self.backlog
+        while backlog.queued_bytes > self._most_bytes or len(backlog.queue) > _MOST_CHANGES:
+            await self.wait([next(iter(backlog.queue.values()))])
+
+    async def run(self) -> NoReturn:
+        async with trio.open_nursery() as lanes:
+            while True:
+                while trio.current_time() < self._due:
+                    with trio.move_on_at(self._due):
+                        await self._stirred.wait()
+                self._due = self._held_until if self._held_until > trio.current_time() else math.inf
+                queue = self.backlog.queue.values()
+                for batch in batches.choose(queue, self._flying, self._remote.profile, self._holding()):
+                    self._flying.add(batch)
+                    for ticket in batch.tickets:
+                        ticket.in_flight = ticket.was_sent = True
+                    lanes.start_soon(self._deliver, batch)
+        raise AssertionError
+
+    def _holding(self) -> Callable[[Ticket], bool]:
+        if self._held_until <= trio.current_time():
+            return lambda ticket: False
+        is_up = self._remote.link.state is LinkState.UP
+        return lambda ticket: not ticket.waited and (ticket.setback is not None or not is_up)
+
+    def _stir(self, due: float) -> None:
+        if due < self._due:
+            self._due = due
+            self._stirred.notify()
+
+    def _hurry(self) -> None:
+        self._held_until = -math.inf
+        self._stir(-math.inf)
+
+    async def _deliver(self, batch: batches.Batch) -> None:
+        records = [ticket.record for ticket in batch.tickets]
+        try:
+            outcomes = await self._apply(records)
+        except LinkError as error:
+            self._set_back(batch.tickets, error)
+        else:
+            self._pauses = _pauses()
+            for ticket, outcome in zip(batch.tickets, outcomes, strict=False):
+                self._conclude(ticket, outcome)
+        for ticket in batch.tickets:
+            ticket.in_flight = False
+        self._flying.remove(batch)
+        self.backlog.commit()
+        self._progress.notify()
+        self._stir(-math.inf)
+
+    async def _apply(self, records: list[Record]) -> list[Outcome]:
+        whole = next((at for at, each in enumerate(records) if not is_spool_whole(each.change, each.spool)), None)
+        if whole == 0:
+            return [Outcome(errno.ENODATA)]
+        try:
+            return await self._remote.apply([(record.change, record.spool) for record in records[:whole]])
+        except LinkError:
+            raise
+        except Exception as error:
+            if not isinstance(error, OSError):
+                log.exception("delivering %s failed", os.fsdecode(records[0].change.path))
+            raise LinkError(errno.EIO, str(error)) from error
+
+    def _conclude(self, ticket: Ticket, outcome: Outcome) -> None:
+        change = ticket.record.change
+        if outcome.error:
+            change.id = new_change_id()  # The old one's receipt would answer a retry with the same error.
+            self._fail(ticket, os_error(outcome.error))
+            return
+        self.backlog.acknowledge(ticket, outcome)
+        if outcome.conflict and change.conflict_name:
+            copy = paths.join(paths.parent(change.path), change.conflict_name)
+            log.warning("%s changed in the sandbox too: your version is %s", *map(os.fsdecode, (change.path, copy)))
+            self.conflicts.append(copy)
+            self.mishaps += not ticket.waited
+        self._listener.delivered(ticket.record, outcome)
+        self._finish(ticket, os_error(errno.ESTALE) if outcome.conflict else None)
+
+    def _set_back(self, tickets: list[Ticket], error: LinkError) -> None:
+        """What nobody waits for is tried again later. A caller is told now, even one further down the queue."""
+        self._held_until = trio.current_time() + next(self._pauses)
+        if self._remote.link.state is LinkState.UP:
+            stuck = self._with_dependents(tickets, lambda ticket: True)
+        else:
+            stuck = [ticket for ticket in self.backlog.queue.values() if not ticket.in_flight or ticket in tickets]
+        for ticket in stuck:
+            ticket.setback = error
+        for ticket in stuck:
+            if ticket.waited and not ticket.done:
+                self._fail(ticket, error)
+
+    def _fail(self, culprit: Ticket, error: OSError) -> None:
+        for ticket in self._with_dependents([culprit], _is_relied_on):
+            record = ticket.record
+            if ticket.is_kept:
+                reason = _explain(error) if ticket is culprit else f"it follows change {culprit.record.number}"
+                self.backlog.park(ticket, reason)
+                self.mishaps += not ticket.waited
+                path = os.fsdecode(record.change.path)
+                log.warning("parked change %d (%s %s): %s", record.number, record.change.op, path, reason)
+            else:
+                self.backlog.withdraw(ticket)
+            self._listener.failed(record, error)
+            self._finish(ticket, error)
+
+    def _with_dependents(self, tickets: list[Ticket], spreads: Callable[[Ticket], bool]) -> list[Ticket]:
+        members, claims = set(tickets), Claims()
+        found = []
+        for ticket in dropwhile(lambda ticket: ticket not in members, self.backlog.queue.values()):
+            if ticket in members or claims.meet(ticket.footprint):
+                found.append(ticket)
+                if spreads(ticket):
+                    claims.add(ticket.footprint)
+        return found
+
+    def _finish(self, ticket: Ticket, error: OSError | None = None) -> None:
+        ticket.done, ticket.error = True, error
+        self._progress.notify()
+
+
+def _pauses() -> Iterator[float]:
+    return backoff(0.1, 2.0)
+
+
+def _is_relied_on(ticket: Ticket) -> bool:
+    """Whether later changes were made in the belief that this one would happen, and need it."""
+    return ticket.is_kept and ticket.record.change.op is not Op.SETATTR
+
+
+def _explain(error: OSError) -> str:
+    if error.errno == errno.ESTALE:
+        return "the sandbox has changed the file since"
+    if error.errno == errno.ENODATA:
+        return "its bytes are missing from the journal"
+    return error.strerror or str(error)
