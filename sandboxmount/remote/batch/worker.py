@@ -47,7 +47,13 @@ class Route:
     pool: Pool
     clock: Clock
     staging: bytes | None = None
-    is_slow: bool = False  # Whether a script could give up waiting while a large request is on its way.
+    slow_size: float = math.inf  # A script could give up waiting while a larger request is on its way.
+
+    def record_send(self, size: int, seconds: float) -> None:
+        """A quick send is mostly latency, so it can only show the link to be faster than was thought."""
+        if size > _SMALL_REQUEST and seconds > 0:
+            estimate = max(size * _SLOW_SEND / seconds, _SMALL_REQUEST)
+            self.slow_size = estimate if seconds > _SLOW_SEND else max(self.slow_size, estimate)
 
 
 class Exited(BadReply):
@@ -97,13 +103,14 @@ class Worker:
                 envelope["spill"] = (_LARGEST_LOGGED_FRAME, output_limit // 2)
         frame = frames.encode(request.head | envelope, request.blob)
         started = trio.current_time()
-        is_large = len(frame) > _SMALL_REQUEST
-        is_worth_staging = "spill" in envelope and len(frame) > _LARGEST_LOGGED_REQUEST and not route.is_slow
+        size = len(frame)
+        is_slow = size > route.slow_size
+        is_worth_staging = "spill" in envelope and size > _LARGEST_LOGGED_REQUEST and not is_slow
         if is_worth_staging and (name := await self._upload(frame)):
             frame = frames.encode(envelope | {"call": "staged", "name": name})
         self.moved += len(frame)
         try:
-            if is_large and route.is_slow:
+            if is_slow:
                 # Once it has the header, the script waits for the rest.
                 await self._process.send(frame[: frames.HEADER_SIZE])
                 frame = frame[frames.HEADER_SIZE :]
@@ -111,8 +118,7 @@ class Worker:
         except kit.SandboxError as error:
             if error.errno != errno.EPIPE:  # If it has exited, receiving will say how.
                 raise
-        if is_large:
-            route.is_slow = trio.current_time() - started > _SLOW_SEND
+        route.record_send(size, trio.current_time() - started)
         return started
 
     async def _upload(self, frame: bytes) -> str | None:

@@ -14,11 +14,12 @@ from sandboxmount.remote import MAX_READ, Version, batch
 from sandboxmount.remote.batch import bundle
 from sandboxmount.remote.batch.clock import Clock
 from sandboxmount.remote.batch.script import boot, channel, frames, protocol
+from sandboxmount.remote.batch.worker import Route
 from sandboxmount.remote.batch.workers import MOST_WORKERS
 from tests.remote.batch.pythons import find_python
-from tests.remote.site import RUN_ROUTES
 
 PACKAGE = Path(batch.__file__).parent
+RUN_ROUTES = {"daytona": "POST /processes", "modal": "TaskExecStart"}
 local = pytest.mark.remotes("python-local")
 
 
@@ -140,6 +141,26 @@ def test_staged_replies_wait_for_a_slow_client(tmp_path, capfdbinary):
     assert seconds(1) == 0  # The client fetches it at once, and an open file survives its removal.
     assert seconds(4) == 120
     assert capfdbinary.readouterr().out.count(b'"spilled"') == 3
+
+
+def test_a_small_quick_request_does_not_hide_a_slow_link():
+    route = Route(None, Clock())
+    route.record_send(8_000_000, seconds=8)
+    route.record_send(20_000, seconds=0.06)
+    assert route.slow_size == 1_000_000
+    route.record_send(8_000_000, seconds=0.5)
+    assert route.slow_size == 16_000_000
+
+
+@pytest.mark.remotes("python-daytona")
+async def test_a_large_batch_travels_as_one_staged_request(site):
+    contents = {f"f{number}": random.Random(number).randbytes(400_000) for number in range(8)}
+    site.box.requests(reset=True)
+    await site.remote.apply([site.writing(name, data, create=True) for name, data in contents.items()])
+    assert {name: site.contents(name) for name in site.names()} == contents
+    requests = site.box.requests()
+    assert (requests["POST /files/upload"], requests.total()) == (1, 2)
+    assert not list(site.staging.glob("request.*"))
 
 
 def test_the_script_exits_when_its_input_ends():
