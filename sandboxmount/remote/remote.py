@@ -92,7 +92,8 @@ class Remote:
         raise LinkError(errno.EIO, "staged bytes keep vanishing from the sandbox")
 
     async def close(self) -> None:
-        if self._has_changed:
+        # An empty staging directory is not worth disturbing an idle sandbox for.
+        if self._has_changed or (self.profile.staging and not self.link.is_asleep):
             receipts = [name for _, name in self._receipts]
             with trio.move_on_after(_TIDY_TIMEOUT):
                 try:

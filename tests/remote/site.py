@@ -3,6 +3,7 @@
 import contextlib
 import os
 import secrets
+import shlex
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +16,6 @@ from tests.harness import sandboxes
 
 LONG_AGO_NS = 1_600_000_000 * 10**9
 MADE_UP = Version(-1, 0, 0, 0)
-RUN_ROUTES = {"daytona": "POST /processes", "modal": "TaskExecStart"}
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can change user or mount in a stand-in")
 
@@ -106,6 +106,16 @@ class Site:
 
     async def write(self, name, data, **fields):
         return await self.apply(self.writing(name, data, **fields))
+
+    @contextlib.asynccontextmanager
+    async def small_disk(self, path, kib):
+        """Mount a tmpfs that only the stand-in's jail sees."""
+        where = shlex.quote(os.fsdecode(path))
+        await self.shell(f"mkdir -p {where}; mount -t tmpfs -o size={kib}k,mode=700 small {where}")
+        try:
+            yield
+        finally:
+            await self.shell(f"umount -l {where}")
 
     async def shell(self, script):
         """Run `script` in the sandbox, in the remote's root."""

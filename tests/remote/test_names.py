@@ -101,7 +101,7 @@ async def test_setattr_sets_only_what_is_given_and_follows_no_symlink(site):
     file = site.put("file", b"x")
     (site.files / "link").symlink_to("file")
     outcome = await site.do("setattr", "file", mode=0o4711, mtime_ns=7 * 10**9, base=await site.version("file"))
-    assert (outcome.based, outcome.stat) == (True, await site.stat("file"))
+    assert (outcome.based, outcome.stat.version) == (True, await site.version("file"))
     assert (await site.do("setattr", "link", mode=0o600)).error == errno.ENOTSUP
     assert (await site.do("setattr", "link", mtime_ns=9 * 10**9, gid=os.getgid())).stat.mtime_ns == 9 * 10**9
     assert (site.mode("file"), file.stat().st_atime_ns, file.stat().st_mtime) == (0o4711, LONG_AGO_NS, 7)

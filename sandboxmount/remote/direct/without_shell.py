@@ -144,7 +144,7 @@ class PlainChanges:
         if change.create or (change.checked and change.base is not None and not at_base):
             copy = conflict_path(change)
             if copy is None or not (change.is_whole or found.is_file):
-                raise os_error(errno.ESTALE)
+                raise os_error(errno.EEXIST if change.create else errno.ESTALE)
             if await self._files.find(copy):
                 raise os_error(errno.EEXIST)
             return copy, change.is_whole

@@ -77,9 +77,11 @@ make_file() {
 }
 
 save_conflict() {
-    [ -n "$conflict_path" ] || stale
     look "$path"
-    [ -n "$whole" ] || [ $kind = file ] || stale
+    if [ -z "$conflict_path" ] || { [ -z "$whole" ] && [ $kind != file ]; }; then
+        [ -z "$create" ] || fail 'File exists'
+        stale
+    fi
     [ -z "$mode" ] && [ $kind = file ] && mode=$(printf %05o $((bits & 07777)))
     mode=${mode:-00644} subject=$conflict_path conflict=1 based=${whole:-0}
     [ "$begun" = conflict ] && rm -f "$subject"

@@ -1,0 +1,232 @@
+"""Deadlines, retries and the link's state: on a virtual clock, and then through the stand-ins."""
+
+import errno
+import itertools
+
+import pytest
+import trio
+
+from sandboxmount import kit
+from sandboxmount.kit import ErrorKind, SandboxError
+from sandboxmount.remote import Link, LinkError, LinkState, background, backoff
+from sandboxmount.remote.errors import BadReply, file_errno
+from tests.remote.site import raises_errno
+
+TIMEOUT = 30
+
+
+class ControlPlane:
+    """The three things that a Link asks of a Kit sandbox. A `status` of None is silence."""
+
+    def __init__(self):
+        self.status = kit.State.RUNNING
+        self.traits = kit.Traits()
+        self.probes = 0
+
+    async def state(self, *, timeout):
+        self.probes += 1
+        await trio.sleep(0.01 if self.status else timeout)
+        if self.status is None:
+            raise SandboxError(ErrorKind.TIMEOUT, "silent")
+        return self.status
+
+    async def start(self, *, timeout):
+        await trio.sleep(1)
+        self.status = kit.State.RUNNING
+
+
+class Attempts:
+    """Raises each of `failures` in turn, and then answers."""
+
+    def __init__(self, *failures):
+        self.failures = list(failures)
+        self.times = []
+
+    async def __call__(self):
+        self.times.append(trio.current_time())
+        await trio.sleep(0.01)
+        if self.failures:
+            raise self.failures.pop(0)
+        return "answer"
+
+
+def failure(kind, retry_after=None):
+    return SandboxError(kind, "injected", retry_after=retry_after)
+
+
+@pytest.fixture
+def plane():
+    return ControlPlane()
+
+
+@pytest.fixture
+async def make_link(plane):
+    async with background() as nursery:
+
+        def make(idle=0, start=False):
+            link = Link(plane, timeout=TIMEOUT, idle=idle, start=start)
+            nursery.start_soon(link.run)
+            return link
+
+        yield make
+
+
+async def failed(call, code):
+    with pytest.raises(LinkError) as caught:
+        await call
+    assert caught.value.errno == code
+
+
+def test_backoff_doubles_up_to_its_limit_with_jitter():
+    for pause, most in zip(itertools.islice(backoff(1, 5), 5), (1, 2, 4, 5, 5), strict=True):
+        assert 0.75 * most <= pause <= most
+
+
+def test_only_harmless_errnos_reach_the_kernel():
+    claims = (errno.ENOSPC, errno.ENOSYS, errno.ENOTCONN, 0, True, "2", [2])
+    assert list(map(file_errno, claims)) == [errno.ENOSPC, errno.ENOTSUP, *[errno.EIO] * 5]
+
+
+async def test_link_trouble_is_retried_ever_more_slowly(autojump_clock, make_link):
+    attempts = Attempts(*[failure(ErrorKind.UNREACHABLE)] * 6)
+    assert await make_link().call(attempts) == "answer"
+    gaps = [later - earlier for earlier, later in itertools.pairwise(attempts.times)]
+    assert gaps == sorted(gaps)
+    assert gaps[0] < 0.1 < 1 < gaps[-1]
+
+
+async def test_the_filesystems_answer_is_final_and_nonsense_is_tried_three_times(autojump_clock, make_link):
+    link = make_link()
+    refused, garbled = Attempts(FileNotFoundError()), Attempts(*[BadReply()] * 9)
+    with pytest.raises(FileNotFoundError):
+        await link.call(refused)
+    await failed(link.call(garbled), errno.EIO)
+    assert (len(refused.times), len(garbled.times), link.state) == (1, 3, LinkState.UP)
+
+
+async def test_silence_takes_the_link_down_until_a_probe_is_answered(autojump_clock, make_link, plane):
+    link, attempts = make_link(), Attempts()
+    plane.status = None
+    await failed(link.call(trio.sleep_forever), errno.ETIMEDOUT)
+    await failed(link.call(attempts), errno.EHOSTDOWN)
+    assert (trio.current_time(), link.state, attempts.times) == (TIMEOUT, LinkState.DOWN, [])
+    plane.status = kit.State.RUNNING
+    with trio.fail_after(10):
+        await link.wait_up()
+    assert await link.call(attempts) == "answer"
+
+
+async def test_one_slow_call_among_answered_ones_is_no_outage(autojump_clock, make_link):
+    link = make_link()
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(link.call, Attempts())
+        await failed(link.call(trio.sleep_forever), errno.ETIMEDOUT)
+    assert link.state is LinkState.UP
+
+
+async def test_a_transfer_gets_longer_but_only_while_the_sandbox_is_there(autojump_clock, make_link, plane):
+    link = make_link()
+    await link.call(lambda: trio.sleep(10 * TIMEOUT), size=100 << 20)
+    plane.status, began = None, trio.current_time()
+    await failed(link.call(trio.sleep_forever, size=100 << 20), errno.EHOSTDOWN)
+    assert trio.current_time() - began < TIMEOUT + 10
+
+
+async def test_a_rate_limit_holds_every_call_and_is_no_outage(autojump_clock, make_link, plane):
+    link, limited, other = make_link(), Attempts(failure(ErrorKind.RATE_LIMITED, 45)), Attempts()
+    plane.status = None
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(failed, link.call(limited), errno.ETIMEDOUT)
+        await trio.sleep(1)
+        await failed(link.call(other), errno.ETIMEDOUT)
+    assert link.state is LinkState.UP
+    await link.call(other)
+    assert (len(limited.times), other.times) == (1, [pytest.approx(45, abs=0.1)])
+
+
+async def test_only_the_control_plane_can_say_that_the_sandbox_is_gone(autojump_clock, make_link, plane):
+    link = make_link()
+    assert await link.call(Attempts(failure(ErrorKind.SANDBOX_NOT_FOUND))) == "answer"
+    plane.status = kit.State.GONE
+    async with trio.open_nursery() as nursery:
+        for _ in range(20):
+            nursery.start_soon(failed, link.call(trio.sleep_forever), errno.EHOSTDOWN)
+        await failed(link.call(Attempts(failure(ErrorKind.SANDBOX_NOT_FOUND))), errno.EHOSTDOWN)
+    plane.status, probes = kit.State.RUNNING, plane.probes
+    await trio.sleep(100)
+    await failed(link.call(Attempts()), errno.EHOSTDOWN)
+    assert (link.state, plane.probes) == (LinkState.GONE, probes)
+
+
+@pytest.mark.parametrize("start", [False, True])
+async def test_a_stopped_sandbox_is_started_only_if_the_user_asked(autojump_clock, make_link, plane, start):
+    link = make_link(start=start)
+    plane.status = kit.State.STOPPED
+    call = link.call(Attempts(failure(ErrorKind.SANDBOX_STOPPED)))
+    await (call if start else failed(call, errno.EHOSTDOWN))
+    await trio.sleep(100)
+    assert (link.state, plane.status.value) == ((LinkState.UP, "running") if start else (LinkState.STOPPED, "stopped"))
+
+
+@pytest.mark.parametrize("status", [kit.State.STOPPED, None])
+@pytest.mark.parametrize("quiet", [0, 6])
+async def test_nothing_is_sent_that_might_wake_a_sandbox(autojump_clock, make_link, plane, status, quiet):
+    plane.traits = kit.Traits(wakes_on_request=True)
+    link, attempts = make_link(), Attempts()
+    if quiet:
+        for _ in range(3):
+            await link.call(Attempts())
+        assert plane.probes == 1
+        await trio.sleep(quiet)
+    plane.status = status
+    with pytest.raises(LinkError):
+        await link.call(attempts)
+    assert attempts.times == []
+
+
+async def test_a_retry_after_a_long_hold_does_not_wake_a_sandbox(autojump_clock, make_link, plane):
+    plane.traits = kit.Traits(wakes_on_request=True)
+    link, attempts = make_link(), Attempts(failure(ErrorKind.RATE_LIMITED, 20))
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(failed, link.call(attempts), errno.EHOSTDOWN)
+        await trio.sleep(1)
+        plane.status = kit.State.STOPPED
+    assert len(attempts.times) == 1
+
+
+async def test_an_idle_mount_stops_probing_until_it_is_used(autojump_clock, make_link, plane):
+    link = make_link(idle=60)
+    plane.status = kit.State.STOPPED
+    await failed(link.call(Attempts(failure(ErrorKind.SANDBOX_STOPPED))), errno.EHOSTDOWN)
+    await trio.sleep(70)
+    plane.status, probes = kit.State.RUNNING, plane.probes
+    await trio.sleep(1000)
+    assert (link.is_asleep, plane.probes) == (True, probes)
+    link.touch()
+    assert await link.call(Attempts()) == "answer"
+
+
+@pytest.mark.remotes("python-daytona", "coreutils-daytona")
+async def test_a_stand_in_that_stops_and_returns(site):
+    link = site.remote.link
+    site.box.stop()
+    with raises_errno(errno.EHOSTDOWN):
+        await site.do("mkdir", "refused", mode=0o755)
+    assert link.state is LinkState.STOPPED
+    site.box.control(status="running")
+    with trio.fail_after(10):
+        await link.wait_up()
+    assert await site.listing() == {}
+
+
+@pytest.mark.remotes("python-daytona", options=["--wake-on-request"])
+async def test_a_stand_in_that_would_wake_stays_stopped(place):
+    async with place.visit() as site:
+        site.box.stop()
+        site.remote.link.doubt()
+        with raises_errno(errno.EHOSTDOWN):
+            await site.stat("")
+    with raises_errno(errno.EHOSTDOWN):
+        async with place.visit():
+            pass
+    assert site.box.control()["status"] == "stopped"

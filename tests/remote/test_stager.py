@@ -1,0 +1,86 @@
+"""Staging a large write in parts."""
+
+import errno
+import random
+
+import pytest
+import trio
+
+from sandboxmount.remote import LinkError, LinkState, stager
+
+pytestmark = pytest.mark.remotes("coreutils-daytona")
+
+UPLOAD = "POST /files/upload"
+PART = 16 << 10
+DATA = random.Random(3).randbytes(7 * PART + 5)
+
+
+@pytest.fixture(autouse=True)
+def small_parts(monkeypatch):
+    monkeypatch.setattr(stager, "PART_SIZE", PART)
+
+
+async def staged(site, count):
+    with trio.fail_after(10):
+        while [part.stat().st_size for part in site.staging.glob("*.*")] != [PART] * count:  # noqa: ASYNC110
+            await trio.sleep(0.01)
+
+
+async def test_what_was_sent_ahead_is_not_sent_again(site):
+    step = site.writing("file", DATA, create=True)
+    site.remote.send_ahead(step[1], PART - 1)
+    site.remote.send_ahead(step[1], 3 * PART + 9)
+    await staged(site, 3)
+    site.box.requests(reset=True)
+    await site.apply(step)
+    assert (site.contents("file"), site.box.requests()[UPLOAD]) == (DATA, 5)
+
+
+@pytest.mark.parametrize("how", ["abandoned", "shortened"])
+async def test_parts_that_no_longer_fit_are_neither_used_nor_left(site, how):
+    change, spool = site.writing("file", DATA[: 2 * PART], create=True)
+    spool.write_bytes(bytes(3 * PART))
+    site.remote.send_ahead(spool, 3 * PART)
+    await staged(site, 3)
+    spool.write_bytes(DATA)
+    if how == "abandoned":
+        site.remote.abandon(spool)
+    else:
+        site.remote.send_ahead(spool, PART)
+    await site.apply((change, spool))
+    assert (site.contents("file"), list(site.staging.glob("*.*"))) == (DATA[: 2 * PART], [])
+
+
+async def test_parts_that_vanish_are_staged_again(site):
+    step = site.writing("file", DATA, create=True)
+    site.remote.send_ahead(step[1], 2 * PART)
+    await staged(site, 2)
+    next(site.staging.glob("*.0")).unlink()
+    assert (await site.apply(step)).error == 0
+    assert site.contents("file") == DATA
+
+
+@pytest.mark.parametrize("rewritten", [False, True])
+async def test_an_upload_goes_on_after_an_outage_unless_its_bytes_have_changed(site, rewritten):
+    step = site.writing("file", DATA, create=True)
+    site.remote.send_ahead(step[1], 6 * PART)
+    await staged(site, 6)
+    site.box.control(fail={"route": UPLOAD, "status": 403, "code": "FORBIDDEN", "count": 9})
+    with pytest.raises(LinkError):
+        await site.apply(step)
+    await site.remote.link.wait_up()
+    site.box.control(heal=True, reset=True)
+    data = DATA[::-1] if rewritten else DATA
+    if rewritten:
+        step[1].write_bytes(data)
+    await site.apply(step)
+    assert (site.contents("file"), site.box.requests()[UPLOAD]) == (data, 8 if rewritten else 2)
+
+
+async def test_a_part_that_the_sandbox_refuses_is_the_writes_outcome(site):
+    site.put("file", b"kept")
+    refusal = {"status": 403, "code": "FILE_ACCESS_DENIED", "source": "DAYTONA_DAEMON"}
+    site.box.control(fail={"route": UPLOAD, **refusal})
+    assert (await site.write("file", DATA)).error == errno.EACCES
+    assert site.contents("file") == b"kept"
+    assert site.remote.link.state is LinkState.UP
