@@ -126,11 +126,11 @@ class Requests:
         return await sandbox.download_url(self._in_sandbox(path), expires_in=seconds)
 
     async def _retry(self, channel: Channel, numbers: list[int]) -> Message:
-        self._fs.outbox.retry(numbers)
+        self._fs.ledger.retry(numbers)
         return await self._sync(channel)
 
     async def _discard(self, _: Channel, numbers: list[int]) -> None:
-        self._fs.outbox.discard(numbers)
+        self._fs.ledger.discard(numbers)
 
     async def _exec(self, channel: Channel, job: str, argv: list[str], path: str) -> int:
         self._fs.touch()

@@ -9,7 +9,8 @@ from sandboxmount.remote.model import UNKNOWN_ID, Chunk, Entries, Stat, Usage, U
 from sandboxmount.remote.remote import Remote
 from sandboxmount.remote.signal import Signal
 from sandboxmount.remote.tasks import background
-from sandboxmount.remote.transport import MAX_READ
+from sandboxmount.remote.transport import MAX_READ, Profile
+from sandboxmount.remote.watches import Watches
 
 __all__ = [
     "MAX_READ",
@@ -24,12 +25,14 @@ __all__ = [
     "LinkState",
     "Op",
     "Outcome",
+    "Profile",
     "Remote",
     "Signal",
     "Stat",
     "Usage",
     "User",
     "Version",
+    "Watches",
     "background",
     "backoff",
     "connect",

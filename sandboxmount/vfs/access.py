@@ -35,12 +35,12 @@ class Access:
             raise os_error(errno.EROFS)
 
     def require_owner(self, stat: Stat) -> None:
-        if not self._owns(stat):
+        if not self.owns(stat):
             raise os_error(errno.EPERM)
 
     def require_removal(self, directory: Stat, entry: Stat) -> None:
         self.require(directory, os.W_OK | os.X_OK)
-        if directory.mode & S_ISVTX and not self._owns(directory):
+        if directory.mode & S_ISVTX and not self.owns(directory):
             self.require_owner(entry)
 
     def require_chown(self, stat: Stat, uid: int | None, gid: int | None) -> None:
@@ -73,7 +73,7 @@ class Access:
             return reported
         return local if reported == users else NOBODY if reported == local else reported
 
-    def _owns(self, stat: Stat) -> bool:
+    def owns(self, stat: Stat) -> bool:
         return self.user.uid in (0, stat.uid, UNKNOWN_ID) or stat.uid == UNKNOWN_ID
 
     def _is_member(self, gid: int) -> bool:

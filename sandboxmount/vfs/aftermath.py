@@ -9,7 +9,8 @@ from sandboxmount.vfs.content_cache import ContentCache, Key
 from sandboxmount.vfs.intents import Intent
 from sandboxmount.vfs.layers import Layer
 from sandboxmount.vfs.listing_cache import ListingCache
-from sandboxmount.vfs.nodes import Fate, Nodes
+from sandboxmount.vfs.node import Fate
+from sandboxmount.vfs.nodes import Nodes
 
 _LARGEST_COPY = 1 << 20  # The cache takes over a longer write's file instead.
 

@@ -19,7 +19,9 @@ class Batch:
     length: int = 0
 
 
-def choose(queue: Iterable[Ticket], flying: set[Batch], profile: Profile, is_held: Callable[[Ticket], bool]) -> list[Batch]:
+def choose(
+    queue: Iterable[Ticket], flying: set[Batch], profile: Profile, is_held: Callable[[Ticket], bool]
+) -> list[Batch]:
     """Batches for the free lanes. A change may follow one that it depends on only within the same batch."""
     large_lanes = _LARGE_LANES - sum(batch.is_large for batch in flying)
     small_lanes = profile.lanes - sum(not batch.is_large for batch in flying)

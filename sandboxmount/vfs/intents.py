@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from sandboxmount.remote import RENAME_EXCHANGE, Change, Op, Stat
 from sandboxmount.vfs.layers import Layer
-from sandboxmount.vfs.nodes import Fate, Node, Nodes
+from sandboxmount.vfs.node import Fate, Node
+from sandboxmount.vfs.nodes import Nodes
 
 
 class Place(NamedTuple):
@@ -57,7 +58,9 @@ class Intent:
         node, displaced, op = self.node, self.displaced, self.change.op
         if op is Op.SETATTR:
             node.stamp()
-            node.stat = with_attributes(node.stat, self.change.mode, self.change.uid, self.change.gid, self.change.mtime_ns)
+            node.stat = with_attributes(
+                node.stat, self.change.mode, self.change.uid, self.change.gid, self.change.mtime_ns
+            )
         if self.target and displaced:
             take_name(nodes, displaced, self.target)
         if self.source:

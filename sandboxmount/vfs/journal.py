@@ -110,7 +110,15 @@ class Journal:
     def save(self, *records: Record, removing: Collection[Record] = ()) -> None:
         """Remove, add and rewrite rows, all or none. Raises OSError."""
         rows = [
-            (r.number, json.dumps(r.change.to_json()), r.file, r.replaced_file, r.spool and r.spool.name, r.made_at, r.parked)
+            (
+                r.number,
+                json.dumps(r.change.to_json()),
+                r.file,
+                r.replaced_file,
+                r.spool and r.spool.name,
+                r.made_at,
+                r.parked,
+            )
             for r in records
         ]
         try:
@@ -149,7 +157,9 @@ def _locked(directory: Path, origin: Origin) -> Iterator[None]:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 source = f"{origin.sandbox_id}:{origin.root}"
-                raise JournalBusy(f"{source!r} is already mounted for writing: unmount it, or add --read-only") from None
+                raise JournalBusy(
+                    f"{source!r} is already mounted for writing: unmount it, or add --read-only"
+                ) from None
             if os.fstat(descriptor).st_nlink:  # Else its last holder removed it between our open and our lock.
                 yield
                 return
@@ -187,7 +197,9 @@ def _create(connection: sqlite3.Connection, origin: Origin) -> None:
 def _read_records(connection: sqlite3.Connection, directory: Path) -> list[Record]:
     rows = connection.execute("SELECT * FROM changes ORDER BY number")
     return [
-        Record(number, Change.from_json(json.loads(change)), file, replaced, spool and directory / "spool" / spool, *rest)
+        Record(
+            number, Change.from_json(json.loads(change)), file, replaced, spool and directory / "spool" / spool, *rest
+        )
         for number, change, file, replaced, spool, *rest in rows
     ]
 

@@ -88,5 +88,5 @@ class Draft:
     exclusive: bool = False
     cut: bool = False  # It shortens the file.
     attributes: dict[str, int] = field(default_factory=dict)  # Fields of Change.
-    sent_ahead: int = 0  # Bytes from the start that may be on their way already.
+    sent_ahead: int = 0  # Bytes from the start that may be on their way already. -1 once any were redone.
     error: int = 0  # The last write failed locally, so this is not what its writer meant.

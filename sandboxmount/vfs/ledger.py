@@ -14,7 +14,8 @@ from sandboxmount.vfs.content_cache import ContentCache
 from sandboxmount.vfs.intents import Intent
 from sandboxmount.vfs.journal import Record
 from sandboxmount.vfs.listing_cache import ListingCache
-from sandboxmount.vfs.nodes import Fate, Node, Nodes
+from sandboxmount.vfs.node import Fate, Node
+from sandboxmount.vfs.nodes import Nodes
 from sandboxmount.vfs.outbox import Outbox
 from sandboxmount.vfs.settings import Settings
 
@@ -156,8 +157,7 @@ class Ledger:
             beneath = node.layers[: node.layers.index(intent.layer) + 1] if intent.layer in node.layers else ()
             for layer in beneath:
                 self._forget(layer.number)
-                layer.close()
-            node.layers = tuple(layer for layer in node.layers if layer not in beneath)
+                node.drop_layer(layer)
         aftermath.show_result(self._nodes, intent, outcome)
         node.expires = trio.current_time() + self._ttl
         if outcome.conflict:
@@ -200,8 +200,7 @@ class Ledger:
         if intent := self._intents.pop(number, None):
             intent.release(number)
             if intent.layer:
-                intent.layer.close()
-                intent.node.layers = tuple(layer for layer in intent.node.layers if layer is not intent.layer)
+                intent.node.drop_layer(intent.layer)
         return intent
 
     def _end_stray(self, record: Record) -> None:

@@ -114,7 +114,7 @@ class Metadata:
             listing.cap = flight.asked
             listing.record(name, stat, flight.asked)
             self._cache.put(directory, listing, flight)
-        elif listing.updated.get(name, listing.asked) <= flight.asked or listing.error and name not in listing.updated:
+        elif listing.updated.get(name, listing.asked) <= flight.asked or (listing.error and name not in listing.updated):
             listing.record(name, stat, flight.asked)
             for edit in flight.edits.get(directory, ()):
                 edit(listing)

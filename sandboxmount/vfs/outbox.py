@@ -11,7 +11,18 @@ from typing import NoReturn, Protocol
 
 import trio
 
-from sandboxmount.remote import LinkError, LinkState, Op, Outcome, Remote, Signal, backoff, new_change_id, os_error, paths
+from sandboxmount.remote import (
+    LinkError,
+    LinkState,
+    Op,
+    Outcome,
+    Remote,
+    Signal,
+    backoff,
+    new_change_id,
+    os_error,
+    paths,
+)
 from sandboxmount.vfs import batches
 from sandboxmount.vfs.backlog import Backlog, Ticket, is_spool_whole
 from sandboxmount.vfs.claims import Claims

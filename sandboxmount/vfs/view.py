@@ -16,7 +16,8 @@ from sandboxmount.vfs.ledger import Ledger
 from sandboxmount.vfs.listing import Listing
 from sandboxmount.vfs.listing_cache import ListingCache
 from sandboxmount.vfs.metadata import Metadata, Sight
-from sandboxmount.vfs.nodes import Fate, Node, Nodes
+from sandboxmount.vfs.node import Fate, Node
+from sandboxmount.vfs.nodes import Nodes
 from sandboxmount.vfs.settings import Settings
 
 LOCK_SUFFIX = b".lock"
@@ -112,15 +113,19 @@ class View:
             try:
                 sight = await self._metadata.entry(path, name)
             except (FileNotFoundError, NotADirectoryError) as error:
-                if _is_still_at(directory, path):
+                if directory.is_at(path):
                     raise self._vanished(directory) from error
             else:
-                if _is_still_at(directory, path) and not _is_overlaid(directory, name):
+                if directory.is_at(path) and not _is_overlaid(directory, name):
                     return self._admit(directory, name, sight, adopt)
         return directory.child(name)
 
-    async def refresh(self, node: Node) -> None:
-        """Bring its stat up to date. ESTALE has the kernel look the name up again; an open file never gets it."""
+    async def refresh(self, node: Node, *, strict: bool = False) -> None:
+        """Bring its stat up to date, or raise ESTALE, which has the kernel look its name up again.
+
+        An open file keeps its last stat instead, unless the caller came by name and is `strict`.
+        """
+        is_lenient = bool(node.handles) and not strict
         try:
             if node is self._nodes.root:
                 await self._refresh_root(node)
@@ -132,15 +137,27 @@ class View:
                 if found:
                     self._nodes.prune(found)
         except OSError as error:
-            if not (node.handles or (node is self._nodes.root and isinstance(error, LinkError))):
+            if not (is_lenient or (node is self._nodes.root and isinstance(error, LinkError))):
                 raise
-        if node.fate is Fate.LOST and not node.handles:
+        if node.fate is Fate.LOST and not is_lenient:
             raise os_error(errno.ESTALE)
+
+    async def confirm(self, node: Node) -> None:
+        """As `refresh`, but on the sandbox's word rather than the cache's."""
+        await self._metadata.ask_alone(*paths.split(await self.locate(node)))
+        await self.refresh(node, strict=True)
 
     async def locate(self, node: Node) -> bytes:
         """The path at which the sandbox has it."""
         await self._ledger.settle_moves(node)
         if not node.is_reachable:
+            raise os_error(errno.ESTALE)
+        return node.path
+
+    async def locate_contents(self, node: Node) -> bytes:
+        """A lost file may yet be at its last path, as a conflict copy is. Whoever reads there checks."""
+        await self._ledger.settle_moves(node)
+        if node.fate is Fate.UNLINKED:
             raise os_error(errno.ESTALE)
         return node.path
 
@@ -176,7 +193,7 @@ class View:
         for position, name, node in ((0, b".", directory), (1, b"..", directory.parent or directory)):
             if position >= offset and not reply(name, self.attributes(node), position + 1):
                 return
-        current = self._listings.get(handle.path) if _is_still_at(directory, handle.path) else None
+        current = self._listings.get(handle.path) if directory.is_at(handle.path) else None
         listing = current if current and not current.error else handle.listing
         expiry = self._listings.expiry(handle.path, current) if current and listing is current else -math.inf
         for index in range(max(offset - 2, 0), len(handle.names)):
@@ -201,9 +218,9 @@ class View:
             try:
                 handle.listing = await self._metadata.listing(path)
             except (FileNotFoundError, NotADirectoryError) as error:
-                if _is_still_at(directory, path):
+                if directory.is_at(path):
                     raise self._vanished(directory) from error
-            if _is_still_at(directory, path):
+            if directory.is_at(path):
                 break
         listed = handle.listing.entries if handle.listing else {}
         handle.names = handle.listing.names if handle.listing else []
@@ -248,7 +265,3 @@ def _is_overlaid(directory: Node, name: bytes) -> bool:
     """Whether the tree has the last word on this name."""
     child = directory.child(name)
     return (child is not None and child.is_busy) or directory.unborn or name in (directory.vacated or ())
-
-
-def _is_still_at(node: Node, path: bytes) -> bool:
-    return node.path == path and not any(above.moves for above in node.lineage())

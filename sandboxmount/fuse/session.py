@@ -1,0 +1,87 @@
+"""Mounting, serving and unmounting."""
+
+import contextlib
+import os
+import tempfile
+import urllib.parse
+from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
+from typing import IO
+
+import pyfuse3
+import trio
+
+from sandboxmount import vfs
+from sandboxmount.fuse.operations import Operations
+from sandboxmount.remote import background
+
+_MOST_REQUESTS = 1000  # At once. Past this, slow ones would hold up the rest.
+_PLAIN_IN_NAME = "/:@+=~ "
+
+
+class MountError(Exception):
+    """The message is one line for the user."""
+
+
+class Session:
+    def __init__(self) -> None:
+        self._ended = trio.Event()
+
+    async def wait_unmounted(self) -> None:
+        await self._ended.wait()
+
+    async def _serve(self) -> None:
+        await pyfuse3.main(max_tasks=_MOST_REQUESTS)
+        self._ended.set()
+
+
+@contextlib.asynccontextmanager
+async def mounted(fs: vfs.Filesystem, mountpoint: Path, *, name: str, options: set[str]) -> AsyncIterator[Session]:
+    """pyfuse3 allows a process one mount. Leaving detaches it even if it is busy, with no flush for open files."""
+    options = options | {"nosuid", "nodev", "subtype=sandboxmount", f"fsname={mount_name(name)}"}
+    if "allow_other" in options:
+        options.add("default_permissions")  # Or the kernel would let everyone act as the sandbox's user.
+    if fs.settings.untrusted:
+        options.add("noexec")
+    if fs.settings.read_only:
+        options.add("ro")
+    with _captured_stderr() as complaints:
+        try:
+            pyfuse3.init(Operations(fs), str(mountpoint), options)
+        except RuntimeError as error:
+            complaints.seek(0)
+            reason = " ".join(os.fsdecode(complaints.read()).split()) or str(error)
+            raise MountError(f"cannot mount on {mountpoint}: {reason}") from error
+    session = Session()
+    fs.nodes.on_stale = _invalidate
+    try:
+        async with background() as nursery:
+            nursery.start_soon(session._serve)
+            yield session
+    finally:
+        fs.nodes.on_stale = lambda number: None
+        pyfuse3.close(unmount=True)
+
+
+def mount_name(source: str) -> str:
+    """The source as the mount table gives it. FUSE takes only ASCII there, and splits options at commas."""
+    return urllib.parse.quote(os.fsencode(source), safe=_PLAIN_IN_NAME)
+
+
+def _invalidate(number: int) -> None:
+    """Attributes only: dropping pages or names can deadlock against a request that waits for us."""
+    with contextlib.suppress(OSError):  # The kernel may have forgotten it already.
+        pyfuse3.invalidate_inode(number, attr_only=True)
+
+
+@contextlib.contextmanager
+def _captured_stderr() -> Iterator[IO[bytes]]:
+    """libfuse and fusermount3 give their reasons nowhere else."""
+    with tempfile.TemporaryFile() as file:
+        original = os.dup(2)
+        os.dup2(file.fileno(), 2)
+        try:
+            yield file
+        finally:
+            os.dup2(original, 2)
+            os.close(original)

@@ -1,0 +1,195 @@
+"""Watches on the parts of the sandbox that are in use, within a budget."""
+
+import logging
+import math
+import os
+from dataclasses import dataclass, field
+from typing import NoReturn, Protocol
+
+import cachetools
+import trio
+
+from sandboxmount import kit
+from sandboxmount.remote import paths
+from sandboxmount.remote.link import LinkState, backoff
+from sandboxmount.remote.remote import Remote
+from sandboxmount.remote.signal import Signal
+from sandboxmount.remote.tasks import background
+
+log = logging.getLogger(__name__)
+
+_MOST_WATCHES = 8
+_MOST_DIRECTORIES = 4_096  # Daytona covers no more under one watch, and does not say so.
+_MOST_WANTED = 64
+_UNUSED = 60.0  # A watch that has served nothing for this long gives way to another.
+_LIFE = 300.0  # A watch can die in silence, so none is kept for ever.
+_UNCONFIRMED_START = 1.0
+_STEADY = 30.0  # A watch that ends sooner counts as a failure.
+_RECOUNT_AFTER = 2_000  # New entries, any of which may be a directory.
+_EVENTS_AT_ONCE = 500
+_PAUSE_AFTER_LOSS = 0.25
+
+
+class Observer(Protocol):
+    def changed(self, path: bytes, is_about_name: bool) -> None: ...
+
+    def missed(self, top: bytes) -> None: ...
+
+    def covered(self, top: bytes) -> None: ...
+
+
+@dataclass(eq=False)
+class _Watch:
+    top: bytes
+    recursive: bool
+    since: float = math.inf  # It reports every change made after this.
+    used_at: float = field(default_factory=trio.current_time)
+    created: int = 0
+    scope: trio.CancelScope = field(default_factory=trio.CancelScope)
+
+    def reaches(self, directory: bytes) -> bool:
+        return paths.within(directory, self.top) if self.recursive else directory == self.top
+
+
+class Watches:
+    """A watch that ends is not reopened until its directories are wanted again, which their expiry soon causes."""
+
+    def __init__(self, sandbox: kit.Sandbox, remote: Remote) -> None:
+        self._sandbox = sandbox
+        self._remote = remote
+        self._link = remote.link
+        self._watches: list[_Watch] = []
+        self._wanted: dict[bytes, None] = {}
+        self._too_wide = cachetools.TTLCache[bytes, None](1_000, _LIFE, trio.current_time)
+        self._asked = Signal()
+        self._pauses = backoff(0.25, 60.0)
+        self._not_before = -math.inf
+
+    @property
+    def is_live(self) -> bool:
+        return any(watch.since <= trio.current_time() for watch in self._watches)
+
+    def covers(self, directory: bytes, since: float) -> bool:
+        """Whether we hear of every change made in the directory after that time."""
+        for watch in self._watches:
+            if watch.since <= since and watch.reaches(directory):
+                watch.used_at = trio.current_time()
+                return not paths.is_pseudo(directory)
+        return False
+
+    def want(self, directory: bytes) -> None:
+        if not (self._is_reached(directory) or paths.is_pseudo(directory)) and len(self._wanted) < _MOST_WANTED:
+            self._wanted[directory] = None
+            self._asked.notify()
+
+    async def run(self, observer: Observer) -> NoReturn:
+        async with trio.open_nursery() as nursery:
+            while True:
+                await self._asked.until(lambda: self._wanted)
+                await trio.sleep_until(self._not_before)
+                directory = next(iter(self._wanted))
+                try:
+                    if watch := await self._choose(directory):
+                        self._watches.append(watch)
+                        nursery.start_soon(self._keep, watch, observer)
+                except OSError as error:
+                    log.debug("cannot watch %s: %s", os.fsdecode(directory), error)
+                del self._wanted[directory]
+        raise AssertionError
+
+    def _is_reached(self, directory: bytes) -> bool:
+        return any(watch.reaches(directory) for watch in self._watches)
+
+    async def _choose(self, directory: bytes) -> _Watch | None:
+        """The widest watch that covers the directory."""
+        if self._link.is_asleep or self._is_reached(directory) or not self._make_room():
+            return None
+        root = self._remote.profile.root
+        for top in [*reversed(list(paths.ancestors(directory))), directory]:
+            if paths.within(top, root) and top != b"/" and top not in self._too_wide:
+                if await self._remote.count_directories(top, _MOST_DIRECTORIES) < _MOST_DIRECTORIES:
+                    return _Watch(top, recursive=True)
+                self._too_wide[top] = None
+        await self._remote.stat(directory)  # Unlike a watch, a call makes sure that it wakes no stopped sandbox.
+        return _Watch(directory, recursive=False)
+
+    def _make_room(self) -> bool:
+        if len(self._watches) < _MOST_WATCHES:
+            return True
+        idlest = min(self._watches, key=lambda watch: watch.used_at)
+        if trio.current_time() - idlest.used_at < _UNUSED or idlest.scope.cancel_called:
+            return False
+        idlest.scope.cancel()
+        return True
+
+    async def _keep(self, watch: _Watch, observer: Observer) -> None:
+        opened = trio.current_time()
+        try:
+            with watch.scope:
+                async with background() as nursery:
+                    nursery.start_soon(self._end_when_unwanted, watch)
+                    await self._follow(watch, observer, nursery)
+        except kit.SandboxError as error:
+            log.debug("the watch on %s ended: %s", os.fsdecode(watch.top), error)
+            self._link.doubt()
+            if trio.current_time() - opened > _STEADY:
+                self._pauses = backoff(0.25, 60.0)
+            self._not_before = trio.current_time() + next(self._pauses)
+        except Exception:
+            log.exception("the watch on %s failed", os.fsdecode(watch.top))
+            self._not_before = trio.current_time() + next(self._pauses)
+        finally:
+            self._watches.remove(watch)
+        if watch.since < math.inf:
+            observer.missed(watch.top)
+
+    async def _follow(self, watch: _Watch, observer: Observer, nursery: trio.Nursery) -> None:
+        async with self._sandbox.watch(os.fsdecode(watch.top), recursive=watch.recursive) as stream:
+            nursery.start_soon(self._trust, watch, observer)
+            async for events in stream:
+                for count, event in enumerate(dict.fromkeys(events), 1):
+                    if event.kind is kit.EventKind.LOST:
+                        observer.missed(watch.top)
+                        watch.created += _RECOUNT_AFTER
+                        await trio.sleep(_PAUSE_AFTER_LOSS)
+                    else:
+                        self._take(watch, event, observer)
+                    if count % _EVENTS_AT_ONCE == 0:
+                        await trio.lowlevel.checkpoint()
+
+    def _take(self, watch: _Watch, event: kit.WatchEvent, observer: Observer) -> None:
+        path = event.path.encode(errors="surrogateescape")
+        observer.changed(path, event.kind is not kit.EventKind.MODIFIED)
+        if event.kind is kit.EventKind.CREATED:
+            watch.created += 1
+        elif event.kind is not kit.EventKind.MODIFIED:
+            for other in self._watches:
+                if paths.within(other.top, path):
+                    other.scope.cancel()  # It would stay with the directory that has gone.
+
+    async def _trust(self, watch: _Watch, observer: Observer) -> None:
+        if not self._sandbox.traits.watch_confirms_start:
+            await trio.sleep(_UNCONFIRMED_START)
+        watch.since = trio.current_time()
+        log.debug("watching %s", os.fsdecode(watch.top))
+        observer.covered(watch.top)
+        for other in self._watches:
+            if other is not watch and watch.recursive and watch.reaches(other.top):
+                other.scope.cancel()
+
+    async def _end_when_unwanted(self, watch: _Watch) -> None:
+        link, end = self._link, trio.current_time() + _LIFE
+        while link.state is LinkState.UP and not link.is_asleep and trio.current_time() < end:
+            with trio.move_on_at(min(link.sleeps_at, end, trio.current_time() + _STEADY / 6)):
+                await link.until(lambda: link.state is not LinkState.UP)
+            if watch.recursive and watch.created >= _RECOUNT_AFTER and not link.is_asleep:
+                watch.created = 0
+                if not await self._still_fits(watch.top):
+                    break
+        watch.scope.cancel()
+
+    async def _still_fits(self, top: bytes) -> bool:
+        try:
+            return await self._remote.count_directories(top, _MOST_DIRECTORIES) < _MOST_DIRECTORIES
+        except OSError:
+            return False

@@ -1,0 +1,29 @@
+"""The filesystem: nodes, caches and the outbox. It knows nothing of FUSE, so it runs unmounted."""
+
+from sandboxmount.vfs.attributes import NewAttributes
+from sandboxmount.vfs.filesystem import Filesystem, Status, open_filesystem
+from sandboxmount.vfs.intents import Place
+from sandboxmount.vfs.journal import Journal, JournalBusy, JournalError, Origin, Record, list_unsent
+from sandboxmount.vfs.node import Handle, Node
+from sandboxmount.vfs.settings import MIN_CACHE_SIZE, Settings
+from sandboxmount.vfs.view import Attributes, DirectoryHandle
+
+__all__ = [
+    "MIN_CACHE_SIZE",
+    "Attributes",
+    "DirectoryHandle",
+    "Filesystem",
+    "Handle",
+    "Journal",
+    "JournalBusy",
+    "JournalError",
+    "NewAttributes",
+    "Node",
+    "Origin",
+    "Place",
+    "Record",
+    "Settings",
+    "Status",
+    "list_unsent",
+    "open_filesystem",
+]

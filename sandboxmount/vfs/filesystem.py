@@ -1,0 +1,168 @@
+"""The parts of the filesystem, put together."""
+
+import errno
+import math
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import trio
+
+from sandboxmount import kit
+from sandboxmount.remote import Link, LinkState, Remote, Stat, Usage, Watches, background, connect, os_error, paths
+from sandboxmount.vfs.access import Access
+from sandboxmount.vfs.attributes import AttributeSetter
+from sandboxmount.vfs.backlog import Backlog
+from sandboxmount.vfs.content_cache import ContentCache
+from sandboxmount.vfs.drafts import Drafts
+from sandboxmount.vfs.events import Events
+from sandboxmount.vfs.fetches import Fetches
+from sandboxmount.vfs.files import Files
+from sandboxmount.vfs.journal import Journal
+from sandboxmount.vfs.ledger import Ledger
+from sandboxmount.vfs.listing_cache import ListingCache
+from sandboxmount.vfs.metadata import Metadata
+from sandboxmount.vfs.namespace import Namespace
+from sandboxmount.vfs.node import Node
+from sandboxmount.vfs.nodes import Nodes
+from sandboxmount.vfs.packs import Packs
+from sandboxmount.vfs.reader import Reader
+from sandboxmount.vfs.settings import Settings
+from sandboxmount.vfs.view import View
+from sandboxmount.vfs.walks import Walks
+
+_USAGE_LIFE = 10.0
+_UNKNOWN_USAGE = Usage(4096, 0, 0, 0, 0, 0)
+
+
+@dataclass(frozen=True)
+class Status:
+    link: str
+    remote: str
+    limits: tuple[str, ...]
+    freshness: Literal["live", "ttl", "asleep"]
+    unsent_changes: int
+    unsent_bytes: int
+    parked: int
+    conflicts: tuple[bytes, ...]
+    cache_bytes: int
+    cache_limit: int
+
+
+class Filesystem:
+    """Every call raises OSError and nothing else."""
+
+    def __init__(
+        self,
+        sandbox: kit.Sandbox,
+        remote: Remote,
+        root_stat: Stat,
+        settings: Settings,
+        backlog: Backlog,
+        contents: ContentCache,
+        nursery: trio.Nursery,
+    ) -> None:
+        profile = remote.profile
+        self.root = profile.root
+        self.settings = settings
+        self.touch = remote.link.touch
+        self._remote = remote
+        self._contents = contents
+        self._usage, self._usage_expires = _UNKNOWN_USAGE, -math.inf
+        self._mishaps_told = 0
+
+        self.nodes = nodes = Nodes(profile.root, root_stat, profile.is_exact)
+        self._watches = watches = Watches(sandbox, remote)
+        access = Access(profile.user, settings)
+        listings = ListingCache(settings.ttl, watches.covers)
+        walks = Walks(listings)
+        metadata = Metadata(remote, listings, walks, watches.want, nursery)
+        self.ledger = ledger = Ledger(remote, backlog, nodes, listings, contents, settings)
+        self.view = view = View(nodes, listings, metadata, ledger, access, settings)
+        fetches = Fetches(remote, nodes, view, listings, contents, settings.ttl, nursery)
+        packs = Packs(remote, nodes, listings, walks, contents, fetches, nursery)
+        reader = Reader(remote, view, listings, contents, fetches, packs)
+        self._drafts = drafts = Drafts(remote, nodes, contents, reader, ledger)
+        self.namespace = Namespace(profile, nodes, view, reader, drafts, ledger, access)
+        self.files = Files(nodes, view, self.namespace, reader, drafts, ledger, access)
+        self.attributes = AttributeSetter(view, drafts, ledger, access)
+        self._events = Events(nodes, listings, profile.is_exact)
+
+        nursery.start_soon(ledger.outbox.run)
+        nursery.start_soon(watches.run, self._events)
+        if self.root != b"/":
+            watches.want(self.root)
+
+    def status(self) -> Status:
+        link, outbox = self._remote.link, self.ledger.outbox
+        drafts = [node.draft for node in self._drafts.dirty if node.draft and node.names]
+        drafted = sum(end - start for draft in drafts for start, end in draft.layer.extents)
+        return Status(
+            link=link.state.value,
+            remote=self._remote.profile.name,
+            limits=self._remote.profile.limits,
+            freshness="asleep" if link.is_asleep else "live" if self._watches.is_live else "ttl",
+            unsent_changes=len(outbox.backlog.queue) + len(drafts),
+            unsent_bytes=outbox.backlog.queued_bytes + drafted,
+            parked=len(outbox.backlog.parked),
+            conflicts=tuple(outbox.conflicts),
+            cache_bytes=self._contents.size,
+            cache_limit=self._contents.limit,
+        )
+
+    def enqueue_dirty(self) -> None:
+        self._drafts.seal_below(self.nodes.root)
+
+    async def sync(self, top: Node | None = None) -> None:
+        """Wait until all that has been changed so far, or all below `top`, is delivered or parked."""
+        top = top or self.nodes.root
+        await self.ledger.steady(*self._drafts.dirty)
+        self._drafts.seal_below(top)
+        path, queue = top.path, self.ledger.outbox.backlog.queue.values()
+        await self.ledger.outbox.wait([t for t in queue if any(paths.within(p, path) for p in t.record.change.paths)])
+
+    async def sync_directory(self, directory: Node) -> None:
+        """On the root, which is what `sync MOUNTPOINT` asks, this also tells of any mishap since it last did."""
+        outbox = self.ledger.outbox
+        told = self._mishaps_told if directory is self.nodes.root else outbox.mishaps
+        await self.sync(directory)
+        if directory is self.nodes.root:
+            self._mishaps_told = outbox.mishaps
+        if outbox.mishaps > told:
+            raise os_error(errno.EIO)
+
+    def refresh(self, path: bytes) -> None:
+        self._events.refresh(path)
+
+    async def usage(self) -> Usage:
+        """Desktops ask every mount for this all day, so it is not use, and wakes nothing."""
+        if self._usage_expires < trio.current_time() and not self._remote.link.is_asleep:
+            self._usage_expires = trio.current_time() + _USAGE_LIFE
+            with suppress(OSError):
+                self._usage = await self._remote.usage(self.root)
+        return self._usage
+
+    async def wait_gone(self) -> None:
+        link = self._remote.link
+        await link.until(lambda: link.state is LinkState.GONE)
+
+
+@asynccontextmanager
+async def open_filesystem(
+    sandbox: kit.Sandbox, root: bytes, settings: Settings, journal: Journal | None, cache_directory: Path
+) -> AsyncIterator[Filesystem]:
+    """What the journal holds is delivered in the background. Leaving delivers nothing more: `sync` first."""
+    link = Link(sandbox, timeout=settings.timeout, idle=settings.idle, start=settings.start)
+    backlog, contents = Backlog(journal), ContentCache(cache_directory, settings.cache_size)
+    owner = journal.id if journal else None
+    try:
+        async with connect(sandbox, root, link, owner=owner, force_direct=settings.direct) as remote:
+            root_stat = await remote.stat(remote.profile.root)
+            if not root_stat.is_directory:
+                raise os_error(errno.ENOTDIR)
+            async with background() as nursery:
+                yield Filesystem(sandbox, remote, root_stat, settings, backlog, contents, nursery)
+    finally:
+        contents.clear()
