@@ -1,6 +1,7 @@
 """Deadlines, retries and the link's state: on a virtual clock, and then through the stand-ins."""
 
 import errno
+import functools
 import itertools
 
 import pytest
@@ -126,7 +127,7 @@ async def test_one_slow_call_among_answered_ones_is_no_outage(autojump_clock, ma
 
 async def test_a_transfer_gets_longer_but_only_while_the_sandbox_is_there(autojump_clock, make_link, plane):
     link = make_link()
-    await link.call(lambda: trio.sleep(10 * TIMEOUT), size=100 << 20)
+    await link.call(functools.partial(trio.sleep, 10 * TIMEOUT), size=100 << 20)
     plane.status, began = None, trio.current_time()
     await failed(link.call(trio.sleep_forever, size=100 << 20), errno.EHOSTDOWN)
     assert trio.current_time() - began < TIMEOUT + 10

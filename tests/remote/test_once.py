@@ -128,6 +128,23 @@ async def test_an_owner_that_returns_finds_its_receipts(place):
     assert not site.staging.exists()
 
 
+@pytest.mark.remotes("python")
+@pytest.mark.parametrize("direct_first", [False, True])
+async def test_what_one_remote_did_the_other_does_not_repeat(place, direct_first):
+    owner = new_change_id()
+    async with (
+        place.visit(owner=owner, force_direct=direct_first) as first,
+        place.visit(owner=owner, force_direct=not direct_first) as second,
+    ):
+        for step, conflict in (
+            (first.writing("log", b"once", append=True), False),
+            (first.writing("log", b"ours", create=True, conflict_name=b"copy"), True),
+        ):
+            outcomes = [await site.apply(step) for site in (first, second)]
+            assert [(outcome.error, outcome.conflict) for outcome in outcomes] == [(0, conflict)] * 2
+        assert (first.contents("log"), first.contents("copy")) == (b"once", b"ours")
+
+
 async def test_staging_is_private_and_gone_afterwards(place):
     async with place.visit(owner="someone") as site:
         assert site.remote.profile.staging == b"/tmp/sandboxmount-%d/someone" % os.getuid()

@@ -70,7 +70,7 @@ async def test_large_writes_and_patches_arrive_and_leave_no_parts(site):
 @pytest.mark.remotes("python", "busybox-modal")
 async def test_a_patch_may_have_more_pieces_than_fit_in_a_command(site):
     site.put("file", bytes(7_000_000))
-    patch = {offset: b"x" * 10 for offset in range(0, 7_000_000, 11_000)}
+    patch = dict.fromkeys(range(0, 7000000, 11000), b"x" * 10)
     assert (await site.write("file", patch, size=7_000_000)).error == 0
     assert site.contents("file") == ((b"x" * 10 + bytes(10_990)) * len(patch))[:7_000_000]
     assert not list(site.staging.glob("*.*"))

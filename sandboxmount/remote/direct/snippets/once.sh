@@ -4,6 +4,7 @@
 #
 # The receipt is only ever appended to: "claim PID" by each delivery, "begun STEP" before anything changes,
 # and last "done VERDICT". A delivery acts only when those that claimed before it have died.
+# A journal may be replayed on the other remote, so each understands the other's record of success: a line of JSON.
 
 receipt= begun= based=0 conflict=0 subject=$path
 
@@ -24,8 +25,9 @@ deliver() {
     "do_$op"
 }
 
+# The first newline ends a line that was cut short.
 note() {
-    [ -n "$receipt" ] && printf '%s\n' "$*" 2>/dev/null >>"$receipt"
+    [ -n "$receipt" ] && printf '\n%s\n' "$*" 2>/dev/null >>"$receipt"
 }
 
 await_turn() {
@@ -49,6 +51,13 @@ read_receipt() {
             ;;
         begun) begun=$rest ;;
         done) answer "$rest" ;;
+        '{"outcome":')
+            case $rest in
+            '{"error":'*) ;;
+            *'"conflict": true'*) answer 'ok 0 1' ;;
+            *) answer 'ok 0 0' ;;
+            esac
+            ;;
         esac
     done <"$receipt"
     return 0
@@ -78,11 +87,6 @@ answer() {
     say "$1"
 }
 
-finish() {
-    note done "$*"
-    answer "$*"
-}
-
 # Takes back what a failed change has done so far.
 undo() {
     :
@@ -90,7 +94,8 @@ undo() {
 
 fail() {
     undo 2>/dev/null
-    finish failed "$1"
+    note done failed "$1"
+    answer "failed $1"
 }
 
 succeed() {
@@ -99,7 +104,9 @@ succeed() {
         [ -n "$directory" ] && look "$directory/." || seen=
         outcome=$outcome,$seen
     done
-    finish ok "$outcome"
+    [ $conflict = 1 ] && flag=', "conflict": true' || flag=
+    note done ok "$outcome$newline"'{"outcome": {"stat": null, "based": false'"$flag}}"
+    answer "ok $outcome"
 }
 
 succeed_with() {
