@@ -4,6 +4,7 @@ import errno
 import os
 import re
 import subprocess
+import urllib.parse
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -46,7 +47,8 @@ def parse(table: bytes) -> list[Mount]:
         kind, source, options = map(_unescaped, after.split(b" ")[:3])
         if kind == _TYPE and (owner := re.search(r"\buser_id=(\d+)", options)):
             device, root, path = map(_unescaped, before.split(b" ")[2:5])
-            mounts.append(Mount(Path(path), source, device, Path(root), int(owner[1])))
+            name = os.fsdecode(urllib.parse.unquote_to_bytes(os.fsencode(source)))
+            mounts.append(Mount(Path(path), name, device, Path(root), int(owner[1])))
     return mounts
 
 

@@ -38,7 +38,7 @@ class Session:
 @contextlib.asynccontextmanager
 async def mounted(fs: vfs.Filesystem, mountpoint: Path, *, name: str, options: set[str]) -> AsyncIterator[Session]:
     """pyfuse3 allows a process one mount. Leaving detaches it even if it is busy, with no flush for open files."""
-    options = options | {"nosuid", "nodev", "subtype=sandboxmount", f"fsname={mount_name(name)}"}
+    options = options | {"nosuid", "nodev", "subtype=sandboxmount", f"fsname={_mount_name(name)}"}
     if "allow_other" in options:
         options.add("default_permissions")  # Or the kernel would let everyone act as the sandbox's user.
     if fs.settings.untrusted:
@@ -63,7 +63,7 @@ async def mounted(fs: vfs.Filesystem, mountpoint: Path, *, name: str, options: s
         pyfuse3.close(unmount=True)
 
 
-def mount_name(source: str) -> str:
+def _mount_name(source: str) -> str:
     """The source as the mount table gives it. FUSE takes only ASCII there, and splits options at commas."""
     return urllib.parse.quote(os.fsencode(source), safe=_PLAIN_IN_NAME)
 

@@ -51,7 +51,8 @@ class Layer:
     def fill(self, buffer: bytearray, origin: int, wanted: Iterable[Extent]) -> list[Extent]:
         """Copy what it holds of `wanted` into a buffer that starts at `origin`. Returns what shows from below."""
         gaps: list[Extent] = []
-        for position, stop in wanted:
+        for first, stop in wanted:
+            position = first
             index = bisect.bisect_right(self.extents, position, key=lambda extent: extent[1])
             while index < len(self.extents) and self.extents[index][0] < stop:
                 start, end = max(self.extents[index][0], position), min(self.extents[index][1], stop)

@@ -2,6 +2,7 @@
 
 import errno
 import logging
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -114,7 +115,7 @@ class Metadata:
             listing.cap = flight.asked
             listing.record(name, stat, flight.asked)
             self._cache.put(directory, listing, flight)
-        elif listing.updated.get(name, listing.asked) <= flight.asked or (listing.error and name not in listing.updated):
+        elif listing.updated.get(name, -math.inf if listing.error else listing.asked) <= flight.asked:
             listing.record(name, stat, flight.asked)
             for edit in flight.edits.get(directory, ()):
                 edit(listing)

@@ -128,7 +128,7 @@ class Namespace:
             raise os_error(errno.ENOENT)
         if node in target.directory.lineage():
             raise os_error(errno.EINVAL)
-        if displaced in source.directory.lineage():
+        if displaced and displaced in source.directory.lineage():
             raise os_error(errno.EINVAL if is_exchange else errno.ENOTEMPTY)
         if source.directory.stat.device != target.directory.stat.device:
             raise os_error(errno.EXDEV)
