@@ -1,5 +1,7 @@
 """Every change that the sandbox has not acknowledged, in memory and in the journal."""
 
+import contextlib
+import errno
 import itertools
 import logging
 import os
@@ -20,24 +22,26 @@ class Ticket:
 
     record: Record
     waited: bool  # A caller will be told how it ends, so it must not outlive a failure.
-    footprint: Footprint = field(init=False)
-    was_sent: bool = False
+    was_sent: bool = False  # So the sandbox may have applied it.
     in_flight: bool = False
+    misses: int = 0  # Attempts that got no answer.
     setback: OSError | None = None  # Why its latest attempt, or that of a change ahead of it, got no answer.
     done: bool = False
     error: OSError | None = None
+    footprint: Footprint = field(init=False)
+    length: int = field(init=False)
+    is_kept: bool = field(init=False)  # Journalled, and parked if it fails. If not, its caller has all there is.
 
     def __post_init__(self) -> None:
-        self.footprint = Footprint(self.record)
+        self.is_kept = not self.waited or self.record.change.conflict_name is not None
+        self.carry(self.record)
 
-    @property
-    def is_kept(self) -> bool:
-        """Whether it is journalled, and parked if it fails. If not, its caller has all there is to keep."""
-        return not self.waited or self.record.change.conflict_name is not None
+    def carry(self, record: Record) -> None:
+        self.record, self.footprint, self.length = record, Footprint(record), record.change.length
 
 
 class Backlog:
-    """Apart from `add`, edits reach the journal at the next `commit`."""
+    """Edits reach the journal together, at the next `add`, `supersede` or `commit`."""
 
     def __init__(self, journal: Journal | None) -> None:
         self.queue: dict[int, Ticket] = {}  # In the order of delivery.
@@ -47,6 +51,7 @@ class Backlog:
         self._by_file = defaultdict[int, list[Record]](list)
         self._edited: set[Record] = set()
         self._removed: list[Record] = []
+        self._is_unwritable = False
         records = journal.records() if journal else []
         self._numbers = itertools.count(max((record.number for record in records), default=0) + 1)
         for record in records:
@@ -60,36 +65,43 @@ class Backlog:
         assert self._journal is not None
         return self._journal.new_spool()
 
-    def add(self, record: Record, waited: bool, superseded: Ticket | None = None) -> Ticket:
-        """Numbers the record. It takes the place in line of a `superseded` one. Raises OSError, having done nothing."""
-        assert self._journal is not None
-        record.number = superseded.record.number if superseded else next(self._numbers)
+    def add(self, record: Record, waited: bool) -> Ticket:
+        """Numbers the record. Raises OSError, having done nothing."""
+        record.number = next(self._numbers)
         ticket = Ticket(record, waited)
         if ticket.is_kept:
-            self._journal.save(record)
-        if superseded:
-            self.queued_bytes -= superseded.record.change.length
-            self._unindex(superseded.record)
-            _remove_spool(superseded.record)
+            self._save(record)
         self._index(record)
-        self._enqueue(ticket)
-        return ticket
+        return self._enqueue(ticket)
+
+    def supersede(self, ticket: Ticket, record: Record) -> None:
+        """The ticket keeps its number, its place in line and its waiters. Raises OSError, having done nothing."""
+        old = ticket.record
+        record.number = old.number
+        self._save(record)
+        self._unindex(old)
+        _remove_spool(old)
+        self._index(record)
+        self.queued_bytes += record.change.length - ticket.length
+        ticket.carry(record)
 
     def acknowledge(self, ticket: Ticket, outcome: Outcome) -> None:
-        """Later changes to the file were made against the same base as this one, and now follow on from it."""
+        """Other changes to the file were made against the same base as this one, and now follow on from it."""
         self.withdraw(ticket)
         record, change = ticket.record, ticket.record.change
-        if outcome.stat is None or not (outcome.based or outcome.conflict):
-            return
-        later = [other for other in self._by_file.get(record.file, ()) if other.number > record.number]
-        for other in later:
-            if other.file == record.file and other.change.base == change.base:
-                other.change.base = outcome.stat.version
-            if other.replaced_file == record.file and other.change.replaces == change.base:
-                other.change.replaces = outcome.stat.version
-            self._touch(other)
-        if outcome.conflict:
-            self._follow_copy(record, later)
+        if outcome.stat and (outcome.based or outcome.conflict):
+            version = outcome.stat.version
+            for other in self._by_file.get(record.file, ()):
+                # An older, parked write stays good across a chmod or a rename. It must not replace newer bytes.
+                if other.number < record.number and (change.op is Op.WRITE or other.change.op is not Op.WRITE):
+                    continue
+                if other.file == record.file and other.change.base == change.base:
+                    other.change.base = version
+                if other.replaced_file == record.file and other.change.replaces == change.base:
+                    other.change.replaces = version
+                self._touch(other)
+        if outcome.conflict and change.conflict_name:
+            self._follow_copy(record, change.conflict_name)
 
     def withdraw(self, ticket: Ticket) -> None:
         self._dequeue(ticket)
@@ -114,39 +126,59 @@ class Backlog:
         self._unindex(record)
         self._removed.append(record)
 
-    def commit(self) -> None:
-        """If the journal cannot be written, the edits wait for the next commit. Receipts cover a crash meanwhile."""
-        if self._journal is None or not (self._edited or self._removed):
-            return
+    def commit(self) -> bool:
+        """False if the journal cannot be written. The edits then wait, and receipts cover a crash meanwhile."""
+        if not (self._edited or self._removed):
+            return True
         try:
-            self._journal.save(*self._edited.difference(self._removed), removing=self._removed)
+            try:
+                self._save()
+            except OSError as error:
+                if error.errno != errno.ENOSPC:
+                    raise
+                for record in self._removed:  # Their rows should go first, but these may be what fills the disk.
+                    _remove_spool(record)
+                self._save()
         except OSError as error:
-            log.warning("%s", error.strerror)
-            saved = False
-        else:
-            saved = True
+            if not self._is_unwritable:
+                log.warning("%s", error.strerror)
+            self._is_unwritable = True
+        return not self._is_unwritable
+
+    def _save(self, *added: Record) -> None:
+        assert self._journal is not None
+        self._journal.save(*self._edited, *added, removing=self._removed)
         for record in self._removed:
             _remove_spool(record)
-        if saved:
-            self._edited.clear()
-            self._removed.clear()
+        self._edited.clear()
+        self._removed.clear()
+        self._is_unwritable = False
 
-    def _follow_copy(self, record: Record, later: list[Record]) -> None:
-        name, copy = paths.split(record.change.path)[1], record.change.conflict_name
-        assert copy is not None
-        for other in later:
-            change = other.change
-            path = change.path if other.file == record.file else change.destination
-            if path is None or paths.split(path)[1] != name:
+    def _follow_copy(self, record: Record, copy: bytes) -> None:
+        """What was meant for the name goes to the copy, until a change takes the name away."""
+        name = paths.split(record.change.path)[1]
+        holder: Record | None = record
+        while holder:
+            holder = self._redirect(holder, name, copy)
+
+    def _redirect(self, holder: Record, name: bytes, copy: bytes) -> Record | None:
+        """For the changes to one file that come after `holder`. Returns a rename that gives another file the name."""
+        for other in self._by_file.get(holder.file, ()):
+            change, is_replaced = other.change, other.file != holder.file
+            path = change.destination if is_replaced else change.path
+            if other.number <= holder.number or path is None or paths.split(path)[1] != name:
                 continue
-            if other.file == record.file:
-                change.path = paths.join(paths.parent(path), copy)
+            path = paths.join(paths.parent(path), copy)  # A directory above it may have been renamed meanwhile.
+            if is_replaced:
+                change.destination = path
             else:
-                change.destination = paths.join(paths.parent(path), copy)
+                change.path = path
+            self._touch(other)
             if ticket := self.queue.get(other.number):
-                ticket.footprint = Footprint(other)
+                ticket.carry(other)
             if change.op in (Op.RENAME, Op.UNLINK):
-                return
+                return other if is_replaced else None
+        return None
 
     def _touch(self, record: Record) -> None:
         ticket = self.queue.get(record.number)
@@ -155,12 +187,12 @@ class Backlog:
 
     def _enqueue(self, ticket: Ticket) -> Ticket:
         self.queue[ticket.record.number] = ticket
-        self.queued_bytes += ticket.record.change.length
+        self.queued_bytes += ticket.length
         return ticket
 
     def _dequeue(self, ticket: Ticket) -> None:
         del self.queue[ticket.record.number]
-        self.queued_bytes -= ticket.record.change.length
+        self.queued_bytes -= ticket.length
 
     def _index(self, record: Record) -> None:
         for file in {record.file, record.replaced_file} - {0}:
@@ -184,4 +216,5 @@ def is_spool_whole(change: Change, spool: Path | None) -> bool:
 
 def _remove_spool(record: Record) -> None:
     if record.spool:
-        record.spool.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):  # The journal's next opener sweeps up.
+            record.spool.unlink()

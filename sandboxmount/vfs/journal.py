@@ -66,10 +66,14 @@ class Record:
 def list_unsent(state_directory: Path) -> Iterator[tuple[Origin, list[Record]]]:
     """Every journal's changes, in order. Takes no lock, so it works beside a mount."""
     for database in sorted(state_directory.glob(f"journals/*/{_DATABASE}")):
-        with _as_journal_error(database), closing(_connect(database)) as connection:
-            if _format_of(connection, database):
-                provider, sandbox_id, root, _ = connection.execute("SELECT * FROM origin").fetchone()
-                yield Origin(provider, sandbox_id, os.fsdecode(root)), _read_records(connection, database.parent)
+        try:
+            with _as_journal_error(database), closing(_connect(database)) as connection:
+                if _format_of(connection, database):
+                    provider, sandbox_id, root, _ = connection.execute("SELECT * FROM origin").fetchone()
+                    yield Origin(provider, sandbox_id, os.fsdecode(root)), _read_records(connection, database.parent)
+        except JournalError:
+            if database.exists():  # Else its mount has just ended, with nothing unsent.
+                raise
 
 
 class Journal:
@@ -109,24 +113,17 @@ class Journal:
 
     def save(self, *records: Record, removing: Collection[Record] = ()) -> None:
         """Remove, add and rewrite rows, all or none. Raises OSError."""
-        rows = [
-            (
-                r.number,
-                json.dumps(r.change.to_json()),
-                r.file,
-                r.replaced_file,
-                r.spool and r.spool.name,
-                r.made_at,
-                r.parked,
-            )
-            for r in records
-        ]
         try:
-            with self._connection:
-                self._connection.executemany("DELETE FROM changes WHERE number = ?", [(r.number,) for r in removing])
-                self._connection.executemany("INSERT OR REPLACE INTO changes VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
+            try:
+                self._write(records, removing)
+            except sqlite3.Error as error:
+                if not _is_disk_full(error):
+                    raise
+                # The log can then start again from its beginning, in room that it already has.
+                self._connection.execute("PRAGMA wal_checkpoint(PASSIVE)")
+                self._write(records, removing)
         except sqlite3.Error as error:
-            code = errno.ENOSPC if error.sqlite_errorcode == sqlite3.SQLITE_FULL else errno.EIO
+            code = errno.ENOSPC if _is_disk_full(error) else errno.EIO
             raise OSError(code, f"the journal cannot be written: {error}") from error
 
     def retry(self, numbers: Collection[int]) -> None:
@@ -140,6 +137,13 @@ class Journal:
         self.save(removing=[record for record in self.records() if record.number in numbers])
         self._sweep_spool()
 
+    def _write(self, records: Collection[Record], removing: Collection[Record]) -> None:
+        with self._connection:
+            self._connection.executemany("DELETE FROM changes WHERE number = ?", [(r.number,) for r in removing])
+            self._connection.executemany(
+                "INSERT OR REPLACE INTO changes VALUES (?, ?, ?, ?, ?, ?, ?)", map(_as_row, records)
+            )
+
     def _sweep_spool(self) -> None:
         spool = self._directory / "spool"
         spool.mkdir(mode=0o700, exist_ok=True)
@@ -151,7 +155,10 @@ class Journal:
 def _locked(directory: Path, origin: Origin) -> Iterator[None]:
     while True:
         directory.mkdir(mode=0o700, exist_ok=True)
-        descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
+        except FileNotFoundError:
+            continue  # Its last holder has just removed it.
         try:
             try:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -194,6 +201,17 @@ def _create(connection: sqlite3.Connection, origin: Origin) -> None:
         connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 
 
+def _is_disk_full(error: sqlite3.Error) -> bool:
+    return getattr(error, "sqlite_errorcode", None) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
+
+
+def _as_row(record: Record) -> tuple[object, ...]:
+    change, spool = json.dumps(record.change.to_json()), record.spool and record.spool.name
+    # A reason may quote a file name that is not UTF-8, which SQLite would refuse.
+    parked = record.parked and record.parked.encode(errors="backslashreplace").decode()
+    return record.number, change, record.file, record.replaced_file, spool, record.made_at, parked
+
+
 def _read_records(connection: sqlite3.Connection, directory: Path) -> list[Record]:
     rows = connection.execute("SELECT * FROM changes ORDER BY number")
     return [
@@ -208,5 +226,5 @@ def _read_records(connection: sqlite3.Connection, directory: Path) -> list[Recor
 def _as_journal_error(database: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, sqlite3.Error, ValueError, TypeError) as error:
+    except (OSError, sqlite3.Error, ValueError, TypeError, AttributeError) as error:
         raise JournalError(f"cannot use the journal {database}: {error}") from error

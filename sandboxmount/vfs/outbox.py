@@ -6,6 +6,7 @@ import math
 import os
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from itertools import dropwhile
 from typing import NoReturn, Protocol
 
@@ -31,6 +32,7 @@ from sandboxmount.vfs.journal import Record
 log = logging.getLogger(__name__)
 
 _GATHERING = 0.02  # How long a change that nobody waits for waits for company.
+_COMMIT_PAUSE = 1.0  # Between tries at a journal that cannot be written.
 _MOST_CHANGES = 10_000
 _REMEMBERED_CONFLICTS = 100
 
@@ -53,13 +55,15 @@ class Outbox:
         self._due = -math.inf  # When the queue is next looked at.
         self._held_until = -math.inf  # For changes that have had a setback.
         self._pauses = _pauses()
+        self._setback: LinkError | None = None  # The latest.
         self._stirred = Signal()
         self._progress = Signal()
 
     def submit(self, record: Record, waited: bool, superseded: Ticket | None = None) -> Ticket:
-        ticket = self.backlog.add(record, waited, superseded)
+        """`superseded` was never sent, and carries this record from now on. Raises OSError, having done nothing."""
         if superseded:
-            self._finish(superseded)
+            self.backlog.supersede(superseded, record)
+        ticket = superseded or self.backlog.add(record, waited)
         if waited:
             self._hurry()
         else:
@@ -69,9 +73,10 @@ class Outbox:
     def withdraw(self, tickets: Iterable[Ticket]) -> None:
         """These were never sent, and nothing else depends on them."""
         for ticket in tickets:
+            self._unstage(ticket)
             self.backlog.withdraw(ticket)
             self._finish(ticket)
-        self.backlog.commit()
+        self._commit()
 
     def retry(self, number: int, waited: bool) -> Ticket:
         ticket = self.backlog.unpark(number, waited)
@@ -89,30 +94,74 @@ class Outbox:
                 raise ticket.setback
 
     async def wait_for_room(self) -> None:
-        backlog = self.backlog
-        while backlog.queued_bytes > self._most_bytes or len(backlog.queue) > _MOST_CHANGES:
-            await self.wait([next(iter(backlog.queue.values()))])
+        """Raises LinkError if the changes that take up the room are stuck."""
+        queue = self.backlog.queue.values()
+        while self._is_full():
+            before = self._setback
+            self._hurry()
+            await self._progress.until(lambda: self._setback is not before or not self._is_full())  # noqa: B023
+            if self._setback and self._is_too_much([ticket for ticket in queue if ticket.setback]):
+                raise self._setback
 
     async def run(self) -> NoReturn:
-        async with trio.open_nursery() as lanes:
-            while True:
-                while trio.current_time() < self._due:
-                    with trio.move_on_at(self._due):
-                        await self._stirred.wait()
-                self._due = self._held_until if self._held_until > trio.current_time() else math.inf
-                queue = self.backlog.queue.values()
-                for batch in batches.choose(queue, self._flying, self._remote.profile, self._holding()):
-                    self._flying.add(batch)
-                    for ticket in batch.tickets:
-                        ticket.in_flight = ticket.was_sent = True
-                    lanes.start_soon(self._deliver, batch)
+        try:
+            async with trio.open_nursery() as lanes:
+                while True:
+                    await self._wait_until_due()
+                    if self.backlog.queue and await self._is_reachable():
+                        self._launch(lanes)
+                    self._commit()
+        finally:
+            self.backlog.commit()
         raise AssertionError
 
-    def _holding(self) -> Callable[[Ticket], bool]:
-        if self._held_until <= trio.current_time():
-            return lambda ticket: False
-        is_up = self._remote.link.state is LinkState.UP
-        return lambda ticket: not ticket.waited and (ticket.setback is not None or not is_up)
+    def _is_full(self) -> bool:
+        queue = self.backlog.queue.values()
+        may_be = self.backlog.queued_bytes > self._most_bytes or len(queue) > _MOST_CHANGES
+        return may_be and self._is_too_much(queue)
+
+    def _is_too_much(self, tickets: Collection[Ticket]) -> bool:
+        """The largest change is left out, so that one huge file stops nothing. So are those that hold their caller."""
+        lengths = [ticket.length for ticket in tickets if not ticket.waited]
+        return len(lengths) > _MOST_CHANGES or sum(lengths) - max(lengths, default=0) > self._most_bytes
+
+    async def _wait_until_due(self) -> None:
+        while trio.current_time() < self._due:
+            with trio.move_on_at(self._due):
+                await self._stirred.wait()
+        self._due = self._held_until if self._is_holding else math.inf
+
+    @property
+    def _is_holding(self) -> bool:
+        return self._held_until > trio.current_time()
+
+    async def _is_reachable(self) -> bool:
+        """In an outage no change sets out, so those that never left can still be merged or cancelled."""
+        if not (self._is_link_up() or self._is_holding):
+            with suppress(OSError):
+                await self._remote.stat(self._remote.profile.root)  # Fails at once, unless a probe is overdue.
+            if not self._is_link_up():
+                self._set_back([], self._remote.link.error())
+        return self._is_link_up()
+
+    def _is_link_up(self) -> bool:
+        return self._remote.link.state is LinkState.UP
+
+    def _launch(self, lanes: trio.Nursery) -> None:
+        is_holding = self._is_holding
+
+        def is_held(ticket: Ticket) -> bool:
+            return is_holding and not ticket.waited and ticket.setback is not None
+
+        for batch in batches.choose(self.backlog.queue.values(), self._flying, self._remote.profile, is_held):
+            self._flying.add(batch)
+            for ticket in batch.tickets:
+                ticket.in_flight = ticket.was_sent = True
+            lanes.start_soon(self._deliver, batch)
+
+    def _commit(self) -> None:
+        if not self.backlog.commit():
+            self._stir(trio.current_time() + _COMMIT_PAUSE)
 
     def _stir(self, due: float) -> None:
         if due < self._due:
@@ -128,6 +177,11 @@ class Outbox:
         try:
             outcomes = await self._apply(records)
         except LinkError as error:
+            if any(ticket.waited for ticket in batch.tickets) and self._remote.link.state is LinkState.DOWN:
+                # A caller who is told of failure must not see the change happen after all.
+                await trio.sleep_until(getattr(error, "live_until", -math.inf))
+            for ticket in batch.tickets:
+                ticket.misses += 1
             self._set_back(batch.tickets, error)
         else:
             self._pauses = _pauses()
@@ -136,7 +190,7 @@ class Outbox:
         for ticket in batch.tickets:
             ticket.in_flight = False
         self._flying.remove(batch)
-        self.backlog.commit()
+        self._commit()
         self._progress.notify()
         self._stir(-math.inf)
 
@@ -156,7 +210,8 @@ class Outbox:
     def _conclude(self, ticket: Ticket, outcome: Outcome) -> None:
         change = ticket.record.change
         if outcome.error:
-            change.id = new_change_id()  # The old one's receipt would answer a retry with the same error.
+            if getattr(outcome, "was_asked", True):
+                change.id = new_change_id()  # The old one's receipt would answer a retry with the same error.
             self._fail(ticket, os_error(outcome.error))
             return
         self.backlog.acknowledge(ticket, outcome)
@@ -165,13 +220,16 @@ class Outbox:
             log.warning("%s changed in the sandbox too: your version is %s", *map(os.fsdecode, (change.path, copy)))
             self.conflicts.append(copy)
             self.mishaps += not ticket.waited
-        self._listener.delivered(ticket.record, outcome)
+        with _contained(ticket.record):
+            self._listener.delivered(ticket.record, outcome)
         self._finish(ticket, os_error(errno.ESTALE) if outcome.conflict else None)
 
     def _set_back(self, tickets: list[Ticket], error: LinkError) -> None:
         """What nobody waits for is tried again later. A caller is told now, even one further down the queue."""
-        self._held_until = trio.current_time() + next(self._pauses)
-        if self._remote.link.state is LinkState.UP:
+        self._setback, self._held_until = error, trio.current_time() + next(self._pauses)
+        self._stir(self._held_until)
+        self._progress.notify()
+        if self._is_link_up():
             stuck = self._with_dependents(tickets, lambda ticket: True)
         else:
             stuck = [ticket for ticket in self.backlog.queue.values() if not ticket.in_flight or ticket in tickets]
@@ -184,6 +242,8 @@ class Outbox:
     def _fail(self, culprit: Ticket, error: OSError) -> None:
         for ticket in self._with_dependents([culprit], _is_relied_on):
             record = ticket.record
+            if not ticket.misses:  # Else the sandbox may be reading the staged bytes this very moment.
+                self._unstage(ticket)
             if ticket.is_kept:
                 reason = _explain(error) if ticket is culprit else f"it follows change {culprit.record.number}"
                 self.backlog.park(ticket, reason)
@@ -192,7 +252,8 @@ class Outbox:
                 log.warning("parked change %d (%s %s): %s", record.number, record.change.op, path, reason)
             else:
                 self.backlog.withdraw(ticket)
-            self._listener.failed(record, error)
+            with _contained(record):
+                self._listener.failed(record, error)
             self._finish(ticket, error)
 
     def _with_dependents(self, tickets: list[Ticket], spreads: Callable[[Ticket], bool]) -> list[Ticket]:
@@ -205,9 +266,22 @@ class Outbox:
                     claims.add(ticket.footprint)
         return found
 
+    def _unstage(self, ticket: Ticket) -> None:
+        if ticket.record.spool:
+            self._remote.abandon(ticket.record.spool)
+
     def _finish(self, ticket: Ticket, error: OSError | None = None) -> None:
         ticket.done, ticket.error = True, error
         self._progress.notify()
+
+
+@contextmanager
+def _contained(record: Record) -> Iterator[None]:
+    """A fault in showing one outcome must not end all delivery, and the mount with it."""
+    try:
+        yield
+    except Exception:
+        log.exception("showing the outcome for %s failed", os.fsdecode(record.change.path))
 
 
 def _pauses() -> Iterator[float]:

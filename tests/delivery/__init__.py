@@ -1,0 +1,1 @@
+"""The outbox and its journal: what becomes of a change when something goes wrong on its way."""

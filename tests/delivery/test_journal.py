@@ -1,0 +1,162 @@
+"""The journal on disk. `format1` is a state directory that every release must deliver: never regenerate it."""
+
+import contextlib
+import dataclasses
+import os
+import shutil
+import sqlite3
+import stat
+from pathlib import Path
+
+import pytest
+
+from sandboxmount import vfs
+from sandboxmount.remote import Change, Op
+from tests.delivery.support import LONG_AGO, Spot, on, retry_all
+from tests.harness.sandboxes import sandbox
+from tests.harness.servers import REPOSITORY
+
+FORMAT_1 = Path(__file__).with_name("format1")
+ORIGIN = vfs.Origin("daytona", "sbx_5Xq3mW8kTn2RbY7cLd9Fhe", "/workspace")
+OLD = b"0123456789"
+OLD_FILES = "overwritten patched appended truncated linked renamed replaced unlinked attributes conflicted"
+
+
+@pytest.fixture
+def state(tmp_path):
+    return shutil.copytree(FORMAT_1, tmp_path / "state")
+
+
+def database_in(state):
+    return ORIGIN.directory_in(state) / "journal.sqlite3"
+
+
+def execute(state, statement):
+    with contextlib.closing(sqlite3.connect(database_in(state))) as database, database:
+        return database.execute(statement).fetchall()
+
+
+@pytest.fixture
+def recorded_spot(state, tmp_path):
+    """The sandbox as it was when the journal was written."""
+    files = tmp_path / "files"
+    (files / "empty").mkdir(parents=True)
+    with sandbox(ORIGIN.provider, files, sandbox_id=ORIGIN.sandbox_id) as box:
+        spot = Spot(box, files, tmp_path, direct=False, write_back=False)
+        for name in OLD_FILES.split():
+            spot.put(name, OLD)
+        yield spot
+
+
+async def test_format_1_is_delivered(recorded_spot):
+    spot, files, created = recorded_spot, recorded_spot.files, os.fsdecode(b"d/caf\xe9")
+    async with spot.mount() as drive:
+        await drive.fs.sync()
+        assert spot.parked() == [("write", "parked"), ("rename", "parked")]
+        await retry_all(drive)
+    assert [(files / name).stat().st_mtime - LONG_AGO for name in (created, "attributes")] == [2, 3]
+    assert spot.contents() == {
+        **dict.fromkeys(("linked", "link", "d/renamed", "attributes", "conflicted"), OLD),
+        created: b"created\n",
+        "overwritten": b"whole\n",
+        "patched": b"0A234567BCD",
+        "appended": OLD + b"more\n",
+        "truncated": b"0123",
+        "replaced": b"saved\n",
+        "conflicted.conflict": b"ours\n",
+        "unparked": b"parked\n",
+    }
+    modes = [stat.filemode((files / name).stat().st_mode) for name in ("d", created, "fifo", "attributes")]
+    assert modes == ["drwxr-x---", "-rw-------", "prw-r-----", "-rwxr-xr-x"]
+    assert (os.readlink(files / "symlink"), (files / "link").stat().st_nlink) == ("d", 2)
+    assert not (files / "empty").exists()
+    assert not ORIGIN.directory_in(spot.state / "state").exists()
+
+
+def test_the_fixture_and_the_manual_cover_the_whole_format(state):
+    """A new field or kind of change is a new format: raise FORMAT_VERSION, and add a fixture beside this one."""
+    [(origin, records)] = vfs.list_unsent(state)
+    fields = {field.name for field in dataclasses.fields(Change)}
+    assert origin == ORIGIN
+    assert {record.change.op for record in records} == set(Op)
+    assert {name for record in records for name in record.change.to_json()} == fields
+    columns = {row[1] for table in ("origin", "changes") for row in execute(state, f"PRAGMA table_info({table})")}
+    manual = (REPOSITORY / "docs/journal.md").read_text()
+    assert [name for name in (*fields, *columns, *Op) if f"`{name}`" not in manual] == []
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        ("PRAGMA user_version = 2", "has format 2, and this release reads up to 1: upgrade sandboxmount"),
+        ("UPDATE changes SET change = '[]'", "cannot use the journal"),
+        ("UPDATE changes SET change = 'cut sh'", "cannot use the journal"),
+        ("DROP TABLE origin", "cannot use the journal"),
+    ],
+)
+def test_a_newer_or_damaged_journal_is_refused_and_left_alone(state, damage, message):
+    def stored():
+        return {path: path.read_bytes() for path in state.rglob("*") if path.is_file()}
+
+    execute(state, damage)
+    before = stored()
+    with pytest.raises(vfs.JournalError, match=message), vfs.Journal.open(state, ORIGIN):
+        pass
+    with pytest.raises(vfs.JournalError, match=message):
+        list(vfs.list_unsent(state))
+    assert stored() == before
+
+
+def test_a_journal_is_locked_while_in_use_but_can_be_listed(state):
+    with vfs.Journal.open(state, ORIGIN) as first:
+        with pytest.raises(vfs.JournalBusy, match="already mounted"), vfs.Journal.open(state, ORIGIN):
+            pass
+        assert [len(records) for _, records in vfs.list_unsent(state)] == [18]
+        with vfs.Journal.open(state, dataclasses.replace(ORIGIN, root="/other")) as other:
+            assert other.records() == []
+    with vfs.Journal.open(state, ORIGIN) as second:
+        assert second.id == first.id
+
+
+def test_retry_and_discard_need_no_mount(state):
+    with vfs.Journal.open(state, ORIGIN) as journal:
+        spool = journal.records()[16].spool
+        journal.discard(range(1, 18))
+        journal.retry([18])
+    [(_, [record])] = vfs.list_unsent(state)
+    assert (record.number, record.parked, os.listdir(spool.parent)) == (18, None, [])
+
+
+def test_a_reason_may_quote_any_file_name(state):
+    with vfs.Journal.open(state, ORIGIN) as journal:
+        journal.save(dataclasses.replace(journal.records()[0], parked=os.fsdecode(b"no caf\xe9")))
+        assert journal.records()[0].parked == r"no caf\udce9"
+
+
+@on("local-writeback")
+async def test_everything_is_private_whatever_the_umask(spot, wire):
+    umask = os.umask(0)
+    try:
+        async with spot.mount() as drive:
+            with wire.holding():
+                await drive.write_file("f", b"secret")
+                found = [spot.state / "state", *(spot.state / "state").rglob("*")]
+                assert {stat.filemode(path.stat().st_mode) for path in found} == {"drwx------", "-rw-------"}
+    finally:
+        os.umask(umask)
+
+
+@on("local-writeback")
+async def test_a_spool_cut_short_by_a_power_cut_is_never_sent(spot, wire):
+    spot.put("f", b"old")
+    async with spot.doomed() as drive:
+        with wire.unanswered():
+            await drive.mkdir("before")
+            await drive.write_file("tmp", b"whole")
+            await drive.rename("tmp", "f")
+            await drive.mkdir("after")
+    os.truncate(*spot.spooled(), 2)
+    async with spot.mount() as drive:
+        await drive.fs.sync()
+    assert (sorted(os.listdir(spot.files)), spot.contents()) == (["after", "before", "f"], {"f": b"old"})
+    assert [each.parked for each in spot.unsent()] == ["its bytes are missing from the journal", "it follows change 2"]

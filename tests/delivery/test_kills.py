@@ -1,0 +1,66 @@
+"""`kill -9` of a real mount."""
+
+import os
+import subprocess
+import time
+
+import pytest
+
+from tests.delivery.support import put
+from tests.harness.mounts import mounted
+from tests.harness.sandboxes import sandbox
+from tests.harness.users import run_bounded
+
+# Each number is printed once every call that wrote it has returned.
+WRITER = """
+for i in $(seq 100000); do
+    echo $i | cat >>log; echo $i | cat >tmp$i; mv tmp$i file$i; echo $i
+done
+"""
+
+
+@pytest.fixture
+def backing(tmp_path):
+    (tmp_path / "files").mkdir()
+    return tmp_path / "files"
+
+
+def settle(mount):
+    done = run_bounded(["sync", mount.path])
+    assert done.returncode == 0, done.stderr
+    assert "parked" not in mount.log_text()
+
+
+@pytest.mark.parametrize("options", [[], ["--write-back"]], ids=["waiting", "writeback"])
+def test_a_kill_amid_a_stream_of_changes(backing, tmp_path, options):
+    with sandbox("local", backing) as box, mounted(box, tmp_path / "state", options, timeout=60) as mount:
+        with subprocess.Popen(["sh", "-ec", WRITER], cwd=mount.path, stdout=subprocess.PIPE) as writer:
+            lines = [writer.stdout.readline() for _ in range(25)]
+            mount.crash()
+            acknowledged = int([*lines, *writer.stdout][-1])
+        mount.start()
+        settle(mount)
+    logged = (backing / "log").read_text().split()
+    assert logged in [[str(number + 1) for number in range(count)] for count in (acknowledged, acknowledged + 1)]
+    files = {path.name: path.read_text() for path in backing.iterdir() if path.name != "log"}
+    for number in range(1, acknowledged + 1):
+        assert files.pop(f"file{number}") == f"{number}\n"
+    last = acknowledged + 1
+    assert files in ({}, {f"tmp{last}": ""}, {f"tmp{last}": f"{last}\n"}, {f"file{last}": f"{last}\n"})
+
+
+def test_a_kill_between_a_change_and_its_reply(backing, tmp_path):
+    put(backing / "log", b"one ")
+    with (
+        sandbox("daytona", backing, rtt_ms=80) as box,
+        mounted(box, tmp_path / "state", ["--write-back"], timeout=60) as mount,
+    ):
+        descriptor = os.open(mount.path / "log", os.O_WRONLY | os.O_APPEND)
+        os.write(descriptor, b"two")
+        os.close(descriptor)
+        while (backing / "log").read_bytes() == b"one ":
+            time.sleep(0.001)
+        mount.crash()
+        mount.start()
+        settle(mount)
+    assert {path.name: path.read_bytes() for path in backing.iterdir()} == {"log": b"one two"}
