@@ -12,6 +12,7 @@ import click
 from sandboxmount.cli.output import show_warning
 from sandboxmount.daemon import client, mount_table, protocol
 from sandboxmount.daemon.errors import ExitCode, Failure
+from sandboxmount.daemon.text import describe
 
 _DESCRIPTORS = {"stdout": 1, "stderr": 2}
 
@@ -30,6 +31,8 @@ def command(argv: tuple[str, ...]) -> int:
         raise Failure(str(failure), ExitCode.EXEC_FAILED) from failure
     except BrokenPipeError:
         return 128 + signal.SIGPIPE
+    except OSError as error:
+        raise Failure(describe(error), ExitCode.EXEC_FAILED) from error
 
 
 def _run(argv: tuple[str, ...]) -> int:

@@ -62,7 +62,8 @@ _SWITCHES = {
 # These are for mount(8) itself, or change nothing here. mount.fuse3 adds `dev` and `suid` unasked.
 _WITHOUT_EFFECT = frozenset(
     """defaults auto noauto user nouser users owner group nofail _netdev comment dev nodev suid nosuid nonempty
-    relatime norelatime strictatime nostrictatime diratime nodiratime lazytime nolazytime""".split()  # noqa: SIM905
+    relatime norelatime strictatime nostrictatime diratime nodiratime lazytime nolazytime
+    iversion noiversion nomand silent loud""".split()  # noqa: SIM905
 )
 
 

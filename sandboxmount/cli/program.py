@@ -37,11 +37,16 @@ class _Program(click.Group):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if args and args[0] not in (*self.commands, *_HELP, "--version"):
-            meant = difflib.get_close_matches(args[0], [*self.commands], n=1, cutoff=0.7)
-            if meant and args[0].isalpha() and not ctx.resilient_parsing:
-                raise Failure(f"there is no command '{args[0]}': did you mean '{meant[0]}'?", ExitCode.USAGE)
+            if args[0].isalpha() and not ctx.resilient_parsing:
+                self._refuse_if_meant_as_command(args)
             args = ["mount", *args]
         return super().parse_args(ctx, args)
+
+    def _refuse_if_meant_as_command(self, args: list[str]) -> None:
+        meant = difflib.get_close_matches(args[0], [*self.commands], n=1, cutoff=0.7)
+        if meant or (len(args) == 1 and not args[0].startswith("sbx")):
+            advice = f"did you mean '{meant[0]}'?" if meant else "see `sandboxmount --help`"
+            raise Failure(f"there is no command '{args[0]}': {advice}", ExitCode.USAGE)
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
         of_mount = mount.command.shell_complete(ctx, incomplete) if incomplete.startswith("-") else []

@@ -7,11 +7,10 @@ import click
 from sandboxmount.cli import values
 from sandboxmount.cli.output import say, say_json, size, table
 from sandboxmount.daemon import client, mount_table
-from sandboxmount.daemon.errors import ExitCode, Failure
+from sandboxmount.daemon.errors import ExitCode
 from sandboxmount.daemon.protocol import Message
 from sandboxmount.daemon.text import counted
 
-_PATIENCE_SECONDS = 10
 _FRESHNESS = {
     "live": "live: the sandbox's changes show as they happen",
     "ttl": "on expiry: the sandbox's changes show within --ttl",
@@ -25,7 +24,7 @@ _FRESHNESS = {
 def command(mountpoint: str | None, as_json: bool) -> int:
     """Show the state of one mount, or of all of yours."""
     mounts = mount_table.mine() if mountpoint is None else [mount_table.locate(mountpoint)[0]]
-    reports = [report_on(mount) for mount in mounts]
+    reports = [client.report_on(mount) for mount in mounts]
     if as_json:
         say_json(reports)
     elif not reports:
@@ -36,16 +35,6 @@ def command(mountpoint: str | None, as_json: bool) -> int:
                 say()
             table(_rows(report))
     return ExitCode.FAILED if any(report["error"] for report in reports) else 0
-
-
-def report_on(mount: mount_table.Mount) -> Message:
-    report = {"mountpoint": str(mount.path), "source": mount.source, "error": None}
-    try:
-        with client.Connection(mount, _PATIENCE_SECONDS) as connection:
-            connection.request("status")
-            return {**report, **connection.result()}
-    except Failure as failure:
-        return {**report, "error": str(failure)}
 
 
 def _rows(report: Message) -> Iterator[tuple[str, str]]:

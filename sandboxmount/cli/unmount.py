@@ -28,6 +28,9 @@ def command(mountpoint: str, keep: bool, force: bool, if_dead: bool) -> None:
         return
     if mount is None:
         raise Failure(f"no sandbox is mounted on {path}; `sandboxmount status` lists them", ExitCode.USAGE)
+    original = next((each for each in mount_table.read() if each.device == mount.device), mount)
+    if original.path != path:
+        raise Failure(f"{path} is a bind mount of {original.path}: remove it with `umount`", ExitCode.USAGE)
     with delivery_progress() as listen:
         if not keep:
             try:

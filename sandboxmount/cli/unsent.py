@@ -10,8 +10,7 @@ import click
 
 from sandboxmount.cli import env_file, options, values
 from sandboxmount.cli.output import delivery_progress, require_delivered, say, say_json, size, table, warn
-from sandboxmount.cli.status import report_on
-from sandboxmount.daemon import client, directories, mount_table
+from sandboxmount.daemon import client, directories
 from sandboxmount.daemon.errors import ExitCode, Failure
 from sandboxmount.daemon.source import Source
 from sandboxmount.daemon.text import counted
@@ -37,14 +36,6 @@ class _Unsent(NamedTuple):
             raise Failure(f"{self.source} has no change {min(unknown)}: see `sandboxmount unsent list`", ExitCode.USAGE)
         return sorted(set(asked)) or known
 
-    def mount(self) -> mount_table.Mount | None:
-        """The live mount that holds this journal."""
-        for mount in mount_table.mine():
-            report = report_on(mount)
-            if not report["error"] and not report["read_only"] and report["source"] == str(self.source):
-                return mount
-        return None
-
 
 def _read(text: str | None) -> list[_Unsent]:
     from sandboxmount import vfs
@@ -59,6 +50,8 @@ def _read(text: str | None) -> list[_Unsent]:
     if text is None:
         return sorted(journals, key=lambda each: str(each.source))
     wanted = Source.parse(text)
+    if not (wanted.looks_like_id or any(each.source.sandbox == wanted.sandbox for each in journals)):
+        raise Failure("--source takes the sandbox's id, as `sandboxmount unsent list` shows it", ExitCode.USAGE)
     exact = [each for each in journals if each.source == wanted]
     return exact or [each for each in journals if wanted == Source(each.source.provider, each.source.sandbox)]
 
@@ -122,7 +115,7 @@ def retry(numbers: tuple[int, ...], source: str | None, **given: Any) -> None:
     env_file.load(given["env_file"])
     unsent = _read_one(source)
     chosen = unsent.numbers(numbers)
-    if mount := unsent.mount():
+    if mount := client.journal_holder(unsent.source):
         with delivery_progress() as listen:
             client.ask(mount, "retry", listen, numbers=chosen)
     else:
@@ -185,7 +178,7 @@ def discard(numbers: tuple[int, ...], source: str | None, everything: bool) -> N
 
     unsent = _read_one(source)
     chosen = unsent.numbers(numbers)
-    if mount := unsent.mount():
+    if mount := client.journal_holder(unsent.source):
         if {record.number for record in unsent.records if not record.parked}.intersection(chosen):
             raise Failure(f"{mount.path} is still delivering some of these: first run `sandboxmount unmount --keep`")
         client.ask(mount, "discard", numbers=chosen)

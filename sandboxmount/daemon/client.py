@@ -4,14 +4,17 @@ import os
 import select
 import socket
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, Self
 
-from sandboxmount.daemon import protocol
+from sandboxmount.daemon import directories, mount_table, protocol
 from sandboxmount.daemon.errors import ExitCode, Failure
 from sandboxmount.daemon.mount_table import Mount
 from sandboxmount.daemon.protocol import Message
+from sandboxmount.daemon.source import Source
 
 SILENCE_SECONDS = 30
+_STATUS_SECONDS = 10
 
 
 class NoDaemon(Failure):
@@ -59,23 +62,29 @@ class Connection:
             pass
 
     def _connect(self) -> None:
-        path = protocol.socket_path(self._mount)
+        places = directories.runtimes()
+        if any(self._reaches(place / protocol.socket_name(self._mount)) for place in places):
+            return
+        if self._mount.is_dead():
+            raise NoDaemon(f"the daemon of {self._mount.path} has died: mount it again, or unmount it")
+        raise Failure(
+            f"{self._mount.path} has no control socket in {places[0]}: "
+            "set XDG_RUNTIME_DIR as it was when mounting, or unmount with `fusermount3 -u`"
+        )
+
+    def _reaches(self, path: Path) -> bool:
         self._socket.setblocking(False)
         try:
             with protocol.short_address(path) as address:
                 self._socket.connect(address)
         except BlockingIOError:
             raise self._silent() from None
-        except (FileNotFoundError, ConnectionRefusedError):
-            if self._mount.is_dead():
-                raise NoDaemon(f"the daemon of {self._mount.path} has died: mount it again, or unmount it") from None
-            raise Failure(
-                f"{self._mount.path} has no control socket in {path.parent}: "
-                "set XDG_RUNTIME_DIR as it was when mounting, or unmount with `fusermount3 -u`"
-            ) from None
+        except (FileNotFoundError, NotADirectoryError, PermissionError, ConnectionRefusedError):
+            return False
         self._socket.setblocking(True)
         if not protocol.peer_is_us(self._socket.fileno()):
             raise Failure(f"another user's program listens on {path}")
+        return True
 
     def _receive(self) -> Message:
         while (message := self._decoder.take()) is None:
@@ -104,6 +113,26 @@ def ask(mount: Mount, name: str, on_message: Callable[[Message], None] = lambda 
     with Connection(mount) as connection:
         connection.request(name, **arguments)
         return connection.result(on_message)
+
+
+def report_on(mount: Mount) -> Message:
+    """Its status, or why there is none."""
+    report = {"mountpoint": str(mount.path), "source": mount.source, "error": None}
+    try:
+        with Connection(mount, _STATUS_SECONDS) as connection:
+            connection.request("status")
+            return {**report, **connection.result()}
+    except Failure as failure:
+        return {**report, "error": str(failure)}
+
+
+def journal_holder(source: Source) -> Mount | None:
+    """The live, writable mount of a source that is given by id."""
+    for mount in mount_table.mine():
+        report = report_on(mount)
+        if not report["error"] and not report["read_only"] and report["source"] == str(source):
+            return mount
+    return None
 
 
 def clear_if_dead(mount: Mount) -> bool:

@@ -52,8 +52,10 @@ def _failure_for(error: Exception) -> Failure | None:
             return Failure(f"cannot reach {error.provider} ({error.message}): {advice}", ExitCode.UNREACHABLE)
         case kit.SandboxError():
             return Failure(error.message, _CODES.get(error.kind, ExitCode.FAILED))
+        case vfs.JournalBusy():
+            return Failure("an earlier mount or retry of this source is still delivering: try again when it has ended")
         case vfs.JournalError():
-            return Failure(str(error), ExitCode.FAILED if isinstance(error, vfs.JournalBusy) else ExitCode.USAGE)
+            return Failure(str(error), ExitCode.USAGE)
         case OSError():
             unreachable = isinstance(error, remote.LinkError)
             return Failure(describe(error), ExitCode.UNREACHABLE if unreachable else ExitCode.FAILED)

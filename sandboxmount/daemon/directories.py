@@ -35,6 +35,13 @@ def runtime() -> Path:
         return platformdirs.user_runtime_path(_APPLICATION)
 
 
+def runtimes() -> list[Path]:
+    """Where a daemon's runtime directory may be. One started by fstab, cron or sudo has no XDG_RUNTIME_DIR."""
+    uid = os.getuid()
+    fallbacks = (f"/run/user/{uid}", f"{tempfile.gettempdir()}/runtime-{uid}", f"/tmp/runtime-{uid}")
+    return list(dict.fromkeys([runtime(), *(Path(each, _APPLICATION) for each in fallbacks)]))
+
+
 def label(mountpoint: Path) -> str:
     """A short name that stands for a mountpoint, and needs no quoting in a file name or a unit name."""
     readable = re.sub("[^A-Za-z0-9]+", "_", mountpoint.name)[:40]

@@ -22,7 +22,12 @@ _GRACE_SECONDS = 3
 _CLEAN_UP_SECONDS = 10
 _PID_LINE_BYTES = 12
 # setsid would fork if the shell led a group already, and the exit status would be lost.
-_START = 'echo $$; if ! kill -0 -$$ 2>/dev/null && command -v setsid >/dev/null; then exec setsid "$@"; fi; exec "$@"'
+_START = """
+cd "$1" 2>/dev/null || { printf 'cannot enter %s' "$1" >&2; exit 1; }
+shift; echo $$
+if ! kill -0 -$$ 2>/dev/null && command -v setsid >/dev/null; then exec setsid "$@"; fi
+exec "$@"
+"""
 _SIGNAL = 'kill "-$1" "-$2" || kill "-$1" "$2"'
 
 
@@ -42,7 +47,7 @@ class Job:
             # Until its id is known, a command that has started could not be stopped.
             with trio.CancelScope(shield=True):
                 process = await stack.enter_async_context(
-                    self._sandbox.spawn(["sh", "-c", _START, "sh", *argv], cwd=directory)
+                    self._sandbox.spawn(["sh", "-c", _START, "sh", directory, *argv])
                 )
                 pid, early = await _read_pid(process)
             try:

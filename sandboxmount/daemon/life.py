@@ -10,8 +10,9 @@ from pathlib import Path
 
 import trio
 
-from sandboxmount import fuse, kit, vfs
-from sandboxmount.daemon import connect, directories, mount_table, preflight, server
+from sandboxmount import kit, vfs
+from sandboxmount.daemon import client, connect, directories, preflight, server
+from sandboxmount.daemon.attachment import attached
 from sandboxmount.daemon.ending import Ending
 from sandboxmount.daemon.errors import ExitCode, Failure
 from sandboxmount.daemon.notify import Notifier
@@ -76,15 +77,19 @@ class Life:
     async def _journal(self, sandbox: kit.Sandbox) -> AsyncIterator[vfs.Journal | None]:
         source = self._plan.source
         origin = vfs.Origin(source.provider, sandbox.id, source.path)
+        identified = replace(source, sandbox=sandbox.id)
         deadline = trio.current_time() + _HANDOVER_SECONDS
         journal = None
         with contextlib.ExitStack() as stack:
             while journal is None and not self._plan.settings.read_only:
                 try:
                     journal = stack.enter_context(vfs.Journal.open(directories.state(), origin))
-                except vfs.JournalBusy:
+                except vfs.JournalBusy as error:
+                    if holder := await trio.to_thread.run_sync(client.journal_holder, identified):
+                        advice = "unmount it, or add --read-only"
+                        raise Failure(f"{source} is already mounted for writing on {holder.path}: {advice}") from error
                     # After `fusermount3 -u`, the last daemon holds the journal until it has finished delivering.
-                    if trio.current_time() > deadline or any(m.source == str(source) for m in mount_table.mine()):
+                    if trio.current_time() > deadline:
                         raise
                     await trio.sleep(0.1)
             yield journal
@@ -93,29 +98,24 @@ class Life:
         plan, ending = self._plan, self._ending
         directories.make_private(directories.runtime())
         preflight.check_vacant(plan.mountpoint)  # Again, since connecting took a while.
-        try:
-            async with fuse.mounted(
-                fs, plan.mountpoint, name=str(plan.source), options=set(plan.kernel_options)
-            ) as session:
-                self._is_starting = False
-                if mount := mount_table.at(plan.mountpoint):
-                    facts = {
-                        "source": str(replace(plan.source, sandbox=sandbox.id)),
-                        "provider": sandbox.provider,
-                        "sandbox": sandbox.id,
-                        "pid": os.getpid(),
-                        "log": self._log_file and str(self._log_file),
-                    }
-                    await helpers.start(server.serve, mount, Requests(sandbox, fs, plan.settings, ending, facts))
-                self._announce(fs, helpers)
-                await _first_of(ending.asked.wait, session.wait_unmounted, fs.wait_gone)
-                ending.asked.set()
-                self._notifier.send(STOPPING=1)
-                # Programs may still be writing, so this round has an end. The one after unmounting has none.
-                with trio.move_on_after(plan.settings.timeout), contextlib.suppress(OSError):
-                    await ending.deliver(fs)
-        except fuse.MountError as error:
-            raise Failure(str(error), ExitCode.USAGE) from error
+        async with attached(fs, plan) as (session, mount):
+            self._is_starting = False
+            if mount:
+                facts = {
+                    "source": str(replace(plan.source, sandbox=sandbox.id)),
+                    "provider": sandbox.provider,
+                    "sandbox": sandbox.id,
+                    "pid": os.getpid(),
+                    "log": self._log_file and str(self._log_file),
+                }
+                await helpers.start(server.serve, mount, Requests(sandbox, fs, plan.settings, ending, facts))
+            self._announce(fs, helpers)
+            await _first_of(ending.asked.wait, session.wait_unmounted, fs.wait_gone)
+            ending.asked.set()
+            self._notifier.send(STOPPING=1)
+            # Programs may still be writing, so this round has an end. The one after unmounting has none.
+            with trio.move_on_after(plan.settings.timeout), contextlib.suppress(OSError):
+                await ending.deliver(fs)
         try:
             await ending.deliver(fs)
         except OSError as error:

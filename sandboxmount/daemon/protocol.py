@@ -17,7 +17,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from sandboxmount.daemon import directories
 from sandboxmount.daemon.mount_table import Mount
 
 Message = dict[str, Any]
@@ -27,8 +26,8 @@ CHUNK_BYTES = 1 << 18
 _CREDENTIALS = struct.Struct("iII")
 
 
-def socket_path(mount: Mount) -> Path:
-    return directories.runtime() / f"{mount.device}.sock"
+def socket_name(mount: Mount) -> str:
+    return f"{mount.device}.sock"
 
 
 @contextlib.contextmanager

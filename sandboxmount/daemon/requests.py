@@ -34,6 +34,7 @@ class Requests:
         self._ending = ending
         self._facts = facts
         self._jobs: dict[str, Job] = {}
+        self._conflicts_told: tuple[bytes, ...] = ()
         self._handlers: dict[str, Callable[..., Awaitable[Any]]] = {
             "status": self._status,
             "sync": self._sync,
@@ -75,15 +76,15 @@ class Requests:
         }
 
     async def _sync(self, channel: Channel) -> Message:
-        earlier = set(self._fs.status().conflicts)
         try:
             await self._fs.sync()
         except OSError as error:
             status = self._fs.status()
             message = f"cannot deliver {counted(status.unsent_changes, 'change')}: {describe(error)}"
             raise Failure(message, _LINK_CODES.get(status.link, ExitCode.FAILED)) from error
-        for path in self._fs.status().conflicts:
-            if path not in earlier:
+        told, self._conflicts_told = self._conflicts_told, self._fs.status().conflicts
+        for path in self._conflicts_told:
+            if path not in told:
                 warning = f"the sandbox changed a file at the same time, so your version is {os.fsdecode(path)}"
                 await channel.send({"warning": warning})
         return await self._status(channel)

@@ -9,7 +9,7 @@ from functools import partial
 
 import trio
 
-from sandboxmount.daemon import protocol
+from sandboxmount.daemon import directories, protocol
 from sandboxmount.daemon.channel import Channel
 from sandboxmount.daemon.connect import as_failure
 from sandboxmount.daemon.errors import ExitCode, Failure
@@ -26,7 +26,7 @@ _FAREWELL_SECONDS = 1
 async def serve(
     mount: Mount, requests: Requests, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED
 ) -> None:
-    path = protocol.socket_path(mount)
+    path = directories.runtime() / protocol.socket_name(mount)
     with socket.socket(socket.AF_UNIX) as listening:
         path.unlink(missing_ok=True)  # The device number is ours now, so this was an earlier mount's.
         with protocol.short_address(path) as address:

@@ -26,6 +26,11 @@ class MountError(Exception):
 class Session:
     def __init__(self) -> None:
         self._ended = trio.Event()
+        self._holds_mountpoint = True
+
+    def leave_mountpoint_alone(self) -> None:
+        """libfuse unmounts by path, so it would take away whatever is mounted there by then."""
+        self._holds_mountpoint = False
 
     async def wait_unmounted(self) -> None:
         await self._ended.wait()
@@ -60,7 +65,7 @@ async def mounted(fs: vfs.Filesystem, mountpoint: Path, *, name: str, options: s
             yield session
     finally:
         fs.nodes.on_stale = lambda number: None
-        pyfuse3.close(unmount=True)
+        pyfuse3.close(unmount=session._holds_mountpoint)
 
 
 def _mount_name(source: str) -> str:

@@ -3,6 +3,7 @@
 import logging
 import math
 import os
+import time
 from dataclasses import dataclass, field
 from typing import NoReturn, Protocol
 
@@ -24,10 +25,11 @@ _MOST_WANTED = 64
 _UNUSED = 60.0  # A watch that has served nothing for this long gives way to another.
 _LIFE = 300.0  # A watch can die in silence, so none is kept for ever.
 _UNCONFIRMED_START = 1.0
-_STEADY = 30.0  # A watch that ends sooner counts as a failure.
+_STEADY = 30.0  # After this long, a failure is forgotten.
 _RECOUNT_AFTER = 2_000  # New entries, any of which may be a directory.
-_EVENTS_AT_ONCE = 500
+_LONGEST_TURN = 0.05  # Of processor time, on one batch of events. The rest of the batch counts as lost.
 _PAUSE_AFTER_LOSS = 0.25
+_ABOUT_THE_PATH = (kit.ErrorKind.NOT_FOUND, kit.ErrorKind.NOT_A_DIRECTORY, kit.ErrorKind.PERMISSION_DENIED)
 
 
 class Observer(Protocol):
@@ -43,6 +45,7 @@ class _Watch:
     top: bytes
     recursive: bool
     since: float = math.inf  # It reports every change made after this.
+    opened_at: float = field(default_factory=trio.current_time)
     used_at: float = field(default_factory=trio.current_time)
     created: int = 0
     scope: trio.CancelScope = field(default_factory=trio.CancelScope)
@@ -61,9 +64,10 @@ class Watches:
         self._watches: list[_Watch] = []
         self._wanted: dict[bytes, None] = {}
         self._too_wide = cachetools.TTLCache[bytes, None](1_000, _LIFE, trio.current_time)
+        self._refused = cachetools.TTLCache[bytes, None](1_000, _STEADY, trio.current_time)
         self._asked = Signal()
         self._pauses = backoff(0.25, 60.0)
-        self._not_before = -math.inf
+        self._failed_at = self._not_before = -math.inf
 
     @property
     def is_live(self) -> bool:
@@ -106,12 +110,25 @@ class Watches:
             return None
         root = self._remote.profile.root
         for top in [*reversed(list(paths.ancestors(directory))), directory]:
-            if paths.within(top, root) and top != b"/" and top not in self._too_wide:
-                if await self._remote.count_directories(top, _MOST_DIRECTORIES) < _MOST_DIRECTORIES:
-                    return _Watch(top, recursive=True)
-                self._too_wide[top] = None
+            if paths.within(top, root) and top != b"/" and self._may_watch(top) and await self._fits(top):
+                return _Watch(top, recursive=True)
+        if not self._may_watch(directory):
+            return None
         await self._remote.stat(directory)  # Unlike a watch, a call makes sure that it wakes no stopped sandbox.
         return _Watch(directory, recursive=False)
+
+    def _may_watch(self, top: bytes) -> bool:
+        """The providers take paths as UTF-8."""
+        return top not in self._refused and top.decode(errors="ignore").encode() == top
+
+    async def _fits(self, top: bytes) -> bool:
+        """Whether one watch can cover the whole tree."""
+        if top in self._too_wide:
+            return False
+        if await self._remote.count_directories(top, _MOST_DIRECTORIES) < _MOST_DIRECTORIES:
+            return True
+        self._too_wide[top] = None
+        return False
 
     def _make_room(self) -> bool:
         if len(self._watches) < _MOST_WATCHES:
@@ -123,7 +140,6 @@ class Watches:
         return True
 
     async def _keep(self, watch: _Watch, observer: Observer) -> None:
-        opened = trio.current_time()
         try:
             with watch.scope:
                 async with background() as nursery:
@@ -132,33 +148,44 @@ class Watches:
         except kit.SandboxError as error:
             log.debug("the watch on %s ended: %s", os.fsdecode(watch.top), error)
             self._link.doubt()
-            if trio.current_time() - opened > _STEADY:
-                self._pauses = backoff(0.25, 60.0)
-            self._not_before = trio.current_time() + next(self._pauses)
+            if error.kind in _ABOUT_THE_PATH:
+                self._refused[watch.top] = None
+            else:
+                self._back_off(watch)
         except Exception:
             log.exception("the watch on %s failed", os.fsdecode(watch.top))
-            self._not_before = trio.current_time() + next(self._pauses)
+            self._back_off(watch)
         finally:
             self._watches.remove(watch)
         if watch.since < math.inf:
             observer.missed(watch.top)
 
+    def _back_off(self, failed: _Watch) -> None:
+        """One cut link ends every watch, and counts as one failure."""
+        now = trio.current_time()
+        if failed.opened_at > self._failed_at:
+            if now - self._not_before > _STEADY:
+                self._pauses = backoff(0.25, 60.0)
+            self._failed_at, self._not_before = now, now + next(self._pauses)
+
     async def _follow(self, watch: _Watch, observer: Observer, nursery: trio.Nursery) -> None:
         async with self._sandbox.watch(os.fsdecode(watch.top), recursive=watch.recursive) as stream:
             nursery.start_soon(self._trust, watch, observer)
             async for events in stream:
-                for count, event in enumerate(dict.fromkeys(events), 1):
-                    if event.kind is kit.EventKind.LOST:
+                # One event can cost a walk of all that is cached, and the sandbox chooses how many it sends.
+                # Resting for as long as we worked leaves the loop half free, while Kit's buffer absorbs the rest.
+                started, pause = time.thread_time(), 0.0
+                for event in dict.fromkeys(events):
+                    if event.kind is kit.EventKind.LOST or time.thread_time() - started > _LONGEST_TURN:
                         observer.missed(watch.top)
                         watch.created += _RECOUNT_AFTER
-                        await trio.sleep(_PAUSE_AFTER_LOSS)
-                    else:
-                        self._take(watch, event, observer)
-                    if count % _EVENTS_AT_ONCE == 0:
-                        await trio.lowlevel.checkpoint()
+                        pause = _PAUSE_AFTER_LOSS
+                        break
+                    self._take(watch, event, observer)
+                await trio.sleep(max(pause, time.thread_time() - started))
 
     def _take(self, watch: _Watch, event: kit.WatchEvent, observer: Observer) -> None:
-        path = event.path.encode(errors="surrogateescape")
+        path = os.fsencode(event.path)
         observer.changed(path, event.kind is not kit.EventKind.MODIFIED)
         if event.kind is kit.EventKind.CREATED:
             watch.created += 1
@@ -190,6 +217,6 @@ class Watches:
 
     async def _still_fits(self, top: bytes) -> bool:
         try:
-            return await self._remote.count_directories(top, _MOST_DIRECTORIES) < _MOST_DIRECTORIES
+            return await self._fits(top)
         except OSError:
             return False

@@ -54,7 +54,7 @@ class Access:
 
     def shown_uid(self, stat: Stat) -> int:
         if self._settings.untrusted and stat.is_directory:
-            return NOBODY  # Git refuses a repository that is someone else's.
+            return _stranger(self._local_uid)  # Git refuses a repository that is someone else's.
         return self._shown(stat.uid, self.user.uid, self._local_uid)
 
     def shown_gid(self, stat: Stat) -> int:
@@ -68,13 +68,18 @@ class Access:
 
     def _shown(self, reported: int, users: int, local: int) -> int:
         if reported == UNKNOWN_ID:
-            return NOBODY
+            return _stranger(local)
         if not self._settings.map_owners:
             return reported
-        return local if reported == users else NOBODY if reported == local else reported
+        return local if reported == users else _stranger(local) if reported == local else reported
 
     def owns(self, stat: Stat) -> bool:
         return self.user.uid in (0, stat.uid, UNKNOWN_ID) or stat.uid == UNKNOWN_ID
 
     def _is_member(self, gid: int) -> bool:
         return gid == self.user.gid or gid in self.user.groups
+
+
+def _stranger(local: int) -> int:
+    """An id that is not the local user's, even if that user is nobody."""
+    return NOBODY - 1 if local == NOBODY else NOBODY

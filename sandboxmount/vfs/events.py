@@ -6,6 +6,7 @@ import trio
 
 from sandboxmount.remote import paths
 from sandboxmount.vfs.listing_cache import ListingCache
+from sandboxmount.vfs.node import Node
 from sandboxmount.vfs.nodes import Nodes
 
 _UNREADABLE = "\N{REPLACEMENT CHARACTER}".encode()  # What providers make of a name that is not UTF-8.
@@ -37,17 +38,21 @@ class Events:
         if is_about_name:
             listings.drop_tree(path)
         if node := self._nodes.find(path):
-            for each in node.descendants() if is_about_name else [node]:
-                self._nodes.invalidate(each)
+            for above, name in node.names:  # The event names only one of a file's hard links.
+                listings.doubt(paths.join(above.path, name))
+            if is_about_name:
+                self._invalidate_tree(node)
+            else:
+                self._nodes.invalidate(node)
             if not self._is_exact and not node.is_busy:
                 node.recheck_at = -math.inf
 
     def missed(self, top: bytes) -> None:
         """Anything below `top` may have changed."""
+        self._listings.doubt(top)
         self._listings.expire_tree(top)
         if node := self._nodes.find(top):
-            for each in node.descendants():
-                self._nodes.invalidate(each)
+            self._invalidate_tree(node)
 
     def covered(self, top: bytes) -> None:
         """A watch has begun, and knows nothing of what happened since the listings that we hold."""
@@ -61,3 +66,9 @@ class Events:
                 self._nodes.invalidate(each)
                 if not self._is_exact:
                     each.recheck_at = -math.inf
+
+    def _invalidate_tree(self, top: Node) -> None:
+        """In a storm this comes again and again, so the kernel is not told twice."""
+        for node in top.descendants():
+            if node.expires > -math.inf or node.is_busy:
+                self._nodes.invalidate(node)

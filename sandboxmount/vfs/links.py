@@ -14,6 +14,8 @@ def contain(target: bytes, root: bytes, depth: int) -> bytes:
         if parts[: len(root_parts)] != root_parts or b".." in below:
             return BLOCKED
         relative = b"/".join([b".."] * depth + below) or b"."
+        if below and target.endswith((b"/", b"/.")):
+            relative += b"/"  # It still leads only to a directory.
         return relative if len(relative) <= paths.PATH_MAX else BLOCKED
     # After a name, ".." could climb out of wherever a link of that name leads.
     climbs = parts.count(b"..")

@@ -1,0 +1,1 @@
+"""How the sandbox's changes reach the mount, and how an unused mount sleeps."""

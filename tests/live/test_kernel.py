@@ -1,0 +1,95 @@
+"""Events against a real mount, where a careless invalidation deadlocks or breaks a working directory."""
+
+import json
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from tests.live.support import NEVER, make_files, scene_of
+from tests.scenarios.scene import wait_for
+
+STORM = 50_000
+
+
+def wait_until_live(scene):
+    def is_live():
+        os.listdir(scene.mount.path)
+        return json.loads(scene.mount.cli("status", "--json").stdout)[0]["freshness"] == "live"
+
+    wait_for(is_live)
+
+
+def test_a_storm_of_new_files(make_box):
+    box = make_box("daytona", rtt_ms=4)
+    make_files(box.backing, "quiet/f", *(f"storm/{number}/" for number in range(10)))
+
+    def install():
+        for number in range(STORM):
+            os.mknod(f"{box.backing}/storm/{number % 10}/{number}")
+        (box.backing / "quiet/f").write_text("over")
+
+    with scene_of(box, f"--ttl={NEVER}") as scene, ThreadPoolExecutor() as pool:
+        wait_until_live(scene)
+        scene.sh("ls -R; cat quiet/f")
+        before, waits = scene.mount.peak_memory(), []
+        storm = pool.submit(install)
+        while not storm.done() or (scene.mount.path / "quiet/f").read_text() != "over":
+            started = time.monotonic()
+            (scene.mount.path / "quiet/ours").write_text(str(started))
+            assert sorted(os.listdir(scene.mount.path / "quiet")) == ["f", "ours"]
+            waits.append(time.monotonic() - started)
+            time.sleep(0.02)
+        storm.result()
+        grown = scene.mount.peak_memory() - before
+        print(f"{len(waits)} rounds, the slowest {max(waits):.2f} s; memory grew by {grown >> 10} KiB")
+        assert max(waits) < 5
+        assert grown < 20 << 20
+        for number in range(10):
+            listed = os.listdir(scene.mount.path / f"storm/{number}")
+            assert sorted(map(int, listed)) == list(range(number, STORM, 10))
+
+
+def test_invalidation_races_lookups_reads_and_writes(make_box):
+    with scene_of(make_box("local"), f"--ttl={NEVER}") as scene:
+        wait_until_live(scene)
+        scene.sh(
+            """
+            mkdir d; head -c 600000 /dev/zero >d/big; echo 0 >d/swapped; : >d/log; set +x
+            repeat() { local end=$((SECONDS + 3)) i=0; while ((SECONDS < end)); do i=$((i + 1)); eval "$1"; done; }
+            job() { repeat "$1" & jobs+=($!); }
+            job 'echo $i >"$R/d/next"; mv "$R/d/next" "$R/d/swapped"; echo theirs >>"$R/d/log"; touch "$R/d/big"'
+            job 'mkdir -p "$R/d/x/y"; : >"$R/d/x/y/f"; rm -r "$R/d/x"'
+            job 'ls -lR >/dev/null 2>&1 || true'
+            job 'cmp -n 600000 d/big /dev/zero; [[ $(<d/swapped) =~ ^[0-9]+$ ]]'
+            job 'echo ours >>d/log; echo ours >>"$T/log"; echo $i >d/mine; holds d/mine $i'
+            for job in "${jobs[@]}"; do wait "$job"; done; set -x
+            soon diff -r . "$R"
+            test "$(grep -c ours d/log)" = "$(wc -l <"$T/log")"
+            """,
+            timeout=60,
+        )
+
+
+def test_a_working_directory_survives_events_and_tail_fetches_only_new_bytes(make_box):
+    box = make_box("daytona")
+    make_files(box.backing, "a/b/f")
+    (box.backing / "log").write_bytes(os.urandom(8 << 20) + b"\nfirst\n")
+    with scene_of(box, f"--ttl={NEVER}") as scene:
+        wait_until_live(scene)
+        scene.sh("""
+            cd a/b; number=$(stat -c %i .); test ! -e new
+            is_sound() { test "$(env pwd -P)" = "$M/a/b"; test "$(stat -c %i .)" = "$number"; echo x >"$1"; }
+            chmod 700 "$R/a" "$R/a/b"; touch "$R/a/b/new"; soon test -e new; is_sound one
+            mv "$R/a" "$R/away"; mv "$R/away" "$R/a"; touch "$R/a/b/back"; soon test -e back; is_sound two
+            sandboxmount refresh "$M"; is_sound three
+        """)
+        before = box.link.bytes_moved()
+        scene.sh("""
+            tail -n 1 -s 0.05 -f --pid=$$ log >"$T/seen" &
+            soon grep -q first "$T/seen"
+            for i in $(seq 10); do echo "line $i" >>"$R/log"; soon grep -q "line $i" "$T/seen"; done
+            kill $!; tail -n 11 "$R/log" | cmp - "$T/seen"
+        """)
+        moved = box.link.bytes_moved() - before
+        print(f"following ten lines moved {moved} bytes")
+        assert moved < 256 << 10

@@ -1,0 +1,1 @@
+"""The mount against a sandbox that lies, and against other local users."""
