@@ -14,7 +14,7 @@ from unittest import mock
 from sandboxmount import kit, vfs
 
 # The stand-ins use no TLS, and loading the usual certificates would be most of a Daytona test's time.
-NO_CERTIFICATES = {"SSL_CERT_FILE": os.devnull + "/none", "SSL_CERT_DIR": "/nonexistent"}
+NO_CERTIFICATES = {"SSL_CERT_FILE": "/nonexistent", "SSL_CERT_DIR": "/nonexistent"}
 
 
 def origin_of(box, directory=""):
@@ -23,7 +23,7 @@ def origin_of(box, directory=""):
 
 @contextlib.asynccontextmanager
 async def unmounted(box, state, directory="", **settings):
-    """`directory` is below the box's root. Leaving delivers nothing, so the journal under `state` is as after a crash."""
+    """`directory` is below the root of `box`. Leaving delivers nothing, so the journal is as after a crash."""
     origin = origin_of(box, directory)
     with mock.patch.dict(os.environ, box.env | NO_CERTIFICATES), vfs.Journal.open(state / "state", origin) as journal:
         async with kit.Client(box.provider) as client:
