@@ -1,0 +1,315 @@
+"""Random calls, made on the subject and on a local twin."""
+
+import collections
+import errno
+import itertools
+import os
+import random
+import shutil
+import stat
+import tempfile
+import threading
+import time
+import zlib
+from pathlib import Path
+from typing import NamedTuple
+
+from hypothesis import HealthCheck, Phase, seed, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_state_machine_as_test
+
+from sandboxmount.remote import RENAME_EXCHANGE, RENAME_NOREPLACE
+from tests.model.trees import Facts, RealTree
+
+LONG_AGO_NS = 1_500_000_000 * 10**9
+MOST_OPEN = 4
+FRESH_SECONDS = 20
+
+# Around a page, a file that is fetched whole, and a write that is staged.
+sizes = st.sampled_from([0, 1, 1, 7, 7, 100, 100, 4095, 4096, 4097, 20_000, 300_000, 600_000])
+picks = st.integers(0, 255)
+names = st.sampled_from(["a", "b", "c d", "é.lock"])
+modes = st.sampled_from([0o700, 0o750, 0o755, 0o777])  # The twin's owner need not be root.
+creating = st.sampled_from([os.O_CREAT, os.O_CREAT, os.O_CREAT | os.O_EXCL, 0])
+writing = st.sampled_from([os.O_TRUNC, os.O_APPEND, 0])
+
+
+class Where(NamedTuple):
+    """An entry that exists, chosen by number, or a name below one. So most calls succeed, and every refusal is met."""
+
+    pick: int
+    name: str | None
+    likely: str  # The kind of entry that it prefers: f for files, d for directories, or anything.
+
+
+def old(likely):
+    return st.builds(Where, picks, st.none(), st.just(likely))
+
+
+new = st.builds(Where, picks, names, st.just("d"))
+stray = st.builds(Where, picks, st.none() | names, st.just(""))
+files = st.one_of(old("f"), old("f"), new, stray)
+anything = st.one_of(old(""), old("f"), new, stray)
+vacancies = st.one_of(new, new, stray)
+
+
+class Opened(NamedTuple):
+    ours: object
+    twin: int
+    flags: int
+
+
+class Model(RuleBasedStateMachine):
+    def __init__(self, subject, top, counts):
+        super().__init__()
+        self.subject, self.top, self.counts = subject, top, counts
+        self.is_exact = subject.target.meets("batched")
+        self.twin = RealTree(tempfile.mkdtemp())
+        self.sandbox = RealTree(subject.box.backing / top)
+        self.ours = subject.tree(top)
+        self.opened = []
+        self.serials = itertools.count()
+        self.cuts = []
+        self.ours.mkdir("")
+        self.twin.chmod("", 0o755)
+        self.both("mkdir", "a")
+        self.both("write_file", "b", self.data(100), os.O_CREAT)
+
+    def teardown(self):
+        try:
+            self.close_all()
+            self.check_everything()
+            assert self.subject.complaints() == []
+        finally:
+            for cut in self.cuts:
+                cut.join()
+            self.subject.box.control(heal=True)
+            shutil.rmtree(self.twin.top)
+            shutil.rmtree(self.sandbox.top)
+
+    # Choosing and comparing
+
+    def path(self, where):
+        entries = sorted(str(path.relative_to(self.twin.top)) for path in self.twin.top.rglob("*"))
+        test = {"f": stat.S_ISREG, "d": stat.S_ISDIR}.get(where.likely, bool)
+        choices = [entry for entry in entries if test(self.twin.stat(entry).mode)]
+        if where.name:  # Not below a symlink, which only a kernel follows.
+            choices = ["", *(entry for entry in choices if not (self.twin.top / entry).is_symlink())]
+        return os.path.join(choices[where.pick % len(choices)] if choices else "a", where.name or "").rstrip("/")
+
+    def is_special(self, path):
+        """Opening it would follow a link, or wait for the other end of a FIFO."""
+        return (self.twin.top / path).is_symlink() or (self.twin.top / path).is_fifo()
+
+    def handle(self, pick, lacking=None):
+        choices = [each for each in self.opened if each.flags & os.O_ACCMODE != lacking]
+        return choices[pick % len(choices)] if choices else None
+
+    def data(self, size):
+        return random.Random(next(self.serials)).randbytes(size)
+
+    def both(self, call, *arguments):
+        """Returns the two results, or None if both failed alike."""
+        self.counts[call] += 1
+        results = []
+        for side in ("ours", "twin"):
+            own = [getattr(each, side) if isinstance(each, Opened) else each for each in arguments]
+            results.append(_attempt(getattr(getattr(self, side), call), *own))
+        ours, twin = results
+        if call == "open" and not (isinstance(ours, str) or isinstance(twin, str)):
+            return ours, twin
+        assert self.comparable(ours) == self.comparable(twin), f"{call} {str(arguments)[:200]}"
+        self.counts["refused"] += isinstance(twin, str) and twin.startswith("E")
+        return None
+
+    def comparable(self, result):
+        if isinstance(result, bytes):
+            return len(result), zlib.crc32(result)
+        if not isinstance(result, Facts):
+            return result
+        return Facts(
+            oct(result.mode),
+            None if stat.S_ISDIR(result.mode) else result.size,
+            result.links if self.is_exact else None,
+            result.mtime_ns if result.mtime_ns < 1.1 * LONG_AGO_NS else "recent",
+        )
+
+    def snapshot(self, tree, path=""):
+        facts = tree.stat(path)
+        found = {path: self.comparable(facts)}
+        if stat.S_ISDIR(facts.mode):
+            for name in tree.listdir(path):
+                found |= self.snapshot(tree, os.path.join(path, name))
+        elif stat.S_ISREG(facts.mode):
+            found[path] += (self.comparable(tree.read_file(path)),)
+        elif stat.S_ISLNK(facts.mode):
+            found[path] += (tree.readlink(path),)
+        return found
+
+    def close_all(self):
+        while self.opened:
+            self.both("close", self.opened.pop())
+
+    # Calls by name
+
+    @rule(where=anything, call=st.sampled_from(["stat", "readlink", "listdir", "read_file"]))
+    def look(self, where, call):
+        if call in ("stat", "readlink") or not self.is_special(self.path(where)):
+            self.both(call, self.path(where))
+
+    @rule(where=files, size=sizes, create=creating, how=writing)
+    def write_file(self, where, size, create, how):
+        if not self.is_special(self.path(where)):
+            self.both("write_file", self.path(where), self.data(size), create | how)
+
+    @rule(where=files, size=sizes)
+    def truncate(self, where, size):
+        path = self.path(where)
+        if not self.is_special(path) and getattr(_attempt(self.twin.stat, path), "size", None) != size:
+            self.both("truncate", path, size)
+
+    @rule(where=anything, mode=modes)
+    def chmod(self, where, mode):
+        if not (self.twin.top / self.path(where)).is_symlink():
+            self.both("chmod", self.path(where), mode)
+
+    @rule(where=anything)
+    def utime(self, where):
+        self.both("utime", self.path(where), LONG_AGO_NS + next(self.serials) * 10**9)
+
+    @rule(where=vacancies)
+    def mkdir(self, where):
+        self.both("mkdir", self.path(where))
+
+    @rule(where=vacancies, target=st.sampled_from(["a", "b/c", "nowhere", None]))
+    def make_special(self, where, target):
+        if target:
+            self.both("symlink", self.path(where), target)
+        elif self.is_exact:
+            self.both("mkfifo", self.path(where))
+
+    @precondition(lambda self: self.is_exact)
+    @rule(source=files, where=vacancies)
+    def link(self, source, where):
+        if not self.is_special(self.path(source)):
+            self.both("link", self.path(source), self.path(where))
+
+    @rule(where=files)
+    def unlink(self, where):
+        self.both("unlink", self.path(where))
+
+    @rule(where=old("d") | stray)
+    def rmdir(self, where):
+        self.both("rmdir", self.path(where))
+
+    @rule(source=anything, where=anything, flags=st.sampled_from([0, 0, 0, RENAME_NOREPLACE, RENAME_EXCHANGE]))
+    def rename(self, source, where, flags):
+        if self.is_exact or flags != RENAME_EXCHANGE:
+            self.both("rename", self.path(source), self.path(where), flags)
+
+    # Calls on open files
+
+    @precondition(lambda self: len(self.opened) < MOST_OPEN)
+    @rule(where=files, create=creating, how=writing, access=st.sampled_from([os.O_RDWR, os.O_WRONLY, os.O_RDONLY]))
+    def open(self, where, create, how, access):
+        path, flags = self.path(where), access | create | (0 if access == os.O_RDONLY else how)
+        if not (self.is_special(path) or (self.twin.top / path).is_dir()) and (pair := self.both("open", path, flags)):
+            self.opened.append(Opened(*pair, flags))
+
+    @precondition(lambda self: self.handle(0, os.O_WRONLY))
+    @rule(pick=picks, offset=sizes, length=sizes.filter(bool))
+    def read(self, pick, offset, length):
+        self.both("read", self.handle(pick, os.O_WRONLY), offset, length)
+
+    @precondition(lambda self: self.handle(0, os.O_RDONLY))
+    @rule(pick=picks, offset=sizes, size=sizes.filter(bool))
+    def write(self, pick, offset, size):
+        self.both("write", self.handle(pick, os.O_RDONLY), offset, self.data(size))
+
+    @precondition(lambda self: self.handle(0, os.O_RDONLY))
+    @rule(pick=picks, size=sizes)
+    def ftruncate(self, pick, size):
+        self.both("ftruncate", self.handle(pick, os.O_RDONLY), size)
+
+    @precondition(lambda self: self.opened)
+    @rule(pick=picks, mode=modes, call=st.sampled_from(["fstat", "fstat", "fchmod", "fsync", "close", "close"]))
+    def use(self, pick, mode, call):
+        handle = self.handle(pick)
+        if call == "close":
+            self.opened.remove(handle)
+        self.both(call, handle, *[mode] * (call == "fchmod"))
+
+    # What happens to a mount
+
+    @rule(where=anything, other=vacancies, size=sizes, call=st.sampled_from(["write", "append", "remove", "move"]))
+    def second_writer(self, where, other, size, call):
+        """It leaves open files alone, since what happens to those is meant to differ from a local disk."""
+        path, held = self.path(where), {os.fstat(each.twin).st_ino for each in self.opened}
+        touched = [self.twin.top / path, self.twin.top / self.path(other), *(self.twin.top / path).rglob("*")]
+        if self.is_special(path) or any(os.path.lexists(each) and each.lstat().st_ino in held for each in touched):
+            return
+        act = {
+            "write": ("write_file", path, self.data(size), os.O_CREAT | os.O_TRUNC),
+            "append": ("write_file", path, self.data(size), os.O_CREAT | os.O_APPEND),
+            "remove": ("rmdir" if touched[0].is_dir() else "unlink", path),
+            "move": ("rename", path, self.path(other), RENAME_NOREPLACE),
+        }[call]
+        self.subject.sync()
+        self.counts["second writer"] += 1
+        assert len({_attempt(getattr(tree, act[0]), *act[1:]) for tree in (self.sandbox, self.twin)}) == 1
+        expected, deadline = self.snapshot(self.twin), time.monotonic() + FRESH_SECONDS
+        time.sleep(0.01)
+        while (shown := _attempt(self.snapshot, self.ours)) != expected and time.monotonic() < deadline:
+            time.sleep(0.02)
+        assert shown == expected
+
+    @rule(delay=st.sampled_from([0, 0.002, 0.01, 0.03]), harm=st.sampled_from(["cut", "reply", None, None, None]))
+    def harm_the_link(self, delay, harm):
+        if harm == "cut":
+            self.cuts.append(threading.Timer(delay, self.subject.box.link.reset))
+            self.cuts[-1].start()
+        elif harm == "reply":
+            self.subject.box.control(heal=True, fail={"route": "*", "status": 0, "after": True})
+        self.counts[f"lost {harm}"] += bool(harm)
+
+    @precondition(lambda self: self.counts.total() > self.subject.restart_every * (self.counts["restart"] + 1))
+    @rule()
+    def restart(self):
+        self.close_all()
+        self.counts["restart"] += 1
+        self.subject.box.control(heal=True)
+        self.subject.restart()
+        self.ours = self.subject.tree(self.top)
+
+    @rule()
+    def drop_caches(self):
+        self.subject.drop_caches()
+
+    @rule()
+    def check_everything(self):
+        expected = self.snapshot(self.twin)
+        assert self.snapshot(self.ours) == expected
+        self.subject.sync()
+        assert self.snapshot(self.sandbox) == expected
+
+
+def _attempt(call, *arguments):
+    try:
+        return call(*arguments)
+    except OSError as error:
+        return errno.errorcode[error.errno]
+
+
+def run_model(subject, *, examples, steps, random_seed, counts=None):
+    """Returns how many calls of each kind were compared. Timing decides much, so a failure is not shrunk."""
+    counts = collections.Counter() if counts is None else counts
+
+    @seed(random_seed)
+    def make():
+        return Model(subject, Path(tempfile.mktemp(dir="")).name, counts)
+
+    limits = {"max_examples": examples, "stateful_step_count": steps, "phases": [Phase.generate]}
+    run_state_machine_as_test(
+        make, settings=settings(deadline=None, database=None, suppress_health_check=list(HealthCheck), **limits)
+    )
+    return counts

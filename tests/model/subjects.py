@@ -1,0 +1,134 @@
+"""What the model tests: a filesystem on a sandbox, mounted or not, that can be killed and started again."""
+
+import contextlib
+import logging.handlers
+import os
+import queue
+import shutil
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import trio
+
+from tests.harness.mounts import mounted
+from tests.harness.sandboxes import sandbox
+from tests.model.trees import DrivenTree, RealTree
+from tests.scenarios.targets import Target
+from tests.vfs.driver import unmounted
+
+CACHE_SIZE = 1 << 20  # Small enough that the model's files push each other out.
+TTL = 0.5
+
+
+@contextlib.contextmanager
+def subject_on(target, *, is_mounted, timeout=100):
+    target = Target.parse(target)
+    with tempfile.TemporaryDirectory() as backing, tempfile.TemporaryDirectory() as state:
+        with sandbox(target.provider, backing, image=target.image, extra=["--spawn-ms=0"] * _is_modal(target)) as box:
+            if is_mounted:
+                options = [*target.options, f"--cache-size={CACHE_SIZE}", f"--ttl={TTL}"]
+                with mounted(box, state, options, timeout=timeout) as mount:
+                    yield Mounted(target, box, mount)
+            else:
+                with contextlib.closing(Unmounted(target, box, Path(state))) as subject:
+                    yield subject
+
+
+def _is_modal(target):
+    return target.provider == "modal"
+
+
+class Mounted:
+    restart_every = 400  # Operations. Starting a daemon takes seconds.
+
+    def __init__(self, target, box, mount):
+        self.target, self.box, self._mount = target, box, mount
+
+    def tree(self, top):
+        return RealTree(self._mount.path / top)
+
+    def sync(self):
+        root = os.open(self._mount.path, os.O_RDONLY)
+        try:
+            os.fsync(root)
+        finally:
+            os.close(root)
+
+    def drop_caches(self):
+        """What the kernel holds. A restart drops the rest."""
+        for directory, _, names in os.walk(self._mount.path):
+            for path in (Path(directory, name) for name in names):
+                if path.is_file() and not path.is_symlink():
+                    with path.open("rb") as file:
+                        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+    def restart(self):
+        time.sleep(0.1)  # The kernel sends release after close returns, and a bare truncation goes only then.
+        self._mount.crash()
+        self._mount.start()
+
+    def complaints(self):
+        return [line for line in self._mount.log_text().splitlines() if "Traceback" in line or "parked" in line]
+
+
+class Unmounted:
+    restart_every = 40
+
+    def __init__(self, target, box, state):
+        self.target, self.box, self._state = target, box, state
+        self._thread = ThreadPoolExecutor(1)
+        self._log = logging.handlers.BufferingHandler(1000)
+        self._log.setLevel(logging.WARNING)
+        logging.getLogger("sandboxmount.vfs").addHandler(self._log)
+        self._start()
+
+    def tree(self, top):
+        return DrivenTree(self._drive, self._run, top)
+
+    def sync(self):
+        self._run(self._drive.fs.sync)
+
+    def drop_caches(self):
+        trio.from_thread.run_sync(self._drive.fs.refresh, self._drive.fs.root, trio_token=self._token)
+
+    def restart(self):
+        """The journal is copied between two steps of the loop, so it is as `kill -9` would leave it."""
+        live, image = self._state / "state", self._state / "image"
+        self._stop(lambda: shutil.copytree(live, image))
+        shutil.rmtree(live)
+        image.rename(live)
+        self._start()
+
+    def complaints(self):
+        return [self._log.format(record) for record in self._log.buffer]
+
+    def close(self):
+        self._stop(lambda: None)
+        self._thread.shutdown()
+        logging.getLogger("sandboxmount.vfs").removeHandler(self._log)
+
+    def _run(self, call, *arguments):
+        async def bounded():
+            with trio.fail_after(60):
+                return await call(*arguments)
+
+        return trio.from_thread.run(bounded, trio_token=self._token)
+
+    def _start(self):
+        started = queue.Queue()
+        settings = {"direct": not self.target.meets("batched"), "write_back": not self.target.meets("waiting")}
+
+        async def serve():
+            with trio.CancelScope() as life:
+                async with unmounted(self.box, self._state, cache_size=CACHE_SIZE, ttl=TTL, **settings) as drive:
+                    started.put((drive, life, trio.lowlevel.current_trio_token()))
+                    await trio.sleep_forever()
+
+        self._serving = self._thread.submit(trio.run, serve)
+        self._drive, self._life, self._token = started.get(timeout=60)
+
+    def _stop(self, last_act):
+        trio.from_thread.run_sync(lambda: (last_act(), self._life.cancel()), trio_token=self._token)
+        self._serving.result(60)
