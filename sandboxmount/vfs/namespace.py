@@ -78,8 +78,7 @@ class Namespace:
             raise os_error(errno.EPERM)
         await self._ready(directory, node)
         self._drafts.seal_below(node)
-        # Only a regular file with an inode number is one node under all its names.
-        is_shared = self._profile.is_exact and node.stat.is_file
+        is_shared = node.stat.is_file  # The link rule needs a symlink's node to have one path.
         change = Change(Op.LINK, node.path, destination=_path(place), base=node.known)
         await self._ledger.perform(Intent(change, node, target=place if is_shared else None), always_wait=True)
         if not is_shared:

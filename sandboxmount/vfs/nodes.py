@@ -221,4 +221,6 @@ def _is_same_file(node: Node, stat: Stat) -> bool:
     """Only regular files go by inode. The rest belong to a path, which the link rule relies on."""
     if (node.stat.mode ^ stat.mode) & 0o170000:
         return False
+    if node.aliases and not stat.inode:
+        return stat.version == node.known  # With no inode to go by, names that we linked part as soon as they differ.
     return not stat.is_file or (node.stat.device, node.stat.inode) == (stat.device, stat.inode)

@@ -14,7 +14,7 @@ from unittest import mock
 from sandboxmount import kit, vfs
 
 # The stand-ins use no TLS, and loading the usual certificates would be most of a Daytona test's time.
-NO_CERTIFICATES = {"SSL_CERT_FILE": "/nonexistent", "SSL_CERT_DIR": "/nonexistent"}
+NO_CERTIFICATES = {"SSL_CERT_FILE": "", "SSL_CERT_DIR": "/nonexistent"}
 
 
 def origin_of(box, directory=""):
