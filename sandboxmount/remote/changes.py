@@ -105,6 +105,7 @@ class Outcome:
     based: bool = False  # The file was at the change's base, so `stat` is that version plus the change.
     conflict: bool = False  # The bytes went to the conflict name instead.
     directories: tuple[tuple[bytes, Stat], ...] = ()  # The parents afterwards.
+    was_asked: bool = True  # If not, the error is our own, and an earlier attempt's receipt still counts.
 
 
 class Payload(NamedTuple):

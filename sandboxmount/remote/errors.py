@@ -1,6 +1,7 @@
 """How a remote fails. An OSError that is not a LinkError is the answer of the sandbox's filesystem."""
 
 import errno
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -32,6 +33,8 @@ _FILE_ERRNOS = frozenset(
 
 class LinkError(OSError):
     """No usable answer came, so what the sandbox did is unknown."""
+
+    live_until = -math.inf  # Until then, by trio's clock, the request may yet arrive and be carried out.
 
 
 class BadReply(Exception):

@@ -78,6 +78,7 @@ class Link:
         """Someone is using the mount."""
         now = trio.current_time()
         if now >= self.sleeps_at:
+            self.doubt()
             self._changed.notify()
         self._used_at = now
 

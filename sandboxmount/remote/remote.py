@@ -83,7 +83,7 @@ class Remote:
                 raise
             except OSError as error:
                 if not steps:
-                    return [Outcome(error.errno or errno.EIO)]
+                    return [Outcome(error.errno or errno.EIO, was_asked=False)]
             try:
                 return await self._apply(steps)
             except StagingLost:
@@ -116,7 +116,19 @@ class Remote:
         # What is still on its way when the caller is told of failure must not happen after all.
         expires = trio.current_time() + self.link.allowance(inline)
         size = inline + staged // _LOCAL_COPY_SPEEDUP
-        outcomes = await self.link.call(lambda: self._transport.apply(steps, expires, forget), size)
+        has_left = False
+
+        async def attempt() -> list[Outcome]:
+            nonlocal has_left
+            has_left = True
+            return await self._transport.apply(steps, expires, forget)
+
+        try:
+            outcomes = await self.link.call(attempt, size)
+        except LinkError as error:
+            if has_left:
+                error.live_until = expires
+            raise
         # A duplicate of the request may still be on its way until it expires.
         keep_until = max(expires, trio.current_time()) + self.link.timeout
         for step in steps[: len(outcomes)]:

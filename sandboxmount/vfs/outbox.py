@@ -179,7 +179,7 @@ class Outbox:
         except LinkError as error:
             if any(ticket.waited for ticket in batch.tickets) and self._remote.link.state is LinkState.DOWN:
                 # A caller who is told of failure must not see the change happen after all.
-                await trio.sleep_until(getattr(error, "live_until", -math.inf))
+                await trio.sleep_until(error.live_until)
             for ticket in batch.tickets:
                 ticket.misses += 1
             self._set_back(batch.tickets, error)
@@ -197,7 +197,7 @@ class Outbox:
     async def _apply(self, records: list[Record]) -> list[Outcome]:
         whole = next((at for at, each in enumerate(records) if not is_spool_whole(each.change, each.spool)), None)
         if whole == 0:
-            return [Outcome(errno.ENODATA)]
+            return [Outcome(errno.ENODATA, was_asked=False)]
         try:
             return await self._remote.apply([(record.change, record.spool) for record in records[:whole]])
         except LinkError:
@@ -210,7 +210,7 @@ class Outbox:
     def _conclude(self, ticket: Ticket, outcome: Outcome) -> None:
         change = ticket.record.change
         if outcome.error:
-            if getattr(outcome, "was_asked", True):
+            if outcome.was_asked:
                 change.id = new_change_id()  # The old one's receipt would answer a retry with the same error.
             self._fail(ticket, os_error(outcome.error))
             return

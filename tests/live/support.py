@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import logging
+import os
 import tempfile
 from pathlib import Path
 
@@ -112,4 +113,4 @@ def make_files(top, *names):
         path = top / name
         (path if name.endswith("/") else path.parent).mkdir(parents=True, exist_ok=True)
         if not name.endswith("/"):
-            path.write_text(name)
+            path.write_bytes(os.fsencode(name))

@@ -8,6 +8,8 @@ import trio
 from tests.live.support import NEVER, make_files, shows, until, watched
 from tests.vfs.driver import unmounted
 
+TTL = 0.2
+
 
 @pytest.mark.parametrize("provider", ["daytona", "modal"])
 async def test_a_sleeping_mount_makes_no_calls_and_resumes_unnoticed(provider, make_box, tmp_path):
@@ -33,12 +35,13 @@ async def test_a_sleeping_mount_makes_no_calls_and_resumes_unnoticed(provider, m
 @pytest.mark.parametrize("when", ["watching", "asleep"])
 async def test_a_stopped_sandbox_is_not_woken(when, make_box, tmp_path):
     box = make_box("daytona", "--wake-on-request")
-    async with unmounted(box, tmp_path, idle=0.5 if when == "asleep" else 0, direct=True) as drive:
+    async with unmounted(box, tmp_path, ttl=TTL, idle=0.5 if when == "asleep" else 0, direct=True) as drive:
         await watched(drive, "")
         if when == "asleep":
             await until(lambda: box.control()["open_watches"] == 0)
         box.stop()
         await until(lambda: drive.fs.status().freshness != "live")
+        await trio.sleep(TTL)
         for _ in range(5):
             with pytest.raises(OSError) as caught:
                 await drive.listdir()

@@ -80,6 +80,7 @@ def test_forged_listings(make_box):
 
         for number, bad in enumerate([*map(entry, bad_names), entry("vast", size=2**64)]):
             forge(bad)
+            scene.sh("fresh")  # It may have been listed ahead, under the last forgery.
             try:
                 assert os.listdir(top / f"bad{number}") == []
             except OSError as error:

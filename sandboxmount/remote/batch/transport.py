@@ -116,7 +116,7 @@ class BatchedTransport:
                 inline.append(_inline_bytes(step, room))
             except OSError as error:
                 if not sent:
-                    return [Outcome(error.errno or errno.EIO)]
+                    return [Outcome(error.errno or errno.EIO, was_asked=False)]
                 break
             room -= len(inline[-1])
             sent.append(step.change.to_json() | {"whole": step.change.is_whole, "parts": step.parts})

@@ -16,32 +16,35 @@ if TYPE_CHECKING:
 
 _LOG_NAME = b"disturbed.log"
 _LOG_BYTES = 1 << 20
-_DIRECT_PRECISION_NS = 1000
+_DIRECT_RESOLUTIONS_NS = (10**6, 10**7, 10**8, 10**9)
 
 
 class Versions:
     """Lives for one batch, in which every change to a file carries the same base."""
 
     def __init__(self, directory: bytes | None) -> None:
-        self._now: dict[Version, Version] = {}
+        self._now: dict[tuple[Version, int], Version] = {}
         self._disturbed: set[bytes] = set()
         self._log = directory and os.path.join(directory, _LOG_NAME)
 
     def advance(self, base: Version, now: Version) -> None:
-        self._now[base] = now
+        self._now[_key(base, now[0])] = now
 
     def is_same_file(self, info: os.stat_result | None, base: Version) -> bool:
-        inode = self._now.get(base, base)[0]
-        return info is not None and (inode <= 0 or inode == info.st_ino)
+        if info is None:
+            return False
+        inode = self._now.get(_key(base, info.st_ino), base)[0]
+        return inode <= 0 or inode == info.st_ino
 
     def is_at(self, info: os.stat_result | None, base: Version | None) -> bool:
         if info is None or base is None:
             return False
         if S_ISDIR(info.st_mode):
             return self.is_same_file(info, base)
-        expected, actual = self._now.get(base, base), stats.version(info)
+        expected, actual = self._now.get(_key(base, info.st_ino), base), stats.version(info)
         if expected[0] == 0:  # Journalled by a mount on the Direct remote, which knows only size and a rounded mtime.
-            return expected[1] == actual[1] and abs(expected[2] - actual[2]) <= _DIRECT_PRECISION_NS
+            rounded = (actual[2] - actual[2] % resolution for resolution in _DIRECT_RESOLUTIONS_NS)
+            return expected[1] == actual[1] and expected[2] in (actual[2], *rounded)
         if expected[:3] != actual[:3]:
             return False
         return expected[3] in (0, actual[3]) or info.st_nlink > 1 or self._was_disturbed(info)
@@ -64,6 +67,11 @@ class Versions:
             with suppress(OSError), open(self._log, "rb") as log:
                 return line in log.read()
         return False
+
+
+def _key(base: Version, inode: int) -> tuple[Version, int]:
+    """A version from the Direct remote has no inode, so several files may share it."""
+    return base, 0 if base[0] else inode
 
 
 def _log_line(info: os.stat_result) -> bytes:
