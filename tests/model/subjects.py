@@ -25,19 +25,15 @@ TTL = 0.5
 @contextlib.contextmanager
 def subject_on(target, *, is_mounted, timeout=100):
     target = Target.parse(target)
-    with tempfile.TemporaryDirectory() as backing, tempfile.TemporaryDirectory() as state:
-        with sandbox(target.provider, backing, image=target.image, extra=["--spawn-ms=0"] * _is_modal(target)) as box:
-            if is_mounted:
-                options = [*target.options, f"--cache-size={CACHE_SIZE}", f"--ttl={TTL}"]
-                with mounted(box, state, options, timeout=timeout) as mount:
-                    yield Mounted(target, box, mount)
-            else:
-                with contextlib.closing(Unmounted(target, box, Path(state))) as subject:
-                    yield subject
-
-
-def _is_modal(target):
-    return target.provider == "modal"
+    extra = ["--spawn-ms=0"] if target.provider == "modal" else []
+    with contextlib.ExitStack() as stack:
+        backing, state = (Path(stack.enter_context(tempfile.TemporaryDirectory())) for _ in range(2))
+        box = stack.enter_context(sandbox(target.provider, backing, image=target.image, extra=extra))
+        if is_mounted:
+            options = [*target.options, f"--cache-size={CACHE_SIZE}", f"--ttl={TTL}"]
+            yield Mounted(target, box, stack.enter_context(mounted(box, state, options, timeout=timeout)))
+        else:
+            yield stack.enter_context(contextlib.closing(Unmounted(target, box, state)))
 
 
 class Mounted:

@@ -97,7 +97,7 @@ def test_a_cut_upload_leaves_no_half_file(scene):
 @pytest.mark.also_on("daytona-nopython", "daytona-writeback")
 def test_a_lost_reply_is_not_applied_twice(scene):
     scene.sh("echo a >f; settle")
-    is_batched = "batched" in scene.sh("sandboxmount status --json")
+    is_batched = "batched" in scene.sh("sandboxmount status --json .")
     route = "POST /processes/{pid}/stdin" if is_batched else "POST /processes"
     for change in ("echo b >>f", "mv f g"):
         scene.box.control(fail={"route": route, "status": 0, "after": True})

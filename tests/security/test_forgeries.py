@@ -80,7 +80,7 @@ def test_forged_listings(make_box):
 
         for number, bad in enumerate([*map(entry, bad_names), entry("vast", size=2**64)]):
             forge(bad)
-            scene.sh("fresh")  # It may have been listed ahead, under the last forgery.
+            scene.sh(f"sandboxmount refresh bad{number}")  # It may have been listed ahead, under the last forgery.
             try:
                 assert os.listdir(top / f"bad{number}") == []
             except OSError as error:
@@ -88,7 +88,7 @@ def test_forged_listings(make_box):
 
         name = "self" * 50
         forge(entry(name, stat.S_IFDIR | 0o755))
-        assert "File name too long" in scene.sh("fails find deep 2>&1 >/dev/null")
+        assert "File name too long" in scene.sh("sandboxmount refresh deep; fails find deep 2>&1 >/dev/null")
         assert sorted(os.listdir(scene.mount.state)) == ["cache", "daemon.log", "mnt", "state"]
         assert_still_works(scene)
 
