@@ -14,7 +14,7 @@ import zlib
 from pathlib import Path
 from typing import NamedTuple
 
-from hypothesis import HealthCheck, Phase, seed, settings
+from hypothesis import HealthCheck, Phase, Verbosity, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_state_machine_as_test
 
@@ -24,6 +24,7 @@ from tests.model.trees import Facts, RealTree
 LONG_AGO_NS = 1_500_000_000 * 10**9
 MOST_OPEN = 4
 FRESH_SECONDS = 20
+EVENTS = ("second writer", "link cut", "link loses a reply", "restart", "drop caches", "compare trees")
 
 # Around a page, a file that is fetched whole, and a write that is staged.
 sizes = st.sampled_from([0, 1, 1, 7, 7, 100, 100, 4095, 4096, 4097, 20_000, 300_000, 600_000])
@@ -58,6 +59,9 @@ class Opened(NamedTuple):
     twin: int
     flags: int
 
+    def __repr__(self):
+        return f"<fd {self.twin}>"
+
 
 class Model(RuleBasedStateMachine):
     def __init__(self, subject, top, counts):
@@ -70,6 +74,7 @@ class Model(RuleBasedStateMachine):
         self.opened = []
         self.serials = itertools.count()
         self.cuts = []
+        self.history = []
         self.ours.mkdir("")
         self.twin.chmod("", 0o755)
         self.both("mkdir", "a")
@@ -79,7 +84,7 @@ class Model(RuleBasedStateMachine):
         try:
             self.close_all()
             self.check_everything()
-            assert self.subject.complaints() == []
+            assert not (complaints := self.subject.complaints()), [complaints, *self.history]
         finally:
             for cut in self.cuts:
                 cut.join()
@@ -110,7 +115,7 @@ class Model(RuleBasedStateMachine):
 
     def both(self, call, *arguments):
         """Returns the two results, or None if both failed alike."""
-        self.counts[call] += 1
+        self.note(call, *arguments)
         results = []
         for side in ("ours", "twin"):
             own = [getattr(each, side) if isinstance(each, Opened) else each for each in arguments]
@@ -118,9 +123,21 @@ class Model(RuleBasedStateMachine):
         ours, twin = results
         if call == "open" and not (isinstance(ours, str) or isinstance(twin, str)):
             return ours, twin
-        assert self.comparable(ours) == self.comparable(twin), f"{call} {str(arguments)[:200]}"
-        self.counts["refused"] += isinstance(twin, str) and twin.startswith("E")
+        self.require_same({call: self.comparable(ours)}, {call: self.comparable(twin)})
+        if isinstance(twin, str) and twin in errno.errorcode.values():
+            self.history[-1] += f" -> {twin}"
         return None
+
+    def note(self, event, *arguments):
+        self.counts[event] += 1
+        shown = (f"<{len(each)} bytes>" if isinstance(each, bytes) else repr(each) for each in arguments)
+        self.history.append(" ".join((event, *shown)))
+
+    def require_same(self, found, expected):
+        keys = sorted(key for key in found.keys() | expected.keys() if found.get(key) != expected.get(key))
+        differences = [f"{key!r}: {found.get(key)}, where the twin has {expected.get(key)}" for key in keys]
+        if differences:
+            raise AssertionError("\n".join([*differences, "after:", *self.history]))
 
     def comparable(self, result):
         if isinstance(result, bytes):
@@ -181,10 +198,10 @@ class Model(RuleBasedStateMachine):
     def mkdir(self, where):
         self.both("mkdir", self.path(where))
 
-    @rule(where=vacancies, target=st.sampled_from(["a", "b/c", "nowhere", None]))
-    def make_special(self, where, target):
-        if target:
-            self.both("symlink", self.path(where), target)
+    @rule(where=vacancies, leads_to=st.sampled_from(["a", "b/c", "nowhere", None]))
+    def make_special(self, where, leads_to):
+        if leads_to:
+            self.both("symlink", self.path(where), leads_to)
         elif self.is_exact:
             self.both("mkfifo", self.path(where))
 
@@ -215,6 +232,7 @@ class Model(RuleBasedStateMachine):
         path, flags = self.path(where), access | create | (0 if access == os.O_RDONLY else how)
         if not (self.is_special(path) or (self.twin.top / path).is_dir()) and (pair := self.both("open", path, flags)):
             self.opened.append(Opened(*pair, flags))
+            self.history[-1] += f" -> {self.opened[-1]}"
 
     @precondition(lambda self: self.handle(0, os.O_WRONLY))
     @rule(pick=picks, offset=sizes, length=sizes.filter(bool))
@@ -255,42 +273,48 @@ class Model(RuleBasedStateMachine):
             "move": ("rename", path, self.path(other), RENAME_NOREPLACE),
         }[call]
         self.subject.sync()
-        self.counts["second writer"] += 1
+        self.note("second writer", *act)
         assert len({_attempt(getattr(tree, act[0]), *act[1:]) for tree in (self.sandbox, self.twin)}) == 1
         expected, deadline = self.snapshot(self.twin), time.monotonic() + FRESH_SECONDS
         time.sleep(0.01)
         while (shown := _attempt(self.snapshot, self.ours)) != expected and time.monotonic() < deadline:
             time.sleep(0.02)
-        assert shown == expected
+        self.require_same(shown if isinstance(shown, dict) else {"": shown}, expected)
 
-    @rule(delay=st.sampled_from([0, 0.002, 0.01, 0.03]), harm=st.sampled_from(["cut", "reply", None, None, None]))
+    @rule(
+        delay=st.sampled_from([0, 0.002, 0.01, 0.03]), harm=st.sampled_from(["cut", "loses a reply", None, None, None])
+    )
     def harm_the_link(self, delay, harm):
         if harm == "cut":
             self.cuts.append(threading.Timer(delay, self.subject.box.link.reset))
             self.cuts[-1].start()
-        elif harm == "reply":
+        elif harm:
             self.subject.box.control(heal=True, fail={"route": "*", "status": 0, "after": True})
-        self.counts[f"lost {harm}"] += bool(harm)
+        if harm:
+            self.note(f"link {harm}", delay)
 
     @precondition(lambda self: self.counts.total() > self.subject.restart_every * (self.counts["restart"] + 1))
     @rule()
     def restart(self):
         self.close_all()
-        self.counts["restart"] += 1
+        self.note("restart")
         self.subject.box.control(heal=True)
         self.subject.restart()
         self.ours = self.subject.tree(self.top)
 
     @rule()
     def drop_caches(self):
+        self.note("drop caches")
         self.subject.drop_caches()
 
     @rule()
     def check_everything(self):
         expected = self.snapshot(self.twin)
-        assert self.snapshot(self.ours) == expected
+        self.note("compare trees")
+        self.require_same(self.snapshot(self.ours), expected)
         self.subject.sync()
-        assert self.snapshot(self.sandbox) == expected
+        self.history.append("sync")
+        self.require_same(self.snapshot(self.sandbox), expected)
 
 
 def _attempt(call, *arguments):
@@ -301,7 +325,7 @@ def _attempt(call, *arguments):
 
 
 def run_model(subject, *, examples, steps, random_seed, counts=None):
-    """Returns how many calls of each kind were compared. Timing decides much, so a failure is not shrunk."""
+    """Returns how many calls and events of each kind there were. Timing decides much, so nothing is shrunk."""
     counts = collections.Counter() if counts is None else counts
 
     @seed(random_seed)
@@ -309,6 +333,7 @@ def run_model(subject, *, examples, steps, random_seed, counts=None):
         return Model(subject, Path(tempfile.mktemp(dir="")).name, counts)
 
     limits = {"max_examples": examples, "stateful_step_count": steps, "phases": [Phase.generate]}
+    limits |= {"verbosity": Verbosity.quiet, "report_multiple_bugs": False}  # A failure tells its own history.
     run_state_machine_as_test(
         make, settings=settings(deadline=None, database=None, suppress_health_check=list(HealthCheck), **limits)
     )

@@ -20,6 +20,11 @@ from tests.vfs.driver import unmounted
 
 CACHE_SIZE = 1 << 20  # Small enough that the model's files push each other out.
 TTL = 0.5
+# Each remote in each write mode, mounted and not, with the providers taking turns.
+SUBJECTS = [
+    *((target, False) for target in ("daytona", "modal-writeback", "modal-nopython", "daytona-nopython-writeback")),
+    *((target, True) for target in ("modal", "daytona-writeback", "daytona-nopython", "modal-nopython-writeback")),
+]
 
 
 @contextlib.contextmanager

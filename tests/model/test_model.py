@@ -3,15 +3,10 @@
 import pytest
 
 from tests.model.machine import run_model
-from tests.model.subjects import subject_on
-
-UNMOUNTED = ["daytona", "modal-writeback", "modal-nopython", "daytona-nopython-writeback"]
-MOUNTED = ["modal", "daytona-writeback", "daytona-nopython", "modal-nopython-writeback"]
+from tests.model.subjects import SUBJECTS, subject_on
 
 
-@pytest.mark.parametrize(
-    ("target", "is_mounted"), [*((each, False) for each in UNMOUNTED), *((each, True) for each in MOUNTED)]
-)
+@pytest.mark.parametrize(("target", "is_mounted"), SUBJECTS)
 def test_random_calls_match_a_local_directory(target, is_mounted):
     with subject_on(target, is_mounted=is_mounted) as subject:
         counts = run_model(subject, examples=8, steps=50, random_seed=target)

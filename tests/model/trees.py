@@ -150,7 +150,7 @@ class DrivenTree:
         self._run(self._drive.close, handle)
 
     def _at(self, path):
-        return os.path.join(self._top, path)
+        return os.path.join(self._top, path).rstrip("/")
 
 
 def _facts(found):

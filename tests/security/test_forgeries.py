@@ -1,6 +1,7 @@
 """Replies that pass the parsers, or nearly, on their way through a real mount to the kernel."""
 
 import errno
+import itertools
 import json
 import os
 import stat
@@ -66,29 +67,29 @@ def test_absurd_attributes_reach_the_kernel_harmlessly(make_box):
 def test_forged_listings(make_box):
     box = make_box("modal", "--spawn-ms=0")
     bad_names = ["../outside", "a/b", "nul\0", "..", "", "\ud800"]
-    make_files(box.backing, "odd/", "deep/", *(f"bad{number}/" for number in range(len(bad_names) + 1)))
+    numbers = itertools.count()
 
-    def forge(*entries):
-        box.control(heal=True, forge={"route": "ListFiles", "text": json.dumps(entries), "count": 10_000})
+    def forged(*entries):
+        """A new directory, which cannot have been listed ahead, and whose listing will be `entries`."""
+        box.control(heal=True)
+        scene.sh(f'mkdir "$R/{(name := next(numbers))}"; sandboxmount refresh .; test -d {name}')
+        box.control(forge={"route": "ListFiles", "text": json.dumps(entries), "count": 10_000})
+        return scene.mount.path / str(name)
 
     with scene_of(box, "--remote=direct", f"--ttl={NEVER}", "--timeout=5") as scene:
-        top = scene.mount.path
         scene.sh("ls; fresh; ls")
-        forge(entry("x" * 256), entry("twice"), entry("twice", stat.S_IFDIR), entry("late", modified_time=1e300))
-        assert sorted(os.listdir(top / "odd")) == ["late", "twice"]
-        assert os.stat(top / "odd/late").st_mtime == 0
+        odd = forged(entry("x" * 256), entry("twice"), entry("twice", stat.S_IFDIR), entry("late", modified_time=1e300))
+        assert sorted(os.listdir(odd)) == ["late", "twice"]
+        assert os.stat(odd / "late").st_mtime == 0
 
-        for number, bad in enumerate([*map(entry, bad_names), entry("vast", size=2**64)]):
-            forge(bad)
-            scene.sh(f"sandboxmount refresh bad{number}")  # It may have been listed ahead, under the last forgery.
+        for bad in [*map(entry, bad_names), entry("vast", size=2**64)]:
             try:
-                assert os.listdir(top / f"bad{number}") == []
+                assert os.listdir(forged(bad)) == []
             except OSError as error:
                 assert error.errno == errno.EIO
 
-        name = "self" * 50
-        forge(entry(name, stat.S_IFDIR | 0o755))
-        assert "File name too long" in scene.sh("sandboxmount refresh deep; fails find deep 2>&1 >/dev/null")
+        deep = forged(entry("self" * 50, stat.S_IFDIR | 0o755))
+        assert "File name too long" in scene.sh(f"fails find {deep.name} 2>&1 >/dev/null")
         assert sorted(os.listdir(scene.mount.state)) == ["cache", "daemon.log", "mnt", "state"]
         assert_still_works(scene)
 

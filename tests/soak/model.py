@@ -1,0 +1,45 @@
+"""The model test on every subject, until enough calls have been compared."""
+
+import collections
+import itertools
+import multiprocessing
+import os
+import time
+import traceback
+from concurrent.futures import ProcessPoolExecutor
+
+from tests.harness.environment import LOOPBACK_ONLY
+from tests.model.machine import EVENTS, run_model
+from tests.model.subjects import SUBJECTS, subject_on
+
+LONGEST_RUN = 3 * 3600
+
+
+def run(operations, seed):
+    """Prints what was done, and returns whether all went well."""
+    share = -(-operations // len(SUBJECTS))
+    with ProcessPoolExecutor(os.cpu_count() * 2, multiprocessing.get_context("spawn")) as pool:
+        runs = [pool.submit(_run_on, target, is_mounted, share, seed) for target, is_mounted in SUBJECTS]
+        results = [each.result() for each in runs]
+    total = sum((counts for counts, _ in results), collections.Counter())
+    print(f"model: {_calls(total):,} calls;", ", ".join(f"{event} {total[event]:,}" for event in EVENTS))
+    return all(passed for _, passed in results)
+
+
+def _run_on(target, is_mounted, operations, seed):
+    os.environ.update(LOOPBACK_ONLY)
+    counts, started, verdict = collections.Counter(), time.monotonic(), None
+    rounds = itertools.count()
+    try:
+        with subject_on(target, is_mounted=is_mounted, timeout=LONGEST_RUN) as subject:
+            while _calls(counts) < operations:
+                run_model(subject, examples=10, steps=150, random_seed=f"{seed} {target} {next(rounds)}", counts=counts)
+    except Exception:
+        verdict = traceback.format_exc()
+    name = f"{target}, {'mounted' if is_mounted else 'unmounted'}"
+    print(f"{name}: {_calls(counts):,} calls in {time.monotonic() - started:.0f} s: {verdict or 'ok'}", flush=True)
+    return counts, verdict is None
+
+
+def _calls(counts):
+    return counts.total() - sum(counts[event] for event in EVENTS)
