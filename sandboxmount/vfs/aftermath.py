@@ -52,12 +52,8 @@ def advance(nodes: Nodes, contents: ContentCache, intent: Intent, outcome: Outco
     node.unborn = False
     if stat is None:
         return
-    if outcome.based or outcome.conflict:
-        for handle in node.handles:
-            if handle.guard == change.base:
-                handle.guard = stat.version
-        if node.draft and node.draft.base == change.base:
-            node.draft.base = stat.version
+    if change.base and (outcome.based or outcome.conflict):
+        node.carry_guards(change.base, stat.version)
     old = nodes.content_key(node)
     is_foreseen = outcome.based and (change.is_whole or node.known == change.base)
     nodes.rebase(node, stat)

@@ -79,6 +79,7 @@ def give_name(nodes: Nodes, node: Node, place: Place) -> None:
 def take_name(nodes: Nodes, node: Node, place: Place) -> None:
     if place.directory.child(place.name) is node:
         nodes.detach(*place, Fate.UNLINKED)
+    node.was_shared = node.is_shared
     _count(node, place, -1)
 
 

@@ -66,6 +66,7 @@ class Node:
     aliases: "tuple[tuple[Node, bytes], ...]" = ()  # Its other names.
     fate: Fate = Fate.LOST
     lookups: int = 0  # The kernel's references.
+    was_shared: bool = False  # We removed one of its hard links, and no outcome tells what that does to its ctime.
 
     children: "dict[bytes, Node] | None" = None
     vacated: dict[bytes, int] | None = None  # Names that pending changes remove.
@@ -96,6 +97,10 @@ class Node:
         while node and node.fate is Fate.NAMED:
             node = node.parent
         return node is None
+
+    @property
+    def is_shared(self) -> bool:
+        return self.stat.is_file and (self.stat.links > 1 or self.was_shared)
 
     @property
     def is_coarse(self) -> bool:
@@ -137,6 +142,14 @@ class Node:
     def drop_layer(self, layer: Layer) -> None:
         layer.close()
         self.layers = tuple(other for other in self.layers if other is not layer)
+
+    def carry_guards(self, old: Version, new: Version) -> None:
+        """The step between these versions is our own, so it is no conflict for those who write."""
+        for handle in self.handles:
+            if handle.guard == old:
+                handle.guard = new
+        if self.draft and self.draft.base == old:
+            self.draft.base = new
 
     def stamp(self, *, modified: bool = False, links: int = 0) -> None:
         """Show a change that we make."""

@@ -16,6 +16,7 @@ from sandboxmount.vfs.node import Fate, Node
 ROOT = 1
 
 _REMEMBERED_NUMBERS = 200_000
+_REMEMBERED_LINKS = 20_000
 _DERIVED = 1 << 62
 _COUNTED = 1 << 61
 
@@ -31,6 +32,7 @@ class Nodes:
         self.by_number = {ROOT: self.root}
         self._by_identity: dict[tuple[int, int], Node] = {}  # Regular files, so that hard links meet.
         self._remembered = cachetools.LRUCache[Hashable, int](_REMEMBERED_NUMBERS)
+        self._last_seen = cachetools.LRUCache[tuple[int, int], tuple[Stat, float]](_REMEMBERED_LINKS)
 
     def find(self, path: bytes) -> Node | None:
         node: Node | None = self.root if paths.within(path, self.root.name) else None
@@ -63,6 +65,7 @@ class Nodes:
             self.detach(directory, name, Fate.LOST)
         if stat is None:
             return None
+        stat, at = self._newest(stat, at)
         node = self._other_link_to(stat)
         if node:
             self.observe(node, stat, at)
@@ -81,6 +84,8 @@ class Nodes:
         if stat is shown:
             return
         if stat.version != node.known:
+            if node.is_shared and stat.version[:3] == node.known[:3]:
+                node.carry_guards(node.known, stat.version)
             self.rebase(node, stat)
             node.pages_valid = False
         elif (stat.mtime_ns, stat.ctime_ns) != (shown.mtime_ns, shown.ctime_ns):
@@ -166,6 +171,8 @@ class Nodes:
             return False
         del self.by_number[node.number]
         self._unindex(node)
+        if self._exact and node.is_shared and node.stat.links:
+            self._last_seen[node.stat.device, node.stat.inode] = node.known_stat, node.seen_at
         if node.parent and node.fate is Fate.NAMED:
             key = self._key(node.stat, node.parent, node.name)
             if node.number != _derive_number(key):
@@ -175,6 +182,11 @@ class Nodes:
             del directory.children[name]
         node.fate = Fate.LOST
         return True
+
+    def _newest(self, stat: Stat, at: float) -> tuple[Stat, float]:
+        """A listing that holds one link to a file is not told of a change made through another."""
+        last = self._last_seen.get((stat.device, stat.inode)) if stat.is_file and stat.links > 1 else None
+        return last if last and last[1] > at else (stat, at)
 
     def _other_link_to(self, stat: Stat) -> Node | None:
         node = self._by_identity.get((stat.device, stat.inode)) if stat.is_file and stat.links > 1 else None

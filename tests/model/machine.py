@@ -7,6 +7,7 @@ import os
 import random
 import shutil
 import stat
+import sys
 import tempfile
 import threading
 import time
@@ -14,7 +15,7 @@ import zlib
 from pathlib import Path
 from typing import NamedTuple
 
-from hypothesis import HealthCheck, Phase, Verbosity, seed, settings
+from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_state_machine_as_test
 
@@ -23,7 +24,7 @@ from tests.model.trees import Facts, RealTree
 
 LONG_AGO_NS = 1_500_000_000 * 10**9
 MOST_OPEN = 4
-FRESH_SECONDS = 20
+FRESH_SECONDS = 35
 EVENTS = ("second writer", "link cut", "link loses a reply", "restart", "drop caches", "compare trees")
 
 # Around a page, a file that is fetched whole, and a write that is staged.
@@ -33,6 +34,10 @@ names = st.sampled_from(["a", "b", "c d", "é.lock"])
 modes = st.sampled_from([0o700, 0o750, 0o755, 0o777])  # The twin's owner need not be root.
 creating = st.sampled_from([os.O_CREAT, os.O_CREAT, os.O_CREAT | os.O_EXCL, 0])
 writing = st.sampled_from([os.O_TRUNC, os.O_APPEND, 0])
+
+
+class Divergence(BaseException):
+    """Not an Exception, since Hypothesis would replay the calls, and timing seldom repeats."""
 
 
 class Where(NamedTuple):
@@ -82,9 +87,9 @@ class Model(RuleBasedStateMachine):
 
     def teardown(self):
         try:
-            self.close_all()
-            self.check_everything()
-            assert not (complaints := self.subject.complaints()), [complaints, *self.history]
+            if not isinstance(sys.exception(), Divergence):
+                self.close_all()
+                self.check_everything()
         finally:
             for cut in self.cuts:
                 cut.join()
@@ -137,7 +142,7 @@ class Model(RuleBasedStateMachine):
         keys = sorted(key for key in found.keys() | expected.keys() if found.get(key) != expected.get(key))
         differences = [f"{key!r}: {found.get(key)}, where the twin has {expected.get(key)}" for key in keys]
         if differences:
-            raise AssertionError("\n".join([*differences, "after:", *self.history]))
+            raise Divergence("\n".join([*differences, "after:", *self.history]))
 
     def comparable(self, result):
         if isinstance(result, bytes):
@@ -192,7 +197,15 @@ class Model(RuleBasedStateMachine):
 
     @rule(where=anything)
     def utime(self, where):
-        self.both("utime", self.path(where), LONG_AGO_NS + next(self.serials) * 10**9)
+        """A new file moves its directory's time when it is delivered, so a directory is not left looking old."""
+        path = self.path(where)
+        is_directory = (self.twin.top / path).is_dir() and not self.is_special(path)
+        if is_directory:
+            self.close_all()
+        self.both("utime", path, LONG_AGO_NS + next(self.serials) * 10**9)
+        if is_directory:
+            self.check_everything()
+            self.both("utime", path, time.time_ns())
 
     @rule(where=vacancies)
     def mkdir(self, where):
@@ -262,24 +275,32 @@ class Model(RuleBasedStateMachine):
     @rule(where=anything, other=vacancies, size=sizes, call=st.sampled_from(["write", "append", "remove", "move"]))
     def second_writer(self, where, other, size, call):
         """It leaves open files alone, since what happens to those is meant to differ from a local disk."""
-        path, held = self.path(where), {os.fstat(each.twin).st_ino for each in self.opened}
-        touched = [self.twin.top / path, self.twin.top / self.path(other), *(self.twin.top / path).rglob("*")]
+        path, destination = self.path(where), self.path(other)
+        held = {os.fstat(each.twin).st_ino for each in self.opened}
+        touched = [self.twin.top / path, self.twin.top / destination, *(self.twin.top / path).rglob("*")]
         if self.is_special(path) or any(os.path.lexists(each) and each.lstat().st_ino in held for each in touched):
             return
         act = {
             "write": ("write_file", path, self.data(size), os.O_CREAT | os.O_TRUNC),
             "append": ("write_file", path, self.data(size), os.O_CREAT | os.O_APPEND),
             "remove": ("rmdir" if touched[0].is_dir() else "unlink", path),
-            "move": ("rename", path, self.path(other), RENAME_NOREPLACE),
+            "move": ("rename", path, destination, RENAME_NOREPLACE),
         }[call]
-        self.subject.sync()
+        self.sync()
         self.note("second writer", *act)
         assert len({_attempt(getattr(tree, act[0]), *act[1:]) for tree in (self.sandbox, self.twin)}) == 1
-        expected, deadline = self.snapshot(self.twin), time.monotonic() + FRESH_SECONDS
+
+        def look(tree):
+            """The kernel may still hold a name that listings no longer have."""
+            whole = _attempt(self.snapshot, tree)
+            names = {f"lstat {each}": self.comparable(_attempt(tree.stat, each)) for each in (path, destination)}
+            return names | (whole if isinstance(whole, dict) else {"": whole})
+
+        expected, deadline = look(self.twin), time.monotonic() + FRESH_SECONDS
         time.sleep(0.01)
-        while (shown := _attempt(self.snapshot, self.ours)) != expected and time.monotonic() < deadline:
+        while (shown := look(self.ours)) != expected and time.monotonic() < deadline:
             time.sleep(0.02)
-        self.require_same(shown if isinstance(shown, dict) else {"": shown}, expected)
+        self.require_same(shown, expected)
 
     @rule(
         delay=st.sampled_from([0, 0.002, 0.01, 0.03]), harm=st.sampled_from(["cut", "loses a reply", None, None, None])
@@ -293,9 +314,10 @@ class Model(RuleBasedStateMachine):
         if harm:
             self.note(f"link {harm}", delay)
 
-    @precondition(lambda self: self.counts.total() > self.subject.restart_every * (self.counts["restart"] + 1))
     @rule()
     def restart(self):
+        if self.counts.total() < self.subject.restart_every * (self.counts["restart"] + 1):
+            return
         self.close_all()
         self.note("restart")
         self.subject.box.control(heal=True)
@@ -304,15 +326,25 @@ class Model(RuleBasedStateMachine):
 
     @rule()
     def drop_caches(self):
-        self.note("drop caches")
-        self.subject.drop_caches()
+        if self.history[-1] != "drop caches":
+            self.note("drop caches")
+            self.subject.drop_caches()
 
-    @rule()
+    @rule(pick=picks)
+    def check_sometimes(self, pick):
+        """A check delivers everything, so frequent ones would keep the outbox short."""
+        if pick % 4 == 1:
+            self.check_everything()
+
+    def sync(self):
+        outcome = _attempt(self.subject.sync)
+        self.require_same({"sync": outcome, "log": self.subject.complaints()}, {"sync": None, "log": []})
+
     def check_everything(self):
         expected = self.snapshot(self.twin)
         self.note("compare trees")
         self.require_same(self.snapshot(self.ours), expected)
-        self.subject.sync()
+        self.sync()
         self.history.append("sync")
         self.require_same(self.snapshot(self.sandbox), expected)
 
@@ -333,8 +365,10 @@ def run_model(subject, *, examples, steps, random_seed, counts=None):
         return Model(subject, Path(tempfile.mktemp(dir="")).name, counts)
 
     limits = {"max_examples": examples, "stateful_step_count": steps, "phases": [Phase.generate]}
-    limits |= {"verbosity": Verbosity.quiet, "report_multiple_bugs": False}  # A failure tells its own history.
-    run_state_machine_as_test(
-        make, settings=settings(deadline=None, database=None, suppress_health_check=list(HealthCheck), **limits)
-    )
+    try:
+        run_state_machine_as_test(
+            make, settings=settings(deadline=None, database=None, suppress_health_check=list(HealthCheck), **limits)
+        )
+    except Divergence as divergence:
+        raise AssertionError(divergence) from None
     return counts

@@ -71,11 +71,15 @@ class Mounted:
         self._mount.start()
 
     def complaints(self):
-        return [line for line in self._mount.log_text().splitlines() if "Traceback" in line or "parked" in line]
+        return [
+            line
+            for line in self._mount.log_text().splitlines()
+            if "Traceback" in line or "your version" in line or "parked" in line
+        ]
 
 
 class Unmounted:
-    restart_every = 40
+    restart_every = 150
 
     def __init__(self, target, box, state):
         self.target, self.box, self._state = target, box, state

@@ -8,7 +8,6 @@ import time
 import traceback
 from concurrent.futures import ProcessPoolExecutor
 
-from tests.harness.environment import LOOPBACK_ONLY
 from tests.model.machine import EVENTS, run_model
 from tests.model.subjects import SUBJECTS, subject_on
 
@@ -27,7 +26,6 @@ def run(operations, seed):
 
 
 def _run_on(target, is_mounted, operations, seed):
-    os.environ.update(LOOPBACK_ONLY)
     counts, started, verdict = collections.Counter(), time.monotonic(), None
     rounds = itertools.count()
     try:
