@@ -66,7 +66,7 @@ class Nodes:
         if stat is None:
             return None
         stat, at = self._newest(stat, at)
-        node = self._other_link_to(stat)
+        node = self._other_link_to(stat, at)
         if node:
             self.observe(node, stat, at)
         else:
@@ -188,10 +188,12 @@ class Nodes:
         last = self._last_seen.get((stat.device, stat.inode)) if stat.is_file and stat.links > 1 else None
         return last if last and last[1] > at else (stat, at)
 
-    def _other_link_to(self, stat: Stat) -> Node | None:
+    def _other_link_to(self, stat: Stat, at: float) -> Node | None:
         node = self._by_identity.get((stat.device, stat.inode)) if stat.is_file and stat.links > 1 else None
         if node is None or node.fate is Fate.LOST:
             return None
+        if node.is_shared and (at < node.seen_at or node.changes):
+            return node  # Our own changes account for a difference.
         # The sandbox reuses inode numbers, and a file in use must not turn into another.
         return None if (node.handles or node.is_busy) and node.known[:3] != stat.version[:3] else node
 

@@ -1,0 +1,1 @@
+from tests.live.support import make_box  # noqa: F401

@@ -1,0 +1,140 @@
+"""What is fetched, kept and freed. Each case counts the questions put to the sandbox."""
+
+import errno
+import os
+import random
+
+import pytest
+import trio
+
+from tests.live.support import NEVER, make_files
+from tests.vfs.driver import unmounted
+
+MIB = 1 << 20
+both_remotes = pytest.mark.parametrize("direct", [False, True], ids=["batched", "direct"])
+
+
+@pytest.fixture
+def box(make_box):
+    return make_box("local")
+
+
+def asked(calls, *kinds):
+    return [call for call in calls if call[0] in kinds]
+
+
+def bytes_asked(calls):
+    return sum(length for _, _, _, length, _ in asked(calls, "read"))
+
+
+@both_remotes
+async def test_one_listing_answers_concurrent_hits_and_misses(direct, box, calls, tmp_path):
+    make_files(box.backing, *(f"f{number}" for number in range(10)))
+    missing = []
+
+    async def look(name):
+        try:
+            await drive.stat(name)
+        except FileNotFoundError:
+            missing.append(name)
+
+    async with unmounted(box, tmp_path, ttl=NEVER, direct=direct) as drive:
+        calls.clear()
+        async with trio.open_nursery() as nursery:
+            for number in range(12):
+                nursery.start_soon(look, f"f{number}")
+        assert sorted(missing) == ["f10", "f11"]
+        assert len(asked(calls, "scan", "stat")) == 1
+
+
+@both_remotes
+async def test_unchanged_contents_are_not_fetched_again(direct, box, calls, tmp_path):
+    make_files(box.backing, "f")
+    os.utime(box.backing / "f", ns=(0, 1_234_567_891))
+    async with unmounted(box, tmp_path, ttl=0, direct=direct) as drive:
+        assert [await drive.read_file("f") for _ in range(3)] == [b"f"] * 3
+        assert len(asked(calls, "read", "pack")) == 1
+
+
+async def test_a_rewrite_of_the_same_size_and_time_is_noticed(box, tmp_path):
+    file = box.backing / "f"
+    async with unmounted(box, tmp_path, ttl=0) as drive:
+        for contents in (b"old", b"new"):
+            await trio.sleep(0.02)  # ctime moves in ticks.
+            file.write_bytes(contents)
+            os.utime(file, (1, 1))
+            with trio.fail_after(10):
+                while await drive.read_file("f") != contents:
+                    await trio.sleep(0.02)
+
+
+@both_remotes
+async def test_a_few_bytes_of_a_huge_file_cost_little(direct, box, calls, tmp_path):
+    with (box.backing / "huge").open("wb") as file:
+        file.seek(10 << 30)
+        file.write(b"end")
+    async with unmounted(box, tmp_path, direct=direct) as drive, drive.opened("huge") as handle:
+        assert await drive.fs.files.read(handle, 0, 1) == b"\0"
+        assert await drive.fs.files.read(handle, 10 << 30, 4096) == b"end"
+    assert 0 < bytes_asked(calls) <= 2 * MIB
+
+
+async def test_the_cache_keeps_to_its_size(box, tmp_path):
+    files = {f"f{number}": random.Random(number).randbytes(700_000) for number in range(12)}
+    for name, data in files.items():
+        (box.backing / name).write_bytes(data)
+    async with unmounted(box, tmp_path, cache_size=2 * MIB) as drive:
+        for name in [*files, *files]:
+            is_right = await drive.read_file(name) == files[name]
+            assert is_right
+            assert 0 < drive.fs.status().cache_bytes <= 2 * MIB
+
+
+async def test_listing_the_top_scans_nothing_below_it(box, calls, tmp_path):
+    make_files(box.backing, "a/b/c", "d/e/f")
+    async with unmounted(box, tmp_path) as drive:
+        assert await drive.listdir() == ["a", "d"]
+    scans = {(tuple(directories), descends) for _, directories, _, descends, _ in asked(calls, "scan")}
+    assert scans == {((bytes(box.backing),), False)}
+
+
+@both_remotes
+async def test_forgotten_nodes_are_freed_and_keep_their_numbers(direct, box, tmp_path):
+    make_files(box.backing, "d/old")
+    async with unmounted(box, tmp_path, direct=direct) as drive:
+        await drive.write_file("d/new", b"x")
+        numbers = [[(await drive.stat(f"d/{name}")).number for name in await drive.listdir("d")] for _ in range(2)]
+        assert numbers[0] == numbers[1]
+        assert len(drive.fs.nodes.by_number) == 1
+
+
+@pytest.mark.parametrize("is_held", [False, True])
+async def test_a_write_shows_through_a_link_in_another_directory(is_held, box, tmp_path):
+    make_files(box.backing, "a/f", "b/")
+    os.link(box.backing / "a/f", box.backing / "b/f")
+    async with unmounted(box, tmp_path, ttl=NEVER) as drive:
+        await drive.listdir("b")
+        held = await drive.open("a/f") if is_held else None
+        await drive.write_file("a/f", b"through a")
+        assert await drive.read_file("b/f") == b"through a"
+        await drive.write_file("b/f", b"then through b")
+        assert await drive.read_file("a/f") == b"then through b"
+        if held:
+            await drive.close(held)
+    assert os.listdir(box.backing / "b") == ["f"]
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="needs files that belong to someone else")
+async def test_a_sticky_directory_protects_others_files(make_box, tmp_path):
+    box = make_box("daytona", "--user=nobody")
+    make_files(box.backing, "theirs")
+    box.backing.chmod(0o1777)
+    async with unmounted(box, tmp_path, write_back=True) as drive:
+        await drive.write_file("ours", b"x")
+        for attempt in (lambda: drive.unlink("theirs"), lambda: drive.rename("ours", "theirs")):
+            with pytest.raises(OSError) as caught:
+                await attempt()
+            assert caught.value.errno == errno.EPERM
+        await drive.unlink("ours")
+        await drive.fs.sync()
+    assert os.listdir(box.backing) == ["theirs"]
