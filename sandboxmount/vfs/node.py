@@ -99,6 +99,10 @@ class Node:
         return node is None
 
     @property
+    def has_changing_names(self) -> bool:
+        return bool(self.vacated) or any(child.changes for child in reversed((self.children or {}).values()))
+
+    @property
     def is_shared(self) -> bool:
         return self.stat.is_file and (self.stat.links > 1 or self.was_shared)
 

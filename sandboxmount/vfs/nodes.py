@@ -91,6 +91,8 @@ class Nodes:
         elif (stat.mtime_ns, stat.ctime_ns) != (shown.mtime_ns, shown.ctime_ns):
             # The times that we gave our own change do not move when the sandbox rounds or redoes them.
             stat = stat._replace(mtime_ns=shown.mtime_ns, ctime_ns=shown.ctime_ns)
+        if stat.is_directory and stat.links != shown.links and node.has_changing_names:
+            stat = stat._replace(links=shown.links)
         node.stat = stat
 
     def rebase(self, node: Node, stat: Stat) -> None:

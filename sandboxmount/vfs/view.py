@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import trio
 
-from sandboxmount.remote import LinkError, os_error, paths
+from sandboxmount.remote import LinkError, Stat, os_error, paths
 from sandboxmount.vfs import links
 from sandboxmount.vfs.access import Access
 from sandboxmount.vfs.ledger import Ledger
@@ -47,7 +47,7 @@ class DirectoryHandle:
     path: bytes = b""
     listing: Listing | None = None
     names: list[bytes] = field(default_factory=list)
-    was_read: bool = False
+    unread_as: Stat | None = None  # The directory at open, until the first read. If it stays so, so does `names`.
 
 
 class View:
@@ -104,11 +104,11 @@ class View:
             raise os_error(errno.ENAMETOOLONG)
         if name == links.BLOCKED:
             raise os_error(errno.EACCES)
+        if len(paths.join(directory.path, name)) > paths.PATH_MAX:
+            raise os_error(errno.ENAMETOOLONG)
         while not _is_overlaid(directory, name):
             path = await self.locate(directory)
             whole = paths.join(path, name)
-            if len(whole) > paths.PATH_MAX:
-                raise os_error(errno.ENAMETOOLONG)
             await self._ledger.settle_strays(lambda changed: paths.within(whole, changed))  # noqa: B023
             try:
                 sight = await self._metadata.entry(path, name)
@@ -180,15 +180,15 @@ class View:
 
     async def open_directory(self, node: Node) -> DirectoryHandle:
         self._access.require(node.stat, os.R_OK)
-        return await self.list(DirectoryHandle(node))
+        return await self.list(DirectoryHandle(node, unread_as=node.stat))
 
     async def read_directory(
         self, handle: DirectoryHandle, offset: int, reply: Callable[[bytes, Attributes, int], bool]
     ) -> None:
         """`reply` gets each entry with the next offset, until it says False. Each that it takes is a reference."""
-        if offset == 0 and handle.was_read:
+        if offset == 0 and handle.unread_as is not handle.node.stat:
             await self.list(handle)
-        handle.was_read = True
+        handle.unread_as = None
         directory = handle.node
         for position, name, node in ((0, b".", directory), (1, b"..", directory.parent or directory)):
             if position >= offset and not reply(name, self.attributes(node), position + 1):

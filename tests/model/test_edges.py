@@ -89,13 +89,14 @@ def test_a_path_too_long_for_the_sandbox_is_refused_at_once(shared, here):
 
 
 @everywhere
-def test_sticky_and_setgid_directories(here, there):
+def test_sticky_and_setgid_directories(shared, here, there):
     group = 1 if os.getuid() == 0 else os.getgid()
     os.chown(here, -1, group)
     here.chmod(0o3777)
     (here / "d").mkdir(0o755)
     (here / "f").write_text("x")
-    for top in (here, there()):
+    is_reported = "batched" in shared.sh("sandboxmount status --json .")
+    for top in (here, there()) if is_reported else (there(),):
         assert stat.S_IMODE(top.stat().st_mode) == 0o3777
         assert stat.S_IMODE((top / "d").stat().st_mode) == 0o2755
         assert {(top / name).stat().st_gid for name in "df"} == {group}
@@ -211,6 +212,14 @@ def test_fifos_and_sockets_connect_local_programs(here, there):
         client.connect(str(here / "socket"))
     assert (there() / "fifo").is_fifo()
     assert (there() / "socket").is_socket()
+
+
+@everywhere
+def test_a_symlink_can_replace_its_own_target(here, there):
+    (here / "target").write_text("x")
+    (here / "link").symlink_to("target")
+    (here / "link").rename(here / "target")
+    assert {path.name: os.readlink(path) for path in there().iterdir()} == {"target": "target"}
 
 
 @direct

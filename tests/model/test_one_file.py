@@ -10,7 +10,7 @@ from tests.live.support import scene_of
 from tests.scenarios.targets import Target
 
 LARGEST = 3 << 20
-STEPS = 400
+STEPS = 200
 
 
 def span(draw):

@@ -1,13 +1,14 @@
 """What is fetched, kept and freed. Each case counts the questions put to the sandbox."""
 
 import errno
+import functools
 import os
 import random
 
 import pytest
 import trio
 
-from tests.live.support import NEVER, make_files
+from tests.live.support import NEVER, make_files, until
 from tests.vfs.driver import unmounted
 
 MIB = 1 << 20
@@ -51,21 +52,22 @@ async def test_one_listing_answers_concurrent_hits_and_misses(direct, box, calls
 async def test_unchanged_contents_are_not_fetched_again(direct, box, calls, tmp_path):
     make_files(box.backing, "f")
     os.utime(box.backing / "f", ns=(0, 1_234_567_891))
-    async with unmounted(box, tmp_path, ttl=0, direct=direct) as drive:
+    async with unmounted(box, tmp_path, ttl=0, direct=direct) as drive, drive.node("f"):
         assert [await drive.read_file("f") for _ in range(3)] == [b"f"] * 3
         assert len(asked(calls, "read", "pack")) == 1
 
 
 async def test_a_rewrite_of_the_same_size_and_time_is_noticed(box, tmp_path):
+    async def holds(contents):
+        return await drive.read_file("f") == contents
+
     file = box.backing / "f"
     async with unmounted(box, tmp_path, ttl=0) as drive:
         for contents in (b"old", b"new"):
             await trio.sleep(0.02)  # ctime moves in ticks.
             file.write_bytes(contents)
             os.utime(file, (1, 1))
-            with trio.fail_after(10):
-                while await drive.read_file("f") != contents:
-                    await trio.sleep(0.02)
+            await until(functools.partial(holds, contents))
 
 
 @both_remotes

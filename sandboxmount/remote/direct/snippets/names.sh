@@ -119,8 +119,7 @@ move() {
         return
     fi
     case $complaint in
-    *"' is a directory") move_over_directory ;;
-    *' are the same file') fail 'Invalid argument' ;;
+    *"' is a directory" | *' are the same file') remove_then_move ;;
     *': Function not implemented' | *' supported') move_by_copying ;;
     *': Operation not permitted')
         [ -k "${path%/*}/." ] || [ -k "${destination%/*}/." ] && fail "$reason"
@@ -130,12 +129,12 @@ move() {
     esac
 }
 
-# BusyBox's mv replaces neither an empty directory nor a link to a directory.
-move_over_directory() {
+# BusyBox's mv replaces neither an empty directory nor a link to a directory. GNU's keeps a link off its own target.
+remove_then_move() {
     [ -w "${path%/*}/." ] || fail 'Permission denied'
     case $kind in
     directory) must rmdir "$destination" ;;
-    symlink) must unlink "$destination" ;;
+    *) must unlink "$destination" ;;
     esac
     must mv $flags "$path" "$destination"
 }
