@@ -288,7 +288,12 @@ class Model(RuleBasedStateMachine):
         }[call]
         self.sync()
         self.note("second writer", *act)
-        assert len({_attempt(getattr(tree, act[0]), *act[1:]) for tree in (self.sandbox, self.twin)}) == 1
+        [error] = {_attempt(getattr(tree, act[0]), *act[1:]) for tree in (self.sandbox, self.twin)}
+        if act[0] == "write_file" and not (error or self.is_exact):
+            # Direct can show new bytes ahead of their version. A time to wait for tells when it has both.
+            marked = LONG_AGO_NS + next(self.serials) * 10**9
+            for tree in (self.sandbox, self.twin):
+                tree.utime(path, marked)
 
         def look(tree):
             """The kernel may still hold a name that listings no longer have."""
@@ -328,7 +333,7 @@ class Model(RuleBasedStateMachine):
     def drop_caches(self):
         if self.history[-1] != "drop caches":
             self.note("drop caches")
-            self.subject.drop_caches()
+            self.subject.drop_caches(self.top)
 
     @rule(pick=picks)
     def check_sometimes(self, pick):

@@ -57,9 +57,9 @@ class Mounted:
         finally:
             os.close(root)
 
-    def drop_caches(self):
+    def drop_caches(self, top):
         """What the kernel holds. A restart drops the rest."""
-        for directory, _, names in os.walk(self._mount.path):
+        for directory, _, names in os.walk(self._mount.path / top):
             for path in (Path(directory, name) for name in names):
                 if path.is_file() and not path.is_symlink():
                     with path.open("rb") as file:
@@ -95,8 +95,8 @@ class Unmounted:
     def sync(self):
         self._run(self._drive.fs.sync)
 
-    def drop_caches(self):
-        trio.from_thread.run_sync(self._drive.fs.refresh, self._drive.fs.root, trio_token=self._token)
+    def drop_caches(self, top):
+        trio.from_thread.run_sync(self._drive.fs.refresh, bytes(Path(self.box.root, top)), trio_token=self._token)
 
     def restart(self):
         """The journal is copied between two steps of the loop, so it is as `kill -9` would leave it."""
