@@ -5,6 +5,8 @@ import logging
 import os
 from stat import S_IFREG
 
+import trio
+
 from sandboxmount.remote import Op, os_error, paths
 from sandboxmount.vfs.access import Access
 from sandboxmount.vfs.drafts import Drafts
@@ -65,6 +67,8 @@ class Files:
             self._drafts.truncate(node, handle.guard, 0)
         elif node.stat != shown:
             self._nodes.invalidate(node)  # The kernel does not ask for the size again at open.
+        if not handle.is_writer:
+            node.opened_at = trio.current_time()
         handle.keeps_pages, node.pages_valid = node.pages_valid, True
         node.handles += (handle,)
         return handle

@@ -61,6 +61,7 @@ class Node:
     seen_at: float
     expires: float = -math.inf
     looked_up_at: float = -math.inf
+    opened_at: float = -math.inf  # For reading.
     parent: "Node | None" = None
     name: bytes = b""
     aliases: "tuple[tuple[Node, bytes], ...]" = ()  # Its other names.

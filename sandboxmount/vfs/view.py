@@ -24,6 +24,7 @@ LOCK_SUFFIX = b".lock"
 
 _LONGEST_KERNEL_TIMEOUT = 1.0  # Nothing can safely make the kernel forget a name sooner.
 _SAME_CALL = 0.05  # A request this soon after a lookup is taken to be part of the same system call.
+_ONE_READING = 0.25  # Time enough for a program to read a small file from open to close.
 
 
 class Attributes(NamedTuple):
@@ -126,6 +127,8 @@ class View:
         An open file keeps its last stat instead, unless the caller came by name and is `strict`.
         """
         is_lenient = bool(node.handles) and not strict
+        if is_lenient and trio.current_time() - node.opened_at < _ONE_READING:
+            return  # A new size between two reads would join the old file's beginning to the new one's end.
         try:
             if node is self._nodes.root:
                 await self._refresh_root(node)

@@ -116,13 +116,18 @@ async def test_a_file_never_conflicts_with_itself(spot, pause):
             lambda: drive.write_file("tmp", b"x" * MIB),
             lambda: drive.rename("tmp", "g"),
             lambda: drive.set("g", atime_ns=10**18, mtime_ns=10**18),
-            lambda: drive.link("g", "h"),
-            lambda: drive.unlink("h"),
-            lambda: drive.write_file("g", b"y", 0, 1),
-            lambda: drive.truncate("g", 3),
         ):
             await step()
             await trio.sleep(pause)
+        async with drive.node("g"):  # Direct knows two names for one file only while the kernel remembers it.
+            for step in (
+                lambda: drive.link("g", "h"),
+                lambda: drive.unlink("h"),
+                lambda: drive.write_file("g", b"y", 0, 1),
+                lambda: drive.truncate("g", 3),
+            ):
+                await step()
+                await trio.sleep(pause)
         await drive.fs.sync()
     assert (spot.contents(), spot.unsent()) == ({"g": b"xyx"}, [])
 

@@ -1,22 +1,12 @@
 """Events against a real mount, where a careless invalidation deadlocks or breaks a working directory."""
 
-import json
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.live.support import NEVER, make_files, scene_of
-from tests.scenarios.scene import wait_for
 
 STORM = 50_000
-
-
-def wait_until_live(scene):
-    def is_live():
-        os.listdir(scene.mount.path)
-        return json.loads(scene.mount.cli("status", "--json").stdout)[0]["freshness"] == "live"
-
-    wait_for(is_live)
 
 
 def test_a_storm_of_new_files(make_box):
@@ -29,7 +19,7 @@ def test_a_storm_of_new_files(make_box):
         (box.backing / "quiet/f").write_text("over")
 
     with scene_of(box, f"--ttl={NEVER}") as scene, ThreadPoolExecutor() as pool:
-        wait_until_live(scene)
+        scene.wait_until_live()
         scene.sh("ls -R; cat quiet/f")
         before, waits = scene.mount.peak_memory(), []
         storm = pool.submit(install)
@@ -51,7 +41,7 @@ def test_a_storm_of_new_files(make_box):
 
 def test_invalidation_races_lookups_reads_and_writes(make_box):
     with scene_of(make_box("local"), f"--ttl={NEVER}") as scene:
-        wait_until_live(scene)
+        scene.wait_until_live()
         scene.sh(
             """
             mkdir d; head -c 600000 /dev/zero >d/big; echo 0 >d/swapped; : >d/log; set +x
@@ -75,7 +65,7 @@ def test_a_working_directory_survives_events_and_tail_fetches_only_new_bytes(mak
     make_files(box.backing, "a/b/f")
     (box.backing / "log").write_bytes(os.urandom(8 << 20) + b"\nfirst\n")
     with scene_of(box, f"--ttl={NEVER}") as scene:
-        wait_until_live(scene)
+        scene.wait_until_live()
         scene.sh("""
             cd a/b; number=$(stat -c %i .); test ! -e new
             is_sound() { test "$(env pwd -P)" = "$M/a/b"; test "$(stat -c %i .)" = "$number"; echo x >"$1"; }

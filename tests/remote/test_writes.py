@@ -6,7 +6,6 @@ import random
 
 import pytest
 
-from sandboxmount.remote import Outcome
 from sandboxmount.remote.stager import PART_SIZE
 from tests.remote.site import LONG_AGO_NS, MADE_UP
 
@@ -160,10 +159,12 @@ async def test_a_write_never_follows_a_final_symlink(site):
 
 
 @EVERY_KIND
-async def test_a_local_copy_that_is_cut_short_changes_nothing(site):
+async def test_a_local_copy_that_is_cut_short_changes_nothing(site, remote_kind):
     site.put("file", b"kept")
     for length in (10, 1 << 20):
         change, spool = site.writing("file", b"x" * length)
         os.truncate(spool, length - 1)
-        assert await site.apply((change, spool)) == Outcome(errno.EIO)
+        outcome = await site.apply((change, spool))
+        assert outcome.error == errno.EIO
+        assert not outcome.was_asked or remote_kind.startswith("bare")  # Which keeps no receipts.
     assert site.contents("file") == b"kept"

@@ -1,5 +1,6 @@
 """What a scenario is handed: a sandbox, its mount, and a shell to work in."""
 
+import json
 import os
 import time
 from dataclasses import dataclass
@@ -55,6 +56,13 @@ class Scene:
                 if time.monotonic() > deadline:
                     raise
                 time.sleep(0.2)
+
+    def wait_until_live(self):
+        def is_live():
+            os.listdir(self.mount.path)
+            return json.loads(self.mount.cli("status", "--json", self.mount.path).stdout)[0]["freshness"] == "live"
+
+        wait_for(is_live)
 
 
 def wait_for(condition, seconds=30):

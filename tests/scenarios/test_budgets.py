@@ -56,6 +56,7 @@ def test_a_long_listing_of_1000_entries_costs_one_listing_and_a_repeat_none(scen
 
     scene.sh('cd "$R"; mkdir d; cd d; seq 1000 | xargs touch')
     scene.mount.start()
+    scene.wait_until_live()  # A watch that begins has what it covers listed again.
     scene.sh("stat d; fresh; stat d")
     listings_and_stats()
     scene.sh('test "$(ls -l d | wc -l)" = 1001')
@@ -64,7 +65,6 @@ def test_a_long_listing_of_1000_entries_costs_one_listing_and_a_repeat_none(scen
     assert listings_and_stats() == [0, 0]
 
 
-@pytest.mark.needs("direct")
 @pytest.mark.link(rtt_ms=0, mbit=float("inf"))
 def test_copying_1_gib_in_and_out_keeps_the_daemon_under_250_mb(scene):
     block = random.Random(1).randbytes(MIB - 8)

@@ -8,6 +8,7 @@ import random
 import pytest
 import trio
 
+from sandboxmount.vfs import view
 from tests.live.support import NEVER, make_files, until
 from tests.vfs.driver import unmounted
 
@@ -140,3 +141,20 @@ async def test_a_sticky_directory_protects_others_files(make_box, tmp_path):
         await drive.unlink("ours")
         await drive.fs.sync()
     assert os.listdir(box.backing) == ["theirs"]
+
+
+@both_remotes
+async def test_a_rewrite_does_not_tear_a_quick_reading_and_reaches_a_slow_one(direct, box, tmp_path, monkeypatch):
+    (box.backing / "f").write_bytes(b"short")
+    async with unmounted(box, tmp_path, ttl=0, direct=direct) as drive, drive.opened("f") as handle:
+        (box.backing / "f").write_bytes(b"much longer")
+        monkeypatch.setattr(view, "_ONE_READING", NEVER)
+        assert (await drive.fstat(handle)).size == 5
+        assert await drive.fs.files.read(handle, 0, 100) == b"short"
+        monkeypatch.undo()
+
+        async def has_grown():
+            return (await drive.fstat(handle)).size == 11
+
+        await until(has_grown)
+        assert await drive.fs.files.read(handle, 0, 100) == b"much longer"

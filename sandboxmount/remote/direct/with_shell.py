@@ -47,6 +47,10 @@ class ShellChanges:
 
     async def apply(self, step: Step, expires: float, forget: Sequence[str]) -> Outcome:
         change = step.change
+        try:
+            particulars = await self._write_arguments(step) if change.op is Op.WRITE else self._name_arguments(change)
+        except OSError as error:
+            return Outcome(error.errno or errno.EIO, was_asked=False)
         arguments: dict[str, Value] = {
             "op": change.op.value,
             "id": change.id,
@@ -57,7 +61,7 @@ class ShellChanges:
             "checked": change.checked,
             "base": self._files.dialect.bounds(change.base),
             **_attributes(change),
-            **(await self._write_arguments(step) if change.op is Op.WRITE else self._name_arguments(change)),
+            **particulars,
             "deadline": self._clock.milliseconds(expires),
         }
         asked_at = trio.current_time()
