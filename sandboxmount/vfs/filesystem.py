@@ -91,6 +91,7 @@ class Filesystem:
         self._events = Events(nodes, listings, profile.is_exact)
 
         nursery.start_soon(ledger.outbox.run)
+        nursery.start_soon(metadata.renew_ahead, self.root)
         nursery.start_soon(watches.run, self._events)
         if self.root != b"/":
             watches.want(self.root)

@@ -5,7 +5,7 @@ import logging
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import trio
 
@@ -17,6 +17,7 @@ from sandboxmount.vfs.walks import ScanPlan, Walks
 log = logging.getLogger(__name__)
 
 _ENTRIES_PER_ROUND_TRIP = 500  # Listing this many costs about as much as asking about one.
+_RENEWAL_PERIOD = 3.0
 _UNLISTABLE = (errno.EACCES, errno.EOVERFLOW, errno.EILSEQ)
 
 
@@ -123,12 +124,20 @@ class Metadata:
                 listing.doubt(name, flight.asked)
         return self.sight(listing, name, self._cache.expiry(directory, listing))
 
+    async def renew_ahead(self, top: bytes) -> NoReturn:
+        """So that work after a short pause waits for nothing. A sleeping mount has no watches, and so no renewals."""
+        while True:
+            await trio.sleep(_RENEWAL_PERIOD)
+            plan = self._walks.expiring(top, trio.current_time() + 2 * _RENEWAL_PERIOD)
+            if plan.extras:
+                self._start(plan.extras[0], plan._replace(extras=plan.extras[1:]))
+
     async def _fetch(self, path: bytes, reading: bool) -> Listing:
         self._on_miss(path)
         # The first may be another's scan, which is free to leave this directory out.
         scan = next((scan for scan in self._scans if scan.may_bring(path)), None)
         while True:
-            scan = scan or self._start(path, reading)
+            scan = scan or self._start(path, self._walks.plan(path, reading))
             while not (scan.done or path in scan.listed):
                 await self._progress.wait()
             if path in scan.listed:
@@ -137,8 +146,7 @@ class Metadata:
                 raise scan.error
             scan = next((other for other in self._scans if other.flight.demanded == path and not other.listed), None)
 
-    def _start(self, path: bytes, reading: bool) -> _Scan:
-        plan = self._walks.plan(path, reading)
+    def _start(self, path: bytes, plan: ScanPlan) -> _Scan:
         extras = [extra for extra in plan.extras if not any(scan.may_bring(extra) for scan in self._scans)]
         scan = _Scan(Flight(path), plan._replace(extras=extras), frozenset([path, *extras]))
         self._scans.add(scan)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import trio
 
 from sandboxmount.remote import paths
+from sandboxmount.vfs.listing import Listing
 from sandboxmount.vfs.listing_cache import ListingCache
 
 _PAUSE = 2.0  # Steps further apart than this are not one walk.
@@ -18,7 +19,6 @@ _LARGEST_BUDGET = 8_000
 _MOST_DIRECTORIES = 256
 _MOST_VISITS = 2_000
 _SIDEWAYS_MISSES = 3
-_MOST_RENEWALS = 32
 _RENEWAL_MEMORY = 60.0
 
 
@@ -71,6 +71,16 @@ class Walks:
         visits = islice(self._unlisted_around(path, top), _MOST_VISITS)
         return ScanPlan(list(islice(filter(None, visits), _MOST_DIRECTORIES)), budget, descend=True)
 
+    def expiring(self, top: bytes, before: float) -> ScanPlan:
+        """Watched directories in use. Nothing is known to have changed in them, but a watch can die in silence."""
+        now, due, room = trio.current_time(), [], _LARGEST_BUDGET
+        for path, listing in self._used_lately(top):
+            is_watched = self._cache.watched_until(path, listing.asked) > now
+            if is_watched and now < self._cache.expiry(path, listing) < before and len(listing.entries) <= room:
+                due.append(path)
+                room -= len(listing.entries)
+        return ScanPlan(due[:_MOST_DIRECTORIES], _LARGEST_BUDGET, descend=False)
+
     def _step(self, now: float) -> None:
         if now - self._stepped > _PAUSE:
             self._started, self._budget = now, _FIRST_BUDGET
@@ -89,11 +99,15 @@ class Walks:
 
     def _renewals(self, top: bytes) -> list[bytes]:
         """A path that was followed lately is likely to be followed again, and its directories expire together."""
+        stale = (path for path, _ in self._used_lately(top) if path != top and not self._cache.fresh(path))
+        return list(islice(stale, _MOST_DIRECTORIES))
+
+    def _used_lately(self, top: bytes) -> list[tuple[bytes, Listing]]:
+        """The latest first."""
         since = trio.current_time() - _RENEWAL_MEMORY
         tree = islice(self._cache.tree(top), _MOST_VISITS)
-        used = [(listing.used_at, path) for path, listing in tree if listing.used_at > since and not listing.error]
-        stale = (path for _, path in sorted(used, reverse=True) if path != top and not self._cache.fresh(path))
-        return list(islice(stale, _MOST_RENEWALS))
+        used = [(path, listing) for path, listing in tree if listing.used_at > since and not listing.error]
+        return sorted(used, key=lambda item: item[1].used_at, reverse=True)
 
     def _unlisted_around(self, path: bytes, top: bytes) -> Iterator[bytes | None]:
         """Directories that the walk has yet to reach, nearest first. None for each one passed over."""

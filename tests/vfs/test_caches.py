@@ -8,8 +8,8 @@ import random
 import pytest
 import trio
 
-from sandboxmount.vfs import view
-from tests.live.support import NEVER, make_files, until
+from sandboxmount.vfs import listing_cache, metadata, view, walks
+from tests.live.support import NEVER, make_files, path_of, until, watched
 from tests.vfs.driver import unmounted
 
 MIB = 1 << 20
@@ -158,3 +158,19 @@ async def test_a_rewrite_does_not_tear_a_quick_reading_and_reaches_a_slow_one(di
 
         await until(has_grown)
         assert await drive.fs.files.read(handle, 0, 100) == b"much longer"
+
+
+async def test_watched_directories_are_renewed_ahead_only_while_in_use(box, calls, tmp_path, monkeypatch):
+    monkeypatch.setattr(metadata, "_RENEWAL_PERIOD", 0.5)
+    monkeypatch.setattr(listing_cache, "_WATCHED_LIFE", 2.0)
+    make_files(box.backing, "a/f", "b/f")
+    async with unmounted(box, tmp_path, ttl=0.1) as drive:
+        await watched(drive, "", "a", "b")
+        calls.clear()
+        await until(lambda: asked(calls, "scan"))
+        assert {path_of(drive, name) for name in ("", "a", "b")} == set(calls[0][1])
+
+        monkeypatch.setattr(walks, "_RENEWAL_MEMORY", 0)
+        calls.clear()
+        await trio.sleep(2.5)
+        assert not calls
