@@ -188,7 +188,7 @@ class Operations(pyfuse3.Operations):
 
     @_housekeeping
     async def statfs(self, context: RequestContext) -> pyfuse3.StatvfsData:
-        usage, data = await self.fs.usage(), pyfuse3.StatvfsData()
+        usage, data = await self.fs.disk.usage(), pyfuse3.StatvfsData()
         data.f_bsize = data.f_frsize = usage.block_size
         data.f_blocks, data.f_bfree, data.f_bavail = usage.blocks, usage.free_blocks, usage.available_blocks
         data.f_files, data.f_ffree, data.f_favail = usage.files, usage.free_files, usage.free_files

@@ -1,9 +1,8 @@
 """The parts of the filesystem, put together."""
 
 import errno
-import math
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -11,11 +10,12 @@ from typing import Literal
 import trio
 
 from sandboxmount import kit
-from sandboxmount.remote import Link, LinkState, Remote, Stat, Usage, Watches, background, connect, os_error, paths
+from sandboxmount.remote import Link, LinkState, Remote, Stat, Watches, background, connect, os_error, paths
 from sandboxmount.vfs.access import Access
 from sandboxmount.vfs.attributes import AttributeSetter
 from sandboxmount.vfs.backlog import Backlog
 from sandboxmount.vfs.content_cache import ContentCache
+from sandboxmount.vfs.disk import Disk
 from sandboxmount.vfs.drafts import Drafts
 from sandboxmount.vfs.events import Events
 from sandboxmount.vfs.fetches import Fetches
@@ -32,9 +32,6 @@ from sandboxmount.vfs.reader import Reader
 from sandboxmount.vfs.settings import Settings
 from sandboxmount.vfs.view import View
 from sandboxmount.vfs.walks import Walks
-
-_USAGE_LIFE = 10.0
-_UNKNOWN_USAGE = Usage(4096, 0, 0, 0, 0, 0)
 
 
 @dataclass(frozen=True)
@@ -70,7 +67,6 @@ class Filesystem:
         self.touch = remote.link.touch
         self._remote = remote
         self._contents = contents
-        self._usage, self._usage_expires = _UNKNOWN_USAGE, -math.inf
         self._mishaps_told = 0
 
         self.nodes = nodes = Nodes(profile.root, root_stat, profile.is_exact)
@@ -88,6 +84,7 @@ class Filesystem:
         self.namespace = Namespace(profile, nodes, view, reader, drafts, ledger, access)
         self.files = Files(nodes, view, self.namespace, reader, drafts, ledger, access)
         self.attributes = AttributeSetter(view, drafts, ledger, access)
+        self.disk = Disk(remote, walks)
         self._events = Events(nodes, listings, profile.is_exact)
 
         nursery.start_soon(ledger.outbox.run)
@@ -136,14 +133,6 @@ class Filesystem:
 
     def refresh(self, path: bytes) -> None:
         self._events.refresh(path)
-
-    async def usage(self) -> Usage:
-        """Desktops ask every mount for this all day, so it is not use, and wakes nothing."""
-        if self._usage_expires < trio.current_time() and not self._remote.link.is_asleep:
-            self._usage_expires = trio.current_time() + _USAGE_LIFE
-            with suppress(OSError):
-                self._usage = await self._remote.usage(self.root)
-        return self._usage
 
     async def wait_gone(self) -> None:
         link = self._remote.link

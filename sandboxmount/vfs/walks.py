@@ -14,6 +14,7 @@ from sandboxmount.vfs.listing import Listing
 from sandboxmount.vfs.listing_cache import ListingCache
 
 _PAUSE = 2.0  # Steps further apart than this are not one walk.
+_INSTANT = 0.05
 _FIRST_BUDGET = 2_000  # Entries.
 _LARGEST_BUDGET = 8_000
 _MOST_DIRECTORIES = 256
@@ -35,6 +36,10 @@ class Walks:
         self._misses: deque[tuple[float, bytes]] = deque(maxlen=16)
         self._started = self._stepped = -math.inf
         self._budget = _FIRST_BUDGET
+
+    @property
+    def has_just_stepped(self) -> bool:
+        return trio.current_time() - self._stepped < _INSTANT
 
     def note_read(self, path: bytes) -> None:
         now = trio.current_time()

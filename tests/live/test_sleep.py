@@ -22,7 +22,7 @@ async def test_a_sleeping_mount_makes_no_calls_and_resumes_unnoticed(provider, m
         await trio.sleep(0.2)
         box.requests(reset=True)
         make_files(box.backing, "new")
-        await drive.fs.usage()
+        await drive.fs.disk.usage()
         await trio.sleep(1)
         assert not box.requests()
 

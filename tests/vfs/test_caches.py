@@ -8,7 +8,7 @@ import random
 import pytest
 import trio
 
-from sandboxmount.vfs import listing_cache, metadata, view, walks
+from sandboxmount.vfs import disk, listing_cache, metadata, view, walks
 from tests.live.support import NEVER, make_files, path_of, until, watched
 from tests.vfs.driver import unmounted
 
@@ -174,3 +174,15 @@ async def test_watched_directories_are_renewed_ahead_only_while_in_use(box, call
         calls.clear()
         await trio.sleep(2.5)
         assert not calls
+
+
+async def test_a_walk_does_not_wait_for_the_disks_figures(box, calls, tmp_path, monkeypatch):
+    monkeypatch.setattr(disk, "_LIFE", 0)
+    async with unmounted(box, tmp_path) as drive:
+        await drive.fs.disk.usage()
+        await drive.fs.disk.usage()
+        assert len(asked(calls, "usage")) == 2
+        monkeypatch.setattr(walks, "_INSTANT", NEVER)
+        await drive.listdir()
+        assert (await drive.fs.disk.usage()).blocks
+        assert len(asked(calls, "usage")) == 2
