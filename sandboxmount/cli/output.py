@@ -82,7 +82,7 @@ def delivery_progress() -> Iterator[Callable[[Message], None]]:
         yield listen
 
 
-def require_delivered(left: int) -> None:
+def require_delivered(left: int, preface: str = "") -> None:
     if left:
-        message = f"{counted(left, 'change')} could not be delivered: see `sandboxmount unsent list`"
+        message = f"{preface}{counted(left, 'change')} could not be delivered: see `sandboxmount unsent list`"
         raise Failure(message, ExitCode.UNSENT)

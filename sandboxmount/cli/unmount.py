@@ -43,6 +43,6 @@ def command(mountpoint: str, keep: bool, force: bool, if_dead: bool) -> None:
             connection.wait_closed()
     left = status["unsent_changes"] + status["parked"]
     if not keep:
-        require_delivered(left)
+        require_delivered(left, "unmounted, but ")
     elif left:
         warn(f"kept {counted(left, 'unsent change')}: see `sandboxmount unsent list`")

@@ -88,7 +88,8 @@ def list_changes(source: str | None, as_json: bool) -> None:
         say_json([{"source": str(each.source), **describe(record)} for each in journals for record in each.records])
         return
     if not journals:
-        say("Nothing is unsent.")
+        others = ", ".join(str(each.source) for each in _read(None))
+        say(f"Nothing is unsent for {source}, but there is for {others}." if others else "Nothing is unsent.")
     for index, each in enumerate(journals):
         if index:
             say()

@@ -85,7 +85,7 @@ class Requests:
         told, self._conflicts_told = self._conflicts_told, self._fs.status().conflicts
         for path in self._conflicts_told:
             if path not in told:
-                warning = f"the sandbox changed a file at the same time, so your version is {os.fsdecode(path)}"
+                warning = f"the sandbox changed a file at the same time, so your changes are in {os.fsdecode(path)}"
                 await channel.send({"warning": warning})
         return await self._status(channel)
 

@@ -1,7 +1,15 @@
 """Few round trips and safe retries between `vfs` and Kit."""
 
 from sandboxmount.remote import paths
-from sandboxmount.remote.changes import RENAME_EXCHANGE, RENAME_NOREPLACE, Change, Op, Outcome, new_change_id
+from sandboxmount.remote.changes import (
+    RENAME_EXCHANGE,
+    RENAME_NOREPLACE,
+    Change,
+    Op,
+    Outcome,
+    new_change_id,
+    new_conflict_name,
+)
 from sandboxmount.remote.connect import connect
 from sandboxmount.remote.errors import LinkError, os_error
 from sandboxmount.remote.link import Link, LinkState, backoff
@@ -37,6 +45,7 @@ __all__ = [
     "backoff",
     "connect",
     "new_change_id",
+    "new_conflict_name",
     "os_error",
     "paths",
 ]

@@ -3,10 +3,12 @@
 import os
 import secrets
 from dataclasses import dataclass, field, fields
+from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from sandboxmount.remote import paths
 from sandboxmount.remote.model import Stat, Version
 
 RENAME_NOREPLACE = 1
@@ -27,6 +29,11 @@ class Op(StrEnum):
 
 def new_change_id() -> str:
     return secrets.token_hex(10)
+
+
+def new_conflict_name(name: bytes) -> bytes:
+    suffix = datetime.now(UTC).strftime(".conflict-%Y%m%dT%H%M%S.%fZ").encode()
+    return name[: paths.NAME_MAX - len(suffix)] + suffix
 
 
 @dataclass(slots=True)
@@ -59,11 +66,16 @@ class Change:
     keep: int | None = None
     extents: tuple[tuple[int, int], ...] = ()
     size: int = 0
-    conflict_name: bytes | None = None
+
+    conflict_name: bytes | None = None  # Where a write or a renamed file goes if the sandbox has changed its place.
 
     @property
     def paths(self) -> tuple[bytes, ...]:
         return (self.path,) if self.destination is None else (self.path, self.destination)
+
+    @property
+    def conflict_path(self) -> bytes | None:
+        return self.conflict_name and paths.join(paths.parent(self.paths[-1]), self.conflict_name)
 
     @property
     def length(self) -> int:

@@ -1,13 +1,15 @@
 """The sandbox as `vfs` sees it: a transport, with deadlines and safe retries around it."""
 
 import errno
+import hashlib
 from collections import deque
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import trio
 
-from sandboxmount.remote.changes import Change, Outcome, Payload
+from sandboxmount.remote.changes import Change, Op, Outcome, Payload
 from sandboxmount.remote.errors import LinkError, StagingLost
 from sandboxmount.remote.link import Link
 from sandboxmount.remote.model import Chunk, Entries, Stat, Usage
@@ -85,7 +87,7 @@ class Remote:
                 if not steps:
                     return [Outcome(error.errno or errno.EIO, was_asked=False)]
             try:
-                return await self._apply(steps)
+                return await self._keep_both(steps, await self._apply(steps))
             except StagingLost:
                 if steps[0].payload:
                     self.abandon(steps[0].payload.file)
@@ -136,6 +138,18 @@ class Remote:
             if self._stager and step.payload:
                 self._stager.used(step.payload.file)
         return outcomes
+
+    async def _keep_both(self, steps: list[Step], outcomes: list[Outcome]) -> list[Outcome]:
+        """Editors save by renaming. If the sandbox has changed what that would replace, ours becomes the copy."""
+        change = steps[len(outcomes) - 1].change
+        if not (change.op is Op.RENAME and change.conflict_name and outcomes[-1].error == errno.ESTALE):
+            return outcomes
+        if len(outcomes) > 1:
+            return outcomes[:-1]  # Its base may be the result of one of these. It comes again, knowing that.
+        same_each_time = hashlib.sha256(change.id.encode()).hexdigest()[: len(change.id)]
+        beside = replace(change, id=same_each_time, destination=change.conflict_path, replaces=None, conflict_name=None)
+        [second] = await self._apply([Step(beside)])
+        return outcomes if second.error else [replace(second, conflict=True)]
 
     def _take_forgettable(self) -> list[str]:
         names: list[str] = []

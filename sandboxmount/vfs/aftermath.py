@@ -17,9 +17,9 @@ _LARGEST_COPY = 1 << 20  # The cache takes over a longer write's file instead.
 
 def update_listings(listings: ListingCache, change: Change, outcome: Outcome) -> None:
     path, stat = change.destination or change.path, outcome.stat
-    if outcome.conflict and change.conflict_name:
+    if outcome.conflict and change.conflict_path:
         listings.doubt(path)
-        path = paths.join(paths.parent(path), change.conflict_name)
+        path = change.conflict_path
     listings.record(path, stat)
     if stat is None and change.op not in (Op.UNLINK, Op.RMDIR):
         listings.doubt(path)
@@ -82,7 +82,7 @@ def show_result(nodes: Nodes, intent: Intent, outcome: Outcome) -> None:
         node.stat = stat._replace(target=stat.target or shown.target)
         if (stat.size, stat.mode) != (shown.size, shown.mode) or not outcome.based:
             nodes.invalidate(node)
-    if outcome.conflict and change.conflict_name and node.name == paths.split(change.path)[1] and not node.moves:
+    if outcome.conflict and change.conflict_name and node.name == paths.split(change.paths[-1])[1] and not node.moves:
         # Whoever has it open carries on in our copy, and the name is the sandbox's again.
         nodes.lose(node)
         node.name = change.conflict_name

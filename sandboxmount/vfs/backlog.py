@@ -156,7 +156,7 @@ class Backlog:
 
     def _follow_copy(self, record: Record, copy: bytes) -> None:
         """What was meant for the name goes to the copy, until a change takes the name away."""
-        name = paths.split(record.change.path)[1]
+        name = paths.split(record.change.paths[-1])[1]
         holder: Record | None = record
         while holder:
             holder = self._redirect(holder, name, copy)

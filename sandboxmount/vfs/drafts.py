@@ -2,11 +2,11 @@
 
 import errno
 import os
-from collections.abc import Callable
-from datetime import UTC, datetime
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import TypeVar
 
-from sandboxmount.remote import Change, Op, Remote, Version, os_error, paths
+from sandboxmount.remote import MAX_READ, Change, Op, Remote, Version, new_conflict_name, os_error, paths
 from sandboxmount.vfs.backlog import Ticket
 from sandboxmount.vfs.content_cache import ContentCache
 from sandboxmount.vfs.intents import Intent
@@ -15,11 +15,12 @@ from sandboxmount.vfs.ledger import Ledger
 from sandboxmount.vfs.node import Fate, Handle, Node
 from sandboxmount.vfs.nodes import Nodes
 from sandboxmount.vfs.packs import SMALL
-from sandboxmount.vfs.reader import Reader
+from sandboxmount.vfs.reader import Reader, unwritten
 
 T = TypeVar("T")
 
 _ATTRIBUTES = ("mode", "uid", "gid", "atime_ns")
+_MOST_RESTORED = 64 << 20  # Nothing else runs while it is copied.
 
 
 class Drafts:
@@ -30,6 +31,7 @@ class Drafts:
         self._contents = contents
         self._reader = reader
         self._ledger = ledger
+        ledger.on_patch_conflict = self._restore_rest
 
     def begin(self, node: Node, base: Version, *, append: bool) -> Draft:
         """The node's draft. Appends may join any draft, but nothing else may join appends."""
@@ -121,12 +123,38 @@ class Drafts:
     def _write(self, node: Node, draft: Draft, offset: int, data: bytes) -> None:
         layer = draft.layer
         if layer.descriptor is None:
-            layer.file = self._ledger.outbox.backlog.new_spool()
-            layer.descriptor = os.open(layer.file, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+            self._open_spool(layer)
             # A small file travels whole, so that a conflict copy or an export is all of our version.
             if layer.keep and not layer.append and layer.size <= SMALL and (whole := self._reader.held(node)):
                 layer.write(0, whole)
         layer.write(offset, data)
+
+    def _open_spool(self, layer: Layer) -> None:
+        layer.file = self._ledger.outbox.backlog.new_spool()
+        layer.descriptor = os.open(layer.file, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+
+    @contextmanager
+    def _restore_rest(self, node: Node) -> Iterator[None]:
+        """A patch's conflict copy is made from the sandbox's new bytes. Write over them with the old ones, if cached.
+
+        The block moves the node on to the copy, and drops the old bytes from the cache.
+        """
+        key, had_draft = self._nodes.content_key(node), node.draft is not None
+        rest = [(start, min(stop, node.known.size)) for start, stop in unwritten(node) if start < node.known.size]
+        is_cached = all(self._contents.held_up_to(key, start, stop) == stop for start, stop in rest)
+        if is_cached and 0 < sum(stop - start for start, stop in rest) <= _MOST_RESTORED:
+            with suppress(OSError):
+                layer = self.begin(node, node.known, append=False).layer
+                if layer.descriptor is None:
+                    self._open_spool(layer)
+                for start, stop in rest:
+                    for offset in range(start, stop, MAX_READ):
+                        layer.write(offset, self._contents.read(key, offset, min(offset + MAX_READ, stop)) or b"")
+        yield
+        if not had_draft:
+            with suppress(OSError):  # The copy still has our changes.
+                self.seal(node, waited=False)
+            self.abandon(node)
 
     def _send_ahead(self, node: Node, draft: Draft, written_at: int) -> None:
         layer = draft.layer
@@ -175,8 +203,7 @@ def _change_for(node: Node, draft: Draft, may_conflict: bool) -> Change:
     change.create, change.exclusive = draft.create or (node.unborn and not node.changes), draft.exclusive
     change.keep, change.extents, change.size = layer.keep if draft.cut else None, tuple(layer.extents), layer.size
     if may_conflict:
-        suffix = datetime.now(UTC).strftime(".conflict-%Y%m%dT%H%M%S.%fZ").encode()
-        change.conflict_name = node.name[: paths.NAME_MAX - len(suffix)] + suffix
+        change.conflict_name = new_conflict_name(node.name)
     if change.create:
         change.mode = node.stat.mode & 0o7777
     if not layer.append:

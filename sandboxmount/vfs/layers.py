@@ -50,17 +50,13 @@ class Layer:
 
     def fill(self, buffer: bytearray, origin: int, wanted: Iterable[Extent]) -> list[Extent]:
         """Copy what it holds of `wanted` into a buffer that starts at `origin`. Returns what shows from below."""
-        gaps: list[Extent] = []
-        for first, stop in wanted:
-            position = first
-            index = bisect.bisect_right(self.extents, position, key=lambda extent: extent[1])
-            while index < len(self.extents) and self.extents[index][0] < stop:
-                start, end = max(self.extents[index][0], position), min(self.extents[index][1], stop)
-                gaps.append((position, start))
-                buffer[start - origin : end - origin] = self.read(start, end - start)
-                position, index = end, index + 1
-            gaps.append((position, stop))
-        return [(start, min(end, self.keep)) for start, end in gaps if start < min(end, self.keep)]
+        held, gaps = self._divide(wanted)
+        for start, end in held:
+            buffer[start - origin : end - origin] = self.read(start, end - start)
+        return gaps
+
+    def gaps_in(self, wanted: Iterable[Extent]) -> list[Extent]:
+        return self._divide(wanted)[1]
 
     def read(self, offset: int, length: int) -> bytes:
         if self.descriptor is not None:
@@ -77,6 +73,20 @@ class Layer:
         if self.descriptor is not None:
             os.close(self.descriptor)
             self.descriptor = None
+
+    def _divide(self, wanted: Iterable[Extent]) -> tuple[list[Extent], list[Extent]]:
+        held: list[Extent] = []
+        gaps: list[Extent] = []
+        for first, stop in wanted:
+            position = first
+            index = bisect.bisect_right(self.extents, position, key=lambda extent: extent[1])
+            while index < len(self.extents) and self.extents[index][0] < stop:
+                start, end = max(self.extents[index][0], position), min(self.extents[index][1], stop)
+                gaps.append((position, start))
+                held.append((start, end))
+                position, index = end, index + 1
+            gaps.append((position, stop))
+        return held, [(start, min(end, self.keep)) for start, end in gaps if start < min(end, self.keep)]
 
 
 @dataclass(eq=False)

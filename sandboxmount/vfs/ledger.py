@@ -37,6 +37,7 @@ class Ledger:
         self.outbox = Outbox(remote, backlog, self, min(settings.cache_size, _MOST_UNSENT_BYTES))
         # With nowhere to keep receipts, a sandbox also refuses most changes, and callers must hear of that.
         self.waits = not settings.write_back or remote.profile.staging is None
+        self.on_patch_conflict: Callable[[Node], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
         self._backlog = backlog
         self._nodes = nodes
         self._listings = listings
@@ -148,10 +149,16 @@ class Ledger:
         if intent is None:
             self._end_stray(record)
             return
+        is_mixed = outcome.conflict and change.op is Op.WRITE and not change.is_whole
+        with self.on_patch_conflict(intent.node) if is_mixed else contextlib.nullcontext():
+            self._show_delivered(record.number, intent, outcome)
+        self._prune(intent)
+
+    def _show_delivered(self, number: int, intent: Intent, outcome: Outcome) -> None:
         node = intent.node
         if not intent.is_shown:
             intent.show(self._nodes)
-        intent.release(record.number)
+        intent.release(number)
         aftermath.advance(self._nodes, self._contents, intent, outcome, self._ttl)
         if intent.layer:
             beneath = node.layers[: node.layers.index(intent.layer) + 1] if intent.layer in node.layers else ()
@@ -164,7 +171,6 @@ class Ledger:
             self._tell_writers(node, errno.ESTALE)
         for directory, name in node.aliases:
             self._listings.doubt(paths.join(directory.path, name), soon=True)
-        self._prune(intent)
 
     def failed(self, record: Record, error: OSError) -> None:
         for path in record.change.paths:

@@ -5,7 +5,18 @@ import os
 import time
 from stat import S_IFDIR, S_IFIFO, S_IFLNK, S_IFMT, S_IFREG, S_IFSOCK, S_ISGID
 
-from sandboxmount.remote import RENAME_EXCHANGE, RENAME_NOREPLACE, Change, Op, Profile, Stat, os_error, paths
+from sandboxmount.remote import (
+    RENAME_EXCHANGE,
+    RENAME_NOREPLACE,
+    Change,
+    Op,
+    Profile,
+    Stat,
+    new_conflict_name,
+    os_error,
+    paths,
+)
+from sandboxmount.vfs import links
 from sandboxmount.vfs.access import Access
 from sandboxmount.vfs.drafts import Drafts
 from sandboxmount.vfs.intents import Intent, Place, give_name, take_name
@@ -48,9 +59,9 @@ class Namespace:
         is_directory = S_IFMT(mode) == S_IFDIR
         mode |= above.mode & S_ISGID if is_directory else 0
         owner = self._access.user.uid, self._access.group_in(above)
-        links = 0 if not is_directory else 2 if self._profile.is_exact else 1
+        names = 0 if not is_directory else 2 if self._profile.is_exact else 1
         node = self._nodes.conceive(
-            Stat(mode, len(target or b""), now, now, *owner, links, above.device, target=target)
+            Stat(mode, len(target or b""), now, now, *owner, names, above.device, target=target)
         )
         node.lookups = 1
         return node
@@ -59,6 +70,8 @@ class Namespace:
         return await self._make(Op.MKDIR, Place(directory, name), S_IFDIR | mode & 0o1777)
 
     async def symlink(self, directory: Node, name: bytes, target: bytes) -> Node:
+        if target == links.BLOCKED:  # A copy of a blocked link, which would lose the true target.
+            raise os_error(errno.EACCES)
         return await self._make(Op.SYMLINK, Place(directory, name), S_IFLNK | 0o777, target)
 
     async def mknod(self, directory: Node, name: bytes, mode: int) -> Node:
@@ -116,6 +129,8 @@ class Namespace:
                 self._drafts.seal_below(displaced)
             change = Change(Op.RENAME, _path(source), destination=_path(target), flags=flags, base=node.known)
             change.replaces = displaced.known if displaced else None
+            if node.stat.is_file and not (is_exchange or self._ledger.waits):
+                change.conflict_name = new_conflict_name(target.name)
             await self._ledger.perform(Intent(change, node, source, target, displaced))
         finally:
             _drop_if_needless(displaced, copy)

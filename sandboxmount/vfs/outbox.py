@@ -22,7 +22,6 @@ from sandboxmount.remote import (
     backoff,
     new_change_id,
     os_error,
-    paths,
 )
 from sandboxmount.vfs import batches
 from sandboxmount.vfs.backlog import Backlog, Ticket, is_spool_whole
@@ -215,9 +214,9 @@ class Outbox:
             self._fail(ticket, os_error(outcome.error))
             return
         self.backlog.acknowledge(ticket, outcome)
-        if outcome.conflict and change.conflict_name:
-            copy = paths.join(paths.parent(change.path), change.conflict_name)
-            log.warning("%s changed in the sandbox too: your version is %s", *map(os.fsdecode, (change.path, copy)))
+        if outcome.conflict and (copy := change.conflict_path):
+            names = map(os.fsdecode, (change.paths[-1], copy))
+            log.warning("%s changed in the sandbox too: your changes are in %s", *names)
             self.conflicts.append(copy)
             self.mishaps += not ticket.waited
         with _contained(ticket.record):

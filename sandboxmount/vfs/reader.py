@@ -109,6 +109,14 @@ class Reader:
         return (await self._remote.read(await self._view.locate(node), offset, length, node.stat)).data
 
 
+def unwritten(node: Node) -> list[Extent]:
+    """The ranges where the sandbox's file shows through all of the layers."""
+    gaps = [(0, node.stat.size)]
+    for layer in reversed(_stack(node)):
+        gaps = layer.gaps_in(gaps)
+    return gaps
+
+
 def _stack(node: Node) -> tuple[Layer, ...]:
     return (*node.layers, node.draft.layer) if node.draft else node.layers
 

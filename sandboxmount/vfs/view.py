@@ -1,6 +1,7 @@
 """What the mount shows: the sandbox's listings, with our pending changes on top."""
 
 import errno
+import logging
 import math
 import os
 from collections.abc import Callable
@@ -20,11 +21,17 @@ from sandboxmount.vfs.node import Fate, Node
 from sandboxmount.vfs.nodes import Nodes
 from sandboxmount.vfs.settings import Settings
 
+log = logging.getLogger(__name__)
+
 LOCK_SUFFIX = b".lock"
 
 _LONGEST_KERNEL_TIMEOUT = 1.0  # Nothing can safely make the kernel forget a name sooner.
 _SAME_CALL = 0.05  # A request this soon after a lookup is taken to be part of the same system call.
 _ONE_READING = 0.25  # Time enough for a program to read a small file from open to close.
+_BLOCKED_WARNING = (
+    "%s -> %s might lead out of the mount, so it and links like it show the target %s, even to git and mv; "
+    "--symlinks raw turns this off"
+)
 
 
 class Attributes(NamedTuple):
@@ -68,6 +75,7 @@ class View:
         self._access = access
         self._settings = settings
         self._kernel_timeout = min(settings.ttl, _LONGEST_KERNEL_TIMEOUT)
+        self._has_told_of_blocking = False
 
     def attributes(self, node: Node) -> Attributes:
         stat, size = node.stat, node.stat.size
@@ -179,7 +187,11 @@ class View:
             node.stat = node.stat._replace(target=sight.stat.target)
         if node.stat.target is None:
             raise os_error(errno.ENOTSUP)
-        return self._shown_target(node, node.stat.target)
+        shown = self._shown_target(node, node.stat.target)
+        if shown != node.stat.target and shown == links.BLOCKED and not self._has_told_of_blocking:
+            self._has_told_of_blocking = True
+            log.warning(_BLOCKED_WARNING, *map(os.fsdecode, (node.path, node.stat.target, shown)))
+        return shown
 
     async def open_directory(self, node: Node) -> DirectoryHandle:
         self._access.require(node.stat, os.R_OK)

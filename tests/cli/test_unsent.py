@@ -42,7 +42,8 @@ def test_parked_changes_are_reported_and_handled_beside_a_mount(local):
     succeeds(local.cli("unsent", "retry", "1"))
     succeeds(local.cli("unsent", "discard", "2"))
     assert shell(local, "ls; cat a") == "a\nA"
-    refused(local.cli("unmount", local.path), 7, "1 change ")
+    refused(local.cli("unmount", local.path), 7, "unmounted, but 1 change ")
+    assert f"but there is for {local.box.source}" in succeeds(local.cli("unsent", "list", "--source", "local:/typo"))
     assert not local.is_mounted
     assert listed(local) == [(3, f"{local.box.root}/c")]
 

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import random
 
 import pytest
 import trio
@@ -23,6 +24,60 @@ async def test_a_waiter_gets_estale_and_carries_on_in_the_copy(spot, caplog):
     assert spot.contents() == {"f": b"theirs", "f.conflict": b"ours too"}
     assert os.fsdecode(copy) in caplog.text
     assert spot.unsent() == []
+
+
+@on("daytona", "local-writeback", "local-direct")
+@pytest.mark.parametrize("size", [18, 3 * MIB])
+@pytest.mark.parametrize("truncates", [False, True])
+async def test_the_copy_of_a_patched_file_is_our_whole_version(spot, size, truncates):
+    base = random.Random(size).randbytes(size)
+    spot.put("f", base)
+    async with spot.mount() as drive:
+        async with drive.opened("f", os.O_RDWR) as handle:
+            assert await drive.fs.files.read(handle, 0, size) == base
+            if truncates:
+                await drive.fs.attributes.truncate(handle.node, handle, size // 2)
+            else:
+                await drive.fs.files.write(handle, 2, b"ours")
+            (spot.files / "f").write_bytes(b"the agent rewrote everything")
+            with raises_errno(errno.ESTALE):
+                await drive.fs.files.fsync(handle)
+        await drive.fs.sync()
+    ours = base[: size // 2] if truncates else base[:2] + b"ours" + base[6:]
+    assert (spot.contents(), spot.unsent()) == ({"f": b"the agent rewrote everything", "f.conflict": ours}, [])
+
+
+@on("daytona-writeback", "local-direct-writeback")
+@pytest.mark.parametrize("existed", [False, True])
+async def test_a_save_by_rename_becomes_the_copy(spot, wire, existed):
+    if existed:
+        spot.put("f", b"base")
+    async with spot.mount() as drive:
+        with wire.holding():
+            await drive.write_file("tmp", b"ours")
+            await drive.rename("tmp", "f")
+            await drive.append("f", b"+")
+            (spot.files / "f").write_bytes(b"theirs")
+        await drive.fs.sync()
+        assert await drive.read_file("f") == b"theirs"
+        [copy] = drive.fs.status().conflicts
+        assert await drive.read_file(os.path.basename(copy)) == b"ours+"
+    assert (spot.contents(), spot.unsent()) == ({"f": b"theirs", "f.conflict": b"ours+"}, [])
+
+
+@on("local-writeback", "local-direct-writeback")
+async def test_a_save_by_rename_whose_reply_died_with_the_mount_makes_one_copy(spot, wire):
+    spot.put("f", b"base")
+    async with spot.doomed() as drive:
+        await drive.write_file("tmp", b"ours")
+        await drive.fs.sync()
+        with wire.unanswered(applied=True):
+            await drive.rename("tmp", "f")
+            (spot.files / "f").write_bytes(b"theirs")
+            await errno_of(drive.fs.sync())
+    async with spot.mount() as drive:
+        await drive.fs.sync()
+    assert (spot.contents(), spot.unsent()) == ({"f": b"theirs", "f.conflict": b"ours"}, [])
 
 
 async def test_two_creates_keep_both(spot):
@@ -161,5 +216,5 @@ async def test_old_changes_do_not_touch_newer_files(spot, wire):
     async with spot.mount() as drive:
         await drive.fs.sync()
         await retry_all(drive)
-    assert spot.contents() == newer | {"saved": b"Tuesday", "written.conflict": b"ours"}
-    assert spot.parked() == [("unlink", "removed"), ("rename", "moved"), ("rename", "saved"), ("rmdir", "d")]
+    assert spot.contents() == newer | {"replaced.conflict": b"Tuesday", "written.conflict": b"ours"}
+    assert spot.parked() == [("unlink", "removed"), ("rename", "moved"), ("rmdir", "d")]

@@ -74,7 +74,7 @@ class Mounted:
         return [
             line
             for line in self._mount.log_text().splitlines()
-            if "Traceback" in line or "your version" in line or "parked" in line
+            if "Traceback" in line or "your changes are in" in line or "parked" in line
         ]
 
 

@@ -8,7 +8,7 @@ log = logging.getLogger(__name__)
 VERSIONS = "files are compared by size and modification time, so a same-size rewrite within {} can go unnoticed"
 NAMES = "names that are not valid UTF-8 cannot be used (EILSEQ)"
 LISTINGS = "on Daytona, a directory of more than 10,000 entries cannot be listed (EOVERFLOW)"
-EXTRAS = "sockets and devices cannot be made (ENOTSUP), nor two names exchanged (EINVAL)"
+EXTRAS = "FIFOs and sockets cannot be made (ENOTSUP), nor two names exchanged (EINVAL)"
 NO_STAGING = "the sandbox has no writable temporary directory, so appends fail (EROFS) and large writes are unprotected"
 NO_SHELL = (
     "the sandbox has no shell with the usual tools, so rename gives EXDEV, and links, chmod, chown, times and df "

@@ -4,8 +4,6 @@ import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from sandboxmount.remote import paths
-from sandboxmount.remote.changes import Change
 from sandboxmount.remote.direct import limits
 
 _REPLACEMENT = "\N{REPLACEMENT CHARACTER}".encode()
@@ -36,7 +34,3 @@ def listed_name(path: bytes) -> Iterator[None]:
         if may_be_mangled(path):
             raise limits.refusal(errno.EILSEQ, path, limits.NAMES) from error
         raise
-
-
-def conflict_path(change: Change) -> bytes | None:
-    return change.conflict_name and paths.join(paths.parent(change.path), change.conflict_name)

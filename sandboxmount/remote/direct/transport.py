@@ -8,7 +8,7 @@ from sandboxmount.remote import paths
 from sandboxmount.remote.changes import Change, Op, Outcome
 from sandboxmount.remote.direct import limits, prefetch
 from sandboxmount.remote.direct.files import Files
-from sandboxmount.remote.direct.names import conflict_path, listed_name, may_be_mangled
+from sandboxmount.remote.direct.names import listed_name, may_be_mangled
 from sandboxmount.remote.direct.reads import RangeReader, WholeReader, read_unchanged
 from sandboxmount.remote.direct.shell import Shell, numbers
 from sandboxmount.remote.direct.survey import Survey, survey
@@ -118,7 +118,7 @@ class DirectTransport:
         written = await self._plain.apply(step, expires, forget)
         if written.stat is None:
             return written
-        path = conflict_path(change) if written.conflict else None
+        path = change.conflict_path if written.conflict else None
         attributes = replace(change, op=Op.SETATTR, path=path or change.path, extents=())
         try:
             return replace(written, stat=(await self._scripted.apply(Step(attributes), expires, ())).stat)

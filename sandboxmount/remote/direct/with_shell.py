@@ -15,7 +15,6 @@ from sandboxmount.remote.changes import RENAME_NOREPLACE, Change, Op, Outcome
 from sandboxmount.remote.direct import limits
 from sandboxmount.remote.direct.clock import Clock
 from sandboxmount.remote.direct.files import Files
-from sandboxmount.remote.direct.names import conflict_path
 from sandboxmount.remote.direct.shell import Reply, Shell, Value
 from sandboxmount.remote.direct.stats import SECOND
 from sandboxmount.remote.errors import BadReply, StagingLost, os_error
@@ -102,7 +101,7 @@ class ShellChanges:
             "keep": 0 if change.is_whole else change.keep,
             "length": change.length,
             "final_size": change.size,
-            "conflict_path": conflict_path(change),
+            "conflict_path": change.conflict_path,
             "data": base64.b64encode(data),
             **await self._lists(step),
         }
@@ -129,7 +128,7 @@ class ShellChanges:
         reply.require_ok()
         about_file, *about_parents = reply.details.split(b",")
         details = _DETAILS.fullmatch(about_file.rstrip())
-        copy = conflict_path(change) if details and details[2] == b"1" else None
+        copy = change.conflict_path if details and details[2] == b"1" else None
         if details is None or (details[2] == b"1" and copy is None):
             raise BadReply("the outcome of a change makes no sense")
         found = None

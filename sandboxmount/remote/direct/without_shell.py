@@ -13,7 +13,6 @@ from sandboxmount.remote import paths
 from sandboxmount.remote.changes import Change, Op, Outcome
 from sandboxmount.remote.direct import limits
 from sandboxmount.remote.direct.files import Files
-from sandboxmount.remote.direct.names import conflict_path
 from sandboxmount.remote.direct.reads import download, require_file
 from sandboxmount.remote.errors import BadReply, os_error
 from sandboxmount.remote.model import Stat
@@ -142,7 +141,7 @@ class PlainChanges:
         if change.create and change.size == 0 and not change.exclusive:
             return None, False
         if change.create or (change.checked and change.base is not None and not at_base):
-            copy = conflict_path(change)
+            copy = change.conflict_path
             if copy is None or not (change.is_whole or found.is_file):
                 raise os_error(errno.EEXIST if change.create else errno.ESTALE)
             if await self._files.find(copy):
