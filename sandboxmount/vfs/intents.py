@@ -69,6 +69,7 @@ class Intent:
             give_name(nodes, node, self.target)
         if self.source and displaced and self.is_exchange:
             give_name(nodes, displaced, self.source)
+            displaced.was_disturbed = True
 
 
 def give_name(nodes: Nodes, node: Node, place: Place) -> None:
@@ -79,7 +80,7 @@ def give_name(nodes: Nodes, node: Node, place: Place) -> None:
 def take_name(nodes: Nodes, node: Node, place: Place) -> None:
     if place.directory.child(place.name) is node:
         nodes.detach(*place, Fate.UNLINKED)
-    node.was_shared = node.is_shared
+    node.was_disturbed = node.is_shared
     _count(node, place, -1)
 
 

@@ -67,7 +67,7 @@ class Node:
     aliases: "tuple[tuple[Node, bytes], ...]" = ()  # Its other names.
     fate: Fate = Fate.LOST
     lookups: int = 0  # The kernel's references.
-    was_shared: bool = False  # We removed one of its hard links, and no outcome tells what that does to its ctime.
+    was_disturbed: bool = False  # We exchanged it or removed a link to it, and no outcome tells of its new ctime.
 
     children: "dict[bytes, Node] | None" = None
     vacated: dict[bytes, int] | None = None  # Names that pending changes remove.
@@ -105,7 +105,7 @@ class Node:
 
     @property
     def is_shared(self) -> bool:
-        return self.stat.is_file and (self.stat.links > 1 or self.was_shared)
+        return self.stat.is_file and (self.stat.links > 1 or self.was_disturbed)
 
     @property
     def is_coarse(self) -> bool:

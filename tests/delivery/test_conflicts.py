@@ -7,6 +7,7 @@ import random
 import pytest
 import trio
 
+from sandboxmount.remote import RENAME_EXCHANGE
 from tests.delivery.support import MIB, errno_of, on, raises_errno, retry_all
 
 
@@ -218,3 +219,17 @@ async def test_old_changes_do_not_touch_newer_files(spot, wire):
         await retry_all(drive)
     assert spot.contents() == newer | {"replaced.conflict": b"Tuesday", "written.conflict": b"ours"}
     assert spot.parked() == [("unlink", "removed"), ("rename", "moved"), ("rmdir", "d")]
+
+
+@on("daytona", "local-writeback")
+async def test_an_exchange_is_no_conflict_for_those_who_have_the_files_open(spot):
+    spot.put("f", b"f")
+    spot.put("g", b"g")
+    async with spot.mount(ttl=0) as drive, drive.opened("f", os.O_RDWR) as early:
+        await drive.rename("g", "f", RENAME_EXCHANGE)
+        await drive.fs.sync()
+        async with drive.opened("g", os.O_RDWR) as late:
+            for offset, handle in enumerate((early, late, early), 1):
+                await drive.fs.files.write(handle, offset, b"+")
+                await drive.fs.files.fsync(handle)
+    assert spot.contents() == {"f": b"g", "g": b"f+++"}

@@ -125,6 +125,8 @@ class Proxy:
         connection = asyncio.create_task(self._relay(reader, writer))
         self._connections.add(connection)
         connection.add_done_callback(self._connections.discard)
+        # A task that is cancelled before its first step runs none of its clean-up.
+        connection.add_done_callback(lambda task: reset(writer) if task.cancelled() else None)
 
     async def _relay(self, client_in: asyncio.StreamReader, client_out: asyncio.StreamWriter) -> None:
         # asyncio sets TCP_NODELAY on every TCP transport.
