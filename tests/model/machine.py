@@ -142,7 +142,9 @@ class Model(RuleBasedStateMachine):
         keys = sorted(key for key in found.keys() | expected.keys() if found.get(key) != expected.get(key))
         differences = [f"{key!r}: {found.get(key)}, where the twin has {expected.get(key)}" for key in keys]
         if differences:
-            raise Divergence("\n".join([*differences, "after:", *self.history]))
+            top = self.sandbox.top
+            held = [f"{stat.filemode(path.lstat().st_mode)} {path.relative_to(top)}" for path in top.rglob("*")]
+            raise Divergence("\n".join([*differences, "the sandbox has:", *held, "after:", *self.history]))
 
     def comparable(self, result):
         if isinstance(result, bytes):
