@@ -91,11 +91,14 @@ class Model(RuleBasedStateMachine):
                 self.close_all()
                 self.check_everything()
         finally:
-            for cut in self.cuts:
-                cut.join()
-            self.subject.box.control(heal=True)
+            self.heal()
             shutil.rmtree(self.twin.top)
             shutil.rmtree(self.sandbox.top)
+
+    def heal(self):
+        for cut in self.cuts:
+            cut.join()
+        self.subject.box.control(heal=True)
 
     # Choosing and comparing
 
@@ -327,7 +330,7 @@ class Model(RuleBasedStateMachine):
             return
         self.close_all()
         self.note("restart")
-        self.subject.box.control(heal=True)
+        self.heal()  # A mount that cannot reach the sandbox at its start just exits.
         self.subject.restart()
         self.ours = self.subject.tree(self.top)
 

@@ -135,5 +135,6 @@ class Unmounted:
         self._drive, self._life, self._token = started.get(timeout=60)
 
     def _stop(self, last_act):
-        trio.from_thread.run_sync(lambda: (last_act(), self._life.cancel()), trio_token=self._token)
+        with contextlib.suppress(trio.RunFinishedError):  # It has failed, and its result says how.
+            trio.from_thread.run_sync(lambda: (last_act(), self._life.cancel()), trio_token=self._token)
         self._serving.result(60)
