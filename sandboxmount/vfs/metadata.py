@@ -125,9 +125,11 @@ class Metadata:
         return self.sight(listing, name, self._cache.expiry(directory, listing))
 
     async def renew_ahead(self, top: bytes) -> NoReturn:
-        """So that work after a short pause waits for nothing. A sleeping mount has no watches, and so no renewals."""
+        """So that work after a short pause finds its listings fresh."""
         while True:
             await trio.sleep(_RENEWAL_PERIOD)
+            if self._remote.link.is_asleep:
+                continue  # It has no watches, so a search of the cache would find nothing.
             plan = self._walks.expiring(top, trio.current_time() + 2 * _RENEWAL_PERIOD)
             if plan.extras:
                 self._start(plan.extras[0], plan._replace(extras=plan.extras[1:]))

@@ -59,9 +59,9 @@ class Namespace:
         is_directory = S_IFMT(mode) == S_IFDIR
         mode |= above.mode & S_ISGID if is_directory else 0
         owner = self._access.user.uid, self._access.group_in(above)
-        names = 0 if not is_directory else 2 if self._profile.is_exact else 1
+        link_count = 0 if not is_directory else 2 if self._profile.is_exact else 1
         node = self._nodes.conceive(
-            Stat(mode, len(target or b""), now, now, *owner, names, above.device, target=target)
+            Stat(mode, len(target or b""), now, now, *owner, link_count, above.device, target=target)
         )
         node.lookups = 1
         return node

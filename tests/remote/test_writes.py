@@ -6,6 +6,7 @@ import random
 
 import pytest
 
+from sandboxmount.remote import Outcome
 from sandboxmount.remote.stager import PART_SIZE
 from tests.remote.site import LONG_AGO_NS, MADE_UP
 
@@ -164,7 +165,6 @@ async def test_a_local_copy_that_is_cut_short_changes_nothing(site, remote_kind)
     for length in (10, 1 << 20):
         change, spool = site.writing("file", b"x" * length)
         os.truncate(spool, length - 1)
-        outcome = await site.apply((change, spool))
-        assert outcome.error == errno.EIO
-        assert not outcome.was_asked or remote_kind.startswith("bare")  # Which keeps no receipts.
+        # A bare image keeps no receipts, so it does not tell our own errors from the sandbox's.
+        assert await site.apply((change, spool)) == Outcome(errno.EIO, was_asked=remote_kind.startswith("bare"))
     assert site.contents("file") == b"kept"
