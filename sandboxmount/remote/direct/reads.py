@@ -57,11 +57,14 @@ class RangeReader:
             before, after = parse_seen(seen_before), parse_seen(seen_after)
             if not before.is_file or len(reply.output) > length:
                 raise BadReply("the sandbox sent bytes that were not asked for")
-            count = len(reply.output) if paths.is_pseudo(path) else max(0, min(length, before.size - offset))
-            # A file that has only grown is taken to have kept its beginning. One that never rests is read as it is.
-            is_steady = after == before or after.size > before.size or paths.is_pseudo(path) or not tries_left
-            if is_steady and len(reply.output) >= count:
-                return Chunk(await self._files.reconcile(path, seen_before), reply.output[:count])
+            data = reply.output
+            count = len(data) if paths.is_pseudo(path) else max(0, min(length, before.size - offset))
+            is_steady = after == before or after.size > before.size or paths.is_pseudo(path)
+            never_rests = after != before and not tries_left
+            if (is_steady and len(data) >= count) or never_rests:
+                found = await self._files.reconcile(path, seen_before)
+                # `dd` may have opened a file that replaced this one, and only its own length suits those bytes.
+                return Chunk(found if len(data) == count else found._replace(size=offset + len(data)), data)
         raise BadReply("the sandbox keeps sending fewer bytes than the file has")
 
     def forget(self) -> None:
