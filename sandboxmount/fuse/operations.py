@@ -71,7 +71,9 @@ class Operations(pyfuse3.Operations):
     @_request
     async def getattr(self, number: int, context: RequestContext) -> EntryAttributes:
         node = self._node(number)
-        await self.fs.view.refresh(node)
+        # With default_permissions, the kernel asks this on its way to an open.
+        with self.fs.retries.attempt(context.pid, node, is_last_request=False):
+            await self.fs.view.refresh(node)
         return self._entry(node)
 
     @_request
@@ -79,8 +81,6 @@ class Operations(pyfuse3.Operations):
         self, number: int, new: EntryAttributes, fields: pyfuse3.SetattrFields, fh: int | None, context: RequestContext
     ) -> EntryAttributes:
         node = self._node(number)
-        if fields.update_size:
-            await self.fs.attributes.truncate(node, None if fh is None else self._files[fh], new.st_size)
         wanted = vfs.NewAttributes(
             mode=new.st_mode if fields.update_mode else None,
             uid=new.st_uid if fields.update_uid else None,
@@ -88,13 +88,18 @@ class Operations(pyfuse3.Operations):
             atime_ns=new.st_atime_ns if fields.update_atime else None,
             mtime_ns=new.st_mtime_ns if fields.update_mtime and not fields.update_size else None,
         )
-        if wanted != vfs.NewAttributes():
-            await self.fs.attributes.set(node, wanted)
+        with self.fs.retries.attempt(context.pid, node):
+            if fields.update_size:
+                await self.fs.attributes.truncate(node, None if fh is None else self._files[fh], new.st_size)
+            if wanted != vfs.NewAttributes():
+                await self.fs.attributes.set(node, wanted)
         return self._entry(node)
 
     @_request
     async def access(self, number: int, mode: int, context: RequestContext) -> bool:
-        await self.fs.view.check_access(self._node(number), mode)
+        node = self._node(number)
+        with self.fs.retries.attempt(context.pid, node):
+            await self.fs.view.check_access(node, mode)
         return True
 
     @_request
@@ -134,7 +139,9 @@ class Operations(pyfuse3.Operations):
 
     @_request
     async def open(self, number: int, flags: int, context: RequestContext) -> FileInfo:
-        return self._opened(await self.fs.files.open(self._node(number), flags))
+        node = self._node(number)
+        with self.fs.retries.attempt(context.pid, node):
+            return self._opened(await self.fs.files.open(node, flags))
 
     @_request
     async def create(

@@ -38,6 +38,8 @@ class AttributeSetter:
         self._access.require_writable_mount()
         if handle is None:
             await self._view.refresh(node, strict=True)
+            if node.fate is Fate.LOST:
+                raise os_error(errno.ESTALE)
             if not node.stat.is_file:
                 raise os_error(errno.EISDIR if node.stat.is_directory else errno.EINVAL)
             self._access.require(node.stat, os.W_OK)

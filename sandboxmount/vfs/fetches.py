@@ -111,7 +111,7 @@ class Fetches:
                 node.recheck_at = min(node.recheck_at, asked + min(self._ttl, 1))
 
     def drop_if_doubtful(self, node: Node) -> None:
-        if node.recheck_at <= trio.current_time() and not node.is_busy:
+        if node.is_doubtful:
             self._contents.drop(self._nodes.content_key(node))
             node.recheck_at, node.pages_valid = math.inf, False
 
@@ -151,7 +151,8 @@ class Fetches:
             else:
                 is_same = chunk.stat.inode == known.inode
                 if (is_same and (known.inode or node.is_at(path))) or may_adopt(node, chunk.stat):
-                    self.take(node, chunk, offset, asked)
+                    # If the node is as it was when we asked, nothing seen of it since is newer than this.
+                    self.take(node, chunk, offset, max(asked, node.seen_at) if node.known == known else asked)
                     return chunk.data
             if node.is_at(path) and node.known.inode == known.inode:
                 self._listings.doubt(path)

@@ -5,8 +5,6 @@ import logging
 import os
 from stat import S_IFREG
 
-import trio
-
 from sandboxmount.remote import Op, os_error, paths
 from sandboxmount.vfs.access import Access
 from sandboxmount.vfs.drafts import Drafts
@@ -16,6 +14,7 @@ from sandboxmount.vfs.namespace import Namespace
 from sandboxmount.vfs.node import Fate, Handle, Node
 from sandboxmount.vfs.nodes import Nodes
 from sandboxmount.vfs.reader import Reader
+from sandboxmount.vfs.readings import Readings
 from sandboxmount.vfs.view import LOCK_SUFFIX, View
 
 log = logging.getLogger(__name__)
@@ -31,6 +30,7 @@ class Files:
         view: View,
         namespace: Namespace,
         reader: Reader,
+        readings: Readings,
         drafts: Drafts,
         ledger: Ledger,
         access: Access,
@@ -39,6 +39,7 @@ class Files:
         self._view = view
         self._namespace = namespace
         self._reader = reader
+        self._readings = readings
         self._drafts = drafts
         self._ledger = ledger
         self._access = access
@@ -50,6 +51,8 @@ class Files:
             self._access.require_writable_mount()
             await self._ledger.outbox.wait_for_room()
         await self._view.refresh(node, strict=True)
+        if node.fate is Fate.LOST and (handle.is_writer or truncates):
+            raise os_error(errno.ESTALE)
         if not node.stat.is_file:
             raise os_error(errno.EISDIR if node.stat.is_directory else errno.ENXIO)
         needs = _NEEDS.get(flags & os.O_ACCMODE, os.R_OK | os.W_OK)
@@ -68,7 +71,7 @@ class Files:
         elif node.stat != shown:
             self._nodes.invalidate(node)  # The kernel does not ask for the size again at open.
         if not handle.is_writer:
-            node.opened_at = trio.current_time()
+            self._readings.begin(handle)
         handle.keeps_pages, node.pages_valid = node.pages_valid, True
         node.handles += (handle,)
         return handle
@@ -132,6 +135,7 @@ class Files:
                     self._drafts.abandon(node)
                 self._ledger.stop_showing_failed(node)
         node.handles = tuple(other for other in node.handles if other is not handle)
+        self._readings.end(handle)
         if not node.handles:
             self._drafts.abandon(node)
             for layer in node.layers:

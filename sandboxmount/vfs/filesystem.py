@@ -29,6 +29,8 @@ from sandboxmount.vfs.node import Node
 from sandboxmount.vfs.nodes import Nodes
 from sandboxmount.vfs.packs import Packs
 from sandboxmount.vfs.reader import Reader
+from sandboxmount.vfs.readings import Readings
+from sandboxmount.vfs.retries import Retries
 from sandboxmount.vfs.settings import Settings
 from sandboxmount.vfs.view import View
 from sandboxmount.vfs.walks import Walks
@@ -76,14 +78,16 @@ class Filesystem:
         walks = Walks(listings)
         metadata = Metadata(remote, listings, walks, watches.want, nursery)
         self.ledger = ledger = Ledger(remote, backlog, nodes, listings, contents, settings)
-        self.view = view = View(nodes, listings, metadata, ledger, access, settings)
+        readings = Readings()
+        self.view = view = View(nodes, listings, metadata, readings, ledger, access, settings)
         fetches = Fetches(remote, nodes, view, listings, contents, settings.ttl, nursery)
         packs = Packs(remote, nodes, listings, walks, contents, fetches, nursery)
-        reader = Reader(remote, view, listings, contents, fetches, packs)
+        reader = Reader(remote, view, listings, contents, fetches, packs, readings)
         self._drafts = drafts = Drafts(remote, nodes, contents, reader, ledger)
         self.namespace = Namespace(profile, nodes, view, reader, drafts, ledger, access)
-        self.files = Files(nodes, view, self.namespace, reader, drafts, ledger, access)
+        self.files = Files(nodes, view, self.namespace, reader, readings, drafts, ledger, access)
         self.attributes = AttributeSetter(view, drafts, ledger, access)
+        self.retries = Retries()
         self.disk = Disk(remote, walks)
         self._events = Events(nodes, listings, profile.is_exact)
 

@@ -28,6 +28,7 @@ class Handle:
     guard: Version  # The version at open, moved on by our own changes alone.
     wrote: bool = False  # Since its last good flush.
     error: int = 0  # Not yet reported.
+    reading_until: float = -math.inf  # See `Readings`.
     streak: int = 0  # Bytes read in sequence,
     position: int = 0  # up to here.
     is_pseudo: bool = False
@@ -60,13 +61,12 @@ class Node:
     known: Version  # As the sandbox has it. Made up while `unborn`.
     seen_at: float
     expires: float = -math.inf
-    looked_up_at: float = -math.inf
-    opened_at: float = -math.inf  # For reading.
     parent: "Node | None" = None
     name: bytes = b""
     aliases: "tuple[tuple[Node, bytes], ...]" = ()  # Its other names.
     fate: Fate = Fate.LOST
     lookups: int = 0  # The kernel's references.
+    retries: int = 0  # Requests under way that the kernel will not make again. See `Retries`.
     was_disturbed: bool = False  # We exchanged it or removed a link to it, and no outcome tells of its new ctime.
 
     children: "dict[bytes, Node] | None" = None
@@ -111,6 +111,11 @@ class Node:
     def is_coarse(self) -> bool:
         """Whether a rewrite within the same second could leave its version as it is."""
         return not self.known.ctime_ns and self.known.mtime_ns % 10**9 == 0
+
+    @property
+    def is_doubtful(self) -> bool:
+        """Whether what is cached of it must be fetched again."""
+        return self.recheck_at <= trio.current_time() and not self.is_busy
 
     @property
     def path(self) -> bytes:

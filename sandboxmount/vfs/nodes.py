@@ -51,13 +51,13 @@ class Nodes:
         self.by_number[node.number] = node
         return node
 
-    def admit(self, directory: Node, name: bytes, stat: Stat | None, at: float, adopt: bool = False) -> Node | None:
-        """The node for what the sandbox had at this name at time `at`. With `adopt`, see `may_adopt`."""
+    def admit(self, directory: Node, name: bytes, stat: Stat | None, at: float) -> Node | None:
+        """The node for what the sandbox had at this name at time `at`."""
         node = directory.child(name)
         if node:
             if node.is_busy or at < node.seen_at:
                 return node
-            if stat and (_is_same_file(node, stat) or (adopt and may_adopt(node, stat))):
+            if stat and _continues(node, stat):
                 if node.aliases:
                     self.attach(node, directory, name)  # Prefer the name that was last seen to be right.
                 self.observe(node, stat, at)
@@ -226,11 +226,19 @@ def _derive_number(key: tuple[int, int]) -> int:
 
 
 def may_adopt(node: Node, stat: Stat) -> bool:
-    """Whether the node can stand for a file that has replaced it.
-
-    The kernel looks a stale name up again only once, which is not enough for a file that is replaced all the time.
-    """
+    """Whether the node can stand for a file that has replaced it."""
     return node.stat.is_file and stat.is_file and stat.links <= 1 and not (node.handles or node.aliases or node.is_busy)
+
+
+def would_change(node: Node, stat: Stat | None, at: float) -> bool:
+    """Whether admitting this at the node's name would give the node another version."""
+    if stat is None or stat.version == node.known or node.is_busy or at < node.seen_at:
+        return False
+    return _continues(node, stat)
+
+
+def _continues(node: Node, stat: Stat) -> bool:
+    return _is_same_file(node, stat) or (node.retries > 0 and may_adopt(node, stat))
 
 
 def _is_same_file(node: Node, stat: Stat) -> bool:

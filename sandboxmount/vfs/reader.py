@@ -10,8 +10,9 @@ from sandboxmount.vfs.content_cache import ContentCache
 from sandboxmount.vfs.fetches import Fetches
 from sandboxmount.vfs.layers import Extent, Layer
 from sandboxmount.vfs.listing_cache import ListingCache
-from sandboxmount.vfs.node import Handle, Node
+from sandboxmount.vfs.node import Fate, Handle, Node
 from sandboxmount.vfs.packs import SMALL, Packs
+from sandboxmount.vfs.readings import Readings
 from sandboxmount.vfs.view import View
 
 _SEQUENCE_SLACK = 1 << 20  # The kernel's own read-ahead arrives a little out of order.
@@ -21,7 +22,14 @@ _JUST_SEEN = 0.25
 
 class Reader:
     def __init__(
-        self, remote: Remote, view: View, listings: ListingCache, contents: ContentCache, fetches: Fetches, packs: Packs
+        self,
+        remote: Remote,
+        view: View,
+        listings: ListingCache,
+        contents: ContentCache,
+        fetches: Fetches,
+        packs: Packs,
+        readings: Readings,
     ) -> None:
         self._remote = remote
         self._view = view
@@ -29,20 +37,20 @@ class Reader:
         self._contents = contents
         self._fetches = fetches
         self._packs = packs
+        self._readings = readings
 
     async def prepare(self, node: Node, path: bytes) -> None:
         """At open: see that the size that is shown belongs with the bytes that will be read."""
+        await self._readings.wait(node, lambda: node.is_doubtful or self._may_move_under_reader(node))
         self._fetches.drop_if_doubtful(node)
         size = node.known.size
         if node.is_busy or size == 0:
             return
         if size <= SMALL:
             self._packs.note_open(path)
-            if not self._fetches.holds(node) and node.is_at(path):
-                await self._packs.bring(node, path)
             if not self._fetches.holds(node):
-                await self._fetches.read(node, 0, SMALL)
-        elif not self._fetches.holds(node):
+                await self._fetch_whole(node, path)
+        elif not self._fetches.holds(node) and node.fate is not Fate.LOST:
             trusted_until = max(
                 node.seen_at + _JUST_SEEN, self._listings.watched_until(paths.parent(path), node.seen_at)
             )
@@ -89,6 +97,17 @@ class Reader:
                 return copy
         copy.close()
         return None
+
+    def _may_move_under_reader(self, node: Node) -> bool:
+        """Its bytes came by another way while an open was fetching them, and that fetch may bring a newer version."""
+        return self._readings.is_opening(node) and self._fetches.holds(node)
+
+    async def _fetch_whole(self, node: Node, path: bytes) -> None:
+        with self._readings.opening(node):
+            if node.is_at(path):
+                await self._packs.bring(node, path)
+            if not self._fetches.holds(node):
+                await self._fetches.read(node, 0, SMALL)
 
     async def _read(self, node: Node, start: int, stop: int) -> bytes:
         if not (node.draft or node.layers):

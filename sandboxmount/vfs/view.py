@@ -6,6 +6,7 @@ import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import trio
@@ -18,7 +19,8 @@ from sandboxmount.vfs.listing import Listing
 from sandboxmount.vfs.listing_cache import ListingCache
 from sandboxmount.vfs.metadata import Metadata, Sight
 from sandboxmount.vfs.node import Fate, Node
-from sandboxmount.vfs.nodes import Nodes
+from sandboxmount.vfs.nodes import Nodes, would_change
+from sandboxmount.vfs.readings import Readings
 from sandboxmount.vfs.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -26,8 +28,7 @@ log = logging.getLogger(__name__)
 LOCK_SUFFIX = b".lock"
 
 _LONGEST_KERNEL_TIMEOUT = 1.0  # Nothing can safely make the kernel forget a name sooner.
-_SAME_CALL = 0.05  # A request this soon after a lookup is taken to be part of the same system call.
-_ONE_READING = 0.25  # Time enough for a program to read a small file from open to close.
+_SAME_CALL = 0.05  # What was seen this recently is taken to have been seen for the same system call.
 _BLOCKED_WARNING = (
     "%s -> %s might lead out of the mount, so it and links like it show the target %s, even to git and mv; "
     "--symlinks raw turns this off"
@@ -64,6 +65,7 @@ class View:
         nodes: Nodes,
         listings: ListingCache,
         metadata: Metadata,
+        readings: Readings,
         ledger: Ledger,
         access: Access,
         settings: Settings,
@@ -71,6 +73,7 @@ class View:
         self._nodes = nodes
         self._listings = listings
         self._metadata = metadata
+        self._readings = readings
         self._ledger = ledger
         self._access = access
         self._settings = settings
@@ -105,10 +108,9 @@ class View:
                 raise os_error(errno.ENOENT)
             node = found
         node.lookups += 1
-        node.looked_up_at = trio.current_time()
         return node
 
-    async def find(self, directory: Node, name: bytes, *, adopt: bool = False) -> Node | None:
+    async def find(self, directory: Node, name: bytes) -> Node | None:
         if len(name) > paths.NAME_MAX:
             raise os_error(errno.ENAMETOOLONG)
         if name == links.BLOCKED:
@@ -125,25 +127,27 @@ class View:
                 if directory.is_at(path):
                     raise self._vanished(directory) from error
             else:
-                if directory.is_at(path) and not _is_overlaid(directory, name):
-                    return self._admit(directory, name, sight, adopt)
+                if child := directory.child(name):
+                    await self._readings.wait(child, partial(would_change, child, sight.stat, sight.at))
+                if directory.is_at(path) and not _is_overlaid(directory, name) and directory.child(name) is child:
+                    return self._admit(directory, name, sight)
         return directory.child(name)
 
     async def refresh(self, node: Node, *, strict: bool = False) -> None:
         """Bring its stat up to date, or raise ESTALE, which has the kernel look its name up again.
 
-        An open file keeps its last stat instead, unless the caller came by name and is `strict`.
+        An open file keeps its last stat instead, unless the caller came by name and is `strict`. So does a
+        replaced file that the kernel will not look up again.
         """
         is_lenient = bool(node.handles) and not strict
-        if is_lenient and trio.current_time() - node.opened_at < _ONE_READING:
-            return  # A new size between two reads would join the old file's beginning to the new one's end.
+        if is_lenient and self._readings.is_being_read(node):
+            return
         try:
             if node is self._nodes.root:
                 await self._refresh_root(node)
                 return
-            adopt = trio.current_time() - node.looked_up_at < _SAME_CALL
             while node.parent and node.fate is Fate.NAMED and not node.is_busy:
-                if (found := await self.find(node.parent, node.name, adopt=adopt)) is node:
+                if (found := await self.find(node.parent, node.name)) is node:
                     return
                 if found:
                     self._nodes.prune(found)
@@ -151,7 +155,7 @@ class View:
             if not (is_lenient or (node is self._nodes.root and isinstance(error, LinkError))):
                 raise
         if node.fate is Fate.LOST and not is_lenient:
-            raise os_error(errno.ESTALE)
+            await self._require_successor(node)
 
     async def confirm(self, node: Node) -> None:
         """As `refresh`, but on the sandbox's word rather than the cache's."""
@@ -245,11 +249,21 @@ class View:
             handle.names = sorted((listed.keys() - hidden) | added)
         return handle
 
-    def _admit(self, directory: Node, name: bytes, sight: Sight, adopt: bool = False) -> Node | None:
-        node = self._nodes.admit(directory, name, sight.stat, sight.at, adopt)
-        if node:
+    def _admit(self, directory: Node, name: bytes, sight: Sight) -> Node | None:
+        node = directory.child(name)
+        if node and self._readings.holds(node) and would_change(node, sight.stat, sight.at):
+            node.expires = -math.inf
+        elif node := self._nodes.admit(directory, name, sight.stat, sight.at):
             node.expires = sight.expires
         return node
+
+    async def _require_successor(self, lost: Node) -> None:
+        if not (lost.retries and lost.parent):
+            raise os_error(errno.ESTALE)
+        successor = await self.find(lost.parent, lost.name)
+        if successor is None:
+            raise os_error(errno.ENOENT)
+        self._nodes.prune(successor)
 
     async def _refresh_root(self, root: Node) -> None:
         """Its parent is outside the mount, so no listing has it. A watch on it still tells of most changes."""

@@ -1,12 +1,18 @@
 """Events against a real mount, where a careless invalidation deadlocks or breaks a working directory."""
 
+import collections
+import itertools
+import math
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from tests.live.support import NEVER, make_files, scene_of
 
 STORM = 50_000
+ONE_READING = 0.25  # How long an open file is promised to stay at one version.
 
 
 def test_a_storm_of_new_files(make_box):
@@ -58,6 +64,54 @@ def test_invalidation_races_lookups_reads_and_writes(make_box):
             """,
             timeout=60,
         )
+
+
+# Direct cannot tell a replaced file from a rewritten one, so there only a quick reading is sure to see one version.
+@pytest.mark.parametrize(
+    ("provider", "remote", "patience"), [("daytona", "auto", math.inf), ("local", "direct", ONE_READING)]
+)
+def test_readers_of_a_file_that_is_replaced_all_the_time(provider, remote, patience, make_box):
+    box = make_box(provider, **({"rtt_ms": 4} if provider == "daytona" else {}))
+    (box.backing / "f").write_bytes(version(0))
+    readings, held = [], collections.deque()
+
+    def replace(number):
+        held.append(open(box.backing / "next", "wb", buffering=0))  # noqa: SIM115
+        held[-1].write(version(number))
+        (box.backing / "next").rename(box.backing / "f")
+        if len(held) > 500:
+            held.popleft().close()  # Until now, no other file could have its inode number.
+        time.sleep(0.005)
+
+    def read(_):
+        path = scene.mount.path / "f"
+        assert path.stat().st_size and os.access(path, os.R_OK)
+        started = time.monotonic()
+        data = path.read_bytes()
+        if time.monotonic() - started < patience:
+            readings.append(data)
+
+    def list_it(_):
+        assert "f" in os.listdir(scene.mount.path)
+
+    def repeat(job):
+        for number in itertools.count():
+            if time.monotonic() > began + (2 if len(set(readings)) > 10 else 30):
+                return
+            job(number)
+
+    with scene_of(box, f"--remote={remote}") as scene, ThreadPoolExecutor(5) as pool:
+        scene.wait_until_live()
+        began = time.monotonic()
+        list(pool.map(repeat, [replace, read, read, read, list_it]))
+    for file in held:
+        file.close()
+    assert len(set(readings)) > 1
+    assert [data for data in readings if data != version(int(data[:8]))] == []
+
+
+def version(number):
+    return b"%8d" % number * (1 + number % 7)
 
 
 def test_a_working_directory_survives_events_and_tail_fetches_only_new_bytes(make_box):

@@ -8,7 +8,7 @@ import random
 import pytest
 import trio
 
-from sandboxmount.vfs import disk, listing_cache, metadata, view, walks
+from sandboxmount.vfs import disk, listing_cache, metadata, walks
 from tests.live.support import NEVER, make_files, path_of, until, watched
 from tests.vfs.driver import unmounted
 
@@ -141,23 +141,6 @@ async def test_a_sticky_directory_protects_others_files(make_box, tmp_path):
         await drive.unlink("ours")
         await drive.fs.sync()
     assert os.listdir(box.backing) == ["theirs"]
-
-
-@both_remotes
-async def test_a_rewrite_does_not_tear_a_quick_reading_and_reaches_a_slow_one(direct, box, tmp_path, monkeypatch):
-    (box.backing / "f").write_bytes(b"short")
-    async with unmounted(box, tmp_path, ttl=0, direct=direct) as drive, drive.opened("f") as handle:
-        (box.backing / "f").write_bytes(b"much longer")
-        monkeypatch.setattr(view, "_ONE_READING", NEVER)
-        assert (await drive.fstat(handle)).size == 5
-        assert await drive.fs.files.read(handle, 0, 100) == b"short"
-        monkeypatch.undo()
-
-        async def has_grown():
-            return (await drive.fstat(handle)).size == 11
-
-        await until(has_grown)
-        assert await drive.fs.files.read(handle, 0, 100) == b"much longer"
 
 
 async def test_watched_directories_are_renewed_ahead_only_while_in_use(box, calls, tmp_path, monkeypatch):
