@@ -61,14 +61,20 @@ class RangeReader:
             count = len(data) if paths.is_pseudo(path) else max(0, min(length, before.size - offset))
             is_steady = after == before or after.size > before.size or paths.is_pseudo(path)
             never_rests = after != before and not tries_left
-            if (is_steady and len(data) >= count) or never_rests:
-                found = await self._files.reconcile(path, seen_before)
-                # `dd` may have opened a file that replaced this one, and only its own length suits those bytes.
-                return Chunk(found if len(data) == count else found._replace(size=offset + len(data)), data)
-        raise BadReply("the sandbox keeps sending fewer bytes than the file has")
+            size = before.size if len(data) == count else _size_around(offset, length, len(data), after.size)
+            if size is not None and ((is_steady and len(data) >= count) or never_rests):
+                return Chunk((await self._files.reconcile(path, seen_before))._replace(size=size), data)
+        raise BadReply("the sandbox keeps sending bytes that do not match the size of the file")
 
     def forget(self) -> None:
         """It keeps nothing."""
+
+
+def _size_around(offset: int, asked: int, got: int, size_after: int) -> int | None:
+    """The size of the file that `dd` read, which may have replaced the one that was described just before."""
+    if got == asked:
+        return size_after if size_after >= offset + got else None
+    return offset + got if got else min(size_after, offset)
 
 
 class _Copy:
