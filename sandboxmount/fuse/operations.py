@@ -71,8 +71,7 @@ class Operations(pyfuse3.Operations):
     @_request
     async def getattr(self, number: int, context: RequestContext) -> EntryAttributes:
         node = self._node(number)
-        # With default_permissions, the kernel asks this on its way to an open.
-        with self.fs.retries.attempt(context.pid, node, is_last_request=False):
+        with self.fs.retries.attempt(context.pid, node, is_stat=True):
             await self.fs.view.refresh(node)
         return self._entry(node)
 

@@ -68,7 +68,5 @@ class Events:
                     each.recheck_at = -math.inf
 
     def _invalidate_tree(self, top: Node) -> None:
-        """In a storm this comes again and again, so the kernel is not told twice."""
         for node in top.descendants():
-            if node.expires > -math.inf or node.is_busy:
-                self._nodes.invalidate(node)
+            self._nodes.invalidate(node)

@@ -151,8 +151,9 @@ class Fetches:
             else:
                 is_same = chunk.stat.inode == known.inode
                 if (is_same and (known.inode or node.is_at(path))) or may_adopt(node, chunk.stat):
-                    # If the node is as it was when we asked, nothing seen of it since is newer than this.
-                    self.take(node, chunk, offset, max(asked, node.seen_at) if node.known == known else asked)
+                    if node.known == known:  # Then this is newer than all that was seen of it meanwhile.
+                        asked = max(asked, math.nextafter(node.seen_at, math.inf))
+                    self.take(node, chunk, offset, asked)
                     return chunk.data
             if node.is_at(path) and node.known.inode == known.inode:
                 self._listings.doubt(path)

@@ -45,7 +45,7 @@ class Files:
         self._access = access
 
     async def open(self, node: Node, flags: int) -> Handle:
-        handle, shown = Handle(node, flags, node.known), node.stat
+        handle = Handle(node, flags, node.known)
         truncates = bool(flags & os.O_TRUNC)
         if handle.is_writer or truncates:
             self._access.require_writable_mount()
@@ -68,7 +68,7 @@ class Files:
         handle.guard = node.known
         if truncates:
             self._drafts.truncate(node, handle.guard, 0)
-        elif node.stat != shown:
+        elif node.has_moved:
             self._nodes.invalidate(node)  # The kernel does not ask for the size again at open.
         if not handle.is_writer:
             self._readings.begin(handle)

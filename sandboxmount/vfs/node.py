@@ -79,6 +79,8 @@ class Node:
     handles: tuple[Handle, ...] = ()
     layers: tuple[Layer, ...] = ()  # Oldest first.
     draft: Draft | None = None
+    is_trusted: bool = False  # The kernel was given attributes to keep,
+    has_moved: bool = False  # or the version changed, since we last told it to forget them.
     pages_valid: bool = False  # The kernel's cached pages are of this version.
     recheck_at: float = math.inf  # When cached contents stop being trusted, although the version is the same.
 

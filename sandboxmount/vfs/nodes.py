@@ -87,7 +87,7 @@ class Nodes:
             if node.is_shared and stat.version[:3] == node.known[:3]:
                 node.carry_guards(node.known, stat.version)
             self.rebase(node, stat)
-            node.pages_valid = False
+            node.pages_valid, node.has_moved = False, True
         elif (stat.mtime_ns, stat.ctime_ns) != (shown.mtime_ns, shown.ctime_ns):
             # The times that we gave our own change do not move when the sandbox rounds or redoes them.
             stat = stat._replace(mtime_ns=shown.mtime_ns, ctime_ns=shown.ctime_ns)
@@ -139,9 +139,11 @@ class Nodes:
             self.detach(directory, name, Fate.LOST)
 
     def invalidate(self, node: Node) -> None:
+        """The kernel is told only if need be, since it then drops the size in any reply that is on its way."""
         node.expires = -math.inf
-        if node.lookups:
+        if node.lookups and (node.is_trusted or node.has_moved):
             self.on_stale(node.number)
+        node.is_trusted = node.has_moved = False
 
     def forget(self, node: Node, count: int = 1) -> None:
         if node is not self.root:

@@ -18,6 +18,7 @@ from sandboxmount.vfs.view import View
 _SEQUENCE_SLACK = 1 << 20  # The kernel's own read-ahead arrives a little out of order.
 _SHORTEST_STREAK = 128 << 10
 _JUST_SEEN = 0.25
+_TRIES = 3  # A slow fetch can be overtaken by news of a later version.
 
 
 class Reader:
@@ -48,9 +49,12 @@ class Reader:
             return
         if size <= SMALL:
             self._packs.note_open(path)
-            if not self._fetches.holds(node):
-                await self._fetch_whole(node, path)
-        elif not self._fetches.holds(node) and node.fate is not Fate.LOST:
+            for _ in range(_TRIES):
+                if node.known.size <= SMALL and not (node.is_busy or self._fetches.holds(node)):
+                    await self._fetch_whole(node, path)
+        elif not self._fetches.holds(node):
+            if node.fate is Fate.LOST:
+                raise os_error(errno.ESTALE)
             trusted_until = max(
                 node.seen_at + _JUST_SEEN, self._listings.watched_until(paths.parent(path), node.seen_at)
             )
@@ -100,10 +104,10 @@ class Reader:
 
     def _may_move_under_reader(self, node: Node) -> bool:
         """Its bytes came by another way while an open was fetching them, and that fetch may bring a newer version."""
-        return self._readings.is_opening(node) and self._fetches.holds(node)
+        return self._readings.is_fetching(node) and self._fetches.holds(node)
 
     async def _fetch_whole(self, node: Node, path: bytes) -> None:
-        with self._readings.opening(node):
+        with self._readings.fetching(node):
             if node.is_at(path):
                 await self._packs.bring(node, path)
             if not self._fetches.holds(node):

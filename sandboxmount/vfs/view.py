@@ -90,6 +90,7 @@ class View:
         blocks = -(-size // 512) if stat.blocks is None or is_busy else stat.blocks
         uid, gid = self._access.shown_uid(stat), self._access.shown_gid(stat)
         valid_for = max(0, min(left, self._kernel_timeout))
+        node.is_trusted = node.is_trusted or valid_for > 0
         times = stat.mtime_ns, stat.ctime_ns or stat.mtime_ns
         return Attributes(node.number, stat.mode, link_count, uid, gid, size, blocks, *times, valid_for)
 
@@ -117,6 +118,7 @@ class View:
             raise os_error(errno.EACCES)
         if len(paths.join(directory.path, name)) > paths.PATH_MAX:
             raise os_error(errno.ENAMETOOLONG)
+        may_look_again = True
         while not _is_overlaid(directory, name):
             path = await self.locate(directory)
             whole = paths.join(path, name)
@@ -127,8 +129,11 @@ class View:
                 if directory.is_at(path):
                     raise self._vanished(directory) from error
             else:
-                if child := directory.child(name):
-                    await self._readings.wait(child, partial(would_change, child, sight.stat, sight.at))
+                child = directory.child(name)
+                waited = child and await self._readings.wait(child, partial(would_change, child, sight.stat, sight.at))
+                if waited and may_look_again:
+                    may_look_again = False  # Only once, or a file that never rests would keep us here.
+                    continue
                 if directory.is_at(path) and not _is_overlaid(directory, name) and directory.child(name) is child:
                     return self._admit(directory, name, sight)
         return directory.child(name)
@@ -252,8 +257,8 @@ class View:
     def _admit(self, directory: Node, name: bytes, sight: Sight) -> Node | None:
         node = directory.child(name)
         if node and self._readings.holds(node) and would_change(node, sight.stat, sight.at):
-            node.expires = -math.inf
-        elif node := self._nodes.admit(directory, name, sight.stat, sight.at):
+            return node
+        if node := self._nodes.admit(directory, name, sight.stat, sight.at):
             node.expires = sight.expires
         return node
 
@@ -264,6 +269,8 @@ class View:
         if successor is None:
             raise os_error(errno.ENOENT)
         self._nodes.prune(successor)
+        if not successor.stat.is_file:
+            raise os_error(errno.ESTALE)
 
     async def _refresh_root(self, root: Node) -> None:
         """Its parent is outside the mount, so no listing has it. A watch on it still tells of most changes."""

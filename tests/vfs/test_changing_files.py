@@ -6,8 +6,11 @@ import os
 import pytest
 import trio
 
+from sandboxmount.remote import Remote
+from sandboxmount.remote.direct.shell import Shell
 from sandboxmount.vfs import readings
-from tests.live.support import NEVER, until
+from sandboxmount.vfs.events import Events
+from tests.live.support import NEVER, until, watched
 from tests.remote.site import raises_errno
 from tests.vfs.driver import unmounted
 
@@ -22,10 +25,28 @@ def box(make_box):
     return box
 
 
-def replace(box, data):
-    """The old file stays, so that its inode number is not used again."""
-    os.rename(box.backing / "f", box.backing / f"before {data.decode()}")
+def rewrite(drive, box, data):
     (box.backing / "f").write_bytes(data)
+    drive.fs.refresh(drive.fs.root)  # As the watch will, but at once.
+
+
+def replace(drive, box, data):
+    """The old file stays, so that its inode number is not used again."""
+    os.rename(box.backing / "f", box.backing / f"before {data[:10].decode()}")
+    rewrite(drive, box, data)
+
+
+@pytest.fixture
+def gate(monkeypatch):
+    """Reads wait in front of it until it opens."""
+    gate, real = trio.Event(), Remote.read
+
+    async def read(*arguments):
+        await gate.wait()
+        return await real(*arguments)
+
+    monkeypatch.setattr(Remote, "read", read)
+    return gate
 
 
 async def try_open(drive, node, flags=os.O_RDONLY, caller=CALLER):
@@ -35,7 +56,7 @@ async def try_open(drive, node, flags=os.O_RDONLY, caller=CALLER):
 
 async def refuse_first_try(drive, box):
     async with drive.node("f") as node:
-        replace(box, b"second")
+        replace(drive, box, b"second")
         with raises_errno(errno.ESTALE):
             await try_open(drive, node)
 
@@ -50,7 +71,7 @@ async def test_a_new_version_waits_for_a_reading_under_way(direct, box, tmp_path
 
     async with unmounted(box, tmp_path, ttl=0, direct=direct) as drive, trio.open_nursery() as nursery:
         async with drive.opened("f") as handle:
-            (box.backing / "f").write_bytes(b"much longer")
+            rewrite(drive, box, b"much longer")
             nursery.start_soon(read_later)
             for _ in range(5):
                 assert await drive.listdir() == ["f"]
@@ -64,7 +85,7 @@ async def test_a_new_version_waits_for_a_reading_under_way(direct, box, tmp_path
 @both_remotes
 async def test_a_file_that_stays_open_follows_the_sandbox_and_holds_up_nobody(direct, box, tmp_path):
     async with unmounted(box, tmp_path, ttl=0, direct=direct) as drive, drive.opened("f") as handle:
-        (box.backing / "f").write_bytes(b"much longer")
+        rewrite(drive, box, b"much longer")
         with trio.fail_after(10):
             assert await drive.read_file("f") == b"much longer"
         assert (await drive.fstat(handle)).size == 11
@@ -81,7 +102,7 @@ async def test_the_kernels_second_try_opens_a_file_that_was_replaced_again(meanw
         async with drive.node("f") as node:
             if meanwhile == "opened":
                 await drive.open("f")
-            replace(box, b"third")
+            replace(drive, box, b"third")
             if meanwhile == "listed":
                 await drive.listdir()
             handle = await try_open(drive, node)
@@ -93,7 +114,7 @@ async def test_only_the_refused_caller_has_a_second_try_and_only_one(box, tmp_pa
     async with unmounted(box, tmp_path, ttl=0) as drive:
         await refuse_first_try(drive, box)
         async with drive.node("f") as node:
-            replace(box, b"third")
+            replace(drive, box, b"third")
             with raises_errno(errno.ESTALE):
                 await try_open(drive, node, caller=OTHER_CALLER)
             await drive.close(await try_open(drive, node))
@@ -106,6 +127,7 @@ async def test_a_second_try_at_a_removed_file_finds_nothing(box, tmp_path):
         await refuse_first_try(drive, box)
         async with drive.node("f") as node:
             (box.backing / "f").unlink()
+            drive.fs.refresh(drive.fs.root)
             with pytest.raises(FileNotFoundError):
                 await try_open(drive, node)
 
@@ -114,10 +136,92 @@ async def test_a_second_try_never_writes_to_a_file_that_has_lost_its_name(box, t
     async with unmounted(box, tmp_path, ttl=0) as drive:
         await refuse_first_try(drive, box)
         async with drive.opened("f") as reading:
-            replace(box, b"third")
+            replace(drive, box, b"third")
             with raises_errno(errno.ESTALE):
                 await try_open(drive, reading.node, os.O_WRONLY | os.O_TRUNC)
             with raises_errno(errno.ESTALE), drive.fs.retries.attempt(CALLER, reading.node):
                 await drive.fs.attributes.truncate(reading.node, None, 0)
         await drive.fs.sync()
     assert (box.backing / "f").read_bytes() == b"third"
+
+
+async def test_a_refused_stat_does_not_make_the_next_open_a_second_try(box, tmp_path):
+    async with unmounted(box, tmp_path, ttl=0) as drive:
+        async with drive.node("f") as node:
+            replace(drive, box, b"second")
+            with raises_errno(errno.ESTALE), drive.fs.retries.attempt(CALLER, node, is_stat=True):
+                await drive.fs.view.refresh(node)
+        async with drive.opened("f") as other:
+            replace(drive, box, b"third")
+            with raises_errno(errno.ESTALE):
+                await try_open(drive, other.node)
+
+
+async def test_a_stalled_fetch_holds_up_nobody_and_its_open_gets_the_latest(box, gate, tmp_path):
+    async def read():
+        assert await drive.read_file("f") == b"much longer"
+
+    async with unmounted(box, tmp_path, ttl=0) as drive, trio.open_nursery() as nursery:
+        nursery.start_soon(read)
+        await until(lambda: gate.statistics().tasks_waiting)
+        rewrite(drive, box, b"much longer")
+        with trio.fail_after(10):
+            assert (await drive.stat("f")).size == 11
+        gate.set()
+
+
+async def test_a_listing_made_during_a_fetch_does_not_bring_the_old_version_back(box, gate, tmp_path, monkeypatch):
+    monkeypatch.setattr(Events, "changed", lambda *_: None)
+    async with unmounted(box, tmp_path, ttl=NEVER) as drive, drive.node("f"):
+        await watched(drive, "")
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(drive.read_file, "f")
+            await until(lambda: gate.statistics().tasks_waiting)
+            drive.fs.refresh(drive.fs.root)
+            assert (await drive.stat("f")).size == 5
+            (box.backing / "f").write_bytes(b"much longer")
+            gate.set()
+        assert (await drive.stat("f")).size == 11
+
+
+async def test_a_writer_that_waited_for_a_reading_starts_from_the_latest_version(box, tmp_path, monkeypatch):
+    monkeypatch.setattr(readings, "_ONE_READING", NEVER)
+
+    async def write(node):
+        handle = await drive.fs.files.open(node, os.O_WRONLY | os.O_TRUNC)
+        await drive.fs.files.write(handle, 0, b"ours")
+        await drive.close(handle)
+
+    async with (
+        unmounted(box, tmp_path, ttl=0) as drive,
+        drive.node("f") as node,
+        trio.open_nursery() as nursery,
+        drive.opened("f"),
+    ):
+        rewrite(drive, box, b"second")
+        nursery.start_soon(write, node)
+        await until(lambda: drive.fs.view._readings._ended._waiters)
+        rewrite(drive, box, b"the third")
+    assert {path.name: path.read_bytes() for path in box.backing.iterdir()} == {"f": b"ours"}
+
+
+@pytest.mark.parametrize("size", [2, 100, 1_000_000])
+async def test_direct_reads_a_file_that_is_replaced_between_its_stat_and_its_bytes(size, box, tmp_path, monkeypatch):
+    real = Shell.ask
+
+    async def ask(self, snippet, **arguments):
+        """The first description is always of a file of six bytes, as if the other came just after it."""
+        reply = await real(self, snippet, **arguments)
+        if snippet != "read" or arguments["offset"]:
+            return reply
+        mode, _, rest = reply.details.split(b" ", 2)
+        return reply._replace(details=b" ".join([mode, b"6", rest]))
+
+    monkeypatch.setattr(Shell, "ask", ask)
+    monkeypatch.setattr(Events, "changed", lambda *_: None)
+    async with unmounted(box, tmp_path, ttl=NEVER, direct=True) as drive:
+        await watched(drive, "")
+        (box.backing / "f").write_bytes(b"x" * size)
+        async with drive.opened("f") as handle:
+            assert (await drive.fstat(handle)).size == size
+            assert await drive.fs.files.read(handle, 0, size + 1) == b"x" * size
