@@ -39,6 +39,8 @@ class _Program(click.Group):
         if args and args[0] not in (*self.commands, *_HELP, "--version"):
             if args[0].isalpha() and not ctx.resilient_parsing:
                 self._refuse_if_meant_as_command(args)
+            if not ctx.resilient_parsing:
+                self._refuse_flags_before_command(args)
             args = ["mount", *args]
         return super().parse_args(ctx, args)
 
@@ -47,6 +49,12 @@ class _Program(click.Group):
         if meant or (len(args) == 1 and not args[0].startswith("sbx")):
             advice = f"did you mean '{meant[0]}'?" if meant else "see `sandboxmount --help`"
             raise Failure(f"there is no command '{args[0]}': {advice}", ExitCode.USAGE)
+
+    def _refuse_flags_before_command(self, args: list[str]) -> None:
+        flags = {name for each in mount.command.params if getattr(each, "is_flag", False) for name in each.opts}
+        if (word := next((each for each in args if each not in flags), None)) in self.commands:
+            advice = f"see `sandboxmount {word} --help`"
+            raise Failure(f"options go after the command, and each has its own: {advice}", ExitCode.USAGE)
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
         of_mount = mount.command.shell_complete(ctx, incomplete) if incomplete.startswith("-") else []

@@ -85,6 +85,7 @@ def test_a_wrong_option_names_its_cause(word, advice):
 
 def test_mistakes_get_one_line(local):
     refused(local.cli("stauts"), 2, "did you mean 'status'")
+    refused(local.cli("-v", "status"), 2, "options go after the command", "status --help")
     refused(local.cli("sbx_1"), 2, "MOUNTPOINT")
     refused(local.cli("--ttl", "1,5", "sbx_1", local.path), 2, "--ttl", "not a time")
     refused(local.cli("sync"), 2, "not in a mounted sandbox")
