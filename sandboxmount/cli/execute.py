@@ -37,6 +37,9 @@ def command(argv: tuple[str, ...]) -> int:
 
 def _run(argv: tuple[str, ...]) -> int:
     mount, directory = mount_table.locate(".")
+    for word in (directory, *argv):
+        if os.fsencode(word).decode(errors="replace") != word:
+            raise Failure(f"a command's directory and arguments must be UTF-8, and {word} is not")
     job = os.urandom(8).hex()
     interrupted = False
 

@@ -87,3 +87,6 @@ def test_pipes_and_statuses_behave_as_for_a_local_command(started):
     )
     assert started.cli("exec", "no-such-program", cwd=started.path).returncode == 127
     refused(started.cli("exec", "echo", os.fsdecode(b"\xff"), cwd=started.path), 125, "UTF-8")
+    odd = started.path / os.fsdecode(b"caf\xe9")
+    odd.mkdir()
+    refused(started.cli("exec", "true", cwd=odd), 125, "directory", "caf", "UTF-8")
