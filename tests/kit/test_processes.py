@@ -175,7 +175,8 @@ async def test_a_slow_reader_gets_everything(provider, sandbox):
 
 @pytest.mark.on("daytona")
 async def test_output_that_daytona_dropped_is_an_error(sandbox, scratch):
-    script = f"head -c {6 * sandbox.traits.output_limit} /dev/zero; touch done"
+    # Socket buffers alone can take up 36 MiB of it.
+    script = f"head -c {16 * sandbox.traits.output_limit} /dev/zero; touch done"
     async with sandbox.spawn(["sh", "-c", script], cwd=scratch) as process:
         await until_exists(sandbox, f"{scratch}/done")
         with fails(ErrorKind.TOO_LARGE, operation="receive"):

@@ -6,6 +6,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.daemon.support import wait_for
 from tests.harness.mounts import Mount
 from tests.harness.sandboxes import Sandbox
 from tests.harness.users import run_bounded
@@ -63,10 +64,3 @@ class Scene:
             return json.loads(self.mount.cli("status", "--json", self.mount.path).stdout)[0]["freshness"] == "live"
 
         wait_for(is_live)
-
-
-def wait_for(condition, seconds=30):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, f"still not so after {seconds} s"
-        time.sleep(0.02)

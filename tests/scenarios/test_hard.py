@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.scenarios.scene import wait_for
+from tests.daemon.support import wait_for
 
 
 @pytest.mark.every_mode
@@ -68,6 +68,7 @@ def test_open_files_survive_a_reset(scene):
 @pytest.mark.needs("standin")
 @pytest.mark.also_on("modal-nopython")
 def test_unsent_writes_survive_a_crash(scene):
+    scene.wait_until_live()  # So that the listing outlasts --ttl.
     scene.sh('echo old >"$R/f"; head -c 3M /dev/urandom >"$T/new"; fresh; ls -l; cat f')
     with scene.box.link.down():
         scene.sh('cp "$T/new" tmp; mv tmp f', timeout=20)

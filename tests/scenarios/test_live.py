@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from tests.scenarios.scene import wait_for
+from tests.daemon.support import wait_for
 
 
 def start_watching(scene):

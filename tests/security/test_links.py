@@ -14,9 +14,9 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from sandboxmount.vfs.links import BLOCKED, contain
+from tests.daemon.support import wait_for
 from tests.harness.sandboxes import sandbox
 from tests.live.support import make_files, scene_of
-from tests.scenarios.scene import wait_for
 
 DIRECTORIES = ["", "a", "a/b", "a/b/a", "b"]
 LINKS = ["k", "l"]
