@@ -50,8 +50,9 @@ class Reader:
         if size <= SMALL:
             self._packs.note_open(path)
             for _ in range(_TRIES):
-                if node.known.size <= SMALL and not (node.is_busy or self._fetches.holds(node)):
-                    await self._fetch_whole(node, path)
+                if self._fetches.holds(node) or node.is_busy or node.known.size > SMALL:
+                    break
+                await self._fetch_whole(node, path)
         elif not self._fetches.holds(node):
             if node.fate is Fate.LOST:
                 raise os_error(errno.ESTALE)
