@@ -25,9 +25,11 @@ def update_listings(listings: ListingCache, change: Change, outcome: Outcome) ->
         listings.doubt(path)
     if change.op is Op.LINK:
         listings.record(change.path, stat)
+    elif change.op is Op.RENAME and change.flags & RENAME_EXCHANGE:
+        listings.doubt(change.path)  # The name stays listed, for whoever is reading its directory.
     elif change.op is Op.RENAME:
         listings.record(change.path, None)
-        if change.flags & RENAME_EXCHANGE or (stat and not stat.is_directory and stat.links > 1):
+        if stat and not stat.is_directory and stat.links > 1:
             listings.doubt(change.path)  # Renaming one link of a file onto another leaves both.
     if change.op is Op.MKDIR and outcome.based:
         listings.made_directory(path)

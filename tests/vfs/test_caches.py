@@ -4,10 +4,12 @@ import errno
 import functools
 import os
 import random
+import stat
 
 import pytest
 import trio
 
+from sandboxmount.remote import RENAME_EXCHANGE
 from sandboxmount.vfs import disk, listing_cache, metadata, walks
 from tests.live.support import NEVER, make_files, path_of, until, watched
 from tests.vfs.driver import unmounted
@@ -128,6 +130,24 @@ async def test_a_write_shows_through_a_link_in_another_directory(is_held, box, t
 
 
 @pytest.mark.skipif(os.getuid() != 0, reason="needs files that belong to someone else")
+async def test_an_exchange_that_lands_while_a_directory_is_open_hides_neither_name(box, tmp_path):
+    make_files(box.backing, "a/", "b")
+    kinds = {}
+
+    def take(name, attributes, _):
+        kinds[name] = stat.S_IFMT(attributes.mode)
+        return True
+
+    async with unmounted(box, tmp_path, ttl=NEVER, write_back=True) as drive, drive.node("a"), drive.node("b"):
+        await watched(drive, "")
+        await drive.rename("a", "b", RENAME_EXCHANGE)
+        handle = await drive.fs.view.open_directory(drive.fs.nodes.root)
+        await drive.fs.sync()
+        await drive.fs.view.read_directory(handle, 2, take)
+        assert kinds == {b"a": stat.S_IFREG, b"b": stat.S_IFDIR}
+        assert await drive.read_file("a") == b"b"
+
+
 async def test_a_sticky_directory_protects_others_files(make_box, tmp_path):
     box = make_box("daytona", "--user=nobody")
     make_files(box.backing, "theirs")
