@@ -129,7 +129,6 @@ async def test_a_write_shows_through_a_link_in_another_directory(is_held, box, t
     assert os.listdir(box.backing / "b") == ["f"]
 
 
-@pytest.mark.skipif(os.getuid() != 0, reason="needs files that belong to someone else")
 async def test_an_exchange_that_lands_while_a_directory_is_open_hides_neither_name(box, tmp_path):
     make_files(box.backing, "a/", "b")
     kinds = {}
@@ -148,6 +147,7 @@ async def test_an_exchange_that_lands_while_a_directory_is_open_hides_neither_na
         assert await drive.read_file("a") == b"b"
 
 
+@pytest.mark.skipif(os.getuid() != 0, reason="needs files that belong to someone else")
 async def test_a_sticky_directory_protects_others_files(make_box, tmp_path):
     box = make_box("daytona", "--user=nobody")
     make_files(box.backing, "theirs")

@@ -83,6 +83,17 @@ async def test_a_new_version_waits_for_a_reading_under_way(direct, box, tmp_path
 
 
 @both_remotes
+async def test_a_rewrite_reaches_a_slow_reader_with_nobody_else_looking(direct, box, tmp_path):
+    async def has_grown():
+        return (await drive.fstat(handle)).size == 11
+
+    async with unmounted(box, tmp_path, ttl=0, direct=direct) as drive, drive.opened("f") as handle:
+        (box.backing / "f").write_bytes(b"much longer")
+        await until(has_grown)
+        assert await drive.fs.files.read(handle, 0, 100) == b"much longer"
+
+
+@both_remotes
 async def test_a_file_that_stays_open_follows_the_sandbox_and_holds_up_nobody(direct, box, tmp_path):
     async with unmounted(box, tmp_path, ttl=0, direct=direct) as drive, drive.opened("f") as handle:
         rewrite(drive, box, b"much longer")
