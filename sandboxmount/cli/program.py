@@ -37,9 +37,9 @@ class _Program(click.Group):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if args and args[0] not in (*self.commands, *_HELP, "--version"):
-            if args[0].isalpha() and not ctx.resilient_parsing:
-                self._refuse_if_meant_as_command(args)
             if not ctx.resilient_parsing:
+                if args[0].isalpha():
+                    self._refuse_if_meant_as_command(args)
                 self._refuse_flags_before_command(args)
             args = ["mount", *args]
         return super().parse_args(ctx, args)

@@ -135,7 +135,7 @@ class Files:
                     self._drafts.abandon(node)
                 self._ledger.stop_showing_failed(node)
         node.handles = tuple(other for other in node.handles if other is not handle)
-        self._readings.end(handle)
+        self._readings.note_close()
         if not node.handles:
             self._drafts.abandon(node)
             for layer in node.layers:

@@ -4,7 +4,6 @@ The kernel has one size and one set of pages for all who have a file open. A new
 would join the old one's beginning to its end, so whoever brings one waits for the readings under way.
 """
 
-import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -39,8 +38,8 @@ class Readings:
     def begin(self, handle: Handle) -> None:
         handle.reading_until = trio.current_time() + _ONE_READING
 
-    def end(self, handle: Handle) -> None:
-        handle.reading_until = -math.inf
+    def note_close(self) -> None:
+        """A handle has left its node, and so holds it no longer."""
         self._ended.notify()
 
     def is_fetching(self, node: Node) -> bool:
