@@ -11,6 +11,7 @@ from sandboxmount.remote.changes import (
     new_conflict_name,
 )
 from sandboxmount.remote.connect import connect
+from sandboxmount.remote.encoding import decode_change, encode_change
 from sandboxmount.remote.errors import LinkError, os_error
 from sandboxmount.remote.link import Link, LinkState, backoff
 from sandboxmount.remote.model import UNKNOWN_ID, Chunk, Entries, Stat, Usage, User, Version
@@ -44,6 +45,8 @@ __all__ = [
     "background",
     "backoff",
     "connect",
+    "decode_change",
+    "encode_change",
     "new_change_id",
     "new_conflict_name",
     "os_error",

@@ -2,11 +2,11 @@
 
 import os
 import secrets
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple
 
 from sandboxmount.remote import paths
 from sandboxmount.remote.model import Stat, Version
@@ -86,28 +86,6 @@ class Change:
     def is_whole(self) -> bool:
         """Whether this write leaves nothing of the file's earlier contents."""
         return self.op is Op.WRITE and not self.append and (self.create or self.keep == 0 or self.length == self.size)
-
-    def to_json(self) -> dict[str, Any]:
-        """Only what differs from the defaults. Bytes become Latin-1 text, which loses nothing."""
-        values = ((name, getattr(self, name), default) for name, default in _DEFAULTS.items())
-        return {
-            name: value.decode("latin-1") if isinstance(value, bytes) else value
-            for name, value, default in values
-            if value != default
-        }
-
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> Self:
-        return cls(**{name: _DECODERS[name](value) if name in _DECODERS else value for name, value in stored.items()})
-
-
-_DEFAULTS = {each.name: each.default for each in fields(Change)}
-_DECODERS: dict[str, Any] = {
-    "op": Op,
-    "extents": lambda pairs: tuple((start, end) for start, end in pairs),
-    **dict.fromkeys(("base", "replaces"), Version._make),
-    **dict.fromkeys(("path", "destination", "target", "conflict_name"), lambda text: text.encode("latin-1")),
-}
 
 
 @dataclass(frozen=True, slots=True)

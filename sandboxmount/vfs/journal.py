@@ -16,11 +16,11 @@ import sqlite3
 import time
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import asdict, astuple, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from sandboxmount.remote import Change
+from sandboxmount.remote import Change, decode_change, encode_change
 
 FORMAT_VERSION = 1
 
@@ -48,7 +48,7 @@ class Origin:
     root: str
 
     def directory_in(self, state_directory: Path) -> Path:
-        digest = hashlib.sha256(json.dumps(astuple(self)).encode()).hexdigest()
+        digest = hashlib.sha256(json.dumps([self.provider, self.sandbox_id, self.root]).encode()).hexdigest()
         return state_directory / "journals" / digest[:20]
 
 
@@ -196,8 +196,8 @@ def _create(connection: sqlite3.Connection, origin: Origin) -> None:
         connection.execute("BEGIN")
         for statement in _SCHEMA:
             connection.execute(statement)
-        values = {**asdict(origin), "root": os.fsencode(origin.root), "id": secrets.token_hex(8)}
-        connection.execute("INSERT INTO origin VALUES (:provider, :sandbox_id, :root, :id)", values)
+        values = origin.provider, origin.sandbox_id, os.fsencode(origin.root), secrets.token_hex(8)
+        connection.execute("INSERT INTO origin VALUES (?, ?, ?, ?)", values)
         connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 
 
@@ -206,7 +206,7 @@ def _is_disk_full(error: sqlite3.Error) -> bool:
 
 
 def _as_row(record: Record) -> tuple[object, ...]:
-    change, spool = json.dumps(record.change.to_json()), record.spool and record.spool.name
+    change, spool = json.dumps(encode_change(record.change)), record.spool and record.spool.name
     # A reason may quote a file name that is not UTF-8, which SQLite would refuse.
     parked = record.parked and record.parked.encode(errors="backslashreplace").decode()
     return record.number, change, record.file, record.replaced_file, spool, record.made_at, parked
@@ -215,9 +215,7 @@ def _as_row(record: Record) -> tuple[object, ...]:
 def _read_records(connection: sqlite3.Connection, directory: Path) -> list[Record]:
     rows = connection.execute("SELECT * FROM changes ORDER BY number")
     return [
-        Record(
-            number, Change.from_json(json.loads(change)), file, replaced, spool and directory / "spool" / spool, *rest
-        )
+        Record(number, decode_change(json.loads(change)), file, replaced, spool and directory / "spool" / spool, *rest)
         for number, change, file, replaced, spool, *rest in rows
     ]
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from sandboxmount import vfs
-from sandboxmount.remote import Change, Op
+from sandboxmount.remote import Change, Op, encode_change
 from tests.delivery.support import LONG_AGO, Spot, on, retry_all
 from tests.harness.sandboxes import sandbox
 from tests.harness.servers import REPOSITORY
@@ -79,7 +79,7 @@ def test_the_fixture_and_the_manual_cover_the_whole_format(state):
     fields = {field.name for field in dataclasses.fields(Change)}
     assert origin == ORIGIN
     assert {record.change.op for record in records} == set(Op)
-    assert {name for record in records for name in record.change.to_json()} == fields
+    assert {name for record in records for name in encode_change(record.change)} == fields
     columns = {row[1] for table in ("origin", "changes") for row in execute(state, f"PRAGMA table_info({table})")}
     manual = (REPOSITORY / "docs/journal.md").read_text()
     assert [name for name in (*fields, *columns, *Op) if f"`{name}`" not in manual] == []

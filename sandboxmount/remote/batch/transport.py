@@ -13,6 +13,7 @@ from sandboxmount.remote.batch.script.protocol import MAX_REQUEST_BLOB
 from sandboxmount.remote.batch.worker import Exited, Head, OnFrame, Request, Route
 from sandboxmount.remote.batch.workers import Workers
 from sandboxmount.remote.changes import Outcome
+from sandboxmount.remote.encoding import encode_change
 from sandboxmount.remote.errors import BadReply, StagingLost, file_errno, os_error
 from sandboxmount.remote.model import MAX_DIRECTORY_ENTRIES, Chunk, Stat, Usage
 from sandboxmount.remote.pool import Pool
@@ -119,7 +120,7 @@ class BatchedTransport:
                     return [Outcome(error.errno or errno.EIO, was_asked=False)]
                 break
             room -= len(inline[-1])
-            sent.append(step.change.to_json() | {"whole": step.change.is_whole, "parts": step.parts})
+            sent.append(encode_change(step.change) | {"whole": step.change.is_whole, "parts": step.parts})
         outcomes = replies.Outcomes([step.change for step in steps[: len(sent)]])
         head = {"call": "apply", "steps": sent, "expires": self._clock.in_sandbox(expires), "forget": list(forget)}
         request = Request(head, b"".join(inline), limit=len(sent) * _BYTES_PER_OUTCOME)

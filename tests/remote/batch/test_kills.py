@@ -16,7 +16,7 @@ from pathlib import Path
 
 import pytest
 
-from sandboxmount.remote import RENAME_EXCHANGE, RENAME_NOREPLACE, Change, Op, Version
+from sandboxmount.remote import RENAME_EXCHANGE, RENAME_NOREPLACE, Change, Op, Version, encode_change
 from sandboxmount.remote.batch import bundle, replies
 from sandboxmount.remote.batch.script import frames, protocol
 from tests.remote.batch import executioner
@@ -99,7 +99,7 @@ class Delivery:
             fields |= {"destination": bytes(self.files / name), "replaces": self._version(name)}
         self.change = Change(Op(case.op), bytes(self.files / case.name), **fields)
         parts = [("part.0", 4), ("part.1", len(NEW) - 4)] if case.staged else []
-        step = self.change.to_json() | {"whole": self.change.is_whole, "parts": parts}
+        step = encode_change(self.change) | {"whole": self.change.is_whole, "parts": parts}
         head = {"call": "apply", "serial": 0, "staging": str(self.staging), "forget": [], "steps": [step]}
         inline = b"" if case.staged else NEW[: self.change.length]
         (top / "request").write_bytes(frames.encode(head | {"expires": time.time() + 600}, inline))

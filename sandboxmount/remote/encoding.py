@@ -1,0 +1,85 @@
+"""A change as JSON: the form that journals store and the batch script reads. docs/journal.md describes it.
+
+The keys are written out here so that renaming a field of `Change` cannot alter what users have stored.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from sandboxmount.remote.changes import Change, Op
+from sandboxmount.remote.model import Version
+
+
+def _exactly(kind: type) -> Callable[[Any], Any]:
+    def check(value: Any) -> Any:
+        if type(value) is not kind:
+            raise ValueError(f"{value!r} is not of type {kind.__name__}")
+        return value
+
+    return check
+
+
+_text, _integer, _boolean = _exactly(str), _exactly(int), _exactly(bool)
+
+
+def _bytes(value: Any) -> Any:
+    return _text(value).encode("latin-1")
+
+
+def _version(value: Any) -> Version:
+    return Version._make(map(_integer, value))
+
+
+def _extents(value: Any) -> tuple[tuple[int, int], ...]:
+    return tuple((_integer(start), _integer(end)) for start, end in value)
+
+
+class _Field(NamedTuple):
+    attribute: str
+    decode: Callable[[Any], Any]
+    default: object = None  # The key is left out when the attribute has this value.
+
+
+_FIELDS = {
+    "op": _Field("op", Op),
+    "path": _Field("path", _bytes),
+    "id": _Field("id", _text),
+    "destination": _Field("destination", _bytes),
+    "target": _Field("target", _bytes),
+    "flags": _Field("flags", _integer, 0),
+    "base": _Field("base", _version),
+    "replaces": _Field("replaces", _version),
+    "checked": _Field("checked", _boolean, False),
+    "mode": _Field("mode", _integer),
+    "uid": _Field("uid", _integer),
+    "gid": _Field("gid", _integer),
+    "atime_ns": _Field("atime_ns", _integer),
+    "mtime_ns": _Field("mtime_ns", _integer),
+    "create": _Field("create", _boolean, False),
+    "exclusive": _Field("exclusive", _boolean, False),
+    "append": _Field("append", _boolean, False),
+    "keep": _Field("keep", _integer),
+    "extents": _Field("extents", _extents, ()),
+    "size": _Field("size", _integer, 0),
+    "conflict_name": _Field("conflict_name", _bytes),
+}
+_REQUIRED = frozenset({"op", "path", "id"})
+
+
+def encode_change(change: Change) -> dict[str, Any]:
+    """Bytes become Latin-1 text, which loses nothing."""
+    encoded = {}
+    for key, field in _FIELDS.items():
+        if (value := getattr(change, field.attribute)) != field.default:
+            encoded[key] = value.decode("latin-1") if isinstance(value, bytes) else value
+    return encoded
+
+
+def decode_change(encoded: object) -> Change:
+    """Raises ValueError for anything that `encode_change` could not have made."""
+    if not (isinstance(encoded, dict) and _REQUIRED <= encoded.keys() <= _FIELDS.keys()):
+        raise ValueError("it does not have the fields of a change")
+    try:
+        return Change(**{_FIELDS[key].attribute: _FIELDS[key].decode(value) for key, value in encoded.items()})
+    except TypeError as error:
+        raise ValueError(str(error)) from error
