@@ -27,7 +27,7 @@ _NOT_WHOLE = {
 class _Unsent(NamedTuple):
     source: Source
     origin: "vfs.Origin"
-    records: "list[vfs.Record]"
+    records: "list[vfs.JournalRow]"
 
     def numbers(self, asked: tuple[int, ...]) -> list[int]:
         """All of them, if none were named."""

@@ -57,7 +57,7 @@ def _failure_for(error: Exception) -> Failure | None:
         case vfs.JournalError():
             return Failure(str(error), ExitCode.USAGE)
         case OSError():
-            unreachable = isinstance(error, remote.LinkError)
+            unreachable = isinstance(error, remote.NoAnswer)
             return Failure(describe(error), ExitCode.UNREACHABLE if unreachable else ExitCode.FAILED)
     return None
 
@@ -129,7 +129,7 @@ async def open_filesystem(
                 vfs.open_filesystem(sandbox, os.fsencode(path), settings, journal, cache)
             )
         except OSError as error:
-            if isinstance(error, remote.LinkError) or error.errno not in _WRONG_PATH:
+            if isinstance(error, remote.NoAnswer) or error.errno not in _WRONG_PATH:
                 raise
             reason = os.strerror(error.errno)
             raise Failure(f"cannot open {path} in the sandbox ({reason}): check the path", ExitCode.USAGE) from error

@@ -28,7 +28,7 @@ def kind_of(change: Change) -> str:
     return str(change.op)
 
 
-def describe(record: vfs.Record) -> dict[str, Any]:
+def describe(record: vfs.JournalRow) -> dict[str, Any]:
     change = record.change
     other = change.destination or change.target
     return {
@@ -42,7 +42,7 @@ def describe(record: vfs.Record) -> dict[str, Any]:
     }
 
 
-def export(records: Sequence[vfs.Record], numbers: set[int], destination: Path) -> list[dict[str, Any]]:
+def export(records: Sequence[vfs.JournalRow], numbers: set[int], destination: Path) -> list[dict[str, Any]]:
     """Save the numbered ones among a journal's records, and return what changes.json says of them."""
     _make_empty(destination)
     names, latest = _follow(records)
@@ -72,7 +72,7 @@ def _make_empty(destination: Path) -> None:
         raise Failure(f"{destination} is not empty: name a new directory", ExitCode.USAGE)
 
 
-def _follow(records: Sequence[vfs.Record]) -> tuple[dict[int, bytes], set[int]]:
+def _follow(records: Sequence[vfs.JournalRow]) -> tuple[dict[int, bytes], set[int]]:
     """The last name of each write's file, and the writes that nothing later altered, replaced or removed."""
     names: dict[int, bytes] = {}
     writes: dict[bytes, list[int]] = {}  # To the file that has this path now.
@@ -100,7 +100,7 @@ def _follow(records: Sequence[vfs.Record]) -> tuple[dict[int, bytes], set[int]]:
     return names, {numbers[-1] for numbers in writes.values()}
 
 
-def _save(record: vfs.Record, name: bytes, destination: Path) -> str | None:
+def _save(record: vfs.JournalRow, name: bytes, destination: Path) -> str | None:
     """Return the new file's path in the destination, or None if a mount has delivered the change meanwhile."""
     change = record.change
     try:
@@ -125,7 +125,7 @@ def _save(record: vfs.Record, name: bytes, destination: Path) -> str | None:
     return str(relative)
 
 
-def _create(record: vfs.Record, name: bytes, destination: Path) -> tuple[Path, int]:
+def _create(record: vfs.JournalRow, name: bytes, destination: Path) -> tuple[Path, int]:
     flags, mode = os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 | (record.change.mode or 0o644) & 0o755
     parts = name.split(b"/")[1:]
     if name.startswith(b"/") and all(map(paths.is_name, parts)):

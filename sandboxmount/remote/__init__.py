@@ -10,14 +10,13 @@ from sandboxmount.remote.changes import (
     new_change_id,
     new_conflict_name,
 )
+from sandboxmount.remote.concurrency import Signal, background, backoff
 from sandboxmount.remote.connect import connect
+from sandboxmount.remote.connection import Connection, ConnectionState
 from sandboxmount.remote.encoding import decode_change, encode_change
-from sandboxmount.remote.errors import LinkError, os_error
-from sandboxmount.remote.link import Link, LinkState, backoff
+from sandboxmount.remote.errors import NoAnswer, os_error
 from sandboxmount.remote.model import UNKNOWN_ID, Chunk, Entries, Stat, Usage, User, Version
 from sandboxmount.remote.remote import Remote
-from sandboxmount.remote.signal import Signal
-from sandboxmount.remote.tasks import background
 from sandboxmount.remote.transport import MAX_READ, Profile
 from sandboxmount.remote.watches import Watches
 
@@ -28,10 +27,10 @@ __all__ = [
     "UNKNOWN_ID",
     "Change",
     "Chunk",
+    "Connection",
+    "ConnectionState",
     "Entries",
-    "Link",
-    "LinkError",
-    "LinkState",
+    "NoAnswer",
     "Op",
     "Outcome",
     "Profile",

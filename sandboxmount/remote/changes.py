@@ -50,7 +50,7 @@ class Change:
     # The version of the file that this was made against. A file that does not exist yet has a made-up one.
     base: Version | None = None
     replaces: Version | None = None  # Likewise, of the file at a rename's destination.
-    checked: bool = False  # The versions above are preconditions.
+    base_is_required: bool = False  # The versions above are preconditions.
 
     mode: int | None = None
     uid: int | None = None
@@ -92,10 +92,10 @@ class Change:
 class Outcome:
     error: int = 0  # An errno.
     stat: Stat | None = None  # The file afterwards, if it still has a name.
-    based: bool = False  # The file was at the change's base, so `stat` is that version plus the change.
+    applied_on_base: bool = False  # The file was at the change's base, so `stat` is that version plus the change.
     conflict: bool = False  # The bytes went to the conflict name instead.
     directories: tuple[tuple[bytes, Stat], ...] = ()  # The parents afterwards.
-    was_asked: bool = True  # If not, the error is our own, and an earlier attempt's receipt still counts.
+    reached_sandbox: bool = True  # If not, the error is our own, and an earlier attempt's receipt still counts.
 
 
 class Payload(NamedTuple):

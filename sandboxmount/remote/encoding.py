@@ -49,7 +49,7 @@ _FIELDS = {
     "flags": _Field("flags", _integer, 0),
     "base": _Field("base", _version),
     "replaces": _Field("replaces", _version),
-    "checked": _Field("checked", _boolean, False),
+    "checked": _Field("base_is_required", _boolean, False),
     "mode": _Field("mode", _integer),
     "uid": _Field("uid", _integer),
     "gid": _Field("gid", _integer),

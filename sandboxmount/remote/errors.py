@@ -1,4 +1,4 @@
-"""How a remote fails. An OSError that is not a LinkError is the answer of the sandbox's filesystem."""
+"""How a remote fails. An OSError that is not a NoAnswer is the answer of the sandbox's filesystem."""
 
 import errno
 import math
@@ -31,7 +31,7 @@ _FILE_ERRNOS = frozenset(
 )  # fmt: skip
 
 
-class LinkError(OSError):
+class NoAnswer(OSError):
     """No usable answer came, so what the sandbox did is unknown."""
 
     live_until = -math.inf  # Until then, by trio's clock, the request may yet arrive and be carried out.

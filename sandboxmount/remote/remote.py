@@ -10,8 +10,8 @@ from pathlib import Path
 import trio
 
 from sandboxmount.remote.changes import Change, Op, Outcome, Payload
-from sandboxmount.remote.errors import LinkError, StagingLost
-from sandboxmount.remote.link import Link
+from sandboxmount.remote.connection import Connection
+from sandboxmount.remote.errors import NoAnswer, StagingLost
 from sandboxmount.remote.model import Chunk, Entries, Stat, Usage
 from sandboxmount.remote.stager import Stager
 from sandboxmount.remote.transport import OnFile, OnListing, Step, Transport
@@ -23,42 +23,42 @@ _LOCAL_COPY_SPEEDUP = 64  # Staged bytes move within the sandbox, at least this 
 
 
 class Remote:
-    """`Transport` describes the calls. Here they raise only OSError: a LinkError if no answer came."""
+    """`Transport` describes the calls. Here they raise only OSError: a NoAnswer if no answer came."""
 
-    def __init__(self, transport: Transport, link: Link, stager: Stager | None) -> None:
+    def __init__(self, transport: Transport, connection: Connection, stager: Stager | None) -> None:
         self.profile = transport.profile
-        self.link = link
+        self.connection = connection
         self._transport = transport
         self._stager = stager
         self._receipts: deque[tuple[float, str]] = deque()  # With when each may go.
         self._has_changed = False
 
     async def stat(self, path: bytes) -> Stat:
-        return await self.link.call(lambda: self._transport.stat(path))
+        return await self.connection.call(lambda: self._transport.stat(path))
 
     async def scan(self, directories: Sequence[bytes], budget: int, descend: bool, found: OnListing) -> None:
         def on_listing(path: bytes, entries: Entries) -> None:
-            self.link.heard()
+            self.connection.heard()
             found(path, entries)
 
-        await self.link.call(lambda: self._transport.scan(directories, budget, descend, on_listing))
+        await self.connection.call(lambda: self._transport.scan(directories, budget, descend, on_listing))
 
     async def read(self, path: bytes, offset: int, length: int, expected: Stat) -> Chunk:
         size = min(length, max(0, expected.size - offset))
-        return await self.link.call(lambda: self._transport.read(path, offset, length, expected), size)
+        return await self.connection.call(lambda: self._transport.read(path, offset, length, expected), size)
 
     async def pack(self, files: Sequence[tuple[bytes, Stat]], found: OnFile) -> None:
         def on_file(path: bytes, chunk: Chunk) -> None:
-            self.link.heard()
+            self.connection.heard()
             found(path, chunk)
 
-        await self.link.call(lambda: self._transport.pack(files, on_file), sum(stat.size for _, stat in files))
+        await self.connection.call(lambda: self._transport.pack(files, on_file), sum(stat.size for _, stat in files))
 
     async def usage(self, path: bytes) -> Usage:
-        return await self.link.call(lambda: self._transport.usage(path))
+        return await self.connection.call(lambda: self._transport.usage(path))
 
     async def count_directories(self, path: bytes, limit: int) -> int:
-        return await self.link.call(lambda: self._transport.count_directories(path, limit))
+        return await self.connection.call(lambda: self._transport.count_directories(path, limit))
 
     def send_ahead(self, spool: Path, length: int) -> None:
         """The file's first `length` bytes are likely to begin a write. If they change, call `abandon`."""
@@ -73,7 +73,7 @@ class Remote:
     async def apply(self, changes: Sequence[tuple[Change, Path | None]]) -> list[Outcome]:
         """The outcomes of the first few changes, at least one. Each comes with the file that holds its bytes.
 
-        After a LinkError, applying the same changes again is safe.
+        After a NoAnswer, applying the same changes again is safe.
         """
         self._has_changed = True
         for _ in range(_STAGING_TRIES):
@@ -81,25 +81,25 @@ class Remote:
             try:
                 for change, spool in changes:
                     steps.append(await self._prepare(change, spool))
-            except LinkError:
+            except NoAnswer:
                 raise
             except OSError as error:
                 if not steps:
-                    return [Outcome(error.errno or errno.EIO, was_asked=False)]
+                    return [Outcome(error.errno or errno.EIO, reached_sandbox=False)]
             try:
                 return await self._keep_both(steps, await self._apply(steps))
             except StagingLost:
                 if steps[0].payload:
                     self.abandon(steps[0].payload.file)
-        raise LinkError(errno.EIO, "staged bytes keep vanishing from the sandbox")
+        raise NoAnswer(errno.EIO, "staged bytes keep vanishing from the sandbox")
 
     async def close(self) -> None:
         # An empty staging directory is not worth disturbing an idle sandbox for.
-        if self._has_changed or (self.profile.staging and not self.link.is_asleep):
+        if self._has_changed or (self.profile.staging and not self.connection.is_asleep):
             receipts = [name for _, name in self._receipts]
             with trio.move_on_after(_TIDY_TIMEOUT):
                 try:
-                    await self.link.call(lambda: self._transport.tidy(receipts))
+                    await self.connection.call(lambda: self._transport.tidy(receipts))
                 except OSError:
                     return  # A later mount sweeps up.
 
@@ -116,7 +116,7 @@ class Remote:
         inline = sum(step.change.length for step in steps if not step.parts)
         staged = sum(step.change.length for step in steps if step.parts)
         # What is still on its way when the caller is told of failure must not happen after all.
-        expires = trio.current_time() + self.link.allowance(inline)
+        expires = trio.current_time() + self.connection.allowance(inline)
         size = inline + staged // _LOCAL_COPY_SPEEDUP
         has_left = False
 
@@ -126,13 +126,13 @@ class Remote:
             return await self._transport.apply(steps, expires, forget)
 
         try:
-            outcomes = await self.link.call(attempt, size)
-        except LinkError as error:
+            outcomes = await self.connection.call(attempt, size)
+        except NoAnswer as error:
             if has_left:
                 error.live_until = expires
             raise
         # A duplicate of the request may still be on its way until it expires.
-        keep_until = max(expires, trio.current_time()) + self.link.timeout
+        keep_until = max(expires, trio.current_time()) + self.connection.timeout
         for step in steps[: len(outcomes)]:
             self._receipts.append((keep_until, step.change.id))
             if self._stager and step.payload:

@@ -10,10 +10,10 @@ import trio
 
 from sandboxmount.remote import paths
 from sandboxmount.remote.changes import Payload
-from sandboxmount.remote.errors import LinkError, file_errors
-from sandboxmount.remote.link import Link
+from sandboxmount.remote.concurrency import Signal
+from sandboxmount.remote.connection import Connection
+from sandboxmount.remote.errors import NoAnswer, file_errors
 from sandboxmount.remote.pool import Pool
-from sandboxmount.remote.signal import Signal
 from sandboxmount.remote.transport import Part
 
 PART_SIZE = 4 << 20
@@ -53,10 +53,10 @@ class _Upload:
 class Stager:
     """Uploads are known by their local file."""
 
-    def __init__(self, directory: bytes, pool: Pool, link: Link, nursery: trio.Nursery) -> None:
+    def __init__(self, directory: bytes, pool: Pool, connection: Connection, nursery: trio.Nursery) -> None:
         self._directory = directory
         self._pool = pool
-        self._link = link
+        self._connection = connection
         self._nursery = nursery
         self._uploads: dict[Path, _Upload] = {}
         self._lanes = trio.Semaphore(_LANES)
@@ -74,7 +74,7 @@ class Stager:
         self._keep_busy(upload)
 
     async def stage(self, payload: Payload) -> tuple[Part, ...]:
-        """After a LinkError, staging the same payload again sends only the parts that are missing."""
+        """After a NoAnswer, staging the same payload again sends only the parts that are missing."""
         length = sum(end - start for start, end in payload.extents)
         written_ns = payload.file.stat().st_mtime_ns
         upload = self._uploads.get(payload.file)
@@ -86,7 +86,7 @@ class Stager:
         self._keep_busy(upload)
         await self._progress.until(lambda: upload.error or not upload.running)
         if upload.error:
-            if not isinstance(upload.error, LinkError):
+            if not isinstance(upload.error, NoAnswer):
                 self.abandon(payload.file)
             raise upload.error
         return tuple(map(upload.part, range(upload.part_count)))
@@ -132,7 +132,7 @@ class Stager:
                 with file_errors():
                     await handle.filesystem.write_file(path, data, timeout=0)
 
-        await self._link.call(attempt, part.length * _LANES)
+        await self._connection.call(attempt, part.length * _LANES)
 
 
 def read_exactly(payload: Payload, offset: int, length: int) -> bytes:

@@ -12,10 +12,9 @@ import trio
 
 from sandboxmount import kit
 from sandboxmount.remote import paths
-from sandboxmount.remote.link import LinkState, backoff
+from sandboxmount.remote.concurrency import Signal, background, backoff
+from sandboxmount.remote.connection import ConnectionState
 from sandboxmount.remote.remote import Remote
-from sandboxmount.remote.signal import Signal
-from sandboxmount.remote.tasks import background
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +59,7 @@ class Watches:
     def __init__(self, sandbox: kit.Sandbox, remote: Remote) -> None:
         self._sandbox = sandbox
         self._remote = remote
-        self._link = remote.link
+        self._connection = remote.connection
         self._watches: list[_Watch] = []
         self._wanted: dict[bytes, None] = {}
         self._too_wide = cachetools.TTLCache[bytes, None](1_000, _LIFE, trio.current_time)
@@ -106,7 +105,7 @@ class Watches:
 
     async def _choose(self, directory: bytes) -> _Watch | None:
         """The widest watch that covers the directory."""
-        if self._link.is_asleep or self._is_reached(directory) or not self._make_room():
+        if self._connection.is_asleep or self._is_reached(directory) or not self._make_room():
             return None
         root = self._remote.profile.root
         for top in [*reversed(list(paths.ancestors(directory))), directory]:
@@ -147,7 +146,7 @@ class Watches:
                     await self._follow(watch, observer, nursery)
         except kit.SandboxError as error:
             log.debug("the watch on %s ended: %s", os.fsdecode(watch.top), error)
-            self._link.doubt()
+            self._connection.suspect_stopped()
             if error.kind in _ABOUT_THE_PATH:
                 self._refused[watch.top] = None
             else:
@@ -205,11 +204,11 @@ class Watches:
                 other.scope.cancel()
 
     async def _end_when_unwanted(self, watch: _Watch) -> None:
-        link, end = self._link, trio.current_time() + _LIFE
-        while link.state is LinkState.UP and not link.is_asleep and trio.current_time() < end:
-            with trio.move_on_at(min(link.sleeps_at, end, trio.current_time() + _STEADY / 6)):
-                await link.until(lambda: link.state is not LinkState.UP)
-            if watch.recursive and watch.created >= _RECOUNT_AFTER and not link.is_asleep:
+        connection, end = self._connection, trio.current_time() + _LIFE
+        while connection.state is ConnectionState.UP and not connection.is_asleep and trio.current_time() < end:
+            with trio.move_on_at(min(connection.sleeps_at, end, trio.current_time() + _STEADY / 6)):
+                await connection.until(lambda: connection.state is not ConnectionState.UP)
+            if watch.recursive and watch.created >= _RECOUNT_AFTER and not connection.is_asleep:
                 watch.created = 0
                 if not await self._still_fits(watch.top):
                     break

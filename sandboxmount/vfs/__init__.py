@@ -3,7 +3,7 @@
 from sandboxmount.vfs.attributes import NewAttributes
 from sandboxmount.vfs.filesystem import Filesystem, Status, open_filesystem
 from sandboxmount.vfs.intents import Place
-from sandboxmount.vfs.journal import Journal, JournalBusy, JournalError, Origin, Record, list_unsent
+from sandboxmount.vfs.journal import Journal, JournalBusy, JournalError, JournalRow, Origin, list_unsent
 from sandboxmount.vfs.node import Handle, Node
 from sandboxmount.vfs.settings import MIN_CACHE_SIZE, Settings
 from sandboxmount.vfs.view import Attributes, DirectoryHandle
@@ -17,11 +17,11 @@ __all__ = [
     "Journal",
     "JournalBusy",
     "JournalError",
+    "JournalRow",
     "NewAttributes",
     "Node",
     "Origin",
     "Place",
-    "Record",
     "Settings",
     "Status",
     "list_unsent",

@@ -31,7 +31,7 @@ def update_listings(listings: ListingCache, change: Change, outcome: Outcome) ->
         listings.record(change.path, None)
         if stat and not stat.is_directory and stat.links > 1:
             listings.doubt(change.path)  # Renaming one link of a file onto another leaves both.
-    if change.op is Op.MKDIR and outcome.based:
+    if change.op is Op.MKDIR and outcome.applied_on_base:
         listings.made_directory(path)
     elif change.op in (Op.RENAME, Op.RMDIR):
         for each in change.paths:
@@ -54,10 +54,10 @@ def advance(nodes: Nodes, contents: ContentCache, intent: Intent, outcome: Outco
     node.unborn = False
     if stat is None:
         return
-    if change.base and (outcome.based or outcome.conflict):
+    if change.base and (outcome.applied_on_base or outcome.conflict):
         node.carry_guards(change.base, stat.version)
     old = nodes.content_key(node)
-    is_foreseen = outcome.based and (change.is_whole or node.known == change.base)
+    is_foreseen = outcome.applied_on_base and (change.is_whole or node.known == change.base)
     nodes.rebase(node, stat)
     if not stat.is_file:
         return
@@ -77,12 +77,12 @@ def show_result(nodes: Nodes, intent: Intent, outcome: Outcome) -> None:
     node.seen_at = trio.current_time()
     if stat and not node.is_busy and node.fate is not Fate.UNLINKED and not (stat.mode ^ node.stat.mode) & 0o170000:
         shown = node.stat
-        if outcome.based:
+        if outcome.applied_on_base:
             stat = stat._replace(mtime_ns=shown.mtime_ns, ctime_ns=shown.ctime_ns)
-        if stat.is_directory and stat.links > 1 and outcome.based and shown.links > 1:
+        if stat.is_directory and stat.links > 1 and outcome.applied_on_base and shown.links > 1:
             stat = stat._replace(links=shown.links)  # It counts subdirectories that are still to come.
         node.stat = stat._replace(target=stat.target or shown.target)
-        if (stat.size, stat.mode) != (shown.size, shown.mode) or not outcome.based:
+        if (stat.size, stat.mode) != (shown.size, shown.mode) or not outcome.applied_on_base:
             nodes.invalidate(node)
     if outcome.conflict and change.conflict_name and node.name == paths.split(change.paths[-1])[1] and not node.moves:
         # Whoever has it open carries on in our copy, and the name is the sandbox's again.

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from sandboxmount.remote import Change, Op, Outcome, paths
 from sandboxmount.vfs.claims import Footprint
-from sandboxmount.vfs.journal import Journal, Record
+from sandboxmount.vfs.journal import Journal, JournalRow
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 class Ticket:
     """A queued change."""
 
-    record: Record
+    record: JournalRow
     waited: bool  # A caller will be told how it ends, so it must not outlive a failure.
     was_sent: bool = False  # So the sandbox may have applied it.
     in_flight: bool = False
@@ -36,7 +36,7 @@ class Ticket:
         self.is_kept = not self.waited or self.record.change.conflict_name is not None
         self.carry(self.record)
 
-    def carry(self, record: Record) -> None:
+    def carry(self, record: JournalRow) -> None:
         self.record, self.footprint, self.length = record, Footprint(record), record.change.length
 
 
@@ -45,12 +45,12 @@ class Backlog:
 
     def __init__(self, journal: Journal | None) -> None:
         self.queue: dict[int, Ticket] = {}  # In the order of delivery.
-        self.parked: dict[int, Record] = {}
+        self.parked: dict[int, JournalRow] = {}
         self.queued_bytes = 0
         self._journal = journal
-        self._by_file = defaultdict[int, list[Record]](list)
-        self._edited: set[Record] = set()
-        self._removed: list[Record] = []
+        self._by_file = defaultdict[int, list[JournalRow]](list)
+        self._edited: set[JournalRow] = set()
+        self._removed: list[JournalRow] = []
         self._is_unwritable = False
         records = journal.records() if journal else []
         self._numbers = itertools.count(max((record.number for record in records), default=0) + 1)
@@ -65,7 +65,7 @@ class Backlog:
         assert self._journal is not None
         return self._journal.new_spool()
 
-    def add(self, record: Record, waited: bool) -> Ticket:
+    def add(self, record: JournalRow, waited: bool) -> Ticket:
         """Numbers the record. Raises OSError, having done nothing."""
         record.number = next(self._numbers)
         ticket = Ticket(record, waited)
@@ -74,7 +74,7 @@ class Backlog:
         self._index(record)
         return self._enqueue(ticket)
 
-    def supersede(self, ticket: Ticket, record: Record) -> None:
+    def supersede(self, ticket: Ticket, record: JournalRow) -> None:
         """The ticket keeps its number, its place in line and its waiters. Raises OSError, having done nothing."""
         old = ticket.record
         record.number = old.number
@@ -89,7 +89,7 @@ class Backlog:
         """Other changes to the file were made against the same base as this one, and now follow on from it."""
         self.withdraw(ticket)
         record, change = ticket.record, ticket.record.change
-        if outcome.stat and (outcome.based or outcome.conflict):
+        if outcome.stat and (outcome.applied_on_base or outcome.conflict):
             version = outcome.stat.version
             for other in self._by_file.get(record.file, ()):
                 # An older, parked write stays good across a chmod or a rename. It must not replace newer bytes.
@@ -145,7 +145,7 @@ class Backlog:
             self._is_unwritable = True
         return not self._is_unwritable
 
-    def _save(self, *added: Record) -> None:
+    def _save(self, *added: JournalRow) -> None:
         assert self._journal is not None
         self._journal.save(*self._edited, *added, removing=self._removed)
         for record in self._removed:
@@ -154,14 +154,14 @@ class Backlog:
         self._removed.clear()
         self._is_unwritable = False
 
-    def _follow_copy(self, record: Record, copy: bytes) -> None:
+    def _follow_copy(self, record: JournalRow, copy: bytes) -> None:
         """What was meant for the name goes to the copy, until a change takes the name away."""
         name = paths.split(record.change.paths[-1])[1]
-        holder: Record | None = record
+        holder: JournalRow | None = record
         while holder:
             holder = self._redirect(holder, name, copy)
 
-    def _redirect(self, holder: Record, name: bytes, copy: bytes) -> Record | None:
+    def _redirect(self, holder: JournalRow, name: bytes, copy: bytes) -> JournalRow | None:
         """For the changes to one file that come after `holder`. Returns a rename that gives another file the name."""
         for other in self._by_file.get(holder.file, ()):
             change, is_replaced = other.change, other.file != holder.file
@@ -180,7 +180,7 @@ class Backlog:
                 return other if is_replaced else None
         return None
 
-    def _touch(self, record: Record) -> None:
+    def _touch(self, record: JournalRow) -> None:
         ticket = self.queue.get(record.number)
         if ticket is None or ticket.is_kept:
             self._edited.add(record)
@@ -194,11 +194,11 @@ class Backlog:
         del self.queue[ticket.record.number]
         self.queued_bytes -= ticket.length
 
-    def _index(self, record: Record) -> None:
+    def _index(self, record: JournalRow) -> None:
         for file in {record.file, record.replaced_file} - {0}:
             self._by_file[file].append(record)
 
-    def _unindex(self, record: Record) -> None:
+    def _unindex(self, record: JournalRow) -> None:
         self._edited.discard(record)
         for file in {record.file, record.replaced_file} - {0}:
             self._by_file[file].remove(record)
@@ -214,7 +214,7 @@ def is_spool_whole(change: Change, spool: Path | None) -> bool:
         return False
 
 
-def _remove_spool(record: Record) -> None:
+def _remove_spool(record: JournalRow) -> None:
     if record.spool:
         with contextlib.suppress(OSError):  # The journal's next opener sweeps up.
             record.spool.unlink()

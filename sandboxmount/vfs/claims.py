@@ -1,7 +1,7 @@
 """Which changes must keep their order."""
 
 from sandboxmount.remote import paths
-from sandboxmount.vfs.journal import Record
+from sandboxmount.vfs.journal import JournalRow
 
 
 class Footprint:
@@ -9,7 +9,7 @@ class Footprint:
 
     __slots__ = ("above", "files", "paths")
 
-    def __init__(self, record: Record) -> None:
+    def __init__(self, record: JournalRow) -> None:
         self.paths = record.change.paths
         self.above = [ancestor for path in self.paths for ancestor in paths.ancestors(path)]
         self.files = [file for file in (record.file, record.replaced_file) if file]

@@ -23,7 +23,7 @@ class Disk:
         """Desktops ask every mount for this all day, so it is not use, and wakes nothing."""
         # grep, find and rm ask as they enter a tree, only to learn what kind of filesystem it is.
         life = _LIFE_IN_A_WALK if self._walks.has_just_stepped else _LIFE
-        if self._asked_at + life < trio.current_time() and not self._remote.link.is_asleep:
+        if self._asked_at + life < trio.current_time() and not self._remote.connection.is_asleep:
             self._asked_at = trio.current_time()
             with suppress(OSError):
                 self._usage = await self._remote.usage(self._remote.profile.root)

@@ -10,7 +10,7 @@ from typing import Literal
 import trio
 
 from sandboxmount import kit
-from sandboxmount.remote import Link, LinkState, Remote, Stat, Watches, background, connect, os_error, paths
+from sandboxmount.remote import Connection, ConnectionState, Remote, Stat, Watches, background, connect, os_error, paths
 from sandboxmount.vfs.access import Access
 from sandboxmount.vfs.attributes import AttributeSetter
 from sandboxmount.vfs.backlog import Backlog
@@ -66,7 +66,7 @@ class Filesystem:
         profile = remote.profile
         self.root = profile.root
         self.settings = settings
-        self.touch = remote.link.touch
+        self.touch = remote.connection.note_use
         self._remote = remote
         self._contents = contents
         self._mishaps_told = 0
@@ -98,7 +98,7 @@ class Filesystem:
             watches.want(self.root)
 
     def status(self) -> Status:
-        link, outbox = self._remote.link, self.ledger.outbox
+        link, outbox = self._remote.connection, self.ledger.outbox
         drafts = [node.draft for node in self._drafts.dirty if node.draft and node.names]
         drafted = sum(end - start for draft in drafts for start, end in draft.layer.extents)
         return Status(
@@ -139,8 +139,8 @@ class Filesystem:
         self._events.refresh(path)
 
     async def wait_gone(self) -> None:
-        link = self._remote.link
-        await link.until(lambda: link.state is LinkState.GONE)
+        link = self._remote.connection
+        await link.until(lambda: link.state is ConnectionState.GONE)
 
 
 @asynccontextmanager
@@ -148,7 +148,7 @@ async def open_filesystem(
     sandbox: kit.Sandbox, root: bytes, settings: Settings, journal: Journal | None, cache_directory: Path
 ) -> AsyncIterator[Filesystem]:
     """What the journal holds is delivered in the background. Leaving delivers nothing more: `sync` first."""
-    link = Link(sandbox, timeout=settings.timeout, idle=settings.idle, start=settings.start)
+    link = Connection(sandbox, timeout=settings.timeout, idle=settings.idle, start=settings.start)
     backlog, contents = Backlog(journal), ContentCache(cache_directory, settings.cache_size)
     owner = journal.id if journal else None
     try:

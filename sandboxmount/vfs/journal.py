@@ -53,7 +53,7 @@ class Origin:
 
 
 @dataclass(eq=False, slots=True)
-class Record:
+class JournalRow:
     number: int  # Gives the order, and names the change to the user.
     change: Change
     file: int = 0  # The same for all changes to one file, whatever its names.
@@ -63,7 +63,7 @@ class Record:
     parked: str | None = None  # Why it waits for the user.
 
 
-def list_unsent(state_directory: Path) -> Iterator[tuple[Origin, list[Record]]]:
+def list_unsent(state_directory: Path) -> Iterator[tuple[Origin, list[JournalRow]]]:
     """Every journal's changes, in order. Takes no lock, so it works beside a mount."""
     for database in sorted(state_directory.glob(f"journals/*/{_DATABASE}")):
         try:
@@ -105,13 +105,13 @@ class Journal:
                 connection.close()
                 shutil.rmtree(directory, ignore_errors=True)
 
-    def records(self) -> list[Record]:
+    def records(self) -> list[JournalRow]:
         return _read_records(self._connection, self._directory)
 
     def new_spool(self) -> Path:
         return self._directory / "spool" / secrets.token_hex(10)
 
-    def save(self, *records: Record, removing: Collection[Record] = ()) -> None:
+    def save(self, *records: JournalRow, removing: Collection[JournalRow] = ()) -> None:
         """Remove, add and rewrite rows, all or none. Raises OSError."""
         try:
             try:
@@ -137,7 +137,7 @@ class Journal:
         self.save(removing=[record for record in self.records() if record.number in numbers])
         self._sweep_spool()
 
-    def _write(self, records: Collection[Record], removing: Collection[Record]) -> None:
+    def _write(self, records: Collection[JournalRow], removing: Collection[JournalRow]) -> None:
         with self._connection:
             self._connection.executemany("DELETE FROM changes WHERE number = ?", [(r.number,) for r in removing])
             self._connection.executemany(
@@ -205,17 +205,19 @@ def _is_disk_full(error: sqlite3.Error) -> bool:
     return getattr(error, "sqlite_errorcode", None) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
 
 
-def _as_row(record: Record) -> tuple[object, ...]:
+def _as_row(record: JournalRow) -> tuple[object, ...]:
     change, spool = json.dumps(encode_change(record.change)), record.spool and record.spool.name
     # A reason may quote a file name that is not UTF-8, which SQLite would refuse.
     parked = record.parked and record.parked.encode(errors="backslashreplace").decode()
     return record.number, change, record.file, record.replaced_file, spool, record.made_at, parked
 
 
-def _read_records(connection: sqlite3.Connection, directory: Path) -> list[Record]:
+def _read_records(connection: sqlite3.Connection, directory: Path) -> list[JournalRow]:
     rows = connection.execute("SELECT * FROM changes ORDER BY number")
     return [
-        Record(number, decode_change(json.loads(change)), file, replaced, spool and directory / "spool" / spool, *rest)
+        JournalRow(
+            number, decode_change(json.loads(change)), file, replaced, spool and directory / "spool" / spool, *rest
+        )
         for number, change, file, replaced, spool, *rest in rows
     ]
 

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable
 
 import trio
 
-from sandboxmount.remote import LinkError, Op, Outcome, Remote, paths
+from sandboxmount.remote import NoAnswer, Op, Outcome, Remote, paths
 from sandboxmount.vfs import aftermath
 from sandboxmount.vfs.backlog import Backlog, Ticket
 from sandboxmount.vfs.content_cache import ContentCache
 from sandboxmount.vfs.intents import Intent
-from sandboxmount.vfs.journal import Record
+from sandboxmount.vfs.journal import JournalRow
 from sandboxmount.vfs.listing_cache import ListingCache
 from sandboxmount.vfs.node import Fate, Node
 from sandboxmount.vfs.nodes import Nodes
@@ -48,9 +48,9 @@ class Ledger:
 
     def submit(self, intent: Intent, waited: bool, superseded: Ticket | None = None) -> Ticket:
         change, layer = intent.change, intent.layer
-        change.checked = change.checked or not waited
+        change.base_is_required = change.base_is_required or not waited
         replaced = intent.displaced.serial if intent.displaced else 0
-        record = Record(0, change, intent.node.serial, replaced, layer.file if layer else None)
+        record = JournalRow(0, change, intent.node.serial, replaced, layer.file if layer else None)
         ticket = self.outbox.submit(record, waited, superseded)
         if superseded:
             self._forget(record.number)
@@ -142,7 +142,7 @@ class Ledger:
                 self._forget(number)
             self._nodes.revert(node)
 
-    def delivered(self, record: Record, outcome: Outcome) -> None:
+    def delivered(self, record: JournalRow, outcome: Outcome) -> None:
         change = record.change
         aftermath.update_listings(self._listings, change, outcome)
         intent = self._intents.pop(record.number, None)
@@ -172,7 +172,7 @@ class Ledger:
         for directory, name in node.aliases:
             self._listings.doubt(paths.join(directory.path, name), soon=True)
 
-    def failed(self, record: Record, error: OSError) -> None:
+    def failed(self, record: JournalRow, error: OSError) -> None:
         for path in record.change.paths:
             self._listings.doubt(path)
         intent = self._intents.get(record.number)
@@ -180,14 +180,14 @@ class Ledger:
             self._end_stray(record)
             return
         node, layer = intent.node, intent.layer
-        if record.change.op is Op.RENAME and isinstance(error, LinkError):
+        if record.change.op is Op.RENAME and isinstance(error, NoAnswer):
             for path in record.change.paths:
                 self._listings.drop_tree(path)
         if layer:
             self._tell_writers(node, error.errno or errno.EIO)
         if layer and record.parked and not layer.append and any(handle.is_writer for handle in node.handles):
             intent.release(record.number)
-            intent.is_uncertain, layer.error = isinstance(error, LinkError), error.errno or errno.EIO
+            intent.is_uncertain, layer.error = isinstance(error, NoAnswer), error.errno or errno.EIO
             if layer.file and layer.descriptor is None:
                 with contextlib.suppress(OSError):
                     layer.descriptor = os.open(layer.file, os.O_RDONLY)  # The user may discard the change.
@@ -209,7 +209,7 @@ class Ledger:
                 intent.node.drop_layer(intent.layer)
         return intent
 
-    def _end_stray(self, record: Record) -> None:
+    def _end_stray(self, record: JournalRow) -> None:
         self._strays.pop(record.number, None)
         for node in filter(None, map(self._nodes.find, record.change.paths)):
             self._nodes.invalidate(node)

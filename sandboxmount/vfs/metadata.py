@@ -9,7 +9,7 @@ from typing import NamedTuple, NoReturn
 
 import trio
 
-from sandboxmount.remote import Entries, LinkError, Remote, Signal, Stat, os_error, paths
+from sandboxmount.remote import Entries, NoAnswer, Remote, Signal, Stat, os_error, paths
 from sandboxmount.vfs.listing import Listing
 from sandboxmount.vfs.listing_cache import Flight, ListingCache
 from sandboxmount.vfs.walks import ScanPlan, Walks
@@ -128,7 +128,7 @@ class Metadata:
         """So that work after a short pause finds its listings fresh."""
         while True:
             await trio.sleep(_RENEWAL_PERIOD)
-            if self._remote.link.is_asleep:
+            if self._remote.connection.is_asleep:
                 continue  # It has no watches, so a search of the cache would find nothing.
             plan = self._walks.expiring(top, trio.current_time() + 2 * _RENEWAL_PERIOD)
             if plan.extras:
@@ -144,7 +144,7 @@ class Metadata:
                 await self._progress.wait()
             if path in scan.listed:
                 return scan.listed[path]
-            if scan.error and (scan.flight.demanded == path or isinstance(scan.error, LinkError)):
+            if scan.error and (scan.flight.demanded == path or isinstance(scan.error, NoAnswer)):
                 raise scan.error
             scan = next((other for other in self._scans if other.flight.demanded == path and not other.listed), None)
 

@@ -13,8 +13,8 @@ from typing import NoReturn, Protocol
 import trio
 
 from sandboxmount.remote import (
-    LinkError,
-    LinkState,
+    ConnectionState,
+    NoAnswer,
     Op,
     Outcome,
     Remote,
@@ -26,7 +26,7 @@ from sandboxmount.remote import (
 from sandboxmount.vfs import batches
 from sandboxmount.vfs.backlog import Backlog, Ticket, is_spool_whole
 from sandboxmount.vfs.claims import Claims
-from sandboxmount.vfs.journal import Record
+from sandboxmount.vfs.journal import JournalRow
 
 log = logging.getLogger(__name__)
 
@@ -37,9 +37,9 @@ _REMEMBERED_CONFLICTS = 100
 
 
 class Listener(Protocol):
-    def delivered(self, record: Record, outcome: Outcome) -> None: ...
+    def delivered(self, record: JournalRow, outcome: Outcome) -> None: ...
 
-    def failed(self, record: Record, error: OSError) -> None: ...
+    def failed(self, record: JournalRow, error: OSError) -> None: ...
 
 
 class Outbox:
@@ -54,11 +54,11 @@ class Outbox:
         self._due = -math.inf  # When the queue is next looked at.
         self._held_until = -math.inf  # For changes that have had a setback.
         self._pauses = _pauses()
-        self._setback: LinkError | None = None  # The latest.
+        self._setback: NoAnswer | None = None  # The latest.
         self._stirred = Signal()
         self._progress = Signal()
 
-    def submit(self, record: Record, waited: bool, superseded: Ticket | None = None) -> Ticket:
+    def submit(self, record: JournalRow, waited: bool, superseded: Ticket | None = None) -> Ticket:
         """`superseded` was never sent, and carries this record from now on. Raises OSError, having done nothing."""
         if superseded:
             self.backlog.supersede(superseded, record)
@@ -83,7 +83,7 @@ class Outbox:
         return ticket
 
     async def wait(self, tickets: Collection[Ticket]) -> None:
-        """Until each has ended, well or badly. Raises LinkError if one gets no answer and stays queued."""
+        """Until each has ended, well or badly. Raises NoAnswer if one gets no answer and stays queued."""
         before = [(ticket, ticket.setback) for ticket in tickets if not ticket.done]
         if before:
             self._hurry()
@@ -93,7 +93,7 @@ class Outbox:
                 raise ticket.setback
 
     async def wait_for_room(self) -> None:
-        """Raises LinkError if the changes that take up the room are stuck."""
+        """Raises NoAnswer if the changes that take up the room are stuck."""
         queue = self.backlog.queue.values()
         while self._is_full():
             before = self._setback
@@ -140,11 +140,11 @@ class Outbox:
             with suppress(OSError):
                 await self._remote.stat(self._remote.profile.root)  # Fails at once, unless a probe is overdue.
             if not self._is_link_up():
-                self._set_back([], self._remote.link.error())
+                self._set_back([], self._remote.connection.error())
         return self._is_link_up()
 
     def _is_link_up(self) -> bool:
-        return self._remote.link.state is LinkState.UP
+        return self._remote.connection.state is ConnectionState.UP
 
     def _launch(self, lanes: trio.Nursery) -> None:
         is_holding = self._is_holding
@@ -175,8 +175,8 @@ class Outbox:
         records = [ticket.record for ticket in batch.tickets]
         try:
             outcomes = await self._apply(records)
-        except LinkError as error:
-            if any(ticket.waited for ticket in batch.tickets) and self._remote.link.state is LinkState.DOWN:
+        except NoAnswer as error:
+            if any(ticket.waited for ticket in batch.tickets) and self._remote.connection.state is ConnectionState.DOWN:
                 # A caller who is told of failure must not see the change happen after all.
                 await trio.sleep_until(error.live_until)
             for ticket in batch.tickets:
@@ -193,23 +193,23 @@ class Outbox:
         self._progress.notify()
         self._stir(-math.inf)
 
-    async def _apply(self, records: list[Record]) -> list[Outcome]:
+    async def _apply(self, records: list[JournalRow]) -> list[Outcome]:
         whole = next((at for at, each in enumerate(records) if not is_spool_whole(each.change, each.spool)), None)
         if whole == 0:
-            return [Outcome(errno.ENODATA, was_asked=False)]
+            return [Outcome(errno.ENODATA, reached_sandbox=False)]
         try:
             return await self._remote.apply([(record.change, record.spool) for record in records[:whole]])
-        except LinkError:
+        except NoAnswer:
             raise
         except Exception as error:
             if not isinstance(error, OSError):
                 log.exception("delivering %s failed", os.fsdecode(records[0].change.path))
-            raise LinkError(errno.EIO, str(error)) from error
+            raise NoAnswer(errno.EIO, str(error)) from error
 
     def _conclude(self, ticket: Ticket, outcome: Outcome) -> None:
         change = ticket.record.change
         if outcome.error:
-            if outcome.was_asked:
+            if outcome.reached_sandbox:
                 change.id = new_change_id()  # The old one's receipt would answer a retry with the same error.
             self._fail(ticket, os_error(outcome.error))
             return
@@ -223,7 +223,7 @@ class Outbox:
             self._listener.delivered(ticket.record, outcome)
         self._finish(ticket, os_error(errno.ESTALE) if outcome.conflict else None)
 
-    def _set_back(self, tickets: list[Ticket], error: LinkError) -> None:
+    def _set_back(self, tickets: list[Ticket], error: NoAnswer) -> None:
         """What nobody waits for is tried again later. A caller is told now, even one further down the queue."""
         self._setback, self._held_until = error, trio.current_time() + next(self._pauses)
         self._stir(self._held_until)
@@ -275,7 +275,7 @@ class Outbox:
 
 
 @contextmanager
-def _contained(record: Record) -> Iterator[None]:
+def _contained(record: JournalRow) -> Iterator[None]:
     """A fault in showing one outcome must not end all delivery, and the mount with it."""
     try:
         yield

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import trio
 
-from sandboxmount.remote import LinkError, Stat, os_error, paths
+from sandboxmount.remote import NoAnswer, Stat, os_error, paths
 from sandboxmount.vfs import links
 from sandboxmount.vfs.access import Access
 from sandboxmount.vfs.ledger import Ledger
@@ -157,7 +157,7 @@ class View:
                 if found:
                     self._nodes.prune(found)
         except OSError as error:
-            if not (is_lenient or (node is self._nodes.root and isinstance(error, LinkError))):
+            if not (is_lenient or (node is self._nodes.root and isinstance(error, NoAnswer))):
                 raise
         if node.fate is Fate.LOST and not is_lenient:
             await self._require_successor(node)

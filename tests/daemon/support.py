@@ -80,4 +80,4 @@ def park(mount, files, root=None):
             (spool := journal.new_spool()).write_bytes(data)
             path = f"{root}/{name}".encode()
             change = Change(Op.WRITE, path, create=True, mode=0o644, keep=0, extents=((0, len(data)),), size=len(data))
-            journal.save(vfs.Record(number, change, file=number, spool=spool, parked="No space left on device"))
+            journal.save(vfs.JournalRow(number, change, file=number, spool=spool, parked="No space left on device"))

@@ -23,7 +23,7 @@ def exported(tmp_path):
     """Call it with changes and their spools' contents, for every saved file's contents by name."""
 
     def run(*steps):
-        records = [vfs.Record(number, change) for number, (change, _) in enumerate(steps, start=1)]
+        records = [vfs.JournalRow(number, change) for number, (change, _) in enumerate(steps, start=1)]
         for record, (_, data) in zip(records, steps, strict=True):
             if data:
                 record.spool = tmp_path / f"spool{record.number}"

@@ -13,8 +13,8 @@ import pytest
 import trio
 
 from sandboxmount import vfs
-from sandboxmount.remote import LinkError
-from sandboxmount.remote.batch.transport import BatchedTransport
+from sandboxmount.remote import NoAnswer
+from sandboxmount.remote.batched.transport import BatchedTransport
 from sandboxmount.remote.direct.transport import DirectTransport
 from tests.harness.sandboxes import Sandbox
 from tests.vfs.driver import origin_of, unmounted
@@ -152,7 +152,7 @@ class Wire:
                 return await send()
             if applied:
                 await send()
-            raise LinkError(errno.ETIMEDOUT, "no answer came")
+            raise NoAnswer(errno.ETIMEDOUT, "no answer came")
 
         return self.meddling(swallow)
 

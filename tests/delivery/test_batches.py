@@ -6,7 +6,7 @@ import random
 import pytest
 
 from sandboxmount.remote import Change, Op, Profile, User, paths
-from sandboxmount.vfs import Record, batches
+from sandboxmount.vfs import JournalRow, batches
 from sandboxmount.vfs.backlog import Ticket
 from tests.delivery.support import MIB
 
@@ -20,7 +20,9 @@ def random_ticket(rng, number):
         change = Change(Op.RENAME, rng.choice(PATHS), destination=rng.choice(PATHS))
     else:
         change = Change(Op.WRITE, rng.choice(PATHS), extents=((0, rng.choice([1, 1, 1, MIB // 2, MIB, 20 * MIB])),))
-    return Ticket(Record(number, change, file=rng.randrange(1, 40)), waited=False, misses=rng.choice([0, 0, 0, 1, 2]))
+    return Ticket(
+        JournalRow(number, change, file=rng.randrange(1, 40)), waited=False, misses=rng.choice([0, 0, 0, 1, 2])
+    )
 
 
 def are_related(one, other):

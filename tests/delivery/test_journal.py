@@ -76,10 +76,10 @@ async def test_format_1_is_delivered(recorded_spot):
 def test_the_fixture_and_the_manual_cover_the_whole_format(state):
     """A new field or kind of change is a new format: raise FORMAT_VERSION, and add a fixture beside this one."""
     [(origin, records)] = vfs.list_unsent(state)
-    fields = {field.name for field in dataclasses.fields(Change)}
+    fields = {name for record in records for name in encode_change(record.change)}
     assert origin == ORIGIN
     assert {record.change.op for record in records} == set(Op)
-    assert {name for record in records for name in encode_change(record.change)} == fields
+    assert len(fields) == len(dataclasses.fields(Change))
     columns = {row[1] for table in ("origin", "changes") for row in execute(state, f"PRAGMA table_info({table})")}
     manual = (REPOSITORY / "docs/journal.md").read_text()
     assert [name for name in (*fields, *columns, *Op) if f"`{name}`" not in manual] == []

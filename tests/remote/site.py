@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from sandboxmount import kit
-from sandboxmount.remote import Change, Link, Op, Remote, Version, connect
+from sandboxmount.remote import Change, Connection, Op, Remote, Version, connect
 from tests.harness import sandboxes
 
 LONG_AGO_NS = 1_600_000_000 * 10**9
@@ -128,7 +128,7 @@ class Site:
 async def visit(box, sandbox, files, *, timeout=20, start=False, **options):
     """Connect to `files`, a directory in the box's backing."""
     root = os.fsencode(box.root / files.relative_to(box.backing))
-    link = Link(sandbox, timeout=timeout, idle=0, start=start)
+    link = Connection(sandbox, timeout=timeout, idle=0, start=start)
     with tempfile.TemporaryDirectory(prefix="spools-") as spools:
         async with connect(sandbox, root, link, **options) as remote:
             yield Site(box, sandbox, remote, files, Path(spools))

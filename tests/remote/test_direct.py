@@ -29,7 +29,7 @@ async def test_a_name_that_is_not_utf8_is_eilseq(site):
     with raises_errno(errno.EILSEQ):
         await site.remote.read(site.path(shown), 0, 100, found)
     assert (await site.write(shown, b"ours")).error == errno.EILSEQ
-    assert (await site.do("unlink", shown, base=found.version, checked=True)).error == errno.EILSEQ
+    assert (await site.do("unlink", shown, base=found.version, base_is_required=True)).error == errno.EILSEQ
     assert (site.names(), site.contents(name)) == ([name], b"theirs")
     assert any("EILSEQ" in limit for limit in site.remote.profile.limits)
 
@@ -100,7 +100,7 @@ async def test_a_delivery_that_was_killed_is_finished(site):
         assert site.contents("log") == b"one two"
 
     site.put("file", b"whole")
-    against = {"base": await site.version("file"), "checked": True, "conflict_name": b"copy"}
+    against = {"base": await site.version("file"), "base_is_required": True, "conflict_name": b"copy"}
     site.put("file", b"ne")
     assert not (await resume(site.writing("file", b"newer", **against), "replace 1")).conflict
     site.put("copy", b"ou")

@@ -18,7 +18,7 @@ async def test_new_names_have_their_mode_with_no_umask(site):
     for op, mode, kind in (("mkdir", 0o1777, stat.S_IFDIR), ("mknod", stat.S_IFIFO | 0o666, stat.S_IFIFO)):
         outcome = await site.do(op, op, mode=mode)
         assert (site.files / op).lstat().st_mode == outcome.stat.mode == kind | mode
-        assert outcome.based
+        assert outcome.applied_on_base
         assert outcome.directories == ((site.path(), await site.stat("")),)
         assert (await site.do(op, op, mode=mode)).error == errno.EEXIST
     assert (await site.do("symlink", "link", target=b"mkdir")).stat.target == b"mkdir"
@@ -101,7 +101,7 @@ async def test_setattr_sets_only_what_is_given_and_follows_no_symlink(site):
     file = site.put("file", b"x")
     (site.files / "link").symlink_to("file")
     outcome = await site.do("setattr", "file", mode=0o4711, mtime_ns=7 * 10**9, base=await site.version("file"))
-    assert (outcome.based, outcome.stat.version) == (True, await site.version("file"))
+    assert (outcome.applied_on_base, outcome.stat.version) == (True, await site.version("file"))
     assert (await site.do("setattr", "link", mode=0o600)).error == errno.ENOTSUP
     assert (await site.do("setattr", "link", mtime_ns=9 * 10**9, gid=os.getgid())).stat.mtime_ns == 9 * 10**9
     assert (site.mode("file"), file.stat().st_atime_ns, file.stat().st_mtime) == (0o4711, LONG_AGO_NS, 7)
@@ -115,12 +115,12 @@ async def test_a_checked_removal_spares_a_newer_file(site):
     file = site.put("file", b"old")
     base = await site.version("file")
     file.write_bytes(b"new")
-    assert (await site.do("unlink", "file", base=base, checked=True)).error == errno.ESTALE
-    assert (await site.do("unlink", "file", base=await site.version("file"), checked=True)).based
-    assert (await site.do("unlink", "file", base=base, checked=True)).error == 0
+    assert (await site.do("unlink", "file", base=base, base_is_required=True)).error == errno.ESTALE
+    assert (await site.do("unlink", "file", base=await site.version("file"), base_is_required=True)).applied_on_base
+    assert (await site.do("unlink", "file", base=base, base_is_required=True)).error == 0
     (site.files / "directory").mkdir()
-    existing = await site.do("mkdir", "directory", mode=0o755, base=MADE_UP, checked=True)
-    assert (existing.error, existing.based, site.names()) == (0, False, ["directory"])
+    existing = await site.do("mkdir", "directory", mode=0o755, base=MADE_UP, base_is_required=True)
+    assert (existing.error, existing.applied_on_base, site.names()) == (0, False, ["directory"])
 
 
 async def test_a_checked_rename_needs_both_files_as_they_were(site):
@@ -132,12 +132,18 @@ async def test_a_checked_rename_needs_both_files_as_they_were(site):
         {"base": base, "replaces": replaces._replace(mtime_ns=0)},
         {"base": base},
     ):
-        assert (await site.do("rename", "source", "destination", checked=True, **versions)).error == errno.ESTALE
-    assert (await site.do("link", "source", "twin", checked=True, base=base._replace(size=1))).error == errno.ESTALE
+        assert (
+            await site.do("rename", "source", "destination", base_is_required=True, **versions)
+        ).error == errno.ESTALE
+    assert (
+        await site.do("link", "source", "twin", base_is_required=True, base=base._replace(size=1))
+    ).error == errno.ESTALE
     versions = {"base": base._replace(ctime_ns=0), "replaces": replaces._replace(ctime_ns=0)}
-    moved = await site.do("rename", "source", "destination", checked=True, **versions)
-    assert moved.based
-    assert (await site.do("rename", "destination", "free", checked=True, base=moved.stat.version, replaces=base)).based
+    moved = await site.do("rename", "source", "destination", base_is_required=True, **versions)
+    assert moved.applied_on_base
+    assert (
+        await site.do("rename", "destination", "free", base_is_required=True, base=moved.stat.version, replaces=base)
+    ).applied_on_base
     assert (site.names(), site.contents("free")) == (["free"], b"source")
 
 
@@ -145,12 +151,14 @@ async def test_contents_are_no_precondition_for_a_directory_or_a_setattr(site):
     file = site.put("directory/file")
     directory, base = await site.version("directory"), await site.version("directory/file")
     file.write_bytes(b"grown")
-    changed = await site.do("setattr", "directory/file", mode=0o600, base=base, checked=True)
-    assert (changed.error, changed.based) == (0, False)
+    changed = await site.do("setattr", "directory/file", mode=0o600, base=base, base_is_required=True)
+    assert (changed.error, changed.applied_on_base) == (0, False)
     file.unlink()
     os.utime(file.parent, (1, 1))
-    assert (await site.do("setattr", "directory/file", mode=0o600, base=base, checked=True)).error == errno.ESTALE
-    assert (await site.do("rename", "directory", "moved", base=directory, checked=True)).error == 0
+    assert (
+        await site.do("setattr", "directory/file", mode=0o600, base=base, base_is_required=True)
+    ).error == errno.ESTALE
+    assert (await site.do("rename", "directory", "moved", base=directory, base_is_required=True)).error == 0
 
 
 @pytest.mark.remotes("python")
@@ -159,13 +167,13 @@ async def test_a_replaced_directory_or_file_is_told_by_its_inode(site):
     directory, base = await site.version("directory"), await site.version("directory/file")
     (site.files / "directory").rename(site.files / "aside")
     site.put("directory/file")
-    assert (await site.do("setattr", "directory/file", mode=0, base=base, checked=True)).error == errno.ESTALE
-    assert (await site.do("rename", "directory", "moved", base=directory, checked=True)).error == errno.ESTALE
+    assert (await site.do("setattr", "directory/file", mode=0, base=base, base_is_required=True)).error == errno.ESTALE
+    assert (await site.do("rename", "directory", "moved", base=directory, base_is_required=True)).error == errno.ESTALE
 
 
 @pytest.mark.remotes("python")
 async def test_a_batch_carries_each_base_forward(site):
-    against = {"base": MADE_UP, "checked": True}
+    against = {"base": MADE_UP, "base_is_required": True}
     outcomes = await site.remote.apply(
         [
             site.writing("file", b"one", create=True, **against),
@@ -173,7 +181,7 @@ async def test_a_batch_carries_each_base_forward(site):
             site.change("rename", "file", "moved", **against),
         ]
     )
-    assert [(outcome.error, outcome.based) for outcome in outcomes] == [(0, True)] * 3
+    assert [(outcome.error, outcome.applied_on_base) for outcome in outcomes] == [(0, True)] * 3
     assert site.contents("moved") == b"One"
 
 

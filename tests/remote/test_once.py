@@ -7,11 +7,11 @@ import time
 import pytest
 import trio
 
-from sandboxmount.remote import batch, direct, new_change_id
+from sandboxmount.remote import batched, direct, new_change_id
 from sandboxmount.remote.changes import Payload
+from sandboxmount.remote.concurrency import background
 from sandboxmount.remote.errors import BadReply, StagingLost
 from sandboxmount.remote.pool import Pool
-from sandboxmount.remote.tasks import background
 from sandboxmount.remote.transport import Part, Step
 
 EVERY_KIND = pytest.mark.remotes("python", "coreutils", "busybox", "bare")
@@ -31,7 +31,7 @@ async def transport(place, site):
         if place.force_direct:
             yield await direct.connect(pool, site.path(), owner)
         else:
-            yield await batch.connect(pool, site.path(), owner, nursery)
+            yield await batched.connect(pool, site.path(), owner, nursery)
 
 
 def as_step(change, spool, parts=()):
@@ -88,7 +88,7 @@ async def test_a_late_change_does_nothing(site, transport):
     with pytest.raises(BadReply):
         await transport.apply([step], trio.current_time() - 5, ())
     assert site.names() == []
-    assert (await transport.apply([step], trio.current_time() + 20, ()))[0].based
+    assert (await transport.apply([step], trio.current_time() + 20, ()))[0].applied_on_base
 
 
 async def test_missing_or_short_parts_change_nothing(site, transport):

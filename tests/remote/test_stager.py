@@ -6,7 +6,7 @@ import random
 import pytest
 import trio
 
-from sandboxmount.remote import LinkError, LinkState, stager
+from sandboxmount.remote import ConnectionState, NoAnswer, stager
 
 pytestmark = pytest.mark.remotes("coreutils-daytona")
 
@@ -66,9 +66,9 @@ async def test_an_upload_goes_on_after_an_outage_unless_its_bytes_have_changed(s
     site.remote.send_ahead(step[1], 6 * PART)
     await staged(site, 6)
     site.box.control(fail={"route": UPLOAD, "status": 403, "code": "FORBIDDEN", "count": 9})
-    with pytest.raises(LinkError):
+    with pytest.raises(NoAnswer):
         await site.apply(step)
-    await site.remote.link.wait_up()
+    await site.remote.connection.wait_up()
     site.box.control(heal=True, reset=True)
     data = DATA[::-1] if rewritten else DATA
     if rewritten:
@@ -83,4 +83,4 @@ async def test_a_part_that_the_sandbox_refuses_is_the_writes_outcome(site):
     site.box.control(fail={"route": UPLOAD, **refusal})
     assert (await site.write("file", DATA)).error == errno.EACCES
     assert site.contents("file") == b"kept"
-    assert site.remote.link.state is LinkState.UP
+    assert site.remote.connection.state is ConnectionState.UP

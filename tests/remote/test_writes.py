@@ -16,7 +16,7 @@ EVERY_KIND = pytest.mark.remotes("python", "coreutils", "busybox", "bare")
 async def test_a_new_file_has_the_attributes_asked_for(site):
     outcome = await site.write("new", b"\0\xff\n", create=True, base=MADE_UP, mode=0o777, mtime_ns=LONG_AGO_NS)
     assert (site.contents("new"), site.mode("new")) == (b"\0\xff\n", 0o777)
-    assert (outcome.error, outcome.based, outcome.conflict) == (0, True, False)
+    assert (outcome.error, outcome.applied_on_base, outcome.conflict) == (0, True, False)
     assert outcome.stat == await site.stat("new")
     assert outcome.stat.mtime_ns == LONG_AGO_NS
     assert outcome.directories == ((site.path(), await site.stat("")),)
@@ -30,8 +30,8 @@ async def test_a_write_is_in_place_and_never_conflicts_with_the_one_before(site)
     os.link(file, site.files / "twin")
     base = await site.version("file")
     for data in (b"second", b"SECOND", b""):
-        outcome = await site.write("file", data, base=base, checked=True, conflict_name=b"copy")
-        assert (outcome.error, outcome.based, outcome.conflict) == (0, True, False)
+        outcome = await site.write("file", data, base=base, base_is_required=True, conflict_name=b"copy")
+        assert (outcome.error, outcome.applied_on_base, outcome.conflict) == (0, True, False)
         assert site.contents("twin") == data
         base = outcome.stat.version
     assert base == await site.version("file")
@@ -47,8 +47,8 @@ async def test_a_patch_cuts_places_and_sets_the_size(site):
         ({}, {"keep": 2, "size": 2}, b"0a"),
         ({3: b"y"}, {"keep": 0, "size": 5}, b"\0\0\0y\0"),
     ):
-        outcome = await site.write("file", patch, base=await site.version("file"), checked=True, **fields)
-        assert (outcome.error, outcome.based, site.contents("file")) == (0, True, expected)
+        outcome = await site.write("file", patch, base=await site.version("file"), base_is_required=True, **fields)
+        assert (outcome.error, outcome.applied_on_base, site.contents("file")) == (0, True, expected)
 
 
 @EVERY_KIND
@@ -60,7 +60,9 @@ async def test_large_writes_and_patches_arrive_and_leave_no_parts(site):
     patch = {5: draw.randbytes((1 << 20) + 7), 3 << 20: draw.randbytes(1 << 20), len(data) - 1: b"!"}
     for offset, piece in patch.items():
         data[offset : offset + len(piece)] = piece
-    assert (await site.write("file", patch, size=len(data), base=created.stat.version, checked=True)).based
+    assert (
+        await site.write("file", patch, size=len(data), base=created.stat.version, base_is_required=True)
+    ).applied_on_base
     assert (await site.write("file", b"more" * 200_000, append=True)).error == 0
     assert site.contents("file") == data + b"more" * 200_000
     if site.remote.profile.staging:
@@ -82,7 +84,7 @@ async def test_creating_a_file_that_exists(site):
     assert (await site.write("file", b"ours", create=True, exclusive=True)).error == errno.EEXIST
     assert (await site.write("file", b"ours", create=True)).error == errno.EEXIST
     untouched = await site.write("file", b"", create=True, conflict_name=b"copy")
-    assert (untouched.error, untouched.based, untouched.stat.size, site.names()) == (0, False, 6, ["file"])
+    assert (untouched.error, untouched.applied_on_base, untouched.stat.size, site.names()) == (0, False, 6, ["file"])
     assert (await site.write("file", b"ours", create=True, exclusive=True, conflict_name=b"copy")).conflict
     assert (await site.write("file", b"+", create=True, append=True, conflict_name=b"other")).error == 0
     assert (site.contents("file"), site.contents("copy"), site.names()) == (b"theirs+", b"ours", ["copy", "file"])
@@ -92,38 +94,45 @@ async def test_creating_a_file_that_exists(site):
 async def test_an_append_goes_to_the_sandboxs_own_end(site):
     site.put("log", b"one ")
     base = await site.version("log")
-    first = await site.write("log", {4: b"two "}, append=True, size=8, base=base, checked=True)
+    first = await site.write("log", {4: b"two "}, append=True, size=8, base=base, base_is_required=True)
     with (site.files / "log").open("ab") as log:
         log.write(b"theirs ")
-    second = await site.write("log", {8: b"three"}, append=True, size=13, base=first.stat.version, checked=True)
+    second = await site.write(
+        "log", {8: b"three"}, append=True, size=13, base=first.stat.version, base_is_required=True
+    )
     assert site.contents("log") == b"one two theirs three"
-    assert (first.based, second.based, second.conflict, second.stat.size) == (True, False, False, 20)
-    assert (await site.write("missing", {9: b"end"}, append=True, size=12, base=base, checked=True)).error == 0
+    assert (first.applied_on_base, second.applied_on_base, second.conflict, second.stat.size) == (
+        True,
+        False,
+        False,
+        20,
+    )
+    assert (await site.write("missing", {9: b"end"}, append=True, size=12, base=base, base_is_required=True)).error == 0
     assert site.contents("missing") == b"end"
 
 
 @EVERY_KIND
 async def test_a_missing_file_is_made_by_a_whole_write_only(site):
     file = site.put("file", b"old")
-    against = {"base": await site.version("file"), "checked": True, "conflict_name": b"copy"}
+    against = {"base": await site.version("file"), "base_is_required": True, "conflict_name": b"copy"}
     file.unlink()
     assert (await site.write("file", {1: b"x"}, size=3, **against)).error == errno.ESTALE
     assert (await site.write("nowhere/file", b"x", create=True)).error == errno.ENOENT
     assert site.names() == []
-    assert (await site.write("file", b"new", **against)).based
+    assert (await site.write("file", b"new", **against)).applied_on_base
     assert site.contents("file") == b"new"
 
 
 @EVERY_KIND
 async def test_a_write_against_an_old_version_goes_beside_the_file(site):
     file = site.put("file", b"base")
-    against = {"base": await site.version("file"), "checked": True}
+    against = {"base": await site.version("file"), "base_is_required": True}
     file.write_bytes(b"THEM")
     whole = await site.write("file", b"ours!", conflict_name=b"whole", **against)
     assert whole.conflict
     assert whole.stat == await site.stat("whole")
     patched = await site.write("file", {0: b"u"}, size=4, conflict_name=b"patched", **against)
-    assert (patched.conflict, patched.based) == (True, False)
+    assert (patched.conflict, patched.applied_on_base) == (True, False)
     assert (await site.write("file", b"lost", **against)).error == errno.ESTALE
     assert (await site.write("file", b"lost", conflict_name=b"whole", **against)).error == errno.EEXIST
     assert [site.contents(name) for name in ("file", "whole", "patched")] == [b"THEM", b"ours!", b"uHEM"]
@@ -133,7 +142,7 @@ async def test_a_write_against_an_old_version_goes_beside_the_file(site):
 async def test_a_made_up_base_matches_no_file(site):
     site.put("file")
     base = (await site.version("file"))._replace(inode=-1)
-    assert (await site.write("file", b"ours", base=base, checked=True, conflict_name=b"copy")).conflict
+    assert (await site.write("file", b"ours", base=base, base_is_required=True, conflict_name=b"copy")).conflict
     assert site.contents("file") == b""
 
 
@@ -141,11 +150,11 @@ async def test_a_ctime_alone_is_no_conflict_when_unknown_or_the_file_has_other_l
     file = site.put("file", b"base")
     base = await site.version("file")
     file.chmod(0o600)
-    outcome = await site.write("file", b"first", base=base._replace(ctime_ns=0), checked=True)
-    assert (outcome.error, outcome.based) == (0, True)
+    outcome = await site.write("file", b"first", base=base._replace(ctime_ns=0), base_is_required=True)
+    assert (outcome.error, outcome.applied_on_base) == (0, True)
     os.link(file, site.files / "twin")
-    outcome = await site.write("file", b"second", base=outcome.stat.version, checked=True)
-    assert (outcome.error, outcome.based) == (0, True)
+    outcome = await site.write("file", b"second", base=outcome.stat.version, base_is_required=True)
+    assert (outcome.error, outcome.applied_on_base) == (0, True)
 
 
 @EVERY_KIND
@@ -166,5 +175,5 @@ async def test_a_local_copy_that_is_cut_short_changes_nothing(site, remote_kind)
         change, spool = site.writing("file", b"x" * length)
         os.truncate(spool, length - 1)
         # A bare image keeps no receipts, so it does not tell our own errors from the sandbox's.
-        assert await site.apply((change, spool)) == Outcome(errno.EIO, was_asked=remote_kind.startswith("bare"))
+        assert await site.apply((change, spool)) == Outcome(errno.EIO, reached_sandbox=remote_kind.startswith("bare"))
     assert site.contents("file") == b"kept"

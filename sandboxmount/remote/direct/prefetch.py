@@ -7,10 +7,10 @@ import trio
 
 from sandboxmount.kit import SandboxError
 from sandboxmount.remote import paths
+from sandboxmount.remote.concurrency import background
 from sandboxmount.remote.direct.files import Files
 from sandboxmount.remote.direct.reads import read_unchanged
 from sandboxmount.remote.model import Chunk, Stat
-from sandboxmount.remote.tasks import background
 from sandboxmount.remote.transport import MAX_READ, OnFile, OnListing
 
 _EXTRA_LISTINGS = 7

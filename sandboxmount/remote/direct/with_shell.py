@@ -49,7 +49,7 @@ class ShellChanges:
         try:
             particulars = await self._write_arguments(step) if change.op is Op.WRITE else self._name_arguments(change)
         except OSError as error:
-            return Outcome(error.errno or errno.EIO, was_asked=False)
+            return Outcome(error.errno or errno.EIO, reached_sandbox=False)
         arguments: dict[str, Value] = {
             "op": change.op.value,
             "id": change.id,
@@ -57,7 +57,7 @@ class ShellChanges:
             "forget": " ".join(forget),
             "path": change.path,
             **dict(zip(("parent", "other_parent"), (*_parents(change), None, None), strict=False)),
-            "checked": change.checked,
+            "checked": change.base_is_required,
             "base": self._files.dialect.bounds(change.base),
             **_attributes(change),
             **particulars,
@@ -141,7 +141,9 @@ class ShellChanges:
         directories = [(parent, await self._files.reconcile(parent, seen)) for parent, seen in parents if seen]
         if not all(parent.is_directory for _, parent in directories):
             raise BadReply("a file's parent is said to be no directory")
-        return Outcome(stat=found, based=details[1] == b"1", conflict=copy is not None, directories=tuple(directories))
+        return Outcome(
+            stat=found, applied_on_base=details[1] == b"1", conflict=copy is not None, directories=tuple(directories)
+        )
 
 
 def _parents(change: Change) -> list[bytes]:

@@ -28,7 +28,7 @@ class _Upload:
 
     directory: "tempfile.TemporaryDirectory[str]"
     path: bytes
-    based: bool
+    applied_on_base: bool
     conflict: bool
 
     @property
@@ -80,22 +80,22 @@ class PlainChanges:
 
     async def _make_directory(self, change: Change) -> Outcome:
         if found := await self._files.find(change.path):
-            if not (found.is_directory and (change.checked or change.id in self._begun)):
+            if not (found.is_directory and (change.base_is_required or change.id in self._begun)):
                 raise os_error(errno.EEXIST)
-            return Outcome(stat=found, based=change.id in self._begun)
+            return Outcome(stat=found, applied_on_base=change.id in self._begun)
         await self._require_parent(change.path)
         self._begun.add(change.id)
         await self._files.make_directory(change.path)
-        return Outcome(stat=await self._files.find(change.path), based=True)
+        return Outcome(stat=await self._files.find(change.path), applied_on_base=True)
 
     async def _remove(self, change: Change) -> Outcome:
         found = await self._files.find(change.path)
         if found is None:
-            return Outcome(0 if change.checked or change.id in self._begun else errno.ENOENT)
+            return Outcome(0 if change.base_is_required or change.id in self._begun else errno.ENOENT)
         if found.is_directory != (change.op is Op.RMDIR):
             raise os_error(errno.EISDIR if found.is_directory else errno.ENOTDIR)
         based = change.base is not None and (found.is_directory or self._is_at_base(found, change))
-        if change.checked and change.base is not None and not based:
+        if change.base_is_required and change.base is not None and not based:
             raise os_error(errno.ESTALE)
         self._begun.add(change.id)
         try:
@@ -104,7 +104,7 @@ class PlainChanges:
             if error.errno == errno.ENOTSUP:
                 raise limits.refusal(errno.ENOTSUP, change.path, limits.NO_SHELL) from error
             raise
-        return Outcome(based=based)
+        return Outcome(applied_on_base=based)
 
     async def _write(self, step: Step) -> Outcome:
         change = step.change
@@ -130,7 +130,7 @@ class PlainChanges:
         """Where the bytes go, if anywhere, and whether the result will be the base plus this change."""
         if found is None:
             if not (change.is_whole or change.append):
-                raise os_error(errno.ESTALE if change.checked else errno.ENOENT)
+                raise os_error(errno.ESTALE if change.base_is_required else errno.ENOENT)
             await self._require_parent(change.path)
             return change.path, change.is_whole or change.create
         if change.create and change.exclusive and change.conflict_name is None:
@@ -140,7 +140,7 @@ class PlainChanges:
             return change.path, at_base
         if change.create and change.size == 0 and not change.exclusive:
             return None, False
-        if change.create or (change.checked and change.base is not None and not at_base):
+        if change.create or (change.base_is_required and change.base is not None and not at_base):
             copy = change.conflict_path
             if copy is None or not (change.is_whole or found.is_file):
                 raise os_error(errno.EEXIST if change.create else errno.ESTALE)
@@ -164,13 +164,13 @@ class PlainChanges:
             return await self._send(upload)
         if extra > 0 and not change.append:
             return None
-        return Outcome(stat=found, based=upload.based and not extra, conflict=upload.conflict)
+        return Outcome(stat=found, applied_on_base=upload.applied_on_base and not extra, conflict=upload.conflict)
 
     async def _send(self, upload: _Upload) -> Outcome:
         await self._files.upload(upload.contents, upload.path)
         found = await self._files.find(upload.path)
         is_ours = found is not None and found.size == upload.contents.stat().st_size
-        return Outcome(stat=found, based=upload.based and is_ours, conflict=upload.conflict)
+        return Outcome(stat=found, applied_on_base=upload.applied_on_base and is_ours, conflict=upload.conflict)
 
     async def _require_parent(self, path: bytes) -> None:
         """Kit would make a missing one."""

@@ -7,12 +7,12 @@ import logging
 import pytest
 import trio
 
-from sandboxmount.remote import Change, LinkError, Op, Stat, background, batch
-from sandboxmount.remote.batch.script import frames, protocol
+from sandboxmount.remote import Change, NoAnswer, Op, Stat, background, batched
+from sandboxmount.remote.batched.script import frames, protocol
 from sandboxmount.remote.errors import BadReply
 from sandboxmount.remote.pool import Pool
 from sandboxmount.remote.transport import Step
-from tests.remote.batch.forgery import DIRECTORY, described, early, fields, last, listing
+from tests.remote.batched.forgery import DIRECTORY, described, early, fields, last, listing
 from tests.remote.site import raises_errno
 
 pytestmark = pytest.mark.remotes("python-local")
@@ -43,7 +43,7 @@ def forged(place, forge):
         forge(*reply, **options)
         async with background() as nursery:
             with trio.fail_after(20):
-                yield await batch.connect(Pool(place.sandbox), b"/r", "me", nursery)
+                yield await batched.connect(Pool(place.sandbox), b"/r", "me", nursery)
 
     return connect
 
@@ -160,7 +160,7 @@ async def test_the_user_gets_an_errno_and_no_terminal_escapes(place, forge, capl
     caplog.set_level(logging.DEBUG, "sandboxmount")
     forge(last({"refused": ESCAPES}) if by == "refusal" else STAT[:5], then=f"printf '{ESCAPES}' >&2; exit 1")
     async with place.visit(owner="me") as site:
-        with pytest.raises(LinkError) as caught:
+        with pytest.raises(NoAnswer) as caught:
             await site.stat("")
     assert caught.value.errno == errno.EIO
     assert any("title" in message for message in caplog.messages)

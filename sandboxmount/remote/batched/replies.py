@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from sandboxmount.remote import paths
-from sandboxmount.remote.batch.script.protocol import STAT
-from sandboxmount.remote.batch.worker import Head
+from sandboxmount.remote.batched.script.protocol import STAT
+from sandboxmount.remote.batched.worker import Head
 from sandboxmount.remote.changes import Change, Outcome
 from sandboxmount.remote.errors import BadReply, file_errno
 from sandboxmount.remote.model import UNKNOWN_ID, Chunk, Stat, Usage, User
@@ -131,7 +131,7 @@ def _outcome(sent: Any, change: Change) -> Outcome:
     }
     return Outcome(
         stat=None if sent["stat"] is None else _stat(sent["stat"]),
-        based=sent["based"] is True,
+        applied_on_base=sent["based"] is True,
         conflict=conflict,
         directories=tuple((path, parent) for path, parent in parents.items() if parent.is_directory),
     )

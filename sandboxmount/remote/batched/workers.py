@@ -9,11 +9,11 @@ from signal import SIGHUP, SIGINT, SIGKILL, SIGPIPE, SIGTERM
 import trio
 
 from sandboxmount import kit
-from sandboxmount.remote.batch import bundle
-from sandboxmount.remote.batch.script import protocol
-from sandboxmount.remote.batch.worker import Exited, Head, OnFrame, Request, Route, Worker
+from sandboxmount.remote.batched import bundle
+from sandboxmount.remote.batched.script import protocol
+from sandboxmount.remote.batched.worker import Exited, Head, OnFrame, Request, Route, Worker
+from sandboxmount.remote.concurrency import Signal
 from sandboxmount.remote.errors import BadReply
-from sandboxmount.remote.signal import Signal
 
 MOST_WORKERS = 8
 MOST_BULK_WORKERS = 5

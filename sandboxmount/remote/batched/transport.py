@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 import trio
 
-from sandboxmount.remote.batch import replies
-from sandboxmount.remote.batch.clock import Clock
-from sandboxmount.remote.batch.listings import Scan
-from sandboxmount.remote.batch.script.protocol import MAX_REQUEST_BLOB
-from sandboxmount.remote.batch.worker import Exited, Head, OnFrame, Request, Route
-from sandboxmount.remote.batch.workers import Workers
+from sandboxmount.remote.batched import replies
+from sandboxmount.remote.batched.clock import Clock
+from sandboxmount.remote.batched.listings import Scan
+from sandboxmount.remote.batched.script.protocol import MAX_REQUEST_BLOB
+from sandboxmount.remote.batched.worker import Exited, Head, OnFrame, Request, Route
+from sandboxmount.remote.batched.workers import Workers
 from sandboxmount.remote.changes import Outcome
 from sandboxmount.remote.encoding import encode_change
 from sandboxmount.remote.errors import BadReply, StagingLost, file_errno, os_error
@@ -117,7 +117,7 @@ class BatchedTransport:
                 inline.append(_inline_bytes(step, room))
             except OSError as error:
                 if not sent:
-                    return [Outcome(error.errno or errno.EIO, was_asked=False)]
+                    return [Outcome(error.errno or errno.EIO, reached_sandbox=False)]
                 break
             room -= len(inline[-1])
             sent.append(encode_change(step.change) | {"whole": step.change.is_whole, "parts": step.parts})

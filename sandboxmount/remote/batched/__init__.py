@@ -4,6 +4,6 @@
 `replies` and `listings` check what comes back. `script/` is the other end, which `bundle` fits into a command line.
 """
 
-from sandboxmount.remote.batch.transport import connect
+from sandboxmount.remote.batched.transport import connect
 
 __all__ = ["connect"]

@@ -12,8 +12,8 @@ import trio
 
 from sandboxmount import kit
 from sandboxmount.remote import paths
-from sandboxmount.remote.batch.clock import Clock
-from sandboxmount.remote.batch.script import frames, protocol
+from sandboxmount.remote.batched.clock import Clock
+from sandboxmount.remote.batched.script import frames, protocol
 from sandboxmount.remote.errors import BadReply, file_errors
 from sandboxmount.remote.pool import Pool
 

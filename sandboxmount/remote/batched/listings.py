@@ -6,9 +6,9 @@ from stat import S_IFDIR, S_IFLNK
 from typing import Any, NamedTuple
 
 from sandboxmount.remote import paths
-from sandboxmount.remote.batch.replies import number, parsing, require
-from sandboxmount.remote.batch.script.protocol import MAX_DEPTH, MAX_LISTED_TARGET, STAT
-from sandboxmount.remote.batch.worker import Head
+from sandboxmount.remote.batched.replies import number, parsing, require
+from sandboxmount.remote.batched.script.protocol import MAX_DEPTH, MAX_LISTED_TARGET, STAT
+from sandboxmount.remote.batched.worker import Head
 from sandboxmount.remote.model import MAX_DIRECTORY_ENTRIES, Entries, Stat
 
 _ENTRY_BYTES = STAT.size + paths.NAME_MAX + MAX_LISTED_TARGET + 2

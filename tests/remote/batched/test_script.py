@@ -10,13 +10,13 @@ from pathlib import Path
 import pytest
 import trio
 
-from sandboxmount.remote import MAX_READ, Version, batch
-from sandboxmount.remote.batch import bundle
-from sandboxmount.remote.batch.clock import Clock
-from sandboxmount.remote.batch.script import boot, channel, frames, protocol
-from sandboxmount.remote.batch.worker import Route
-from sandboxmount.remote.batch.workers import MOST_WORKERS
-from tests.remote.batch.pythons import find_python
+from sandboxmount.remote import MAX_READ, Version, batched
+from sandboxmount.remote.batched import bundle
+from sandboxmount.remote.batched.clock import Clock
+from sandboxmount.remote.batched.script import boot, channel, frames, protocol
+from sandboxmount.remote.batched.worker import Route
+from sandboxmount.remote.batched.workers import MOST_WORKERS
+from tests.remote.batched.pythons import find_python
 
 PACKAGE = Path(batch.__file__).parent
 RUN_ROUTES = {"daytona": "POST /processes", "modal": "TaskExecStart"}
@@ -86,8 +86,8 @@ async def test_a_killed_script_is_replaced(place, python3, tmp_path):
 async def test_a_base_without_a_ctime_matches_any(site):
     site.put("a", b"old")
     base = Version(*(await site.version("a"))[:3], ctime_ns=0)
-    outcome = await site.write("a", b"new", base=base, checked=True, conflict_name=b"copy")
-    assert (outcome.based, outcome.conflict, site.contents("a")) == (True, False, b"new")
+    outcome = await site.write("a", b"new", base=base, base_is_required=True, conflict_name=b"copy")
+    assert (outcome.applied_on_base, outcome.conflict, site.contents("a")) == (True, False, b"new")
 
 
 @pytest.mark.remotes("python-daytona", "python-modal")

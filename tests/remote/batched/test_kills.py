@@ -17,10 +17,10 @@ from pathlib import Path
 import pytest
 
 from sandboxmount.remote import RENAME_EXCHANGE, RENAME_NOREPLACE, Change, Op, Version, encode_change
-from sandboxmount.remote.batch import bundle, replies
-from sandboxmount.remote.batch.script import frames, protocol
-from tests.remote.batch import executioner
-from tests.remote.batch.pythons import find_python
+from sandboxmount.remote.batched import bundle, replies
+from sandboxmount.remote.batched.script import frames, protocol
+from tests.remote.batched import executioner
+from tests.remote.batched.pythons import find_python
 
 LONG_AGO_NS = 1_600_000_000 * 10**9
 OLD, OTHER, NEW = b"the old contents", b"another file", b"0123456789"
@@ -64,7 +64,7 @@ CASES = {
     "append staged": writing("a", {"a": OLD + NEW}, append=True, staged=True),
     "append creating": writing("n", {"n": NEW}, append=True, create=True),
     "append read-only": writing("locked", {"locked": (OLD + NEW, 0o444)}, append=True),
-    "mkdir": Case("mkdir", "n", {"n": "directory"}, {"checked": False}),
+    "mkdir": Case("mkdir", "n", {"n": "directory"}, {"base_is_required": False}),
     "mknod": Case("mknod", "n", {"n": "fifo"}, {"mode": stat.S_IFIFO | 0o644}),
     "symlink": Case("symlink", "n", {"n": "-> a"}, {"target": b"a"}),
     "link": Case("link", "a", {"n": OLD}, {"destination": "n"}),
@@ -73,8 +73,8 @@ CASES = {
     "exchange": Case("rename", "a", {"a": OTHER, "b": OLD}, {"destination": "b", "flags": RENAME_EXCHANGE}),
     "rename on a volume": Case("rename", "a", {"a": GONE, "n": OLD}, {"destination": "n"}, volume=True),
     "rename over on a volume": Case("rename", "a", {"a": GONE, "b": OLD}, {"destination": "b"}, volume=True),
-    "unlink": Case("unlink", "a", {"a": GONE}, {"checked": False}),
-    "rmdir": Case("rmdir", "d", {"d": GONE}, {"checked": False}),
+    "unlink": Case("unlink", "a", {"a": GONE}, {"base_is_required": False}),
+    "rmdir": Case("rmdir", "d", {"d": GONE}, {"base_is_required": False}),
     "setattr": Case("setattr", "a", {"a": (OLD, 0o600)}, {"mode": 0o600, "mtime_ns": 10**18}),
 }
 
@@ -94,7 +94,7 @@ class Delivery:
         self.runner, self.top, self.case = runner, top, case
         self.files, self.staging = top / "files", top / "private" / "owner"
         self._lay_out()
-        fields = {"checked": True, "base": self._version(case.name), **case.fields}
+        fields = {"base_is_required": True, "base": self._version(case.name), **case.fields}
         if name := fields.get("destination"):
             fields |= {"destination": bytes(self.files / name), "replaces": self._version(name)}
         self.change = Change(Op(case.op), bytes(self.files / case.name), **fields)
@@ -187,7 +187,7 @@ def test_a_retry_finishes_the_change_once(kills, name):
         assert delivery.state() == expected, step
         assert (outcome.error, outcome.conflict) == (case.error, "copy" in expected), step
         # Otherwise the file's next write would conflict with this one.
-        assert outcome.based or case.error or outcome.conflict or case.fields.get("append"), step
+        assert outcome.applied_on_base or case.error or outcome.conflict or case.fields.get("append"), step
         assert set(os.listdir(delivery.staging)) - {"disturbed.log"} == {delivery.change.id}, step
 
 

@@ -5,8 +5,8 @@ import functools
 import zlib
 from importlib import resources
 
-from sandboxmount.remote.batch import script
-from sandboxmount.remote.batch.script.boot import PACKAGE
+from sandboxmount.remote.batched import script
+from sandboxmount.remote.batched.script.boot import PACKAGE
 
 
 @functools.cache

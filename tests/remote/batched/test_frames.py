@@ -10,11 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sandboxmount.remote import Change, Op, paths
-from sandboxmount.remote.batch import replies
-from sandboxmount.remote.batch.listings import Scan
-from sandboxmount.remote.batch.script import frames, protocol
+from sandboxmount.remote.batched import replies
+from sandboxmount.remote.batched.listings import Scan
+from sandboxmount.remote.batched.script import frames, protocol
 from sandboxmount.remote.errors import BadReply
-from tests.remote.batch.forgery import DIRECTORY, described, fields, listing, raw
+from tests.remote.batched.forgery import DIRECTORY, described, fields, listing, raw
 
 quickly = settings(derandomize=True, max_examples=150, deadline=None, database=None)
 

@@ -4,8 +4,8 @@ import struct
 import zlib
 from stat import S_IFDIR, S_IFREG
 
-from sandboxmount.remote.batch.script import frames
-from sandboxmount.remote.batch.script.protocol import STAT
+from sandboxmount.remote.batched.script import frames
+from sandboxmount.remote.batched.script.protocol import STAT
 
 DIRECTORY = S_IFDIR | 0o755
 

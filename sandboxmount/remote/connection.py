@@ -3,8 +3,7 @@
 import errno
 import logging
 import math
-import random
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from enum import StrEnum
 from typing import NoReturn, TypeVar
 
@@ -12,8 +11,8 @@ import trio
 
 from sandboxmount import kit
 from sandboxmount.kit import ErrorKind, SandboxError
-from sandboxmount.remote.errors import BadReply, LinkError
-from sandboxmount.remote.signal import Signal
+from sandboxmount.remote.concurrency import Signal, backoff
+from sandboxmount.remote.errors import BadReply, NoAnswer
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -30,7 +29,7 @@ _LINK_KINDS = frozenset(
 )
 
 
-class LinkState(StrEnum):
+class ConnectionState(StrEnum):
     UP = "up"
     DOWN = "down"
     STOPPED = "stopped"
@@ -38,23 +37,16 @@ class LinkState(StrEnum):
 
 
 _REASONS = {
-    LinkState.DOWN: "the sandbox cannot be reached",
-    LinkState.STOPPED: "the sandbox is stopped",
-    LinkState.GONE: "the sandbox has been deleted",
+    ConnectionState.DOWN: "the sandbox cannot be reached",
+    ConnectionState.STOPPED: "the sandbox is stopped",
+    ConnectionState.GONE: "the sandbox has been deleted",
 }
 
 
-def backoff(first: float, longest: float) -> Iterator[float]:
-    pause = first
-    while True:
-        yield pause * random.uniform(0.75, 1)
-        pause = min(pause * 2, longest)
-
-
-class Link:
+class Connection:
     def __init__(self, sandbox: kit.Sandbox, *, timeout: float, idle: float, start: bool) -> None:
         self.timeout = timeout
-        self.state = LinkState.UP
+        self.state = ConnectionState.UP
         self._sandbox = sandbox
         self._idle = idle or math.inf
         self._may_start = start
@@ -74,18 +66,18 @@ class Link:
     def is_asleep(self) -> bool:
         return trio.current_time() >= self.sleeps_at
 
-    def touch(self) -> None:
+    def note_use(self) -> None:
         """Someone is using the mount."""
         now = trio.current_time()
         if now >= self.sleeps_at:
-            self.doubt()
+            self.suspect_stopped()
             self._changed.notify()
         self._used_at = now
 
     def heard(self) -> None:
         self._heard_at = self._running_at = trio.current_time()
 
-    def doubt(self) -> None:
+    def suspect_stopped(self) -> None:
         """Something hints that the sandbox has stopped."""
         self._running_at = -math.inf
 
@@ -93,8 +85,8 @@ class Link:
         """Seconds for a call that moves `size` bytes."""
         return self.timeout + size / _SLOWEST_RATE
 
-    def error(self) -> LinkError:
-        return LinkError(errno.EHOSTDOWN, _REASONS.get(self.state, _REASONS[LinkState.DOWN]))
+    def error(self) -> NoAnswer:
+        return NoAnswer(errno.EHOSTDOWN, _REASONS.get(self.state, _REASONS[ConnectionState.DOWN]))
 
     async def until(self, condition: Callable[[], object]) -> None:
         """Wait for a condition on `state`."""
@@ -105,7 +97,7 @@ class Link:
         self._waiting_for_up += 1
         self._changed.notify()
         try:
-            await self.until(lambda: self.state is LinkState.UP)
+            await self.until(lambda: self.state is ConnectionState.UP)
         finally:
             self._waiting_for_up -= 1
 
@@ -122,27 +114,29 @@ class Link:
                 return await self._repeat(attempt)
             finally:
                 self._calls.remove(scope)
-        if self.state is not LinkState.UP:
+        if self.state is not ConnectionState.UP:
             raise self.error()
         # One slow call among others that succeed is no outage, and nor is waiting out a rate limit.
         if max(self._heard_at, self._held_until) <= started:
-            self._enter(LinkState.DOWN)
-        raise LinkError(errno.ETIMEDOUT, f"the sandbox did not answer within {self.timeout:g} s")
+            self._enter(ConnectionState.DOWN)
+        raise NoAnswer(errno.ETIMEDOUT, f"the sandbox did not answer within {self.timeout:g} s")
 
     async def run(self) -> NoReturn:
         """Notice silence during long transfers, and the end of an outage."""
         while True:
-            await self.until(lambda: self.state is not LinkState.GONE and (self._calls or self.state != LinkState.UP))
-            if self.state is LinkState.UP:
+            await self.until(
+                lambda: self.state is not ConnectionState.GONE and (self._calls or self.state != ConnectionState.UP)
+            )
+            if self.state is ConnectionState.UP:
                 await self._check_silence()
             else:
                 await self._probe_until_up()
 
     async def _admit(self) -> None:
         is_stale = trio.current_time() - self._probed_at > 2 * (_PROBE_TIMEOUT + _LONGEST_PROBE_PAUSE)
-        if self.state in (LinkState.DOWN, LinkState.STOPPED) and is_stale:
+        if self.state in (ConnectionState.DOWN, ConnectionState.STOPPED) and is_stale:
             await self._probe()
-        if self.state is not LinkState.UP:
+        if self.state is not ConnectionState.UP:
             raise self.error()
 
     async def _await_clearance(self) -> None:
@@ -177,15 +171,15 @@ class Link:
                     hold = min(max(error.retry_after or 0, pause), _LONGEST_HOLD)
                     self._held_until = max(self._held_until, trio.current_time() + hold)
                 elif kind is ErrorKind.UNAUTHENTICATED:
-                    self._enter(LinkState.DOWN, str(error))
+                    self._enter(ConnectionState.DOWN, str(error))
                 elif kind in _LINK_KINDS:
-                    self.doubt()
+                    self.suspect_stopped()
                     await self._probe()
                 else:
                     odd_failures += 1
                     if odd_failures == _ODD_FAILURES:
                         await self._probe()
-                        raise LinkError(errno.EIO, str(error)) from error
+                        raise NoAnswer(errno.EIO, str(error)) from error
                 await trio.sleep(pause)
             else:
                 self.heard()
@@ -198,15 +192,15 @@ class Link:
     async def _check_silence(self) -> None:
         silent_since = self._silent_since
         with trio.move_on_at(silent_since + self.timeout):
-            await self.until(lambda: self.state is not LinkState.UP)
+            await self.until(lambda: self.state is not ConnectionState.UP)
             return
         unchanged = silent_since == self._silent_since
         if self._calls and unchanged and not await self._probe() and self._heard_at <= silent_since:
-            self._enter(LinkState.DOWN)
+            self._enter(ConnectionState.DOWN)
 
     async def _probe_until_up(self) -> None:
         pauses = backoff(0.25, _LONGEST_PROBE_PAUSE)
-        while self.state in (LinkState.DOWN, LinkState.STOPPED):
+        while self.state in (ConnectionState.DOWN, ConnectionState.STOPPED):
             await trio.sleep(next(pauses))
             await self.until(lambda: self._waiting_for_up or not self.is_asleep)
             await self._probe()
@@ -239,18 +233,18 @@ class Link:
         match state:
             case kit.State.RUNNING:
                 self._running_at = trio.current_time()
-                self._enter(LinkState.UP)
+                self._enter(ConnectionState.UP)
             case kit.State.STOPPED:
-                self._enter(LinkState.STOPPED)
+                self._enter(ConnectionState.STOPPED)
             case kit.State.GONE:
-                self._enter(LinkState.GONE)
+                self._enter(ConnectionState.GONE)
         return True
 
-    def _enter(self, state: LinkState, reason: str | None = None) -> None:
-        if self.state in (state, LinkState.GONE):
+    def _enter(self, state: ConnectionState, reason: str | None = None) -> None:
+        if self.state in (state, ConnectionState.GONE):
             return
         self.state = state
-        if state is LinkState.UP:
+        if state is ConnectionState.UP:
             log.info("the sandbox answers again")
             self.heard()
         else:

@@ -9,7 +9,7 @@ import trio
 
 from sandboxmount import kit
 from sandboxmount.kit import ErrorKind, SandboxError
-from sandboxmount.remote import Link, LinkError, LinkState, background, backoff
+from sandboxmount.remote import Connection, ConnectionState, NoAnswer, background, backoff
 from sandboxmount.remote.errors import BadReply, file_errno
 from tests.remote.site import raises_errno
 
@@ -17,7 +17,7 @@ TIMEOUT = 30
 
 
 class ControlPlane:
-    """The three things that a Link asks of a Kit sandbox. A `status` of None is silence."""
+    """The three things that a Connection asks of a Kit sandbox. A `status` of None is silence."""
 
     def __init__(self):
         self.status = kit.State.RUNNING
@@ -65,7 +65,7 @@ async def make_link(plane):
     async with background() as nursery:
 
         def make(idle=0, start=False):
-            link = Link(plane, timeout=TIMEOUT, idle=idle, start=start)
+            link = Connection(plane, timeout=TIMEOUT, idle=idle, start=start)
             nursery.start_soon(link.run)
             return link
 
@@ -73,7 +73,7 @@ async def make_link(plane):
 
 
 async def failed(call, code):
-    with pytest.raises(LinkError) as caught:
+    with pytest.raises(NoAnswer) as caught:
         await call
     assert caught.value.errno == code
 
@@ -102,7 +102,7 @@ async def test_the_filesystems_answer_is_final_and_nonsense_is_tried_three_times
     with pytest.raises(FileNotFoundError):
         await link.call(refused)
     await failed(link.call(garbled), errno.EIO)
-    assert (len(refused.times), len(garbled.times), link.state) == (1, 3, LinkState.UP)
+    assert (len(refused.times), len(garbled.times), link.state) == (1, 3, ConnectionState.UP)
 
 
 async def test_silence_takes_the_link_down_until_a_probe_is_answered(autojump_clock, make_link, plane):
@@ -110,7 +110,7 @@ async def test_silence_takes_the_link_down_until_a_probe_is_answered(autojump_cl
     plane.status = None
     await failed(link.call(trio.sleep_forever), errno.ETIMEDOUT)
     await failed(link.call(attempts), errno.EHOSTDOWN)
-    assert (trio.current_time(), link.state, attempts.times) == (TIMEOUT, LinkState.DOWN, [])
+    assert (trio.current_time(), link.state, attempts.times) == (TIMEOUT, ConnectionState.DOWN, [])
     plane.status = kit.State.RUNNING
     with trio.fail_after(10):
         await link.wait_up()
@@ -122,7 +122,7 @@ async def test_one_slow_call_among_answered_ones_is_no_outage(autojump_clock, ma
     async with trio.open_nursery() as nursery:
         nursery.start_soon(link.call, Attempts())
         await failed(link.call(trio.sleep_forever), errno.ETIMEDOUT)
-    assert link.state is LinkState.UP
+    assert link.state is ConnectionState.UP
 
 
 async def test_a_transfer_gets_longer_but_only_while_the_sandbox_is_there(autojump_clock, make_link, plane):
@@ -140,7 +140,7 @@ async def test_a_rate_limit_holds_every_call_and_is_no_outage(autojump_clock, ma
         nursery.start_soon(failed, link.call(limited), errno.ETIMEDOUT)
         await trio.sleep(1)
         await failed(link.call(other), errno.ETIMEDOUT)
-    assert link.state is LinkState.UP
+    assert link.state is ConnectionState.UP
     await link.call(other)
     assert (len(limited.times), other.times) == (1, [pytest.approx(45, abs=0.1)])
 
@@ -156,7 +156,7 @@ async def test_only_the_control_plane_can_say_that_the_sandbox_is_gone(autojump_
     plane.status, probes = kit.State.RUNNING, plane.probes
     await trio.sleep(100)
     await failed(link.call(Attempts()), errno.EHOSTDOWN)
-    assert (link.state, plane.probes) == (LinkState.GONE, probes)
+    assert (link.state, plane.probes) == (ConnectionState.GONE, probes)
 
 
 @pytest.mark.parametrize("start", [False, True])
@@ -166,7 +166,9 @@ async def test_a_stopped_sandbox_is_started_only_if_the_user_asked(autojump_cloc
     call = link.call(Attempts(failure(ErrorKind.SANDBOX_STOPPED)))
     await (call if start else failed(call, errno.EHOSTDOWN))
     await trio.sleep(100)
-    assert (link.state, plane.status.value) == ((LinkState.UP, "running") if start else (LinkState.STOPPED, "stopped"))
+    assert (link.state, plane.status.value) == (
+        (ConnectionState.UP, "running") if start else (ConnectionState.STOPPED, "stopped")
+    )
 
 
 @pytest.mark.parametrize("status", [kit.State.STOPPED, None])
@@ -180,7 +182,7 @@ async def test_nothing_is_sent_that_might_wake_a_sandbox(autojump_clock, make_li
         assert plane.probes == 1
         await trio.sleep(quiet)
     plane.status = status
-    with pytest.raises(LinkError):
+    with pytest.raises(NoAnswer):
         await link.call(attempts)
     assert attempts.times == []
 
@@ -203,17 +205,17 @@ async def test_an_idle_mount_stops_probing_until_it_is_used(autojump_clock, make
     plane.status, probes = kit.State.RUNNING, plane.probes
     await trio.sleep(1000)
     assert (link.is_asleep, plane.probes) == (True, probes)
-    link.touch()
+    link.note_use()
     assert await link.call(Attempts()) == "answer"
 
 
 @pytest.mark.remotes("python-daytona", "coreutils-daytona")
 async def test_a_stand_in_that_stops_and_returns(site):
-    link = site.remote.link
+    link = site.remote.connection
     site.box.stop()
     with raises_errno(errno.EHOSTDOWN):
         await site.do("mkdir", "refused", mode=0o755)
-    assert link.state is LinkState.STOPPED
+    assert link.state is ConnectionState.STOPPED
     site.box.control(status="running")
     with trio.fail_after(10):
         await link.wait_up()
@@ -224,7 +226,7 @@ async def test_a_stand_in_that_stops_and_returns(site):
 async def test_a_stand_in_that_would_wake_stays_stopped(place):
     async with place.visit() as site:
         site.box.stop()
-        site.remote.link.doubt()
+        site.remote.connection.suspect_stopped()
         with raises_errno(errno.EHOSTDOWN):
             await site.stat("")
     with raises_errno(errno.EHOSTDOWN):

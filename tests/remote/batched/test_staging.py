@@ -7,7 +7,7 @@ import time
 import pytest
 
 from sandboxmount.remote import MAX_READ
-from sandboxmount.remote.batch.script import channel, frames, staging
+from sandboxmount.remote.batched.script import channel, frames, staging
 from tests.remote.site import as_root
 
 DAY = 24 * 3600
