@@ -18,7 +18,7 @@ from sandboxmount.remote.batched.worker import Route
 from sandboxmount.remote.batched.workers import MOST_WORKERS
 from tests.remote.batched.pythons import find_python
 
-PACKAGE = Path(batch.__file__).parent
+PACKAGE = Path(batched.__file__).parent
 RUN_ROUTES = {"daytona": "POST /processes", "modal": "TaskExecStart"}
 local = pytest.mark.remotes("python-local")
 
