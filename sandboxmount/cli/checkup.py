@@ -74,7 +74,10 @@ def _examine_machine(report: Report) -> None:
         else:
             report("ok", "directories", room)
     with _failing(report, "journal"):
-        if left := sum(len(records) for _, records in vfs.list_unsent(directories.state())):
+        journals, errors = vfs.list_unsent(directories.state())
+        for error in errors.values():
+            report("FAIL", "journal", str(error))
+        if left := sum(len(journal.numbers) for journal in journals):
             report("note", "journal", f"{counted(left, 'unsent change')}: see `sandboxmount unsent list`")
 
 

@@ -92,6 +92,8 @@ class Life:
                     if trio.current_time() > deadline:
                         raise
                     await trio.sleep(0.1)
+            for row in journal.damaged_rows() if journal else ():
+                log.warning("parked change %d: %s", row.number, row.reason)
             yield journal
 
     async def _serve(self, sandbox: kit.Sandbox, fs: vfs.Filesystem, helpers: trio.Nursery) -> None:

@@ -4,14 +4,13 @@ import contextlib
 import errno
 import itertools
 import logging
-import os
 from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from sandboxmount.remote import Change, Op, Outcome, paths
+from sandboxmount.remote import Op, Outcome, paths
 from sandboxmount.vfs.claims import Footprint
-from sandboxmount.vfs.journal import Journal, JournalRow
+from sandboxmount.vfs.journal import DamagedRow, Journal, JournalRow
 
 log = logging.getLogger(__name__)
 
@@ -45,15 +44,16 @@ class Backlog:
 
     def __init__(self, journal: Journal | None) -> None:
         self.queue: dict[int, Ticket] = {}  # In the order of delivery.
-        self.parked: dict[int, JournalRow] = {}
+        self.parked: dict[int, JournalRow | DamagedRow] = {}
         self.queued_bytes = 0
         self._journal = journal
         self._by_file = defaultdict[int, list[JournalRow]](list)
         self._edited: set[JournalRow] = set()
-        self._removed: list[JournalRow] = []
+        self._removed: list[JournalRow | DamagedRow] = []
         self._is_unwritable = False
-        records = journal.records() if journal else []
-        self._numbers = itertools.count(max((record.number for record in records), default=0) + 1)
+        records = journal.rows() if journal else []
+        self.parked.update((row.number, row) for row in (journal.damaged_rows() if journal else ()))
+        self._numbers = itertools.count(max([0, *self.parked, *(record.number for record in records)]) + 1)
         for record in records:
             self._index(record)
             if record.parked is None:
@@ -117,13 +117,15 @@ class Backlog:
 
     def unpark(self, number: int, waited: bool) -> Ticket:
         record = self.parked.pop(number)
+        assert isinstance(record, JournalRow), "a damaged row cannot be retried"
         record.parked = None
         self._edited.add(record)
         return self._enqueue(Ticket(record, waited, was_sent=True))
 
     def discard(self, number: int) -> None:
         record = self.parked.pop(number)
-        self._unindex(record)
+        if isinstance(record, JournalRow):
+            self._unindex(record)
         self._removed.append(record)
 
     def commit(self) -> bool:
@@ -206,15 +208,7 @@ class Backlog:
                 del self._by_file[file]
 
 
-def is_spool_whole(change: Change, spool: Path | None) -> bool:
-    """The journal does not sync spool files, so a power cut can leave one short."""
-    try:
-        return not change.extents or (spool is not None and os.path.getsize(spool) >= change.extents[-1][1])
-    except OSError:
-        return False
-
-
-def _remove_spool(record: JournalRow) -> None:
+def _remove_spool(record: JournalRow | DamagedRow) -> None:
     if record.spool:
         with contextlib.suppress(OSError):  # The journal's next opener sweeps up.
             record.spool.unlink()

@@ -24,9 +24,9 @@ from sandboxmount.remote import (
     os_error,
 )
 from sandboxmount.vfs import batches
-from sandboxmount.vfs.backlog import Backlog, Ticket, is_spool_whole
+from sandboxmount.vfs.backlog import Backlog, Ticket
 from sandboxmount.vfs.claims import Claims
-from sandboxmount.vfs.journal import JournalRow
+from sandboxmount.vfs.journal import JournalRow, is_spool_whole
 
 log = logging.getLogger(__name__)
 

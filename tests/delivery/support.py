@@ -76,7 +76,7 @@ class Spot:
         return found
 
     def unsent(self):
-        return [record for _, records in vfs.list_unsent(self.state / "state") for record in records]
+        return [row for journal in vfs.list_unsent(self.state / "state")[0] for row in journal.rows]
 
     def parked(self):
         return [(each.change.op, os.path.basename(each.change.path).decode()) for each in self.unsent() if each.parked]

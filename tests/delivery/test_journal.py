@@ -75,7 +75,9 @@ async def test_format_1_is_delivered(recorded_spot):
 
 def test_the_fixture_and_the_manual_cover_the_whole_format(state):
     """A new field or kind of change is a new format: raise FORMAT_VERSION, and add a fixture beside this one."""
-    [(origin, records)] = vfs.list_unsent(state)
+    [journal], _ = vfs.list_unsent(state)
+    origin, records = journal.origin, journal.rows
+    assert journal.damaged == []
     fields = {name for record in records for name in encode_change(record.change)}
     assert origin == ORIGIN
     assert {record.change.op for record in records} == set(Op)
@@ -89,8 +91,12 @@ def test_the_fixture_and_the_manual_cover_the_whole_format(state):
     ("damage", "message"),
     [
         ("PRAGMA user_version = 2", "has format 2, and this release reads up to 1: upgrade sandboxmount"),
-        ("UPDATE changes SET change = '[]'", "cannot use the journal"),
-        ("UPDATE changes SET change = 'cut sh'", "cannot use the journal"),
+        ("DROP TABLE changes", "cannot use the journal"),
+        ("DELETE FROM origin", "`origin` is damaged"),
+        ("UPDATE origin SET provider = CAST(x'ff' AS TEXT)", "`origin` is damaged"),
+        ("UPDATE origin SET sandbox_id = 'another'", "`origin` is damaged"),
+        ("UPDATE origin SET root = 7", "`origin` is damaged"),
+        ("UPDATE origin SET id = '../elsewhere'", "`origin` is damaged"),
         ("DROP TABLE origin", "cannot use the journal"),
     ],
 )
@@ -102,35 +108,86 @@ def test_a_newer_or_damaged_journal_is_refused_and_left_alone(state, damage, mes
     before = stored()
     with pytest.raises(vfs.JournalError, match=message), vfs.Journal.open(state, ORIGIN):
         pass
-    with pytest.raises(vfs.JournalError, match=message):
-        list(vfs.list_unsent(state))
+    journals, errors = vfs.list_unsent(state)
+    assert journals == []
+    assert message in str(errors[ORIGIN.directory_in(state)])
     assert stored() == before
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "change = substr(change, 1, 30)",
+        "change = '[]'",
+        "change = 7",
+        "change = CAST(change AS BLOB)",
+        "change = CAST(x'7bff7d' AS TEXT)",
+        "change = replace(hex(zeroblob(100000)), '0', '[')",
+        "change = json_set(change, '$.op', 'explode')",
+        "change = json_set(change, '$.op', 'rename')",
+        "change = json_set(change, '$.id', '../receipt')",
+        "change = json_set(change, '$.path', 'relative')",
+        "change = json_set(change, '$.size', -1)",
+        "change = json_set(change, '$.mode', 'rw')",
+        "change = json_set(change, '$.extents', json('[[5, 2]]'))",
+        "file = 'text'",
+        "replaced_file = 1.5",
+        "spool = NULL",
+        "spool = ''",
+        "spool = x'00'",
+        "spool = '../journal.sqlite3'",
+        "spool = CAST(x'ff' AS TEXT)",
+        "made_at = 'yesterday'",
+        "made_at = 1e300",
+        "parked = x'01'",
+        "parked = ''",
+        "parked = CAST(x'ff' AS TEXT)",
+    ],
+)
+def test_damage_to_any_column_costs_one_row_and_none_of_its_bytes(state, tmp_path, damage):
+    execute(state, f"UPDATE changes SET {damage} WHERE number = 17")
+    with vfs.Journal.open(state, ORIGIN) as journal:
+        assert [row.number for row in journal.rows()] == [*range(1, 17), 18]
+        journal.retry([17])
+        journal.discard([*range(1, 17), 18])
+    [contents], errors = vfs.list_unsent(state)
+    [damaged] = contents.damaged
+    assert (errors, contents.rows, damaged.number) == ({}, [], 17)
+    assert f"({damage.split()[0]})" in damaged.reason
+    [entry] = vfs.export_changes(contents, [17], tmp_path / "out")
+    saved = [entry["file"]] if entry["file"] else entry["candidates"]
+    assert all(name.endswith(".damaged") for name in saved)
+    assert b"parked\n" in [(tmp_path / "out" / name).read_bytes() for name in saved]
+    with vfs.Journal.open(state, ORIGIN) as journal:
+        journal.discard([17])
+    assert not ORIGIN.directory_in(state).exists()
 
 
 def test_a_journal_is_locked_while_in_use_but_can_be_listed(state):
     with vfs.Journal.open(state, ORIGIN) as first:
         with pytest.raises(vfs.JournalBusy, match="already mounted"), vfs.Journal.open(state, ORIGIN):
             pass
-        assert [len(records) for _, records in vfs.list_unsent(state)] == [18]
+        assert [len(journal.rows) for journal in vfs.list_unsent(state)[0]] == [18]
         with vfs.Journal.open(state, dataclasses.replace(ORIGIN, root="/other")) as other:
-            assert other.records() == []
+            assert other.rows() == []
     with vfs.Journal.open(state, ORIGIN) as second:
         assert second.id == first.id
 
 
 def test_retry_and_discard_need_no_mount(state):
     with vfs.Journal.open(state, ORIGIN) as journal:
-        spool = journal.records()[16].spool
+        spool = journal.rows()[16].spool
         journal.discard(range(1, 18))
         journal.retry([18])
-    [(_, [record])] = vfs.list_unsent(state)
+    [contents], _ = vfs.list_unsent(state)
+    [record] = contents.rows
     assert (record.number, record.parked, os.listdir(spool.parent)) == (18, None, [])
 
 
 def test_a_reason_may_quote_any_file_name(state):
     with vfs.Journal.open(state, ORIGIN) as journal:
-        journal.save(dataclasses.replace(journal.records()[0], parked=os.fsdecode(b"no caf\xe9")))
-        assert journal.records()[0].parked == r"no caf\udce9"
+        journal.save(dataclasses.replace(journal.rows()[0], parked=os.fsdecode(b"no caf\xe9")))
+        assert journal.rows()[0].parked == r"no caf\udce9"
 
 
 @on("local-writeback")

@@ -1,13 +1,17 @@
 """Saving unsent changes as ordinary files."""
 
 import json
+import os
 
 import pytest
 
 from sandboxmount import vfs
-from sandboxmount.daemon.errors import Failure
-from sandboxmount.daemon.export import export
 from sandboxmount.remote import RENAME_EXCHANGE, Change, Op
+
+
+def export(rows, destination, damaged=()):
+    journal = vfs.JournalContents(vfs.Origin("local", "local", "/"), rows, list(damaged), [])
+    return vfs.export_changes(journal, journal.numbers, destination)
 
 
 def whole(path, data):
@@ -23,13 +27,13 @@ def exported(tmp_path):
     """Call it with changes and their spools' contents, for every saved file's contents by name."""
 
     def run(*steps):
-        records = [vfs.JournalRow(number, change) for number, (change, _) in enumerate(steps, start=1)]
-        for record, (_, data) in zip(records, steps, strict=True):
-            if data:
-                record.spool = tmp_path / f"spool{record.number}"
-                record.spool.write_bytes(data)
+        rows = []
+        for number, (change, data) in enumerate(steps, start=1):
+            if spool := tmp_path / f"spool{number}" if data else None:
+                spool.write_bytes(data)
+            rows.append(vfs.JournalRow(number, change, spool=spool))
         out = tmp_path / "deep" / "out"
-        export(records, {record.number for record in records}, out)
+        export(rows, out)
         files = {str(path.relative_to(out)): path.read_bytes() for path in out.parent.rglob("*") if path.is_file()}
         manifest = json.loads(files.pop("changes.json"))
         assert len(manifest) == len(steps)
@@ -98,12 +102,38 @@ def test_no_name_leads_outside_or_overwrites(exported, tmp_path):
 
 def test_a_destination_in_use_is_refused(tmp_path):
     (tmp_path / "mine").write_text("x")
-    with pytest.raises(Failure, match="not empty"):
-        export([], set(), tmp_path)
-    with pytest.raises(Failure, match="not a directory"):
-        export([], set(), tmp_path / "mine")
+    with pytest.raises(vfs.JournalError, match="not empty"):
+        export([], tmp_path)
+    with pytest.raises(vfs.JournalError, match="not a directory"):
+        export([], tmp_path / "mine")
 
 
-def test_a_short_spool_is_an_error_and_not_padded(exported):
-    with pytest.raises(Failure, match="cut short"):
-        exported((whole(b"/f", b"four")[0], b"fo"))
+def test_a_short_spool_is_saved_as_damaged_and_not_padded(exported):
+    assert exported((whole(b"/f", b"four")[0], b"fo"), whole(b"/g", b"after")) == {
+        "files/f.1.damaged": b"fo",
+        "files/g": b"after",
+    }
+
+
+def test_a_write_before_a_damaged_change_to_its_file_is_not_called_the_last(tmp_path):
+    (spool := tmp_path / "spool").write_bytes(b"old")
+    row = vfs.JournalRow(1, whole(b"/f", b"old")[0], file=5, spool=spool)
+    manifest = export([row], tmp_path / "out", [vfs.DamagedRow(2, "cut", file=5)])
+    assert [entry["file"] for entry in manifest] == ["files/f.1.earlier", None]
+
+
+def test_a_damaged_rows_sparse_spool_is_copied_with_its_holes(tmp_path):
+    with (spool := tmp_path / "spool").open("wb") as file:
+        file.write(b"start")
+        os.pwrite(file.fileno(), b"end", 1 << 30)
+    export([], tmp_path / "out", [vfs.DamagedRow(1, "cut", spool)])
+    with (tmp_path / "out/1.damaged").open("rb") as file:
+        assert (file.read(5), os.pread(file.fileno(), 9, 1 << 30)) == (b"start", b"end")
+        assert os.fstat(file.fileno()).st_blocks * 512 < 16 << 20
+
+
+def test_a_file_that_cannot_be_finished_is_removed(tmp_path):
+    row = vfs.JournalRow(1, Change(Op.WRITE, b"/f", create=True, size=-1))
+    with pytest.raises(OSError, match="Invalid argument"):
+        export([row], tmp_path / "out")
+    assert list((tmp_path / "out/files").iterdir()) == []
