@@ -3,6 +3,9 @@
 A kind is an image, which decides the remote: python (Batched), coreutils, busybox or bare (Direct).
 `remotes("bare")` picks kinds, and `remotes("busybox-modal")` a provider too. "direct-local" is Direct on this machine.
 SANDBOXMOUNT_EVERY_REMOTE=1 runs each kind on both providers.
+
+A test marked `contract` also runs on the sandbox in memory, as Batched ("python-memory") and as Direct
+("direct-memory") if its kinds include them. `real_only(reason)` exempts it.
 """
 
 import contextlib
@@ -15,8 +18,8 @@ from pathlib import Path
 import pytest
 
 from sandboxmount import kit
-from tests.harness import sandboxes
-from tests.remote.site import visit
+from tests.harness import memory, sandboxes
+from tests.remote.site import memory_box, visit, visit_memory
 
 STANDINS = ("daytona", "modal")
 WITH_SHELL = ("python", "coreutils", "busybox")
@@ -24,6 +27,8 @@ WITH_SHELL = ("python", "coreutils", "busybox")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "remotes(*kinds, options=()): the remotes to test, and options for the stand-in")
+    config.addinivalue_line("markers", "contract: the sandbox in memory must pass this test too")
+    config.addinivalue_line("markers", "real_only(reason): a contract test that is about a real disk or staging")
 
 
 def pytest_generate_tests(metafunc):
@@ -39,6 +44,8 @@ def pytest_generate_tests(metafunc):
             chosen += (f"{kind}-{provider}" for provider in STANDINS)
         else:
             chosen.append(f"{kind}-{STANDINS[(turn + number) % 2]}")
+    if metafunc.definition.get_closest_marker("contract") and not metafunc.definition.get_closest_marker("real_only"):
+        chosen += sorted({"python-memory" if kind.startswith("python") else "direct-memory" for kind in chosen})
     metafunc.parametrize("remote_kind", chosen)
 
 
@@ -62,6 +69,9 @@ def remote_boxes(tmp_path_factory):
 @pytest.fixture
 def remote_box(remote_kind, remote_boxes, request, monkeypatch):
     image, provider = remote_kind.split("-")
+    if provider == "memory":
+        yield memory_box()
+        return
     marker = request.node.get_closest_marker("remotes")
     options = tuple(marker.kwargs.get("options", ())) if marker else ()
     box = remote_boxes(provider, "python" if provider == "local" else image, options)
@@ -89,12 +99,26 @@ class Place:
         return visit(self.box, self.sandbox, files or self.files, **{"force_direct": self.force_direct, **options})
 
 
+@dataclass
+class MemoryPlace:
+    box: memory.Box
+    files: memory.MemoryPath
+    force_direct: bool
+
+    def visit(self, files=None):
+        return visit_memory(self.box, files or self.files, self.force_direct)
+
+
 @pytest.fixture
 async def place(remote_kind, remote_box):
+    force_direct = not remote_kind.startswith("python")
+    if isinstance(remote_box, memory.Box):
+        yield MemoryPlace(remote_box, remote_box.files, force_direct)
+        return
     files = Path(tempfile.mkdtemp(dir=remote_box.backing))
     files.chmod(0o777)
     async with kit.Client(remote_box.provider) as client:
-        yield Place(remote_box, await client.get(remote_box.id), files, not remote_kind.startswith("python"))
+        yield Place(remote_box, await client.get(remote_box.id), files, force_direct)
 
 
 @pytest.fixture

@@ -7,12 +7,14 @@ import shlex
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from stat import S_IFDIR
 
 import pytest
 
 from sandboxmount import kit
-from sandboxmount.remote import Change, Connection, Op, Remote, Version, connect
-from tests.harness import sandboxes
+from sandboxmount.remote import Change, Connection, Op, Remote, User, Version, connect
+from tests.harness import memory, sandboxes
+from tests.harness.memory.transport import USAGE
 
 LONG_AGO_NS = 1_600_000_000 * 10**9
 MADE_UP = Version(-1, 0, 0, 0)
@@ -49,8 +51,8 @@ class Site:
     def path(self, name=""):
         return (self.remote.profile.root + b"/" + os.fsencode(name)).rstrip(b"/")
 
-    def names(self):
-        return sorted(os.listdir(self.files))
+    def names(self, directory=""):
+        return sorted(path.name for path in (self.files / directory).iterdir())
 
     def contents(self, name):
         return (self.files / name).read_bytes()
@@ -64,8 +66,21 @@ class Site:
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(data)
         file.chmod(mode)
-        os.utime(file, ns=(LONG_AGO_NS, LONG_AGO_NS))
+        self.utime(name, LONG_AGO_NS)
         return file
+
+    def utime(self, name, time_ns):
+        os.utime(self.files / name, ns=(time_ns, time_ns))
+
+    def mkfifo(self, name):
+        os.mkfifo(self.files / name)
+
+    def disk_size(self):
+        disk = os.statvfs(self.files)
+        return disk.f_frsize * disk.f_blocks
+
+    def staged_parts(self):
+        return list(self.staging.glob("*.*")) if self.remote.profile.staging else []
 
     async def stat(self, name):
         return await self.remote.stat(self.path(name))
@@ -122,6 +137,38 @@ class Site:
         result = await self.sandbox.run(["sh", "-ec", script], cwd=os.fsdecode(self.path()))
         assert result.exit_code == 0, result.stderr
         return result.stdout
+
+
+class MemorySite(Site):
+    """Its `box` and `files` are those of `harness.memory`, and it has no Kit sandbox."""
+
+    def utime(self, name, time_ns):
+        (self.files / name).utime(time_ns)
+
+    def staged_parts(self):
+        return []
+
+    def mkfifo(self, name):
+        (self.files / name).mknod()
+
+    def disk_size(self):
+        return USAGE.block_size * USAGE.blocks
+
+
+def memory_box():
+    """Like a stand-in, it runs as this user, and has /proc/version and a /dev/shm on another device."""
+    box = memory.Box(user=User(os.getuid(), os.getgid()))
+    for device, path in enumerate((b"/proc", b"/dev", b"/dev/shm"), 2):
+        box.disk.make(path, S_IFDIR | 0o777, device=device)
+    (box.files / "/proc/version").put(Path("/proc/version").read_bytes())
+    return box
+
+
+@contextlib.asynccontextmanager
+async def visit_memory(box, files, direct):
+    with tempfile.TemporaryDirectory(prefix="spools-") as spools:
+        async with memory.connect(box, bytes(files), direct=direct) as (remote, _):
+            yield MemorySite(box, None, remote, files, Path(spools))
 
 
 @contextlib.asynccontextmanager

@@ -10,6 +10,8 @@ import pytest
 from sandboxmount.remote import RENAME_EXCHANGE, RENAME_NOREPLACE
 from tests.remote.site import LONG_AGO_NS, MADE_UP
 
+pytestmark = pytest.mark.contract
+
 EVERY_KIND = pytest.mark.remotes("python", "coreutils", "busybox", "bare")
 ODD_NAMES = ("-rf", "new\nline\n", "'\"\\ $(touch x) `touch x`;", "*?[a-z]", " é=%2F+#: File exists", "n" * 255)
 
@@ -23,7 +25,7 @@ async def test_new_names_have_their_mode_with_no_umask(site):
         assert (await site.do(op, op, mode=mode)).error == errno.EEXIST
     assert (await site.do("symlink", "link", target=b"mkdir")).stat.target == b"mkdir"
     assert (await site.do("symlink", "link", target=b"other")).error == errno.EEXIST
-    assert os.listdir(site.files / "link") == []
+    assert site.names("link") == []
 
 
 @pytest.mark.remotes("python", "coreutils", "busybox", "bare-modal")
@@ -154,7 +156,7 @@ async def test_contents_are_no_precondition_for_a_directory_or_a_setattr(site):
     changed = await site.do("setattr", "directory/file", mode=0o600, base=base, base_is_required=True)
     assert (changed.error, changed.applied_on_base) == (0, False)
     file.unlink()
-    os.utime(file.parent, (1, 1))
+    site.utime("directory", 10**9)
     assert (
         await site.do("setattr", "directory/file", mode=0o600, base=base, base_is_required=True)
     ).error == errno.ESTALE
@@ -203,9 +205,9 @@ async def test_names_are_only_ever_data(site):
         assert (await site.read(inner, 1)).data == b"ata"
         assert (await site.do("rename", inner, f"{name}/-")).error == 0
         assert (await site.do("symlink", inner, target=name.encode())).error == 0
-        assert os.readlink(site.files / inner) == name
+        assert str((site.files / inner).readlink()) == name
         assert (await site.do("rmdir", name)).error == errno.ENOTEMPTY
         assert (await site.do("unlink", inner)).error == 0
-        assert os.listdir(site.files / name) == ["-"]
+        assert site.names(name) == ["-"]
     assert site.names() == sorted(["bystander", *ODD_NAMES])
     assert (await site.do("mkdir", "n" * 256, mode=0o755)).error == errno.ENAMETOOLONG

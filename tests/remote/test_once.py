@@ -13,7 +13,12 @@ from sandboxmount.remote.concurrency import background
 from sandboxmount.remote.errors import BadReply, StagingLost
 from sandboxmount.remote.pool import Pool
 from sandboxmount.remote.transport import Part, Step
+from tests.harness.memory import MemoryTransport
+from tests.remote.site import MemorySite
 
+pytestmark = pytest.mark.contract
+
+ABOUT_STAGING = pytest.mark.real_only("the sandbox in memory has no staging directory")
 EVERY_KIND = pytest.mark.remotes("python", "coreutils", "busybox", "bare")
 DAY = 24 * 3600
 # Every request by which a change can set out, and a failure that neither SDK retries by itself.
@@ -26,6 +31,9 @@ CARRIERS = {
 @pytest.fixture
 async def transport(place, site):
     """One attempt at a time, on a staging directory of its own."""
+    if isinstance(site, MemorySite):
+        yield MemoryTransport(site.box, site.path(), place.force_direct)
+        return
     pool, owner = Pool(place.sandbox), new_change_id()
     async with background() as nursery:
         if place.force_direct:
@@ -43,6 +51,7 @@ def aged(path, days):
 
 
 @pytest.mark.remotes("python-daytona", "python-modal", "coreutils", "busybox", "bare-daytona")
+@pytest.mark.real_only("the reply is lost by a provider")
 async def test_a_lost_reply_does_not_repeat_the_change(site):
     site.put("log", b"one ")
     routes, status = CARRIERS[site.box.provider]
@@ -91,6 +100,7 @@ async def test_a_late_change_does_nothing(site, transport):
     assert (await transport.apply([step], trio.current_time() + 20, ()))[0].applied_on_base
 
 
+@ABOUT_STAGING
 async def test_missing_or_short_parts_change_nothing(site, transport):
     site.put("file", b"kept")
     step = as_step(*site.writing("file", b"12345"), parts=(Part("part.0", 5),))
@@ -104,6 +114,7 @@ async def test_missing_or_short_parts_change_nothing(site, transport):
     assert site.contents("file") == b"12345"
 
 
+@ABOUT_STAGING
 async def test_a_forgotten_receipt_is_removed(site, transport):
     first, second = (as_step(*site.change("mkdir", name, mode=0o755)) for name in "ab")
     await transport.apply([first], trio.current_time() + 20, ())
@@ -113,6 +124,7 @@ async def test_a_forgotten_receipt_is_removed(site, transport):
     ]
 
 
+@ABOUT_STAGING
 async def test_an_owner_that_returns_finds_its_receipts(place):
     owner = new_change_id()
     with trio.CancelScope() as crash:
@@ -130,6 +142,7 @@ async def test_an_owner_that_returns_finds_its_receipts(place):
 
 @pytest.mark.remotes("python")
 @pytest.mark.parametrize("direct_first", [False, True])
+@ABOUT_STAGING
 async def test_what_one_remote_did_the_other_does_not_repeat(place, direct_first):
     owner = new_change_id()
     async with (
@@ -145,6 +158,7 @@ async def test_what_one_remote_did_the_other_does_not_repeat(place, direct_first
         assert (first.contents("log"), first.contents("copy")) == (b"once", b"ours")
 
 
+@ABOUT_STAGING
 async def test_staging_is_private_and_gone_afterwards(place):
     async with place.visit(owner="someone") as site:
         assert site.remote.profile.staging == b"/tmp/sandboxmount-%d/someone" % os.getuid()
@@ -152,6 +166,7 @@ async def test_staging_is_private_and_gone_afterwards(place):
     assert not site.staging.exists()
 
 
+@ABOUT_STAGING
 async def test_staging_that_vanishes_is_made_again(site):
     site.staging.rmdir()
     assert (await site.write("file", b"x" * 600_000, create=True)).error == 0
@@ -159,6 +174,7 @@ async def test_staging_that_vanishes_is_made_again(site):
     assert site.contents("file") == b"x" * 600_000
 
 
+@ABOUT_STAGING
 async def test_other_owners_leftovers_are_swept_by_age(place, site):
     other, abandoned = (site.staging.with_name(new_change_id()) for _ in range(2))
     other.mkdir()
@@ -173,5 +189,6 @@ async def test_other_owners_leftovers_are_swept_by_age(place, site):
 
 
 @pytest.mark.remotes("python-local", "direct-local")
+@ABOUT_STAGING
 async def test_staging_prefers_tmpdir(site):
     assert site.staging.parent.parent == site.box.tmp

@@ -4,11 +4,14 @@ import errno
 import os
 import random
 import stat
+from pathlib import Path
 
 import pytest
 
 from sandboxmount.remote import MAX_READ
 from tests.remote.site import LONG_AGO_NS, raises_errno
+
+pytestmark = pytest.mark.contract
 
 EVERY_KIND = pytest.mark.remotes("python", "coreutils", "busybox", "bare")
 
@@ -50,7 +53,7 @@ async def test_errors_are_the_filesystems(site):
 @pytest.mark.remotes("python", "coreutils-daytona", "busybox-daytona", "busybox-modal")
 async def test_a_symlink_comes_with_its_exact_target(site):
     for number, target in enumerate((b"-n", b"ends in newlines\n\n", b"\xff\xfe")):
-        os.symlink(target, os.fsencode(site.files / str(number)))
+        (site.files / str(number)).symlink_to(target)
         assert (await site.stat(str(number))).target == target
 
 
@@ -81,7 +84,7 @@ async def test_a_read_tells_of_a_file_that_has_changed(site):
 
 
 async def test_only_regular_files_are_read(site):
-    os.mkfifo(site.files / "fifo")
+    site.mkfifo("fifo")
     (site.files / "link").symlink_to(site.put("file", b"four").name)
     for name, code in (("fifo", errno.EINVAL), ("link", errno.ELOOP)):
         with raises_errno(code):
@@ -92,7 +95,7 @@ async def test_a_pseudo_file_is_read_whatever_its_size_says(site):
     found = await site.remote.stat(b"/proc/version")
     chunk = await site.remote.read(b"/proc/version", 0, 4096, found)
     assert found.size == 0
-    assert chunk.data == await site.shell("cat /proc/version")
+    assert chunk.data == Path("/proc/version").read_bytes()
 
 
 @EVERY_KIND
@@ -105,7 +108,7 @@ async def test_a_scan_gives_whole_listings_with_parents_first(site):
     assert next(iter(found)) == site.path()
     assert site.path("b") in found
     for path, entries in found.items():
-        assert sorted(entries) == sorted(os.listdir(os.fsencode(site.files) + path.removeprefix(site.path())))
+        assert sorted(map(os.fsdecode, entries)) == site.names(os.path.relpath(path, site.path()).decode())
     found.clear()
     await site.remote.scan(wanted, 0, True, found.__setitem__)
     assert list(found) == [site.path()]
@@ -125,8 +128,8 @@ async def test_a_pack_keeps_order_and_leaves_out_what_it_cannot_bring(site):
 
 
 async def test_usage_and_the_count_of_directories(site):
-    usage, actual = await site.remote.usage(site.path()), os.statvfs(site.files)
-    assert usage.block_size * usage.blocks == actual.f_frsize * actual.f_blocks
+    usage = await site.remote.usage(site.path())
+    assert usage.block_size * usage.blocks == site.disk_size()
     site.put("a/new\nline/file")
     (site.files / "link").symlink_to("a")
     assert await site.remote.count_directories(site.path(), 100) == 3

@@ -10,6 +10,8 @@ from sandboxmount.remote import Outcome
 from sandboxmount.remote.stager import PART_SIZE
 from tests.remote.site import LONG_AGO_NS, MADE_UP
 
+pytestmark = pytest.mark.contract
+
 EVERY_KIND = pytest.mark.remotes("python", "coreutils", "busybox", "bare")
 
 
@@ -27,7 +29,7 @@ async def test_a_new_file_has_the_attributes_asked_for(site):
 @EVERY_KIND
 async def test_a_write_is_in_place_and_never_conflicts_with_the_one_before(site):
     file = site.put("file", b"a long first version", 0o751)
-    os.link(file, site.files / "twin")
+    (site.files / "twin").hardlink_to(file)
     base = await site.version("file")
     for data in (b"second", b"SECOND", b""):
         outcome = await site.write("file", data, base=base, base_is_required=True, conflict_name=b"copy")
@@ -65,8 +67,7 @@ async def test_large_writes_and_patches_arrive_and_leave_no_parts(site):
     ).applied_on_base
     assert (await site.write("file", b"more" * 200_000, append=True)).error == 0
     assert site.contents("file") == data + b"more" * 200_000
-    if site.remote.profile.staging:
-        assert not list(site.staging.glob("*.*"))
+    assert not site.staged_parts()
 
 
 @pytest.mark.remotes("python", "busybox-modal")
@@ -75,7 +76,7 @@ async def test_a_patch_may_have_more_pieces_than_fit_in_a_command(site):
     patch = dict.fromkeys(range(0, 7000000, 11000), b"x" * 10)
     assert (await site.write("file", patch, size=7_000_000)).error == 0
     assert site.contents("file") == ((b"x" * 10 + bytes(10_990)) * len(patch))[:7_000_000]
-    assert not list(site.staging.glob("*.*"))
+    assert not site.staged_parts()
 
 
 @EVERY_KIND
@@ -95,8 +96,7 @@ async def test_an_append_goes_to_the_sandboxs_own_end(site):
     site.put("log", b"one ")
     base = await site.version("log")
     first = await site.write("log", {4: b"two "}, append=True, size=8, base=base, base_is_required=True)
-    with (site.files / "log").open("ab") as log:
-        log.write(b"theirs ")
+    (site.files / "log").write_bytes(site.contents("log") + b"theirs ")
     second = await site.write(
         "log", {8: b"three"}, append=True, size=13, base=first.stat.version, base_is_required=True
     )
@@ -152,7 +152,7 @@ async def test_a_ctime_alone_is_no_conflict_when_unknown_or_the_file_has_other_l
     file.chmod(0o600)
     outcome = await site.write("file", b"first", base=base._replace(ctime_ns=0), base_is_required=True)
     assert (outcome.error, outcome.applied_on_base) == (0, True)
-    os.link(file, site.files / "twin")
+    (site.files / "twin").hardlink_to(file)
     outcome = await site.write("file", b"second", base=outcome.stat.version, base_is_required=True)
     assert (outcome.error, outcome.applied_on_base) == (0, True)
 
