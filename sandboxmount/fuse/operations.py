@@ -65,8 +65,11 @@ class Operations(pyfuse3.Operations):
 
     async def forget(self, references: Sequence[tuple[int, int]]) -> None:
         for number, count in references:
-            if node := self.fs.nodes.by_number.get(number):
-                self.fs.nodes.forget(node, count)
+            try:
+                if node := self.fs.nodes.by_number.get(number):
+                    self.fs.nodes.forget(node, count)
+            except Exception:  # The kernel takes no reply to this request, so even FUSEError would end the mount.
+                log.exception("forget failed")
 
     @_request
     async def getattr(self, number: int, context: RequestContext) -> EntryAttributes:

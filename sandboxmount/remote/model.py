@@ -52,6 +52,11 @@ class Stat(NamedTuple):
         return self.mode & 0o170000 == S_IFLNK
 
     @property
+    def may_have_several_names(self) -> bool:
+        """Whether its hard links share one inode on a mount. The link rule needs the others to have one path."""
+        return self.mode & 0o170000 not in (S_IFDIR, S_IFLNK)
+
+    @property
     def is_plausible(self) -> bool:
         """Whether the kernel could be shown this. The sandbox may say anything."""
         return (

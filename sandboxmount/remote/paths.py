@@ -46,6 +46,11 @@ def is_pseudo(path: bytes) -> bool:
     return path.startswith(_PSEUDO_ROOTS) and any(within(path, root) for root in _PSEUDO_ROOTS)
 
 
+def has_generated_contents(path: bytes) -> bool:
+    """Whether the sandbox's kernel makes up the contents there. /dev/shm holds ordinary files."""
+    return is_pseudo(path) and not within(path, b"/dev/shm")
+
+
 def is_name(name: bytes) -> bool:
     """Whether a directory could hold an entry called `name`."""
     return 0 < len(name) <= NAME_MAX and name not in (b".", b"..") and b"/" not in name and b"\0" not in name

@@ -199,7 +199,9 @@ class Drafts:
 
 def _change_for(node: Node, draft: Draft, may_conflict: bool) -> Change:
     layer, path = draft.layer, node.path
-    change = Change(Op.WRITE, path, base=draft.base, base_is_required=not paths.is_pseudo(path), append=layer.append)
+    change = Change(
+        Op.WRITE, path, base=draft.base, base_is_required=not paths.has_generated_contents(path), append=layer.append
+    )
     change.create, change.exclusive = draft.create or (node.unborn and not node.changes), draft.exclusive
     change.keep, change.extents, change.size = layer.keep if draft.cut else None, tuple(layer.extents), layer.size
     if may_conflict:

@@ -58,7 +58,7 @@ class Files:
         needs = _NEEDS.get(flags & os.O_ACCMODE, os.R_OK | os.W_OK)
         self._access.require(node.stat, needs | (os.W_OK if truncates else 0) | (os.X_OK if flags & _FOR_EXEC else 0))
         path = node.path
-        handle.is_pseudo = paths.is_pseudo(path) and not paths.within(path, b"/dev/shm")
+        handle.is_pseudo = paths.has_generated_contents(path)
         if not (truncates or handle.is_pseudo) and (handle.is_reader or not handle.is_appender):
             try:
                 await self._reader.prepare(node, path)

@@ -117,22 +117,23 @@ class Filesystem:
     def enqueue_dirty(self) -> None:
         self._drafts.seal_below(self.nodes.root)
 
-    async def sync(self, top: Node | None = None) -> None:
-        """Wait until all that has been changed so far, or all below `top`, is delivered or parked."""
+    async def sync(self, top: Node | None = None) -> bool:
+        """Wait until all changes so far, or all below `top`, is delivered or parked. True if all went well."""
         top = top or self.nodes.root
         await self.ledger.steady(*self._drafts.dirty)
         self._drafts.seal_below(top)
         path, queue = top.path, self.ledger.outbox.backlog.queue.values()
-        await self.ledger.outbox.wait([t for t in queue if any(paths.within(p, path) for p in t.record.change.paths)])
+        tickets = [t for t in queue if any(paths.within(p, path) for p in t.record.change.paths)]
+        await self.ledger.outbox.wait(tickets)
+        return not any(ticket.error and not ticket.waited for ticket in tickets)
 
     async def sync_directory(self, directory: Node) -> None:
         """On the root, which is what `sync MOUNTPOINT` asks, this also tells of any mishap since it last did."""
-        outbox = self.ledger.outbox
-        told = self._mishaps_told if directory is self.nodes.root else outbox.mishaps
-        await self.sync(directory)
+        is_well = await self.sync(directory)
         if directory is self.nodes.root:
-            self._mishaps_told = outbox.mishaps
-        if outbox.mishaps > told:
+            told, self._mishaps_told = self._mishaps_told, self.ledger.outbox.mishaps
+            is_well = told == self._mishaps_told
+        if not is_well:
             raise os_error(errno.EIO)
 
     def refresh(self, path: bytes) -> None:

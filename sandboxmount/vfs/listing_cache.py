@@ -111,7 +111,7 @@ class ListingCache:
     def put(self, path: bytes, listing: Listing, flight: Flight | None = None) -> Listing:
         """Returns the listing that stands, which may be a newer one."""
         old = self._store.get(path)
-        if old and old.asked > listing.asked:
+        if old and old.asked > listing.asked and old.error != errno.EAGAIN:  # A partial listing never beats a scan.
             return old
         if flight:
             for edit in flight.edits.get(path, ()):

@@ -91,7 +91,7 @@ class Namespace:
             raise os_error(errno.EPERM)
         await self._ready(directory, node)
         self._drafts.seal_below(node)
-        is_shared = node.stat.is_file  # The link rule needs a symlink's node to have one path.
+        is_shared = node.stat.may_have_several_names  # The link rule needs a symlink's node to have one path.
         change = Change(Op.LINK, node.path, destination=_path(place), base=node.known)
         await self._ledger.perform(Intent(change, node, target=place if is_shared else None), always_wait=True)
         if not is_shared:

@@ -107,7 +107,7 @@ class Node:
 
     @property
     def is_shared(self) -> bool:
-        return self.stat.is_file and (self.stat.links > 1 or self.was_disturbed)
+        return self.stat.may_have_several_names and (self.stat.links > 1 or self.was_disturbed)
 
     @property
     def is_coarse(self) -> bool:

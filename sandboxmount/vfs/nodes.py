@@ -189,11 +189,15 @@ class Nodes:
 
     def _newest(self, stat: Stat, at: float) -> tuple[Stat, float]:
         """A listing that holds one link to a file is not told of a change made through another."""
-        last = self._last_seen.get((stat.device, stat.inode)) if stat.is_file and stat.links > 1 else None
+        last = (
+            self._last_seen.get((stat.device, stat.inode)) if stat.may_have_several_names and stat.links > 1 else None
+        )
         return last if last and last[1] > at else (stat, at)
 
     def _other_link_to(self, stat: Stat, at: float) -> Node | None:
-        node = self._by_identity.get((stat.device, stat.inode)) if stat.is_file and stat.links > 1 else None
+        node = (
+            self._by_identity.get((stat.device, stat.inode)) if stat.may_have_several_names and stat.links > 1 else None
+        )
         if node is None or node.fate is Fate.LOST:
             return None
         if node.is_shared and (at < node.seen_at or node.changes):
@@ -202,7 +206,7 @@ class Nodes:
         return None if (node.handles or node.is_busy) and node.known[:3] != stat.version[:3] else node
 
     def _index(self, node: Node) -> None:
-        if self._exact and node.stat.is_file:
+        if self._exact and node.stat.may_have_several_names:
             self._by_identity[node.stat.device, node.stat.inode] = node
 
     def _unindex(self, node: Node) -> None:
@@ -249,4 +253,4 @@ def _is_same_file(node: Node, stat: Stat) -> bool:
         return False
     if node.aliases and not stat.inode:
         return stat.version == node.known  # With no inode to go by, names that we linked part as soon as they differ.
-    return not stat.is_file or (node.stat.device, node.stat.inode) == (stat.device, stat.inode)
+    return not stat.may_have_several_names or (node.stat.device, node.stat.inode) == (stat.device, stat.inode)
