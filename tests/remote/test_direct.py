@@ -54,7 +54,8 @@ async def test_daytona_cannot_list_over_ten_thousand_entries(site):
 async def test_a_sandbox_without_python_gets_the_direct_remote_unasked(place):
     async with place.visit(force_direct=False) as site:
         assert site.remote.profile.name == "direct"
-        assert (await site.do("mknod", "socket", mode=stat.S_IFSOCK | 0o600)).error == errno.ENOTSUP
+        for kind in (stat.S_IFSOCK, stat.S_IFIFO):
+            assert (await site.do("mknod", "special", mode=kind | 0o600)).error == errno.ENOTSUP
 
 
 @BARE
@@ -87,7 +88,9 @@ async def test_without_a_shell_a_huge_file_is_efbig(site):
 
 
 @WITH_SHELL
-async def test_a_delivery_that_was_killed_is_finished(site):
+async def test_a_receipt_that_does_not_describe_the_file_is_understood(site):
+    """Earlier releases wrote these shorter marks."""
+
     async def resume(step, mark):
         (site.staging / step[0].id).write_text(f"claim 999999\nbegun {mark}\n")
         outcome = await site.apply(step)
@@ -107,9 +110,13 @@ async def test_a_delivery_that_was_killed_is_finished(site):
     assert (await resume(site.writing("file", b"ours", **against), "conflict")).conflict
     assert (site.contents("file"), site.contents("copy")) == (b"newer", b"ours")
 
+    site.put("file", b"Friday")
+    assert (await resume(site.writing("file", b"ours", **against | {"conflict_name": b"other"}), "replace 1")).conflict
+    assert (site.contents("file"), site.contents("other")) == (b"Friday", b"ours")
+
     await resume(site.change("rename", "log", "file"), f"{(site.files / 'file').stat().st_ino} 1")
     await resume(site.change("unlink", "removed"), "remove")
-    assert (site.names(), site.contents("file")) == (["copy", "file", "log"], b"newer")
+    assert (site.names(), site.contents("file")) == (["copy", "file", "log", "other"], b"Friday")
 
 
 @pytest.mark.remotes("direct-local")
@@ -123,6 +130,25 @@ async def test_where_rename_is_refused_a_file_is_copied(site, tmp_path, monkeypa
     assert (await site.do("rename", "directory", "moved")).error == errno.EXDEV
     assert (site.contents("file"), site.mode("file"), (site.files / "file").stat().st_ino) == (b"new", 0o600, inode)
     assert os.listdir(site.files / "directory") == []
+
+
+@pytest.mark.remotes("direct-local")
+@pytest.mark.parametrize(("left", "error"), [(b"ne", 0), (b"Friday", errno.ESTALE)])
+async def test_a_killed_move_by_copying_is_finished_unless_written_to(site, tmp_path, monkeypatch, left, error):
+    (tmp_path / "mv").write_text("#!/bin/sh\necho 'mv: cannot move: Operation not supported' >&2; exit 1\n")
+    (tmp_path / "mv").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    os.link(site.put("source", b"newer"), site.files / "aside")
+    site.put("file", b"older")
+    versions = {"base": await site.version("source"), "replaces": await site.version("file")}
+    step = site.change("rename", "source", "file", base_is_required=True, **versions)
+    await site.apply(step)
+    receipt = site.staging / step[0].id
+    receipt.write_text(receipt.read_text().partition("done ")[0])
+    (site.files / "aside").rename(site.files / "source")
+    site.put("file", left)
+    assert (await site.apply(step)).error == error
+    assert (site.contents("file"), "source" in site.names()) == ((left, True) if error else (b"newer", False))
 
 
 @pytest.mark.remotes("direct-local")

@@ -18,6 +18,8 @@ ODD_NAMES = ("-rf", "new\nline\n", "'\"\\ $(touch x) `touch x`;", "*?[a-z]", " Ã
 
 async def test_new_names_have_their_mode_with_no_umask(site):
     for op, mode, kind in (("mkdir", 0o1777, stat.S_IFDIR), ("mknod", stat.S_IFIFO | 0o666, stat.S_IFIFO)):
+        if op == "mknod" and not site.is_batched:
+            continue
         outcome = await site.do(op, op, mode=mode)
         assert (site.files / op).lstat().st_mode == outcome.stat.mode == kind | mode
         assert outcome.applied_on_base

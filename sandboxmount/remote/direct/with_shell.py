@@ -4,7 +4,6 @@ import base64
 import errno
 import re
 import secrets
-import stat
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 
@@ -29,7 +28,7 @@ _LONGEST_LISTS = 6 << 10
 _BLOCK = 1 << 20
 _MOST_TIDIED = 2000  # In one call.
 _DETAILS = re.compile(rb"([01]) ([01])(?: (.+))?")
-_USUAL_MODES = {Op.MKDIR: 0o755, Op.MKNOD: stat.S_IFIFO | 0o644}
+_DEFAULT_MODES = {Op.MKDIR: 0o755}
 
 
 class ShellChanges:
@@ -76,7 +75,7 @@ class ShellChanges:
                 await self._shell.ask("tidy", staging=self._staging, forget=names)
 
     def _name_arguments(self, change: Change) -> dict[str, Value]:
-        if change.op is Op.MKNOD and not stat.S_ISFIFO(change.mode or stat.S_IFIFO):
+        if change.op is Op.MKNOD:
             raise limits.refusal(errno.ENOTSUP, change.path, limits.EXTRAS)
         if change.flags & ~RENAME_NOREPLACE:
             raise limits.refusal(errno.EINVAL, change.path, limits.EXTRAS)
@@ -153,7 +152,7 @@ def _parents(change: Change) -> list[bytes]:
 
 
 def _attributes(change: Change) -> dict[str, Value]:
-    mode = _USUAL_MODES.get(change.op) if change.mode is None else change.mode
+    mode = _DEFAULT_MODES.get(change.op) if change.mode is None else change.mode
     user, group = "" if change.uid is None else str(change.uid), "" if change.gid is None else f":{change.gid}"
     # With fewer than five digits, coreutils' chmod leaves a directory's setgid bit alone.
     attributes: dict[str, Value] = {"mode": None if mode is None else f"{mode & 0o7777:05o}", "owners": user + group}

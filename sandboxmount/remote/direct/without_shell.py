@@ -40,7 +40,7 @@ class PlainChanges:
     def __init__(self, files: Files) -> None:
         self._files = files
         self._outcomes: dict[str, Outcome] = {}
-        self._begun: set[str] = set()
+        self._begun: dict[str, Stat | None] = {}  # What was at the path when an attempt began to change it.
         self._uploads: dict[str, _Upload] = {}
 
     async def apply(self, step: Step, expires: float, forget: Sequence[str]) -> Outcome:
@@ -63,9 +63,12 @@ class PlainChanges:
     def _forget(self, ids: Sequence[str]) -> None:
         for change_id in ids:
             self._outcomes.pop(change_id, None)
-            self._begun.discard(change_id)
-            if upload := self._uploads.pop(change_id, None):
-                upload.directory.cleanup()
+            self._begun.pop(change_id, None)
+            self._discard_upload(change_id)
+
+    def _discard_upload(self, change_id: str) -> None:
+        if upload := self._uploads.pop(change_id, None):
+            upload.directory.cleanup()
 
     async def _make(self, step: Step) -> Outcome:
         change = step.change
@@ -84,7 +87,7 @@ class PlainChanges:
                 raise os_error(errno.EEXIST)
             return Outcome(stat=found, applied_on_base=change.id in self._begun)
         await self._require_parent(change.path)
-        self._begun.add(change.id)
+        self._begun[change.id] = None
         await self._files.make_directory(change.path)
         return Outcome(stat=await self._files.find(change.path), applied_on_base=True)
 
@@ -92,12 +95,14 @@ class PlainChanges:
         found = await self._files.find(change.path)
         if found is None:
             return Outcome(0 if change.base_is_required or change.id in self._begun else errno.ENOENT)
+        if self._was_changed_since_begun(change, found):
+            return Outcome()  # What an earlier attempt set out to remove has gone, and this is someone else's work.
         if found.is_directory != (change.op is Op.RMDIR):
             raise os_error(errno.EISDIR if found.is_directory else errno.ENOTDIR)
         based = change.base is not None and (found.is_directory or self._is_at_base(found, change))
         if change.base_is_required and change.base is not None and not based:
             raise os_error(errno.ESTALE)
-        self._begun.add(change.id)
+        self._begun[change.id] = found
         try:
             await self._files.remove(change.path)
         except OSError as error:
@@ -110,7 +115,7 @@ class PlainChanges:
         change = step.change
         if (upload := self._uploads.get(change.id)) and (outcome := await self._resume(upload, change)):
             return outcome
-        self._forget([change.id])
+        self._discard_upload(change.id)
         found = await self._files.find(change.path)
         path, based = await self._decide(change, found)
         if path is None:
@@ -124,6 +129,7 @@ class PlainChanges:
             upload.directory.cleanup()
             raise
         self._uploads[change.id] = upload
+        self._begun.setdefault(change.id, found)
         return await self._send(upload)
 
     async def _decide(self, change: Change, found: Stat | None) -> tuple[bytes | None, bool]:
@@ -140,7 +146,8 @@ class PlainChanges:
             return change.path, at_base
         if change.create and change.size == 0 and not change.exclusive:
             return None, False
-        if change.create or (change.base_is_required and change.base is not None and not at_base):
+        needs_base = change.base_is_required and change.base is not None
+        if change.create or (not at_base and (needs_base or self._was_changed_since_begun(change, found))):
             copy = change.conflict_path
             if copy is None or not (change.is_whole or found.is_file):
                 raise os_error(errno.EEXIST if change.create else errno.ESTALE)
@@ -175,6 +182,13 @@ class PlainChanges:
     async def _require_parent(self, path: bytes) -> None:
         """Kit would make a missing one."""
         await self._files.stat(paths.parent(path))
+
+    def _was_changed_since_begun(self, change: Change, found: Stat) -> bool:
+        """Whether an earlier attempt of this change saw something else at its path."""
+        if change.id not in self._begun:
+            return False
+        before = self._begun[change.id]
+        return before is None or (before.is_directory, before.version) != (found.is_directory, found.version)
 
     def _is_at_base(self, found: Stat, change: Change) -> bool:
         base = change.base

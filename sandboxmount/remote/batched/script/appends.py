@@ -27,7 +27,8 @@ def append(step: Step, payload: Payload, receipt: Receipt, versions: Versions) -
     info = stats.look(step.path)
     if mark is None:
         done = 0
-        mark = {"made": info is None, "based": info is None or (not step.create and versions.is_at(info, step.base))}
+        based = step.create if info is None else not step.create and versions.is_at(info, step.base)
+        mark = {"made": info is None, "based": based}
         mark.update({"mode": step.mode_or(_DEFAULT_MODE)} if info is None else interrupted.note(info))
     else:
         done = mark["done"] + _landed(step.path, mark, payload)

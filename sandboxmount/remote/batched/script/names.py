@@ -24,7 +24,7 @@ def perform(step: Step, receipt: Receipt, versions: Versions) -> Effect:
     source = stats.look(step.path)
     destination = stats.look(step.destination) if step.destination else None
     if receipt.mark is not None and _resume(step, receipt.mark, source, destination):
-        return _effect(step, receipt.mark["based"])
+        return _effect(step, receipt.mark["based"] and _is_unedited(step, receipt.mark))
     based = step.op in _MAKERS or versions.is_at(source, step.base)
     if step.checked:
         if step.op in _REMOVERS and source is None:
@@ -34,6 +34,8 @@ def perform(step: Step, receipt: Receipt, versions: Versions) -> Effect:
         if not _preconditions_hold(step, source, destination, versions):
             raise stats.failure(errno.ESTALE)
     mark = {"source": _inode(source), "destination": _inode(destination), "based": based, "state": _state(source)}
+    if step.op == "rmdir":
+        mark["directory"] = source is not None and S_ISDIR(source.st_mode)
     receipt.try_begin(mark)
     if step.op == "unlink" and source is not None and _has_other_links(source):
         versions.disturb(source)
@@ -105,15 +107,29 @@ def _is_visible(step: Step, before: Head, source: os.stat_result | None, destina
     """Whether a delivery that was killed had already acted."""
     if step.op in _MAKERS:
         kind = {"mkdir": S_IFDIR, "symlink": S_IFLNK, "mknod": S_IFMT(step.mode or 0)}[step.op]
-        return before["source"] is None and source is not None and S_IFMT(source.st_mode) == kind
+        is_made = before["source"] is None and source is not None and S_IFMT(source.st_mode) == kind
+        return is_made and (kind != S_IFLNK or os.readlink(step.path) == step.target)
     if before["source"] is None:
         return False
     if step.op == "unlink" and _state(source) != before["state"]:
         return True  # A new file of that name is often given the old one's inode.
+    if before.get("directory") and source is not None and not S_ISDIR(source.st_mode):
+        return True
     has_arrived: bool = _inode(destination) == before["source"] != before["destination"]
     if step.op == "link":
         return has_arrived
     return step.op != "setattr" and (has_arrived or _inode(source) != before["source"])
+
+
+def _is_unedited(step: Step, before: Head) -> bool:
+    """Whether a linked or renamed file is still as the killed delivery saw it.
+
+    If not, the client must not take it for its own version, or its next write would replace someone else's work.
+    """
+    if not step.destination:
+        return True
+    info = stats.look(step.destination)
+    return info is not None and (S_ISDIR(info.st_mode) or _state(info) == before["state"])
 
 
 def _inode(info: os.stat_result | None) -> int | None:

@@ -6,6 +6,7 @@ import errno
 import fcntl
 import json
 import os
+import time
 from contextlib import suppress
 
 from . import stats
@@ -35,7 +36,7 @@ class Receipt:
 
     def begin(self, mark: Head) -> None:
         """Call before acting, with what a repeat would need to know. Raises if it cannot be recorded."""
-        self._record({"begun": mark})
+        self._record({"begun": {**mark, "time": int(time.time())}})
 
     def try_begin(self, mark: Head) -> None:
         """For changes that must work on a full disk too."""

@@ -36,8 +36,7 @@ def write(step: Step, payload: Payload, receipt: Receipt, versions: Versions) ->
         step.append, step.is_whole, step.keep = False, True, None
         step.extents, step.size = [[0, step.length]], step.length
     if mark is not None and mark["plan"] == "conflict":
-        with suppress(FileNotFoundError):
-            os.unlink(_conflict_path(step))
+        interrupted.remove_partial_copy(_conflict_path(step), step, payload, mark)
         return _save_beside(step, payload, receipt, theirs)
     if theirs is None:
         return _create(step, payload, receipt, versions)
@@ -48,7 +47,9 @@ def write(step: Step, payload: Payload, receipt: Receipt, versions: Versions) ->
     if step.create and not step.size and not step.exclusive:
         return Effect(step.path, based=False, altered=False)
     is_at_base = S_ISREG(theirs.st_mode) and versions.is_at(theirs, step.base)
-    if step.create or (step.checked and step.base is not None and not is_at_base):
+    # After a kill, even a write with no precondition must not replace what was written since.
+    needs_base = mark is not None or (step.checked and step.base is not None)
+    if step.create or (needs_base and not is_at_base):
         return _save_beside(step, payload, receipt, theirs)
     require_regular(theirs)
     based = is_at_base or step.is_whole

@@ -6,13 +6,18 @@ make_new() {
     shift
     if find_out "$path"; then
         [ $kind = "$wanted" ] || fail 'File exists'
-        [ -n "$begun" ] && based=1 && return
+        [ -n "$begun" ] && has_our_target && based=1 && return
         [ -n "$checked" ] && [ $kind = directory ] && succeed
         fail 'File exists'
     fi
     note begun make
     must "$@"
     based=1
+}
+
+# The dot keeps a target's final newlines.
+has_our_target() {
+    [ $kind != symlink ] || [ "$(readlink -n "$path" && echo .)" = "$target." ]
 }
 
 # Through the umask, because `mkdir -m` may clear an inherited setgid bit.
@@ -27,11 +32,6 @@ do_mkdir() {
     succeed_with "$path"
 }
 
-do_mknod() {
-    make_new other mkfifo -m "$mode" "$path"
-    succeed_with "$path"
-}
-
 do_symlink() {
     make_new symlink ln -sT -- "$target" "$path"
     succeed_with "$path"
@@ -42,9 +42,13 @@ remove_by() {
         [ -n "$checked$begun" ] && succeed
         fail "$reason"
     fi
+    # A new file is often given the inode of one just removed, so size and mtime count too.
+    [ $kind = directory ] && mark="remove $inode" || mark="remove $inode $size $microseconds"
+    # What a killed delivery set out to remove has gone, and this is someone else's work.
+    [ -n "$begun" ] && [ "$begun" != remove ] && [ "$begun" != "$mark" ] && seen= && succeed
     [ "$1" = rmdir ] && [ $kind != directory ] && fail 'Not a directory'
     check_base
-    note begun remove
+    note begun "$mark"
     must "$1" "$path"
     seen=
     succeed
@@ -66,38 +70,63 @@ do_setattr() {
     succeed_with "$path"
 }
 
-# If an earlier delivery gave the source its new name, succeed. Its mark holds the inode, and `based`.
+# Marks a link or rename as begun, with the source's inode, `based`, and the source's size and mtime.
+note_source() {
+    note begun "$source_inode" $based "$source_state" "$@"
+}
+
+# Takes that mark, and succeeds if the killed delivery gave the source its new name.
 succeed_if_named() {
-    set -- $begun
-    [ $# = 2 ] && look "$destination" && [ "$inode" = "$1" ] && based=$2 && succeed
+    [ $# -ge 2 ] || return
+    look "$destination" && [ "$inode" = "$1" ] && succeed_resumed "$@"
+    [ "$op" = rename ] || return
+    # If the source has left its name, a file there now is someone else's, and must not be moved.
+    find_out "$path" && [ "$inode" = "$1" ] || succeed_resumed "$@"
+}
+
+# `based` holds only if nobody has written to the file since. Otherwise our next write would replace their work.
+succeed_resumed() {
+    look "$destination" && { [ $kind = directory ] || [ "$size $microseconds" = "$3 $4" ]; } && based=$2
+    succeed
+}
+
+# Takes the same mark, and finishes a move by copying if the destination holds only the start of the source.
+resume_copying() {
+    [ "$5" = copying ] && look "$path" && [ "$size $microseconds" = "$3 $4" ] || return
+    look "$destination" && [ $kind = file ] || return
+    [ "$(md5sum <"$destination")" = "$(head -c "$size" "$path" | md5sum)" ] || return
+    source_kind=file source_inode=$1 based=$2 source_state="$3 $4"
+    move_by_copying
+    succeed_with "$destination"
 }
 
 do_link() {
     subject=$destination
-    succeed_if_named
+    succeed_if_named $begun
     find_out "$path"
     check_base
     [ $kind = missing ] && fail "$reason"
-    source_inode=$inode
+    source_inode=$inode source_state="$size $microseconds"
     find_out "$destination" && fail 'File exists'
-    note begun "$source_inode" $based
+    note_source
     must link "$path" "$destination"
     succeed_with "$destination"
 }
 
 do_rename() {
     subject=$destination
-    succeed_if_named
+    succeed_if_named $begun
+    resume_copying $begun
     find_out "$path"
     check_base
     [ $kind = missing ] && fail "$reason"
-    source_kind=$kind source_inode=$inode
+    source_kind=$kind source_inode=$inode source_state="$size $microseconds"
     find_out "$destination" && check_replacement
     # mv would copy instead.
     must stat -c %d "${path%/*}/." "${destination%/*}/."
     set -- $complaint
     [ "$1" = "$2" ] || fail 'Invalid cross-device link'
-    note begun "$source_inode" $based
+    note_source
     move
     succeed_with "$destination"
 }
@@ -148,6 +177,7 @@ move_by_copying() {
     [ $source_kind = file ] || fail 'Invalid cross-device link'
     [ $kind = missing ] || [ $kind = file ] || fail 'Invalid cross-device link'
     look "$path"
+    note_source copying
     must copy_source
     attempt chmod "$(printf %o $((bits & 07777)))" "$destination"
     must unlink "$path"

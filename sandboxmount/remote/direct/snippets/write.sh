@@ -3,7 +3,7 @@
 # `plan` places them: for each piece, a gap to skip, a block size and a count. With no plan they are the whole file.
 # When parts, lengths and plan are too long to be arguments, they are the lines of the staged file `manifest`.
 
-made= lent= consume=
+made= lent= consume= interrupted=
 
 undo() {
     [ -z "$lent" ] || chmod "u-$lent" "$subject"
@@ -14,8 +14,8 @@ do_write() {
     check_parts
     case $begun in
     append*) resume_append ${begun#append} ;;
-    conflict) save_conflict ;;
-    replace*) find_out "$path" && [ $kind = file ] && based=${begun#replace } && replace ;;
+    conflict*) resume_conflict ${begun#conflict} ;;
+    replace*) resume_replace ${begun#replace} ;;
     esac
     decide
     # Someone made the file between our look and our attempt to.
@@ -35,6 +35,64 @@ check_parts() {
     [ -z "$sources" ] || [ "$(echo $(stat -c %s -- $sources 2>&1))" = "$lengths" ] || say lost
 }
 
+# Takes the mark: `based`, when the write began and, unless it made the file, the file's inode, size and mtime then.
+# The retry may come days later, so it returns without writing if the file may hold someone else's work.
+resume_replace() {
+    interrupted=1
+    find_out "$path" && [ $kind = file ] && [ "$inode" = "${3:-$inode}" ] || return
+    if [ "$size $microseconds" = "$4 $5" ]; then
+        :
+    elif [ -n "$whole" ]; then
+        is_partly_written "$path" "$2" || return
+    else
+        is_partly_patched "$2" "$4" || return
+    fi
+    based=$1
+    replace
+}
+
+# Takes when the copy was begun. A copy that someone has edited since stays, and the write fails with EEXIST.
+resume_conflict() {
+    if look "$conflict_path" && [ $kind = file ]; then
+        if [ -n "$whole" ]; then
+            is_partly_written "$conflict_path" "$1"
+        else
+            was_modified_during "$1" "$size"
+        fi && rm -f "$conflict_path"
+    fi
+    save_conflict
+}
+
+# Whether $1, the file last looked at, holds only the start of a whole write that began at $2.
+is_partly_written() {
+    [ "$size" -le "$final_size" ] || return
+    if [ -z "$plan" ] && [ "$size" -le "$length" ] && [ -r "$1" ]; then
+        holds_start "$1" 0 "$size"
+    else
+        was_modified_during "$2" "$length"
+    fi
+}
+
+# Takes when the patch began, and the size then. The old bytes are gone, so only length and time can be checked.
+is_partly_patched() {
+    was_modified_during "$1" "$length" || return
+    kept=$((${keep:-$2} < $2 ? ${keep:-$2} : $2))
+    [ "$size" = "$final_size" ] || [ "$size" = $kept ] || { [ "$size" -gt $kept ] && [ "$size" -lt "$final_size" ]; }
+}
+
+# Whether the file last looked at has an mtime that writing $2 bytes from the time $1 could have given it.
+was_modified_during() {
+    [ -n "$1" ] || return
+    seconds=$((microseconds / 1000000))
+    [ $seconds = "$mtime_seconds" ] && return
+    [ $seconds -ge $(($1 - 1)) ] && [ $seconds -le $(($1 + 5 + $2 / 1048576)) ]
+}
+
+# Whether the file $1 has, at the offset $2, the first $3 bytes of the payload.
+holds_start() {
+    [ "$(tail -c "+$(($2 + 1))" "$1" | head -c "$3" | md5sum)" = "$(payload 2>/dev/null | head -c "$3" | md5sum)" ]
+}
+
 decide() {
     if ! find_out "$path"; then
         if [ -z "$append$whole" ]; then
@@ -44,7 +102,12 @@ decide() {
         [ -n "$append" ] && [ -z "$create" ] || based=1
         [ -z "$append" ] || require_receipt
         mode=${mode:-00644}
-        make_file || { based=0 && return; }
+        [ -n "$append" ] || note begun replace 1 "${now%.*}"
+        if ! make_file; then
+            note begun nothing
+            based=0
+            return
+        fi
         [ -n "$append" ] && add_to_end
         replace
     fi
@@ -57,6 +120,7 @@ decide() {
     [ $kind = file ] && is_at "$base" && based=1
     [ -n "$append" ] && add_to_end
     [ $based = 0 ] && [ -n "$checked" ] && [ -n "$base" ] && save_conflict
+    [ $based = 0 ] && [ -n "$interrupted" ] && save_conflict
     [ -n "$whole" ] && based=1
     replace
 }
@@ -82,11 +146,11 @@ save_conflict() {
         [ -z "$create" ] || fail 'File exists'
         stale
     fi
-    [ -z "$mode" ] && [ $kind = file ] && mode=$(printf %05o $((bits & 07777)))
+    [ -z "$mode" ] && [ $kind = file ] && mode=$(printf %05o $((bits & 0777)))
     mode=${mode:-00644} subject=$conflict_path conflict=1 based=${whole:-0}
-    [ "$begun" = conflict ] && rm -f "$subject"
+    find_out "$subject" && fail 'File exists'
+    note begun conflict "${now%.*}"
     make_file || fail 'File exists'
-    note begun conflict
     if [ -z "$whole" ]; then
         must copy_theirs
         look "$subject"
@@ -110,7 +174,7 @@ put_contents() {
         check_room $((final_size - allocated < length ? final_size - allocated : length))
     fi
     lend_rights
-    [ $conflict = 1 ] || note begun replace $based
+    [ -n "$made" ] || note begun replace $based "${now%.*}" "$inode" "$size" "$microseconds"
     if [ -n "$whole" ] && [ -z "$plan" ]; then
         must pour
         [ "$length" = "$final_size" ] || must truncate -c -s "$final_size" "$subject"
@@ -135,17 +199,16 @@ extend_receipt() {
 add_to_end() {
     require_file
     check_room "$length"
-    require_receipt begun append "$size" $based
+    require_receipt begun append "$size"
     append_from "$size" 0
 }
 
-# Takes where the append began, and `based`. Whatever of our bytes is there already is not added again.
+# Takes where the append began. Whatever of our bytes is there already is not added again.
+# `based` stays 0, since others have had time to write.
 resume_append() {
     find_out "$path" && [ $kind = file ] && [ "$size" -gt "$1" ] || return
     landed=$((size - $1 < length ? size - $1 : length))
-    found=$(tail -c "+$(($1 + 1))" "$path" | head -c $landed | md5sum)
-    [ "$found" = "$(payload 2>/dev/null | head -c $landed | md5sum)" ] || return
-    based=$2
+    holds_start "$path" "$1" $landed || return
     append_from "$1" $landed
 }
 

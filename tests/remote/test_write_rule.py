@@ -1,0 +1,365 @@
+"""The rule for where a change goes, as one table that all three implementations of it must meet.
+
+They are the batch script, the shell snippets (on coreutils and on BusyBox), and Kit's file calls with no shell.
+
+An interruption is made from a real delivery: the change runs, its outcome is forgotten while its marks are kept, and
+the files are put back to how a kill at that point leaves them. Then the same change is delivered again.
+"""
+
+import errno
+import os
+import shutil
+import subprocess
+import time
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import pytest
+import trio
+
+from sandboxmount import kit
+from sandboxmount.remote import Change, Op, background, batched, direct
+from sandboxmount.remote.changes import Payload
+from sandboxmount.remote.direct.files import Files
+from sandboxmount.remote.direct.stats import Dialect
+from sandboxmount.remote.direct.without_shell import PlainChanges
+from sandboxmount.remote.errors import BadReply
+from sandboxmount.remote.pool import Pool
+from sandboxmount.remote.transport import Step
+
+SCRIPT, COREUTILS, BUSYBOX, NO_SHELL = IMPLEMENTATIONS = ("script", "coreutils", "busybox", "no shell")
+LONG_AGO = 1_600_000_000
+DAY = 24 * 3600
+
+# What a name can hold, besides bytes. A str is a symlink's target.
+MISSING, DIRECTORY = None, ()
+OLD, OURS, THEIRS = b"0123456789", b"our text", b"Friday"
+SAME_SIZE = b"abcdefghij"
+UNTOUCHED = object()  # The very file that was there before the change, with its mtime.
+
+
+@dataclass(frozen=True)
+class Result:
+    files: dict  # The whole directory.
+    error: int = 0
+    conflict: bool = False
+    on_base: bool | None = False  # None if either answer is true.
+
+
+@dataclass(frozen=True)
+class Case:
+    """The change is made to "f", against the version that `start` gives it. Each dict maps names to what they hold."""
+
+    change: dict
+    result: Result
+    start: dict = field(default_factory=lambda: {"f": OLD})
+    meanwhile: dict = field(default_factory=dict)  # Written by someone else before the first delivery.
+    killed: dict | None = None  # What an interrupted delivery left, where that differs from a finished one.
+    then: dict = field(default_factory=dict)  # Written by someone else after the interruption.
+    then_after: float = DAY
+    differs: dict = field(default_factory=dict)  # By implementation: the result where it cannot meet the rule.
+
+
+def write(pieces, **fields):
+    extents = tuple((offset, offset + len(piece)) for offset, piece in pieces.items())
+    return {"op": Op.WRITE, "pieces": pieces, "extents": extents, "conflict_name": b"copy", **fields}
+
+
+def done(on_base=True, **files):
+    return Result(files, on_base=on_base)
+
+
+def conflict(on_base=True, **files):
+    return Result(files, conflict=True, on_base=on_base)
+
+
+def refused(error, **files):
+    return Result(files, error=error)
+
+
+BLIND = {"base_is_required": False}
+REWRITE = write({0: OURS}, keep=0, size=8)
+SPARSE = write({8: b"xy"}, keep=0, size=12)
+SPARSE_BYTES = bytes(8) + b"xy" + bytes(2)
+CREATE = write({0: OURS}, create=True, size=8)
+TOUCH = write({}, create=True)
+LOCK = CREATE | {"exclusive": True, "conflict_name": None}
+PATCH = write({1: b"X", 8: b"Y"}, size=10)
+PATCHED = b"0X234567Y9"
+TRUNCATE = write({}, keep=3, size=3)
+APPEND = write({10: b"+end"}, append=True, size=14)
+UNLINK, RMDIR, MKDIR = {"op": Op.UNLINK}, {"op": Op.RMDIR}, {"op": Op.MKDIR} | BLIND
+RENAME, LINK = {"op": Op.RENAME, "to": "g"}, {"op": Op.LINK, "to": "g"}
+SYMLINK = {"op": Op.SYMLINK, "target": b"ours"}
+
+UNINTERRUPTED = {
+    "rewrite": Case(REWRITE, done(f=OURS)),
+    "rewrite of a changed file": Case(REWRITE, conflict(f=THEIRS, copy=OURS), meanwhile={"f": THEIRS}),
+    "rewrite of a removed file": Case(REWRITE, done(f=OURS), meanwhile={"f": MISSING}),
+    "rewrite of what is now a directory": Case(REWRITE, conflict(f=DIRECTORY, copy=OURS), meanwhile={"f": DIRECTORY}),
+    "rewrite with no conflict name": Case(
+        REWRITE | {"conflict_name": None}, refused(errno.ESTALE, f=THEIRS), meanwhile={"f": THEIRS}
+    ),
+    "rewrite whose conflict name is taken": Case(
+        REWRITE, refused(errno.EEXIST, f=THEIRS, copy=OLD), meanwhile={"f": THEIRS, "copy": OLD}
+    ),
+    "blind rewrite of a changed file": Case(REWRITE | BLIND, done(f=OURS), meanwhile={"f": THEIRS}),
+    "blind rewrite of a directory": Case(REWRITE | BLIND, refused(errno.EISDIR, f=DIRECTORY), start={"f": DIRECTORY}),
+    "blind rewrite of a symlink": Case(REWRITE | BLIND, refused(errno.ELOOP, f="g"), start={"f": "g"}),
+    "sparse rewrite": Case(SPARSE, done(f=SPARSE_BYTES)),
+    "create": Case(CREATE, done(f=OURS), start={}),
+    "create over a file": Case(CREATE, conflict(f=OLD, copy=OURS)),
+    "empty create over a file": Case(TOUCH, done(False, f=OLD)),
+    "exclusive create over a file": Case(LOCK, refused(errno.EEXIST, f=OLD)),
+    "patch": Case(PATCH, done(f=PATCHED)),
+    "patch of a changed file": Case(
+        PATCH, conflict(False, f=SAME_SIZE, copy=b"aXcdefghYj"), meanwhile={"f": SAME_SIZE}
+    ),
+    "patch of a removed file": Case(PATCH, refused(errno.ESTALE), meanwhile={"f": MISSING}),
+    "patch of what is now a symlink": Case(PATCH, refused(errno.ESTALE, f="g"), meanwhile={"f": "g"}),
+    "blind patch of a changed file": Case(PATCH | BLIND, done(False, f=b"aXcdefghYj"), meanwhile={"f": SAME_SIZE}),
+    "blind patch of a removed file": Case(PATCH | BLIND, refused(errno.ENOENT), meanwhile={"f": MISSING}),
+    "truncate": Case(TRUNCATE, done(f=b"012")),
+    "append": Case(APPEND, done(f=OLD + b"+end")),
+    "append to a changed file": Case(APPEND, done(False, f=THEIRS + b"+end"), meanwhile={"f": THEIRS}),
+    "append to a removed file": Case(APPEND, done(False, f=b"+end"), meanwhile={"f": MISSING}),
+    "append that creates": Case(APPEND | {"create": True}, done(f=b"+end"), start={}),
+    "append that creates, to a file": Case(APPEND | {"create": True}, done(False, f=OLD + b"+end")),
+    "unlink of a changed file": Case(UNLINK, refused(errno.ESTALE, f=THEIRS), meanwhile={"f": THEIRS}),
+    "blind unlink of a changed file": Case(UNLINK | BLIND, done(False), meanwhile={"f": THEIRS}),
+}
+
+INTERRUPTED = {
+    "rewrite, not begun": Case(REWRITE, done(f=OURS), killed={"f": UNTOUCHED}),
+    "rewrite, emptied": Case(REWRITE, done(f=OURS), killed={"f": b""}),
+    "rewrite, halfway": Case(REWRITE, done(f=OURS), killed={"f": OURS[:4]}),
+    "rewrite, finished": Case(REWRITE, done(f=OURS), killed={}),
+    "sparse rewrite, finished": Case(SPARSE, done(f=SPARSE_BYTES), killed={}),
+    "create, halfway": Case(CREATE, done(f=OURS), start={}, killed={"f": OURS[:4]}),
+    "exclusive create, not begun": Case(LOCK, done(f=OURS), start={}, killed={"f": MISSING}),
+    "exclusive create, finished": Case(LOCK, done(f=OURS), start={}, killed={}),
+    "patch, not begun": Case(PATCH, done(f=PATCHED), killed={"f": UNTOUCHED}),
+    "patch, halfway": Case(
+        PATCH,
+        done(f=PATCHED),
+        killed={"f": b"0X23456789"},
+        # It uploads the patched file whole, so it cannot have left this.
+        differs={NO_SHELL: conflict(False, f=b"0X23456789", copy=PATCHED)},
+    ),
+    "patch, finished": Case(PATCH, done(f=PATCHED), killed={}),
+    "truncate, finished": Case(TRUNCATE, done(f=b"012"), killed={}),
+    "conflict copy, halfway": Case(
+        REWRITE, conflict(f=THEIRS, copy=OURS), meanwhile={"f": THEIRS}, killed={"copy": OURS[:4]}
+    ),
+    "conflict copy of a patch, halfway": Case(
+        PATCH, conflict(False, f=SAME_SIZE, copy=b"aXcdefghYj"), meanwhile={"f": SAME_SIZE}, killed={"copy": b"a"}
+    ),
+    "append, not begun": Case(APPEND, done(None, f=OLD + b"+end"), killed={"f": UNTOUCHED}),
+    "append, halfway": Case(APPEND, done(None, f=OLD + b"+end"), killed={"f": OLD + b"+e"}),
+    "append, finished": Case(APPEND, done(None, f=OLD + b"+end"), killed={}),
+    "blind unlink, not begun": Case(UNLINK | BLIND, done(), killed={"f": UNTOUCHED}),
+    "blind unlink, finished": Case(UNLINK | BLIND, done(None), killed={}),
+    "mkdir, finished": Case(MKDIR, done(f=DIRECTORY), start={}, killed={}),
+    "symlink, finished": Case(SYMLINK, done(f="ours"), start={}, killed={}),
+    "link, finished": Case(LINK, done(f=OLD, g=OLD), killed={}),
+    "rename, not begun": Case(RENAME, done(g=OLD), killed={"f": UNTOUCHED, "g": MISSING}),
+    "rename, finished": Case(RENAME, done(g=OLD), killed={}),
+}
+
+INTERRUPTED_AND_THEN_WRITTEN = {
+    "rewrite": Case(REWRITE, conflict(f=THEIRS, copy=OURS), killed={}, then={"f": THEIRS}),
+    "rewrite, at once": Case(REWRITE, conflict(f=THEIRS, copy=OURS), killed={}, then={"f": THEIRS}, then_after=0),
+    "rewrite, to the old size": Case(REWRITE, conflict(f=SAME_SIZE, copy=OURS), killed={}, then={"f": SAME_SIZE}),
+    "rewrite, added to": Case(REWRITE, conflict(f=OURS + THEIRS, copy=OURS), killed={}, then={"f": OURS + THEIRS}),
+    "blind rewrite": Case(REWRITE | BLIND, conflict(f=THEIRS, copy=OURS), killed={}, then={"f": THEIRS}),
+    "sparse rewrite": Case(SPARSE, conflict(f=THEIRS, copy=SPARSE_BYTES), killed={}, then={"f": THEIRS}),
+    "create": Case(CREATE, conflict(f=THEIRS, copy=OURS), start={}, killed={}, then={"f": THEIRS}),
+    "empty create": Case(TOUCH, done(False, f=THEIRS), start={}, killed={}, then={"f": THEIRS}),
+    "exclusive create": Case(LOCK, refused(errno.EEXIST, f=THEIRS), start={}, killed={}, then={"f": THEIRS}),
+    "patch": Case(PATCH, conflict(False, f=THEIRS, copy=b"FXiday\0\0Y\0"), killed={}, then={"f": THEIRS}),
+    "patch, to the same size": Case(
+        PATCH, conflict(False, f=SAME_SIZE, copy=b"aXcdefghYj"), killed={}, then={"f": SAME_SIZE}
+    ),
+    "patch, to the same size and at once": Case(
+        PATCH,
+        conflict(False, f=SAME_SIZE, copy=b"aXcdefghYj"),
+        killed={},
+        then={"f": SAME_SIZE},
+        then_after=0,
+        # These patch in place and keep no copy of the old bytes, so they go by the file's length and time.
+        differs=dict.fromkeys((SCRIPT, COREUTILS, BUSYBOX), done(f=b"aXcdefghYj")),
+    ),
+    "truncate": Case(TRUNCATE, conflict(False, f=b"new", copy=b"new"), killed={}, then={"f": b"new"}),
+    "conflict copy": Case(
+        REWRITE, refused(errno.EEXIST, f=b"x", copy=THEIRS), meanwhile={"f": b"x"}, killed={}, then={"copy": THEIRS}
+    ),
+    "conflict copy of a patch": Case(
+        PATCH, refused(errno.EEXIST, f=b"x", copy=THEIRS), meanwhile={"f": b"x"}, killed={}, then={"copy": THEIRS}
+    ),
+    "append, not begun": Case(APPEND, done(False, f=OLD + THEIRS + b"+end"), killed={}, then={"f": OLD + THEIRS}),
+    "append, finished": Case(
+        APPEND, done(False, f=OLD + b"+end" + THEIRS), killed={}, then={"f": OLD + b"+end" + THEIRS}
+    ),
+    "unlink": Case(UNLINK, done(None, f=THEIRS), killed={}, then={"f": THEIRS}),
+    "blind unlink": Case(UNLINK | BLIND, done(None, f=THEIRS), killed={}, then={"f": THEIRS}),
+    "blind rmdir": Case(RMDIR | BLIND, done(None, f=THEIRS), start={"f": DIRECTORY}, killed={}, then={"f": THEIRS}),
+    "symlink": Case(SYMLINK, refused(errno.EEXIST, f="theirs"), start={}, killed={}, then={"f": "theirs"}),
+    "link": Case(LINK, done(False, f=THEIRS, g=THEIRS), killed={}, then={"g": THEIRS}),
+    "rename": Case(RENAME, done(False, g=THEIRS), killed={}, then={"g": THEIRS}),
+    "blind rename, at both names": Case(
+        RENAME | BLIND, done(False, f=THEIRS, g=SAME_SIZE), killed={"g": MISSING}, then={"f": THEIRS, "g": SAME_SIZE}
+    ),
+}
+
+CASES = {
+    **UNINTERRUPTED,
+    **{f"killed {name}": case for name, case in INTERRUPTED.items()},
+    **{f"written after a killed {name}": case for name, case in INTERRUPTED_AND_THEN_WRITTEN.items()},
+}
+NEED_A_SHELL = (Op.RENAME, Op.LINK, Op.SYMLINK)  # Without one they are refused, which test_direct.py checks.
+
+
+class WithReceipts:
+    """The script or the snippets, whose receipts are files."""
+
+    def __init__(self, transport):
+        self.stat = transport.stat
+        self._transport = transport
+
+    async def deliver(self, step):
+        [outcome] = await self._transport.apply([step], trio.current_time() + 60, ())
+        return outcome
+
+    async def interrupt(self, step):
+        assert not (await self.deliver(step)).error
+        receipt = Path(os.fsdecode(self._transport.profile.staging), step.change.id)
+        lines = receipt.read_text().splitlines()
+        receipt.write_text("".join(f"{line}\n" for line in lines if not line.startswith(("done ", '{"outcome"'))))
+
+
+class LossyFiles(Files):
+    """Makes the real call, and loses its reply while `is_lossy`."""
+
+    is_lossy = False
+
+    async def upload(self, local, path):
+        await self._answer(super().upload(local, path))
+
+    async def remove(self, path):
+        await self._answer(super().remove(path))
+
+    async def make_directory(self, path):
+        await self._answer(super().make_directory(path))
+
+    async def _answer(self, call):
+        await call
+        if self.is_lossy:
+            raise BadReply("lost")
+
+
+class WithoutShell:
+    def __init__(self, pool):
+        self._files = LossyFiles(pool, Dialect())
+        self._changes = PlainChanges(self._files)
+        self.stat = self._files.stat
+
+    async def deliver(self, step):
+        return await self._changes.apply(step, trio.current_time() + 60, ())
+
+    async def interrupt(self, step):
+        self._files.is_lossy = True
+        with pytest.raises(BadReply):
+            await self.deliver(step)
+        self._files.is_lossy = False
+
+
+@pytest.fixture(scope="module")
+def busybox_programs(tmp_path_factory):
+    programs = tmp_path_factory.mktemp("busybox")
+    for name in subprocess.check_output(["busybox", "--list"], text=True, timeout=30).split():
+        (programs / name).symlink_to(shutil.which("busybox"))
+    return programs
+
+
+@pytest.fixture
+async def sandbox(implementation, busybox_programs, tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    if implementation == BUSYBOX:
+        monkeypatch.setenv("PATH", str(busybox_programs))
+    async with kit.Client("local") as client, background() as nursery:
+        pool = Pool(await client.get("local"))
+        if implementation == NO_SHELL:
+            yield WithoutShell(pool)
+        elif implementation == SCRIPT:
+            yield WithReceipts(await batched.connect(pool, bytes(tmp_path), "owner", nursery))
+        else:
+            yield WithReceipts(await direct.connect(pool, bytes(tmp_path), "owner"))
+
+
+def lay_out(directory, files, mtime):
+    """Bytes go into an existing file in place, which is the hardest kind of write to notice."""
+    for name, wanted in files.items():
+        path = directory / name
+        if wanted is UNTOUCHED:
+            if not path.exists():
+                os.link(directory.with_name("original"), path)
+            lay_out(directory, {name: OLD}, LONG_AGO)
+            continue
+        if not (isinstance(wanted, bytes) and path.is_file()):
+            path.unlink(missing_ok=True)
+        if isinstance(wanted, bytes):
+            path.write_bytes(wanted)
+            os.utime(path, (mtime, mtime))
+        elif isinstance(wanted, str):
+            path.symlink_to(wanted)
+        elif wanted == DIRECTORY:
+            path.mkdir()
+
+
+def describe(path):
+    return os.readlink(path) if path.is_symlink() else DIRECTORY if path.is_dir() else path.read_bytes()
+
+
+def make_step(directory, base, *, op, pieces=None, to=None, **fields):
+    fields = {"base": base, "base_is_required": True, "destination": to and bytes(directory / to), **fields}
+    change = Change(op, bytes(directory / "f"), **fields)
+    if not pieces:
+        return Step(change)
+    spool = directory.with_name("spool")
+    with spool.open("wb") as file:
+        for offset, piece in pieces.items():
+            os.pwrite(file.fileno(), piece, offset)
+    return Step(change, Payload(spool, change.extents))
+
+
+@pytest.mark.parametrize(
+    ("implementation", "name"),
+    [
+        (implementation, name)
+        for implementation in IMPLEMENTATIONS
+        for name, case in CASES.items()
+        if implementation != NO_SHELL or case.change["op"] not in NEED_A_SHELL
+    ],
+)
+async def test_the_rule(sandbox, implementation, name, tmp_path):
+    case, directory = CASES[name], tmp_path / "files"
+    directory.mkdir()
+    lay_out(directory, case.start, LONG_AGO)
+    if case.change["op"] is not Op.WRITE and case.start.get("f") == OLD:
+        os.link(directory / "f", tmp_path / "original")  # So that the file can be put back after it has lost its name.
+    base = (await sandbox.stat(bytes(directory / "f"))).version if case.start else None
+    step = make_step(directory, base, **case.change)
+    lay_out(directory, case.meanwhile, LONG_AGO + DAY)
+    if case.killed is not None:
+        began = time.time()
+        await sandbox.interrupt(step)
+        killed_at = max((path.lstat().st_mtime for path in directory.iterdir()), default=began)
+        lay_out(directory, case.killed, killed_at)
+        lay_out(directory, case.then, killed_at + case.then_after)
+
+    outcome = await sandbox.deliver(step)
+
+    expected = case.differs.get(implementation, case.result)
+    files = {path.name: describe(path) for path in directory.iterdir()}
+    found = Result(files, outcome.error, outcome.conflict, outcome.applied_on_base)
+    assert (found if expected.on_base is not None else replace(found, on_base=None)) == expected
