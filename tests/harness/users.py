@@ -102,11 +102,19 @@ def _preparation(stage, user_allow_other):
     yield f"mount -t tmpfs -o mode=755 stage {stage}"
     yield f"mknod -m 666 {stage}/fuse c 10 229; mount --bind {stage}/fuse /dev/fuse"
     yield f"echo {'user_allow_other' * user_allow_other} >{stage}/conf; mount --bind {stage}/conf /etc/fuse.conf"
-    needed = sorted({Path(path).resolve() for path in (sys.base_prefix, sys.prefix, REPOSITORY)})
+    # The repository's own directory may be closed too, so it counts as a parent of the packages in it.
+    code = (sys.base_prefix, sys.prefix, REPOSITORY / "sandboxmount", REPOSITORY / "tests")
+    needed = sorted({Path(path).resolve() for path in code})
     for number, path in enumerate(needed):
         yield f"mkdir {stage}/{number}; mount --bind {shlex.quote(str(path))} {stage}/{number}"
-    closed = {parent for path in needed for parent in path.parents if not parent.stat().st_mode & stat.S_IXOTH}
+    closed = {parent for path in needed for parent in path.parents if _is_closed(parent)}
     for parent in sorted(closed, reverse=True):
         yield f"mount -t tmpfs -o mode=755 opened {shlex.quote(str(parent))}"
     for number, path in enumerate(map(shlex.quote, map(str, needed))):
         yield f"(umask 022; mkdir -p {path}); mount --bind {stage}/{number} {path}"
+
+
+def _is_closed(directory):
+    """Python lists a directory to import from it, so the right to search it is not enough."""
+    mode = directory.stat().st_mode
+    return not (mode & stat.S_IXOTH and mode & stat.S_IROTH)
