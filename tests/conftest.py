@@ -1,6 +1,9 @@
-"""Keeps every test off the public providers and away from the developer's own accounts."""
+"""Keeps every test away from real providers and accounts, and fails any during which sandboxmount logs an error."""
 
+import logging
 import os
+
+import pytest
 
 from tests.harness.environment import offline
 
@@ -9,6 +12,31 @@ if not os.environ.get("SANDBOXMOUNT_LIVE"):
     _environment = offline()
     os.environ.clear()
     os.environ.update(_environment)
+
+
+class _ErrorLog(logging.Handler):
+    def __init__(self):
+        super().__init__()
+        self.errors = []
+
+    def emit(self, record):
+        if record.exc_info or record.levelno >= logging.ERROR:
+            self.errors.append(self.format(record))
+
+
+@pytest.fixture(autouse=True)
+def no_errors_logged(request):
+    """The mount survives its own faults by logging them, so nothing else would tell a test of one."""
+    logger, log = logging.getLogger("sandboxmount"), _ErrorLog()
+    logger.addHandler(log)
+    yield
+    logger.removeHandler(log)
+    if log.errors and not request.node.get_closest_marker("logs_errors"):
+        pytest.fail("\n".join(["sandboxmount logged an error:", *log.errors]), pytrace=False)
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "logs_errors: the test makes sandboxmount log an error or a traceback")
 
 
 def pytest_addoption(parser):

@@ -84,7 +84,6 @@ def test_a_mount_delivers_the_rest_and_keeps_the_damaged_change(damaged):
     succeeds(damaged.cli("unmount", damaged.path))
     assert files_in(damaged.box.backing) == {"a": b"A", "b": b"B", "d": b"new\n"}
     assert not database_of(damaged).parent.exists()
-    assert "Traceback" not in damaged.log_text()
 
 
 def test_a_later_change_to_the_damaged_changes_file_waits_for_the_user(local):

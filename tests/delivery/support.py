@@ -16,13 +16,13 @@ from sandboxmount import vfs
 from sandboxmount.remote import NoAnswer
 from sandboxmount.remote.batched.transport import BatchedTransport
 from sandboxmount.remote.direct.transport import DirectTransport
+from tests.harness.errnos import raises_errno
 from tests.harness.sandboxes import Sandbox
+from tests.harness.waiting import until
 from tests.vfs.driver import origin_of, unmounted
 
 LONG_AGO = 1_600_000_000
 MIB = 1 << 20
-
-as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can mount a small disk or change user")
 
 
 def on(*targets):
@@ -155,27 +155,6 @@ class Wire:
             raise NoAnswer(errno.ETIMEDOUT, "no answer came")
 
         return self.meddling(swallow)
-
-
-@contextlib.contextmanager
-def raises_errno(*codes):
-    with pytest.raises(OSError) as caught:
-        yield
-    assert caught.value.errno in codes, caught.value
-
-
-async def errno_of(call):
-    try:
-        await call
-    except OSError as error:
-        return error.errno
-    return 0
-
-
-async def until(condition):
-    with trio.fail_after(20):
-        while not condition():  # noqa: ASYNC110
-            await trio.sleep(0.01)
 
 
 async def recovery(drive):

@@ -8,7 +8,8 @@ import pytest
 import trio
 
 from sandboxmount.remote import RENAME_EXCHANGE
-from tests.delivery.support import MIB, errno_of, on, raises_errno, retry_all
+from tests.delivery.support import MIB, on, retry_all
+from tests.harness.errnos import errno_of, raises_errno
 
 
 async def test_a_waiter_gets_estale_and_carries_on_in_the_copy(spot, caplog):

@@ -8,7 +8,9 @@ import trio
 import trio.testing
 
 from sandboxmount import vfs
-from tests.delivery.support import MIB, errno_of, on, raises_errno, until
+from tests.delivery.support import MIB, on
+from tests.harness.errnos import errno_of, raises_errno
+from tests.harness.waiting import until
 
 
 def sent(wire):

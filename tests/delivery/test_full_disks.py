@@ -5,7 +5,10 @@ import os
 from dataclasses import replace
 
 from tests.delivery.kinds import KINDS, LARGE, expected, is_deferred, set_up_all, states
-from tests.delivery.support import as_root, errno_of, on, raises_errno, retry_all, small_disk, until
+from tests.delivery.support import on, retry_all, small_disk
+from tests.harness.errnos import errno_of, raises_errno
+from tests.harness.marks import as_root
+from tests.harness.waiting import until
 
 pytestmark = as_root
 

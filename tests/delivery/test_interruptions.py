@@ -7,7 +7,8 @@ import pytest
 import trio
 
 from tests.delivery.kinds import BEFORE, KINDS, expected, is_deferred, set_up_all, states
-from tests.delivery.support import errno_of, on, recovery, retry_all
+from tests.delivery.support import on, recovery, retry_all
+from tests.harness.errnos import errno_of
 
 ALL_DONE = expected(lambda kind: True)
 # Every request by which a change can set out, and a failure that neither SDK retries by itself.

@@ -5,7 +5,9 @@ import os
 
 import trio
 
-from tests.delivery.support import errno_of, on, raises_errno, recovery, until
+from tests.delivery.support import on, recovery
+from tests.harness.errnos import errno_of, raises_errno
+from tests.harness.waiting import until
 
 
 @on("daytona", "daytona-direct")

@@ -7,7 +7,10 @@ from dataclasses import replace
 
 import pytest
 
-from tests.delivery.support import MIB, as_root, errno_of, on, raises_errno, retry_all, small_disk, until
+from tests.delivery.support import MIB, on, retry_all, small_disk
+from tests.harness.errnos import errno_of, raises_errno
+from tests.harness.marks import as_root
+from tests.harness.waiting import until
 
 # Preloaded into the sandbox's programs. Only the staging directory is not on the volume.
 VOLUME = """

@@ -57,6 +57,12 @@ class Mount:
     def log_text(self):
         return self.log.read_text(errors="replace") if self.log.exists() else ""
 
+    def check_log(self):
+        """Fail if the daemon has logged a traceback."""
+        before, found, after = self.log_text().partition("Traceback")
+        if found:
+            raise AssertionError(f"the daemon logged a traceback:\n{before[-2000:]}{found}{after[:6000]}")
+
     def launch(self):
         """Start the daemon without waiting for it."""
         command = self.user.command("sandboxmount", self.box.source, self.path, "--foreground", *self.options)
@@ -120,6 +126,7 @@ def mounted(box, state, options=(), user=None, timeout=300, start=True):
     """Mount `box` at `state`/mnt. After `timeout` seconds the daemon is killed, which frees whatever waits on it.
 
     With `start=False` the caller mounts it. An exception that leaves the block carries the end of the daemon's log.
+    Otherwise, leaving fails if the daemon has logged a traceback.
     """
     user, state = user or myself(), Path(state).resolve()
     # A socket's path is limited to 107 bytes, so the runtime directory cannot go under a test's own.
@@ -141,3 +148,4 @@ def mounted(box, state, options=(), user=None, timeout=300, start=True):
         finally:
             watchdog.cancel()
             mount.stop()
+        mount.check_log()

@@ -11,7 +11,7 @@ from sandboxmount.kit import State
 from sandboxmount.remote import Change, Op, background
 from sandboxmount.remote.errors import BadReply
 from tests.harness import memory
-from tests.remote.site import raises_errno
+from tests.harness.errnos import raises_errno
 
 TOP = b"/workspace"
 

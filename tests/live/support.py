@@ -1,8 +1,6 @@
 """Sandboxes, counts of round trips, and waiting for a watch."""
 
 import contextlib
-import inspect
-import logging
 import os
 import tempfile
 from pathlib import Path
@@ -13,6 +11,7 @@ import trio
 from sandboxmount.remote import Remote
 from tests.harness.mounts import mounted
 from tests.harness.sandboxes import sandbox
+from tests.harness.waiting import until
 from tests.scenarios.scene import Scene
 
 NEVER = 600  # As a `ttl`, it leaves events as the only way for a change to show.
@@ -49,31 +48,16 @@ def calls(monkeypatch):
     return made
 
 
-@pytest.fixture(autouse=True)
-def no_errors_logged(caplog):
-    yield
-    ours = [record for record in caplog.get_records("call") if record.name.startswith("sandboxmount")]
-    assert not [record for record in ours if record.levelno >= logging.ERROR]
-
-
 @contextlib.contextmanager
 def scene_of(box, *options):
     """A real mount, which must outlive the block and log no traceback."""
-    with tempfile.TemporaryDirectory() as state, tempfile.TemporaryDirectory() as scratch:
-        with mounted(box, state, options, timeout=100) as mount:
-            yield Scene(box, mount, Path(scratch))
-            assert mount.daemon.poll() is None
-        assert "Traceback" not in mount.log_text(), mount.log_text()[-4000:]
-
-
-async def until(condition, seconds=10):
-    """`condition` may be a coroutine function."""
-    with trio.fail_after(seconds):
-        while True:
-            result = condition()
-            if await result if inspect.isawaitable(result) else result:
-                return
-            await trio.sleep(0.02)
+    with (
+        tempfile.TemporaryDirectory() as state,
+        tempfile.TemporaryDirectory() as scratch,
+        mounted(box, state, options, timeout=100) as mount,
+    ):
+        yield Scene(box, mount, Path(scratch))
+        assert mount.daemon.poll() is None
 
 
 async def shows(drive, directory, name, seconds=10):

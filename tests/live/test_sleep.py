@@ -5,7 +5,8 @@ import errno
 import pytest
 import trio
 
-from tests.live.support import NEVER, make_files, shows, until, watched
+from tests.harness.waiting import until
+from tests.live.support import NEVER, make_files, shows, watched
 from tests.vfs.driver import unmounted
 
 TTL = 0.2

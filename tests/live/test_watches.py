@@ -7,7 +7,8 @@ import trio
 
 from sandboxmount.remote import watches
 from sandboxmount.vfs import listing_cache, view
-from tests.live.support import NEVER, is_covered, make_files, shows, until, watched
+from tests.harness.waiting import until
+from tests.live.support import NEVER, is_covered, make_files, shows, watched
 from tests.vfs.driver import unmounted
 
 WATCH = "GET /files/watch"

@@ -71,10 +71,9 @@ class Mounted:
         self._mount.start()
 
     def complaints(self):
+        self._mount.check_log()
         return [
-            line
-            for line in self._mount.log_text().splitlines()
-            if "Traceback" in line or "your changes are in" in line or "parked" in line
+            line for line in self._mount.log_text().splitlines() if "your changes are in" in line or "parked" in line
         ]
 
 

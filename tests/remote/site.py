@@ -9,8 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from stat import S_IFDIR
 
-import pytest
-
 from sandboxmount import kit
 from sandboxmount.remote import Change, Connection, Op, Remote, User, Version, connect
 from tests.harness import memory, sandboxes
@@ -18,15 +16,6 @@ from tests.harness.memory.transport import USAGE
 
 LONG_AGO_NS = 1_600_000_000 * 10**9
 MADE_UP = Version(-1, 0, 0, 0)
-
-as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can change user or mount in a stand-in")
-
-
-@contextlib.contextmanager
-def raises_errno(*codes):
-    with pytest.raises(OSError) as caught:
-        yield caught
-    assert caught.value.errno in codes, caught.value
 
 
 @dataclass

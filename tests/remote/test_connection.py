@@ -11,7 +11,7 @@ from sandboxmount import kit
 from sandboxmount.kit import ErrorKind, SandboxError
 from sandboxmount.remote import Connection, ConnectionState, NoAnswer, background, backoff
 from sandboxmount.remote.errors import BadReply, file_errno
-from tests.remote.site import raises_errno
+from tests.harness.errnos import raises_errno
 
 TIMEOUT = 30
 

@@ -10,8 +10,8 @@ import zipfile
 
 import pytest
 
+from tests.harness.errnos import raises_errno
 from tests.harness.servers import REPOSITORY
-from tests.remote.site import raises_errno
 
 WITH_SHELL = pytest.mark.remotes("coreutils", "busybox")
 BARE = pytest.mark.remotes("bare-daytona", "bare-modal")

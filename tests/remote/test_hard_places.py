@@ -8,7 +8,8 @@ import time
 
 import pytest
 
-from tests.remote.site import as_root, raises_errno
+from tests.harness.errnos import raises_errno
+from tests.harness.marks import as_root
 
 AS_NOBODY = pytest.mark.remotes("python-daytona", "coreutils-modal", "busybox-daytona", options=["--user=nobody"])
 NOBODY = pwd.getpwnam("nobody")

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from sandboxmount.remote import MAX_READ
-from tests.remote.site import LONG_AGO_NS, raises_errno
+from tests.harness.errnos import raises_errno
+from tests.remote.site import LONG_AGO_NS
 
 pytestmark = pytest.mark.contract
 

@@ -64,5 +64,4 @@ def test_a_user_who_is_not_root_mounts_recovers_from_a_crash_and_unmounts(scene)
         assert mount.cli("unmount", mount.path).returncode == 0
         assert mount.daemon.wait(20) == 0
         assert not mount.is_mounted
-        assert "Traceback" not in mount.log_text()
     assert (scene.box.backing / "f").read_text() == "mine\n"

@@ -1,1 +1,1 @@
-from tests.live.support import calls, make_box, no_errors_logged  # noqa: F401
+from tests.live.support import calls, make_box  # noqa: F401

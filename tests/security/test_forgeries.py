@@ -11,7 +11,8 @@ from pathlib import Path
 import trio
 
 from sandboxmount.vfs.events import Events
-from tests.live.support import NEVER, make_files, scene_of, until, watched
+from tests.harness.waiting import until
+from tests.live.support import NEVER, make_files, scene_of, watched
 from tests.vfs.driver import unmounted
 
 LARGEST = 2**63 - 1

@@ -60,7 +60,6 @@ def run_load(target, *, clients, seconds, reset_every):
         synced = mount.cli("sync", mount.path)
         assert synced.returncode == 0, synced.stderr
         _check_nothing_lost(backing, users, agent)
-        assert "Traceback" not in mount.log_text()
     third = len(samples) // 3
     peaks = [Usage(*map(max, zip(*samples[at : at + third], strict=True))) for at in (0, third, len(samples) - third)]
     return Report(sum(user.steps for user in users), len(resets), peaks)

@@ -11,7 +11,8 @@ import trio
 
 from sandboxmount.remote import RENAME_EXCHANGE
 from sandboxmount.vfs import disk, listing_cache, metadata, walks
-from tests.live.support import NEVER, make_files, path_of, until, watched
+from tests.harness.waiting import until
+from tests.live.support import NEVER, make_files, path_of, watched
 from tests.vfs.driver import unmounted
 
 MIB = 1 << 20

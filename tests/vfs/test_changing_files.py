@@ -10,8 +10,9 @@ from sandboxmount.remote import Remote
 from sandboxmount.remote.direct.shell import Shell
 from sandboxmount.vfs import readings
 from sandboxmount.vfs.events import Events
-from tests.live.support import NEVER, until, watched
-from tests.remote.site import raises_errno
+from tests.harness.errnos import raises_errno
+from tests.harness.waiting import until
+from tests.live.support import NEVER, watched
 from tests.vfs.driver import unmounted
 
 CALLER, OTHER_CALLER = 1, 2

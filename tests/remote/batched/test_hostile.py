@@ -12,8 +12,8 @@ from sandboxmount.remote.batched.script import frames, protocol
 from sandboxmount.remote.errors import BadReply
 from sandboxmount.remote.pool import Pool
 from sandboxmount.remote.transport import Step
+from tests.harness.errnos import raises_errno
 from tests.remote.batched.forgery import DIRECTORY, described, early, fields, last, listing
-from tests.remote.site import raises_errno
 
 pytestmark = pytest.mark.remotes("python-local")
 

@@ -8,7 +8,7 @@ import pytest
 
 from sandboxmount.remote import MAX_READ
 from sandboxmount.remote.batched.script import channel, frames, staging
-from tests.remote.site import as_root
+from tests.harness.marks import as_root
 
 DAY = 24 * 3600
 RECEIPT = "0123456789abcdef0123"
