@@ -24,6 +24,7 @@ _START_TIMEOUT = 180.0
 _LONGEST_HOLD = 60.0  # For a rate limit.
 _QUIET_GAP = 5.0  # After this long, a sandbox may have been stopped without our noticing.
 _ODD_FAILURES = 3  # An error that says nothing about the link is tried this often.
+_LAST_TRY_MARGIN = 2.0
 _LINK_KINDS = frozenset(
     {ErrorKind.TIMEOUT, ErrorKind.UNREACHABLE, ErrorKind.SANDBOX_STOPPED, ErrorKind.SANDBOX_NOT_FOUND}
 )
@@ -101,8 +102,17 @@ class Connection:
         finally:
             self._waiting_for_up -= 1
 
-    async def call(self, attempt: Callable[[], Awaitable[T]], size: int = 0) -> T:
-        """Repeat `attempt` until the sandbox answers or time is up. It moves about `size` bytes."""
+    async def call(
+        self,
+        attempt: Callable[[], Awaitable[T]],
+        size: int = 0,
+        *,
+        retry_until: Callable[[], float] = lambda: -math.inf,
+    ) -> T:
+        """Repeat `attempt` until the sandbox answers or time is up. It moves about `size` bytes.
+
+        Unexplained errors give EIO after three tries, or at the time that `retry_until` returns if that is later.
+        """
         started = trio.current_time()
         with trio.move_on_at(started + self.allowance(size)) as scope:
             await self._admit()
@@ -111,7 +121,7 @@ class Connection:
                 self._changed.notify()
             self._calls.add(scope)
             try:
-                return await self._repeat(attempt)
+                return await self._repeat(attempt, retry_until)
             finally:
                 self._calls.remove(scope)
         if self.state is not ConnectionState.UP:
@@ -153,7 +163,7 @@ class Connection:
                 if trio.current_time() - self._running_at >= _QUIET_GAP:
                     await trio.sleep(next(pauses))
 
-    async def _repeat(self, attempt: Callable[[], Awaitable[T]]) -> T:
+    async def _repeat(self, attempt: Callable[[], Awaitable[T]], retry_until: Callable[[], float]) -> T:
         pauses = backoff(0.05, 2.0)
         odd_failures = 0
         while True:
@@ -177,8 +187,13 @@ class Connection:
                     await self._probe()
                 else:
                     odd_failures += 1
-                    if odd_failures == _ODD_FAILURES:
+                    if odd_failures % _ODD_FAILURES == 0:
                         await self._probe()
+                    # The margin leaves the last try time to be answered, or the call would look like an outage.
+                    if (
+                        odd_failures >= _ODD_FAILURES
+                        and trio.current_time() + pause + _LAST_TRY_MARGIN >= retry_until()
+                    ):
                         raise NoAnswer(errno.EIO, str(error)) from error
                 await trio.sleep(pause)
             else:

@@ -34,11 +34,17 @@ _FILE_ERRNOS = frozenset(
 class NoAnswer(OSError):
     """No usable answer came, so what the sandbox did is unknown."""
 
-    live_until = -math.inf  # Until then, by trio's clock, the request may yet arrive and be carried out.
+    # Until this time on trio's clock, a change may yet arrive and be carried out, so its caller must not be told that
+    # it failed. It is -inf if nothing is on its way: no request left, all were refused, or the sandbox is not running.
+    live_until = -math.inf
 
 
 class BadReply(Exception):
     """The answer was garbled, cut short or out of bounds. Asking again may help."""
+
+
+class RequestEnded(BadReply):
+    """The sandbox turned the request down, or the process that had it has exited. Nothing more can come of it."""
 
 
 class StagingLost(Exception):

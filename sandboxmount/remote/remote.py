@@ -2,24 +2,33 @@
 
 import errno
 import hashlib
+import logging
+import math
+import os
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import trio
 
+from sandboxmount.kit import ErrorKind, SandboxError
 from sandboxmount.remote.changes import Change, Op, Outcome, Payload
-from sandboxmount.remote.connection import Connection
-from sandboxmount.remote.errors import NoAnswer, StagingLost
+from sandboxmount.remote.connection import Connection, ConnectionState
+from sandboxmount.remote.errors import NoAnswer, RequestEnded, StagingLost
 from sandboxmount.remote.model import Chunk, Entries, Stat, Usage
 from sandboxmount.remote.stager import Stager
 from sandboxmount.remote.transport import OnFile, OnListing, Step, Transport
+
+log = logging.getLogger(__name__)
 
 _STAGING_TRIES = 3
 _MOST_FORGOTTEN = 512  # In one call.
 _TIDY_TIMEOUT = 3.0
 _LOCAL_COPY_SPEEDUP = 64  # Staged bytes move within the sandbox, at least this much faster than to it.
+_REFUSALS = frozenset(
+    {ErrorKind.UNAUTHENTICATED, ErrorKind.RATE_LIMITED, ErrorKind.SANDBOX_STOPPED, ErrorKind.SANDBOX_NOT_FOUND}
+)
 
 
 class Remote:
@@ -32,6 +41,7 @@ class Remote:
         self._stager = stager
         self._receipts: deque[tuple[float, str]] = deque()  # With when each may go.
         self._has_changed = False
+        self._unanswered: dict[str, float] = {}  # By change id: until when an unanswered attempt may be carried out.
 
     async def stat(self, path: bytes) -> Stat:
         return await self.connection.call(lambda: self._transport.stat(path))
@@ -73,9 +83,44 @@ class Remote:
     async def apply(self, changes: Sequence[tuple[Change, Path | None]]) -> list[Outcome]:
         """The outcomes of the first few changes, at least one. Each comes with the file that holds its bytes.
 
-        After a NoAnswer, applying the same changes again is safe.
+        Raises only NoAnswer, after which applying the same changes again is safe. Its `live_until` covers every
+        attempt at these changes, those of earlier calls included.
         """
         self._has_changed = True
+        self._unanswered = {key: until for key, until in self._unanswered.items() if until > trio.current_time()}
+        try:
+            outcomes = await self._stage_and_apply(changes)
+        except NoAnswer as error:
+            error.live_until = self._live_until(change for change, _ in changes)
+            raise
+        except Exception as error:
+            if not isinstance(error, OSError):
+                log.exception("delivering %s failed", os.fsdecode(changes[0][0].path))
+            failure = NoAnswer(errno.EIO, str(error))
+            failure.live_until = self._live_until(change for change, _ in changes)
+            raise failure from error
+        if not outcomes[0].reached_sandbox:
+            # The error is our own, so no receipt stops an earlier attempt that is still on its way.
+            await trio.sleep_until(self._live_until([changes[0][0]]))
+        return outcomes
+
+    async def close(self) -> None:
+        # An empty staging directory is not worth disturbing an idle sandbox for.
+        if self._has_changed or (self.profile.staging and not self.connection.is_asleep):
+            receipts = [name for _, name in self._receipts]
+            with trio.move_on_after(_TIDY_TIMEOUT):
+                try:
+                    await self.connection.call(lambda: self._transport.tidy(receipts))
+                except OSError:
+                    return  # A later mount sweeps up.
+
+    def _live_until(self, changes: Iterable[Change]) -> float:
+        if self.connection.state in (ConnectionState.STOPPED, ConnectionState.GONE):
+            return -math.inf
+        ids = (key for change in changes for key in (change.id, _conflict_rename_id(change)))
+        return max(self._unanswered.get(key, -math.inf) for key in ids)
+
+    async def _stage_and_apply(self, changes: Sequence[tuple[Change, Path | None]]) -> list[Outcome]:
         for _ in range(_STAGING_TRIES):
             steps: list[Step] = []
             try:
@@ -93,16 +138,6 @@ class Remote:
                     self.abandon(steps[0].payload.file)
         raise NoAnswer(errno.EIO, "staged bytes keep vanishing from the sandbox")
 
-    async def close(self) -> None:
-        # An empty staging directory is not worth disturbing an idle sandbox for.
-        if self._has_changed or (self.profile.staging and not self.connection.is_asleep):
-            receipts = [name for _, name in self._receipts]
-            with trio.move_on_after(_TIDY_TIMEOUT):
-                try:
-                    await self.connection.call(lambda: self._transport.tidy(receipts))
-                except OSError:
-                    return  # A later mount sweeps up.
-
     async def _prepare(self, change: Change, spool: Path | None) -> Step:
         if spool is None or not change.extents:
             return Step(change)
@@ -115,28 +150,37 @@ class Remote:
         forget = self._take_forgettable()
         inline = sum(step.change.length for step in steps if not step.parts)
         staged = sum(step.change.length for step in steps if step.parts)
-        # What is still on its way when the caller is told of failure must not happen after all.
+        # The sandbox refuses a request that arrives after this, so that a caller can then be told of failure.
         expires = trio.current_time() + self.connection.allowance(inline)
         size = inline + staged // _LOCAL_COPY_SPEEDUP
-        has_left = False
-
-        async def attempt() -> list[Outcome]:
-            nonlocal has_left
-            has_left = True
-            return await self._transport.apply(steps, expires, forget)
-
-        try:
-            outcomes = await self.connection.call(attempt, size)
-        except NoAnswer as error:
-            if has_left:
-                error.live_until = expires
-            raise
+        outcomes = await self.connection.call(
+            lambda: self._attempt(steps, expires, forget),
+            size,
+            # A caller must wait for an unanswered attempt to expire anyway, and another try may succeed meanwhile.
+            retry_until=lambda: min(expires, self._live_until(step.change for step in steps)),
+        )
         # A duplicate of the request may still be on its way until it expires.
-        keep_until = max(expires, trio.current_time()) + self.connection.timeout
+        keep_until = max(expires + self.profile.deadline_error, trio.current_time()) + self.connection.timeout
         for step in steps[: len(outcomes)]:
             self._receipts.append((keep_until, step.change.id))
             if self._stager and step.payload:
                 self._stager.used(step.payload.file)
+        return outcomes
+
+    async def _attempt(self, steps: list[Step], expires: float, forget: list[str]) -> list[Outcome]:
+        """Sends one request, which counts as unanswered unless it is known to have ended."""
+        earlier = {step.change.id: self._unanswered.get(step.change.id, -math.inf) for step in steps}
+        self._unanswered |= {key: max(until, expires + self.profile.deadline_error) for key, until in earlier.items()}
+        try:
+            outcomes = await self._transport.apply(steps, expires, forget)
+        except (SandboxError, RequestEnded, StagingLost) as error:
+            if not isinstance(error, SandboxError) or error.kind in _REFUSALS:
+                self._unanswered |= earlier
+            raise
+        self._unanswered |= earlier
+        for step, outcome in zip(steps, outcomes, strict=False):
+            if outcome.reached_sandbox:  # Its receipt now answers any earlier attempt that arrives.
+                del self._unanswered[step.change.id]
         return outcomes
 
     async def _keep_both(self, steps: list[Step], outcomes: list[Outcome]) -> list[Outcome]:
@@ -146,8 +190,9 @@ class Remote:
             return outcomes
         if len(outcomes) > 1:
             return outcomes[:-1]  # Its base may be the result of one of these. It comes again, knowing that.
-        same_each_time = hashlib.sha256(change.id.encode()).hexdigest()[: len(change.id)]
-        beside = replace(change, id=same_each_time, destination=change.conflict_path, replaces=None, conflict_name=None)
+        beside = replace(
+            change, id=_conflict_rename_id(change), destination=change.conflict_path, replaces=None, conflict_name=None
+        )
         [second] = await self._apply([Step(beside)])
         return outcomes if second.error else [replace(second, conflict=True)]
 
@@ -158,3 +203,8 @@ class Remote:
         while self._receipts and self._receipts[0][0] < trio.current_time() and len(names) < _MOST_FORGOTTEN:
             names.append(self._receipts.popleft()[1])
         return names
+
+
+def _conflict_rename_id(change: Change) -> str:
+    """The id under which a rename goes to its conflict name. It is derived, so that a retry finds the receipt."""
+    return hashlib.sha256(change.id.encode()).hexdigest()[: len(change.id)]

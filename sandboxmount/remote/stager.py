@@ -1,6 +1,5 @@
 """Puts a large write's bytes in the sandbox's staging directory, in parts and in parallel."""
 
-import errno
 import os
 import secrets
 from dataclasses import dataclass, field
@@ -14,7 +13,7 @@ from sandboxmount.remote.concurrency import Signal
 from sandboxmount.remote.connection import Connection
 from sandboxmount.remote.errors import NoAnswer, file_errors
 from sandboxmount.remote.pool import Pool
-from sandboxmount.remote.transport import Part
+from sandboxmount.remote.transport import Part, read_exactly
 
 PART_SIZE = 4 << 20
 _LANES = 5
@@ -133,14 +132,6 @@ class Stager:
                     await handle.filesystem.write_file(path, data, timeout=0)
 
         await self._connection.call(attempt, part.length * _LANES)
-
-
-def read_exactly(payload: Payload, offset: int, length: int) -> bytes:
-    """A local file that has lost its end must not become a short or zero-filled file in the sandbox."""
-    data = payload.read(offset, length)
-    if len(data) != length:
-        raise OSError(errno.EIO, "the local copy of a write is cut short")
-    return data
 
 
 def _continues(payload: Payload, written_ns: int, upload: _Upload) -> bool:

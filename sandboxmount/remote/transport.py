@@ -6,6 +6,7 @@ when no usable answer came. All that it returns has been checked: names by `path
 `Stat.is_plausible`, errnos by `file_errno`, sizes against what was asked for.
 """
 
+import errno
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
@@ -31,6 +32,7 @@ class Profile:
     batch_size: int  # Changes in one `apply`.
     lanes: int  # Calls of `apply` at once.
     limits: tuple[str, ...] = ()  # In a user's words.
+    deadline_error: float = 0.0  # Seconds after `expires` for which a change may still begin: see `Clock`.
 
     @property
     def is_exact(self) -> bool:
@@ -49,6 +51,18 @@ class Step(NamedTuple):
     change: Change
     payload: Payload | None = None
     parts: tuple[Part, ...] = ()  # The payload end to end, if it was staged.
+
+    def read_inline(self) -> bytes:
+        """The bytes that must travel in the request itself, because they were not staged."""
+        return read_exactly(self.payload, 0, self.change.length) if self.payload and not self.parts else b""
+
+
+def read_exactly(payload: Payload, offset: int, length: int) -> bytes:
+    """Raises EIO if the local file has lost its end, which must not become a short file in the sandbox."""
+    data = payload.read(offset, length)
+    if len(data) != length:
+        raise OSError(errno.EIO, "the local copy of a write is cut short")
+    return data
 
 
 class Transport(Protocol):
@@ -85,7 +99,8 @@ class Transport(Protocol):
         """Make the changes in order, each at most once by its id, and stop after an error or a conflict.
 
         Returns at least one outcome. A change that has a receipt gets the outcome that it had. No change
-        begins after `expires`, on trio's clock. A step's parts are removed once it has an outcome.
+        begins after `expires`, on trio's clock, plus the profile's `deadline_error`.
+        A step's parts are removed once it has an outcome.
         `forget` names files of the staging directory that are no longer needed: parts, and receipts, which are
         named by their change's id. May raise StagingLost for the first step.
         """

@@ -6,16 +6,15 @@ from collections.abc import Sequence
 
 import trio
 
-from sandboxmount.remote.batched import replies
-from sandboxmount.remote.batched.clock import Clock
+from sandboxmount.remote.batched import replies, requests
 from sandboxmount.remote.batched.listings import Scan
 from sandboxmount.remote.batched.script.protocol import MAX_REQUEST_BLOB
 from sandboxmount.remote.batched.worker import Exited, Head, OnFrame, Request, Route
 from sandboxmount.remote.batched.workers import Workers
 from sandboxmount.remote.changes import Outcome
-from sandboxmount.remote.encoding import encode_change
-from sandboxmount.remote.errors import BadReply, StagingLost, file_errno, os_error
-from sandboxmount.remote.model import MAX_DIRECTORY_ENTRIES, Chunk, Stat, Usage
+from sandboxmount.remote.clock import Clock
+from sandboxmount.remote.errors import BadReply, RequestEnded, StagingLost, file_errno, os_error
+from sandboxmount.remote.model import Chunk, Stat, Usage
 from sandboxmount.remote.pool import Pool
 from sandboxmount.remote.transport import MAX_READ, OnFile, OnListing, Profile, Step, Transport
 
@@ -37,9 +36,8 @@ async def connect(pool: Pool, root: bytes, owner: str, nursery: trio.Nursery) ->
     """None if the sandbox has no python3 that can run the script. Raises OSError for a root that cannot be entered."""
     route = Route(pool, Clock())
     workers = Workers(route, nursery)
-    hello = Request({"call": "hello", "path": _text(root), "owner": _text(owner.encode())})
     try:
-        head, _ = await _call(workers, hello)
+        head, _ = await _call(workers, Request(requests.hello(root, owner)))
         root, user, route.staging = replies.greeting(head, owner)
     except Exited:
         raise  # Killed, or not reached in time. Another attempt may do better.
@@ -58,7 +56,7 @@ class BatchedTransport:
         self._clock = clock
 
     async def stat(self, path: bytes) -> Stat:
-        head, _ = await _call(self._workers, Request({"call": "stat", "path": _text(path)}))
+        head, _ = await _call(self._workers, Request(requests.stat(path)))
         return replies.stat(head)
 
     async def scan(self, directories: Sequence[bytes], budget: int, descend: bool, found: OnListing) -> None:
@@ -71,20 +69,14 @@ class BatchedTransport:
         if not has_extras:
             directories, budget, descend = directories[:1], 0, False
         scan = Scan(directories, budget, descend)
-        head = {
-            "call": "scan",
-            "directories": [_text(path) for path in directories],
-            "most": MAX_DIRECTORY_ENTRIES,
-            "budget": budget,
-            "descend": descend,
-        }
+        head = requests.scan(directories, budget, descend)
         deliver(*await _call(self._workers, Request(head, limit=scan.limit, bulk=has_extras), deliver))
         scan.finish()
 
     async def read(self, path: bytes, offset: int, length: int, expected: Stat) -> Chunk:
         length = min(length, MAX_READ)
         bulk = min(length, expected.size - offset) > _LARGEST_PROMPT_READ
-        head = {"call": "read", "path": _text(path), "offset": offset, "length": length}
+        head = requests.read(path, offset, length)
         return replies.chunk(*await _call(self._workers, Request(head, limit=length, bulk=bulk)), path, offset, length)
 
     async def pack(self, files: Sequence[tuple[bytes, Stat]], found: OnFile) -> None:
@@ -96,33 +88,34 @@ class BatchedTransport:
             return
         asked = [(path, min(2 * stat.size + _GROWTH_ALLOWED, MAX_READ)) for path, stat in files]
         pack = replies.Pack(asked)
-        head = {"call": "pack", "files": [(_text(path), most) for path, most in asked]}
+        head = requests.pack(asked)
         limit = sum(most + most // 8 + _BYTES_PER_PACKED_STAT for _, most in asked)
         deliver(*await _call(self._workers, Request(head, limit=limit, bulk=True), deliver))
 
     async def usage(self, path: bytes) -> Usage:
-        head, _ = await _call(self._workers, Request({"call": "usage", "path": _text(path)}))
+        head, _ = await _call(self._workers, Request(requests.usage(path)))
         return replies.usage(head)
 
     async def count_directories(self, path: bytes, limit: int) -> int:
-        head, _ = await _call(self._workers, Request({"call": "count", "path": _text(path), "limit": limit}, bulk=True))
+        head, _ = await _call(self._workers, Request(requests.count(path, limit), bulk=True))
         return replies.number(head.get("count"), limit)
 
     async def apply(self, steps: Sequence[Step], expires: float, forget: Sequence[str]) -> list[Outcome]:
-        sent: list[Head] = []
         inline: list[bytes] = []
         room = MAX_REQUEST_BLOB
         for step in steps:
             try:
-                inline.append(_inline_bytes(step, room))
+                if not step.parts and step.change.length > room:
+                    raise os_error(errno.EFBIG)
+                inline.append(step.read_inline())
             except OSError as error:
-                if not sent:
+                if not inline:
                     return [Outcome(error.errno or errno.EIO, reached_sandbox=False)]
                 break
             room -= len(inline[-1])
-            sent.append(encode_change(step.change) | {"whole": step.change.is_whole, "parts": step.parts})
-        outcomes = replies.Outcomes([step.change for step in steps[: len(sent)]])
-        head = {"call": "apply", "steps": sent, "expires": self._clock.in_sandbox(expires), "forget": list(forget)}
+        sent = steps[: len(inline)]
+        outcomes = replies.Outcomes([step.change for step in sent])
+        head = requests.apply(sent, self._clock.in_sandbox(expires), forget)
         request = Request(head, b"".join(inline), limit=len(sent) * _BYTES_PER_OUTCOME)
         try:
             last, blob = await _call(self._workers, request, outcomes.add)
@@ -135,7 +128,7 @@ class BatchedTransport:
         return outcomes.gathered
 
     async def tidy(self, forget: Sequence[str]) -> None:
-        await _call(self._workers, Request({"call": "tidy", "forget": list(forget)}))
+        await _call(self._workers, Request(requests.tidy(forget)))
 
 
 def _refuse_frame(head: Head, blob: bytes) -> None:
@@ -145,21 +138,7 @@ def _refuse_frame(head: Head, blob: bytes) -> None:
 async def _call(workers: Workers, request: Request, on_frame: OnFrame = _refuse_frame) -> tuple[Head, bytes]:
     head, blob = await workers.call(request, on_frame)
     if isinstance(head.get("refused"), str):
-        raise BadReply(f"the script refused: {head['refused']!r:.100}")
+        raise RequestEnded(f"the script refused: {head['refused']!r:.100}")
     if "errno" in head:
         raise os_error(file_errno(head["errno"]))
     return head, blob
-
-
-def _inline_bytes(step: Step, room: int) -> bytes:
-    length = 0 if step.parts else step.change.length
-    if length > room:
-        raise os_error(errno.EFBIG)
-    data = step.payload.read(0, length) if length and step.payload else b""
-    if len(data) != length:
-        raise os_error(errno.EIO)
-    return data
-
-
-def _text(path: bytes) -> str:
-    return path.decode("latin-1")

@@ -12,9 +12,9 @@ import trio
 
 from sandboxmount import kit
 from sandboxmount.remote import paths
-from sandboxmount.remote.batched.clock import Clock
 from sandboxmount.remote.batched.script import frames, protocol
-from sandboxmount.remote.errors import BadReply, file_errors
+from sandboxmount.remote.clock import Clock
+from sandboxmount.remote.errors import BadReply, RequestEnded, file_errors
 from sandboxmount.remote.pool import Pool
 
 Head = dict[str, Any]
@@ -56,7 +56,7 @@ class Route:
             self.slow_size = estimate if seconds > _SLOW_SEND else max(self.slow_size, estimate)
 
 
-class Exited(BadReply):
+class Exited(RequestEnded):
     """The script ended without a word of reply."""
 
     def __init__(self, code: int, stderr: bytes) -> None:

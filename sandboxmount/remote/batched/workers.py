@@ -13,7 +13,7 @@ from sandboxmount.remote.batched import bundle
 from sandboxmount.remote.batched.script import protocol
 from sandboxmount.remote.batched.worker import Exited, Head, OnFrame, Request, Route, Worker
 from sandboxmount.remote.concurrency import Signal
-from sandboxmount.remote.errors import BadReply
+from sandboxmount.remote.errors import RequestEnded
 
 MOST_WORKERS = 8
 MOST_BULK_WORKERS = 5
@@ -24,7 +24,7 @@ _TRIES = 3
 _MISHAPS = (protocol.EXIT_UNASKED, *(128 + number for number in (SIGHUP, SIGINT, SIGKILL, SIGPIPE, SIGTERM)))
 
 
-class Unusable(BadReply):
+class Unusable(RequestEnded):
     """The sandbox's python3 is missing, or cannot run the script."""
 
 

@@ -3,12 +3,13 @@
 import errno
 import functools
 import logging
+import re
 from collections.abc import Mapping, Sequence
 from importlib import resources
 from typing import NamedTuple
 
 from sandboxmount.remote.direct.names import as_text
-from sandboxmount.remote.errors import BadReply, file_errno, os_error
+from sandboxmount.remote.errors import BadReply, RequestEnded, file_errno, os_error
 from sandboxmount.remote.pool import Pool
 
 log = logging.getLogger(__name__)
@@ -17,6 +18,7 @@ Value = bytes | str | int | bool | None
 
 _REPLY_BYTES = 64 << 10
 _CANNOT_START = (126, 127)
+_TIME = re.compile(rb"(\d{1,12})\.(?:(\d{9})|%?N?)")
 # The wordings of glibc, musl and the shells. They are the sandbox's, so this machine's strerror will not do.
 _REASONS = {
     errno.EACCES: ["permission denied"],
@@ -44,7 +46,7 @@ _REASONS = {
 _ERRNOS = {reason.encode(): code for code, reasons in _REASONS.items() for reason in reasons}
 
 
-class NoShell(BadReply):
+class NoShell(RequestEnded):
     """`sh` would not start."""
 
 
@@ -90,6 +92,18 @@ def numbers(text: bytes) -> list[int]:
     if not all(word.isdigit() and len(word) <= 20 for word in words):
         raise BadReply("a command printed something other than numbers")
     return list(map(int, words))
+
+
+class Time(NamedTuple):
+    seconds: float
+    resolution: float
+
+
+def parse_time(text: bytes) -> Time:
+    """The output of `date +%s.%N`. BusyBox gives no fraction."""
+    if not (match := _TIME.fullmatch(text)):
+        raise BadReply("the sandbox did not tell the time")
+    return Time(int(match[1]) + int(match[2]) / 1e9, 0.0) if match[2] else Time(int(match[1]), 1.0)
 
 
 def _spell(value: Value) -> str:

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import trio
 
 from sandboxmount.remote import paths
-from sandboxmount.remote.direct.clock import Clock
+from sandboxmount.remote.clock import Clock
 from sandboxmount.remote.direct.files import Files
 from sandboxmount.remote.direct.names import as_text
-from sandboxmount.remote.direct.shell import NoShell, Shell, numbers
+from sandboxmount.remote.direct.shell import NoShell, Shell, numbers, parse_time
 from sandboxmount.remote.direct.stats import Dialect, parse_accounts, parse_seen, reported_mtime_ns, safe_resolution
 from sandboxmount.remote.errors import BadReply, os_error
 from sandboxmount.remote.model import UNKNOWN_ID, User, is_link_target
@@ -48,8 +48,9 @@ async def _with_shell(pool: Pool, root: bytes, owner: str) -> Survey | None:
     if len(fields) < 6:
         raise BadReply("the sandbox's description of itself was cut short")
     now, resolved, staging, identity, users, groups = fields[:6]
-    clock = Clock()
-    clock.observe(now, asked_at)
+    time = parse_time(now)
+    clock = Clock(time.resolution)
+    clock.observe(time.seconds, asked_at, trio.current_time())
     ids = numbers(identity)
     if len(ids) < 2 or max(ids) > UNKNOWN_ID:
         raise BadReply("the sandbox did not say who its user is")

@@ -51,6 +51,7 @@ class DirectTransport:
                 has_shell=self._shell is not None,
                 has_staging=found.staging is not None,
             ),
+            deadline_error=found.clock.deadline_error if found.clock else 0.0,
         )
 
     async def stat(self, path: bytes) -> Stat:

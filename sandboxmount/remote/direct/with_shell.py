@@ -2,6 +2,7 @@
 
 import base64
 import errno
+import math
 import re
 import secrets
 from collections.abc import Iterator, Sequence
@@ -11,14 +12,13 @@ import trio
 
 from sandboxmount.remote import paths
 from sandboxmount.remote.changes import RENAME_NOREPLACE, Change, Op, Outcome
+from sandboxmount.remote.clock import Clock
 from sandboxmount.remote.direct import limits
-from sandboxmount.remote.direct.clock import Clock
 from sandboxmount.remote.direct.files import Files
-from sandboxmount.remote.direct.shell import Reply, Shell, Value
+from sandboxmount.remote.direct.shell import Reply, Shell, Value, parse_time
 from sandboxmount.remote.direct.stats import SECOND
-from sandboxmount.remote.errors import BadReply, StagingLost, os_error
+from sandboxmount.remote.errors import BadReply, RequestEnded, StagingLost, os_error
 from sandboxmount.remote.model import is_link_target
-from sandboxmount.remote.stager import read_exactly
 from sandboxmount.remote.transport import Step
 
 # Modal allows a command 65,536 characters, which must also hold the snippet, paths and names to forget.
@@ -26,6 +26,7 @@ INLINE_LIMIT = 12 << 10
 _LONGEST_LISTS = 6 << 10
 
 _BLOCK = 1 << 20
+_LATEST_DEADLINE = 1e15  # Seconds. In milliseconds it still fits the shell's arithmetic.
 _MOST_TIDIED = 2000  # In one call.
 _DETAILS = re.compile(rb"([01]) ([01])(?: (.+))?")
 _DEFAULT_MODES = {Op.MKDIR: 0o755}
@@ -60,12 +61,12 @@ class ShellChanges:
             "base": self._files.dialect.bounds(change.base),
             **_attributes(change),
             **particulars,
-            "deadline": self._clock.milliseconds(expires),
+            "deadline": math.floor(min(self._clock.in_sandbox(expires), _LATEST_DEADLINE) * 1000),
         }
         asked_at = trio.current_time()
         reply = await self._shell.run(["once", "write" if change.op is Op.WRITE else "names"], arguments)
         now, _, target = reply.output.partition(b"\n")
-        self._clock.observe(now, asked_at)
+        self._clock.observe(parse_time(now).seconds, asked_at, trio.current_time())
         return await self._outcome(change, reply, target)
 
     async def tidy(self, forget: Sequence[str]) -> None:
@@ -91,7 +92,6 @@ class ShellChanges:
 
     async def _write_arguments(self, step: Step) -> dict[str, Value]:
         change = step.change
-        data = read_exactly(step.payload, 0, change.length) if step.payload and not step.parts else b""
         return {
             "create": change.create,
             "exclusive": change.exclusive,
@@ -101,7 +101,7 @@ class ShellChanges:
             "length": change.length,
             "final_size": change.size,
             "conflict_path": change.conflict_path,
-            "data": base64.b64encode(data),
+            "data": base64.b64encode(step.read_inline()),
             **await self._lists(step),
         }
 
@@ -123,7 +123,7 @@ class ShellChanges:
         if reply.verdict == b"lost" and change.op is Op.WRITE:
             raise StagingLost
         if reply.verdict == b"late":
-            raise BadReply("the change reached the sandbox too late")
+            raise RequestEnded("the change reached the sandbox too late")
         reply.require_ok()
         about_file, *about_parents = reply.details.split(b",")
         details = _DETAILS.fullmatch(about_file.rstrip())

@@ -14,10 +14,9 @@ from sandboxmount.remote.changes import Change, Op, Outcome
 from sandboxmount.remote.direct import limits
 from sandboxmount.remote.direct.files import Files
 from sandboxmount.remote.direct.reads import download, require_file
-from sandboxmount.remote.errors import BadReply, os_error
+from sandboxmount.remote.errors import RequestEnded, os_error
 from sandboxmount.remote.model import Stat
-from sandboxmount.remote.stager import read_exactly
-from sandboxmount.remote.transport import Step
+from sandboxmount.remote.transport import Step, read_exactly
 
 _BLOCK = 1 << 20
 
@@ -48,7 +47,7 @@ class PlainChanges:
         change = step.change
         if change.id not in self._outcomes:
             if trio.current_time() > expires:
-                raise BadReply("the change is too late to begin")
+                raise RequestEnded("the change is too late to begin")
             try:
                 outcome = await self._make(step)
             except OSError as error:

@@ -16,9 +16,10 @@ from pathlib import Path
 
 import pytest
 
-from sandboxmount.remote import RENAME_EXCHANGE, RENAME_NOREPLACE, Change, Op, Version, encode_change
-from sandboxmount.remote.batched import bundle, replies
+from sandboxmount.remote import RENAME_EXCHANGE, RENAME_NOREPLACE, Change, Op, Version
+from sandboxmount.remote.batched import bundle, replies, requests
 from sandboxmount.remote.batched.script import frames, protocol
+from sandboxmount.remote.transport import Part, Step
 from tests.remote.batched import executioner
 from tests.remote.batched.pythons import find_python
 
@@ -98,11 +99,13 @@ class Delivery:
         if name := fields.get("destination"):
             fields |= {"destination": bytes(self.files / name), "replaces": self._version(name)}
         self.change = Change(Op(case.op), bytes(self.files / case.name), **fields)
-        parts = [("part.0", 4), ("part.1", len(NEW) - 4)] if case.staged else []
-        step = encode_change(self.change) | {"whole": self.change.is_whole, "parts": parts}
-        head = {"call": "apply", "serial": 0, "staging": str(self.staging), "forget": [], "steps": [step]}
-        inline = b"" if case.staged else NEW[: self.change.length]
-        (top / "request").write_bytes(frames.encode(head | {"expires": time.time() + 600}, inline))
+        self.write_request(expires=time.time() + 600)
+
+    def write_request(self, expires):
+        parts = (Part("part.0", 4), Part("part.1", len(NEW) - 4)) if self.case.staged else ()
+        head = requests.apply([Step(self.change, parts=parts)], expires, [])
+        inline = b"" if self.case.staged else NEW[: self.change.length]
+        (self.top / "request").write_bytes(frames.encode(head | {"serial": 0, "staging": str(self.staging)}, inline))
 
     def _lay_out(self):
         for directory in (self.files, self.staging.parent):
@@ -198,6 +201,14 @@ def test_a_retry_spares_what_was_written_since_the_kill(kills, name):
         delivery.put(victim, b"Friday")
         delivery.finish()
         assert delivery.state()[victim] == b"Friday", step
+
+
+def test_a_late_duplicate_does_not_finish_a_killed_change(kills):
+    for step, delivery in enumerate(kills(CASES["unlink"])):
+        left = delivery.state()
+        delivery.write_request(expires=time.time() - 1)
+        assert not delivery.is_killed_at(None)
+        assert delivery.state() == left, step
 
 
 def test_a_retried_unlink_spares_a_new_file_with_the_old_inode(kills):

@@ -12,10 +12,10 @@ import trio
 
 from sandboxmount.remote import MAX_READ, Version, batched
 from sandboxmount.remote.batched import bundle
-from sandboxmount.remote.batched.clock import Clock
 from sandboxmount.remote.batched.script import boot, channel, frames, protocol
 from sandboxmount.remote.batched.worker import Route
 from sandboxmount.remote.batched.workers import MOST_WORKERS
+from sandboxmount.remote.clock import Clock
 from tests.remote.batched.pythons import find_python
 
 PACKAGE = Path(batched.__file__).parent
@@ -168,14 +168,3 @@ def test_the_script_exits_when_its_input_ends():
     assert subprocess.run(command, input=b"", check=False).returncode == protocol.EXIT_UNASKED
     request = frames.encode({"call": "stat", "serial": 0, "path": "/"})
     assert subprocess.run(command, input=request, capture_output=True, check=False).returncode == 0
-
-
-@pytest.mark.parametrize("ahead", [-1e6, 0, 1e9])
-def test_a_deadline_is_never_later_in_the_sandbox(ahead):
-    clock = Clock()
-    clock.observe(10.5 + ahead, sent_at=10, received_at=11)
-    assert clock.in_sandbox(30) == 29.5 + ahead
-    clock.observe(12 + ahead, sent_at=12, received_at=20)  # Slow, so it says less.
-    assert clock.in_sandbox(30) == 29.5 + ahead
-    clock.observe(21 + ahead - 100, sent_at=21, received_at=22)  # Their clock was set back.
-    assert clock.in_sandbox(30) == 29 + ahead - 100

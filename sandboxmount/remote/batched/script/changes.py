@@ -37,7 +37,7 @@ def apply(request: Head, blob: bytes, reply: Reply) -> Frame:
         with closing(Receipt(directory, step.id)) as receipt:
             outcome = receipt.outcome
             if outcome is None:
-                obstacle = _obstacle(step, payload, receipt, request["expires"])
+                obstacle = _obstacle(step, payload, request["expires"])
                 if obstacle is not None:
                     return {"outcomes": outcomes} if number else obstacle, b""
                 outcome = _perform(step, payload, receipt, versions)
@@ -63,8 +63,8 @@ def _usable(directory: bytes | None) -> bytes | None:
     return None
 
 
-def _obstacle(step: Step, payload: Payload, receipt: Receipt, expires: float) -> Head | None:
-    if receipt.mark is None and time.time() > expires:
+def _obstacle(step: Step, payload: Payload, expires: float) -> Head | None:
+    if time.time() > expires:  # Even if it was begun: the caller may have been told by now that it failed.
         return {"refused": "the request came too late"}
     if not payload.is_complete(step.length):
         return {"staging_lost": True}

@@ -78,7 +78,7 @@ is_late() {
     [0-9][0-9][0-9]*) fraction=${now#*.} ;;
     *) fraction=000000000 ;;
     esac
-    [ $((${now%.*} * 1000 + 1${fraction%??????} - 1000)) -gt "$deadline" ]
+    [ $((${now%.*} * 1000 + 1${fraction%??????} - 1000)) -ge "$deadline" ]
 }
 
 answer() {

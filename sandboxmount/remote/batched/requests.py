@@ -1,0 +1,61 @@
+"""The head of each request, with its keys written out. `script/main.py` and `script/step.py` read them."""
+
+from collections.abc import Sequence
+
+from sandboxmount.remote.batched.worker import Head
+from sandboxmount.remote.encoding import encode_change
+from sandboxmount.remote.model import MAX_DIRECTORY_ENTRIES
+from sandboxmount.remote.transport import Step
+
+
+def hello(root: bytes, owner: str) -> Head:
+    return {"call": "hello", "path": _text(root), "owner": _text(owner.encode())}
+
+
+def stat(path: bytes) -> Head:
+    return {"call": "stat", "path": _text(path)}
+
+
+def scan(directories: Sequence[bytes], budget: int, descend: bool) -> Head:
+    return {
+        "call": "scan",
+        "directories": [_text(path) for path in directories],
+        "most": MAX_DIRECTORY_ENTRIES,
+        "budget": budget,
+        "descend": descend,
+    }
+
+
+def read(path: bytes, offset: int, length: int) -> Head:
+    return {"call": "read", "path": _text(path), "offset": offset, "length": length}
+
+
+def pack(files: Sequence[tuple[bytes, int]]) -> Head:
+    """Each path comes with the most bytes that its file may have."""
+    return {"call": "pack", "files": [(_text(path), most) for path, most in files]}
+
+
+def usage(path: bytes) -> Head:
+    return {"call": "usage", "path": _text(path)}
+
+
+def count(path: bytes, limit: int) -> Head:
+    return {"call": "count", "path": _text(path), "limit": limit}
+
+
+def apply(steps: Sequence[Step], expires: float, forget: Sequence[str]) -> Head:
+    """`expires` is on the sandbox's clock."""
+    return {"call": "apply", "steps": [_step(step) for step in steps], "expires": expires, "forget": list(forget)}
+
+
+def tidy(forget: Sequence[str]) -> Head:
+    return {"call": "tidy", "forget": list(forget)}
+
+
+def _step(step: Step) -> Head:
+    parts = [(part.name, part.length) for part in step.parts]
+    return encode_change(step.change) | {"whole": step.change.is_whole, "parts": parts}
+
+
+def _text(path: bytes) -> str:
+    return path.decode("latin-1")

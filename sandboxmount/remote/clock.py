@@ -1,0 +1,30 @@
+"""Translates our deadlines to the sandbox's clock, which may differ from this machine's by any amount."""
+
+import math
+
+
+class Clock:
+    """`resolution` is the step, in seconds, to which the sandbox rounds its time down. BusyBox's `date` has 1."""
+
+    def __init__(self, resolution: float = 0.0) -> None:
+        self._resolution = resolution
+        self._offset = -math.inf  # The least by which the sandbox's clock is ahead of trio's.
+
+    @property
+    def deadline_error(self) -> float:
+        """How many seconds after a deadline the sandbox may still think that it has not passed.
+
+        One step is the margin that `in_sandbox` adds, and the other is the sandbox's rounding when it compares.
+        """
+        return 2 * self._resolution
+
+    def observe(self, reading: float, sent_at: float, received_at: float) -> None:
+        """Record that the sandbox's clock showed `reading` at some moment between two times on trio's clock."""
+        least, most = reading - received_at, reading + self._resolution - sent_at
+        # A slow exchange gives wide bounds, so an earlier, closer one stands until it is contradicted.
+        if not least <= self._offset <= most:
+            self._offset = least
+
+    def in_sandbox(self, deadline: float) -> float:
+        """A deadline on trio's clock as Unix time in the sandbox, with a margin so that rounding never shortens it."""
+        return deadline + self._offset + self._resolution
