@@ -2,10 +2,10 @@
 
 import contextlib
 import logging
-import os
 import signal
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import trio
@@ -17,6 +17,7 @@ from sandboxmount.daemon.ending import Ending
 from sandboxmount.daemon.errors import ExitCode, Failure
 from sandboxmount.daemon.notify import Notifier
 from sandboxmount.daemon.plan import Plan
+from sandboxmount.daemon.report import encode_status
 from sandboxmount.daemon.requests import Requests
 from sandboxmount.daemon.text import counted, describe
 
@@ -103,14 +104,8 @@ class Life:
         async with attached(fs, plan) as (session, mount):
             self._is_starting = False
             if mount:
-                facts = {
-                    "source": str(replace(plan.source, sandbox=sandbox.id)),
-                    "provider": sandbox.provider,
-                    "sandbox": sandbox.id,
-                    "pid": os.getpid(),
-                    "log": self._log_file and str(self._log_file),
-                }
-                await helpers.start(server.serve, mount, Requests(sandbox, fs, plan.settings, ending, facts))
+                report = partial(encode_status, plan.source, sandbox, fs, plan.settings, self._log_file)
+                await helpers.start(server.serve, mount, Requests(sandbox, fs, plan.settings, ending, report))
             self._announce(fs, helpers)
             await _first_of(ending.asked.wait, session.wait_unmounted, fs.wait_gone)
             ending.asked.set()

@@ -4,7 +4,6 @@ import inspect
 import os
 import posixpath
 from collections.abc import Awaitable, Callable
-from dataclasses import asdict
 from typing import Any
 
 import trio
@@ -26,13 +25,18 @@ class Requests:
     """A `path` argument is relative to the mounted directory."""
 
     def __init__(
-        self, sandbox: kit.Sandbox, fs: vfs.Filesystem, settings: vfs.Settings, ending: Ending, facts: Message
+        self,
+        sandbox: kit.Sandbox,
+        fs: vfs.Filesystem,
+        settings: vfs.Settings,
+        ending: Ending,
+        report: Callable[[], Message],
     ) -> None:
         self._sandbox = sandbox
         self._fs = fs
         self._settings = settings
         self._ending = ending
-        self._facts = facts
+        self._report = report
         self._jobs: dict[str, Job] = {}
         self._conflicts_told: tuple[bytes, ...] = ()
         self._handlers: dict[str, Callable[..., Awaitable[Any]]] = {
@@ -64,16 +68,7 @@ class Requests:
         return await handler(channel, **arguments)
 
     async def _status(self, _: Channel) -> Message:
-        status, deadline = self._fs.status(), self._sandbox.traits.deletes_at
-        return {
-            **self._facts,
-            "root": os.fsdecode(self._fs.root),
-            "read_only": self._settings.read_only,
-            "write_back": self._settings.write_back,
-            **asdict(status),
-            "conflicts": [os.fsdecode(path) for path in status.conflicts],
-            "deletes_at": deadline and deadline.isoformat(),
-        }
+        return self._report()
 
     async def _sync(self, channel: Channel) -> Message:
         try:
