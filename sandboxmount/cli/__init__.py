@@ -1,7 +1,18 @@
-"""The `sandboxmount` command: arguments, messages and tables, in one file a command.
+"""The `sandboxmount` command: its arguments, messages and tables.
 
-Help and completion must be instant, so a module here imports trio, rich and the lower layers only
-inside the functions that use them.
+Each command has a file of its name, except that `exec` is in `execute` and `list` in `listing`. The rest are:
+
+    program           Lists the commands, runs one, and sets the exit status
+    options, values   A mount's options, and the types of arguments
+    env_file          Reads `--env-file`
+    output            Prints messages, tables and progress
+    service           Installs the systemd unit, for `enable` and `disable`
+    accounts          Lists each provider's sandboxes, for `list` and `doctor`
+    doctor_checks     The checks that `doctor` runs
+    provider_checks   Those of them that test how a provider behaves
+
+Help, completion and the commands that only talk to a mount must start quickly. So a command imports
+trio, rich, `daemon` and the layers below it only inside the functions that use them.
 """
 
 from sandboxmount.cli.program import main

@@ -4,8 +4,8 @@ import click
 
 from sandboxmount.cli import values
 from sandboxmount.cli.output import say
-from sandboxmount.daemon import mount_table
-from sandboxmount.daemon.errors import ExitCode, Failure
+from sandboxmount.common.errors import ExitCode, Failure
+from sandboxmount.control import mount_table
 
 
 @click.command("disable", short_help="Undo `enable`.")

@@ -9,8 +9,8 @@ import click
 
 from sandboxmount.cli import env_file, options
 from sandboxmount.cli.output import say
-from sandboxmount.daemon.errors import ExitCode
-from sandboxmount.daemon.source import LOCAL, Source
+from sandboxmount.common.errors import ExitCode
+from sandboxmount.common.source import LOCAL, Source
 
 _SECRET_NAME = re.compile("(DAYTONA|MODAL)_.*(KEY|TOKEN|SECRET|_ID)")
 _SHORTEST_SECRET = 4
@@ -25,7 +25,7 @@ _PRIVATE = [
 def command(source: str | None, **given: Any) -> int:
     """Check FUSE and credentials. With SOURCE, also time the sandbox and try its files, tools and watch.
 
-    The trials use a new directory in the sandbox's /tmp, and remove it. The report hides credentials,
+    The checks use a new directory in the sandbox's /tmp, and remove it. The report hides credentials,
     ids and URLs, so it can go into a bug report.
     """
     env_file.load(given["env_file"])
@@ -33,15 +33,15 @@ def command(source: str | None, **given: Any) -> int:
 
     import trio
 
-    from sandboxmount.cli import checkup
+    from sandboxmount.cli import doctor_checks
 
     verdicts = set()
 
-    def report(verdict: checkup.Verdict, subject: str, text: str) -> None:
+    def report(verdict: doctor_checks.Verdict, subject: str, text: str) -> None:
         verdicts.add(verdict)
         say(f"{verdict:<5} {subject:<12} {redact(text, parsed)}")
 
-    trio.run(checkup.examine, parsed, report)
+    trio.run(doctor_checks.run_all, parsed, report)
     return ExitCode.FAILED if "FAIL" in verdicts else 0
 
 

@@ -1,22 +1,21 @@
 """`sandboxmount enable`"""
 
 import os
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from sandboxmount.cli import env_file, options, values
 from sandboxmount.cli.output import say, warn
-from sandboxmount.daemon import mount_table
-from sandboxmount.daemon.errors import ExitCode, Failure
-from sandboxmount.daemon.source import LOCAL, Source
+from sandboxmount.common.errors import ExitCode, Failure
+from sandboxmount.common.source import LOCAL, Source
+from sandboxmount.control import mount_table
 
 if TYPE_CHECKING:
-    from sandboxmount.daemon.plan import Plan
+    from sandboxmount.daemon import MountConfig
 
 # What the service needs of this shell's environment, beside the provider's own variables.
-_CARRIED = frozenset(
+_COPIED_VARIABLES = frozenset(
     {"XDG_STATE_HOME", "XDG_CACHE_HOME", "SSL_CERT_FILE", "SSL_CERT_DIR"}
     | {"HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "NO_PROXY"}
 )
@@ -34,20 +33,20 @@ def command(source: str, mountpoint: str, **given: Any) -> None:
 
     choices = options.choose(**given)
     env_file.load(choices.pop("env_file", None))
-    plan = options.make_plan(Source.parse(source), mountpoint, choices)
-    unit = service.Service(plan.mountpoint)
+    config = options.make_config(Source.parse(source), mountpoint, choices)
+    unit = service.Service(config.mountpoint)
     try:
         service.systemctl("show-environment")
     except Failure as failure:
         raise Failure(f"there is no systemd user manager to ask ({failure})") from failure
-    _check(plan, replacing=unit.settings_file.exists())
+    _check(config, replacing=unit.settings_file.exists())
     unit.install(
         {
-            "SOURCE": str(plan.source),
-            "MOUNTPOINT": str(plan.mountpoint),
-            "OPTIONS": options.spell(choices),
+            "SOURCE": str(config.source),
+            "MOUNTPOINT": str(config.mountpoint),
+            "OPTIONS": options.as_argument(choices),
             "PROGRAM": str(service.program()),
-            **{name: value for name, value in sorted(os.environ.items()) if _is_carried(name, plan.source)},
+            **{name: value for name, value in sorted(os.environ.items()) if _is_copied(name, config.source)},
         }
     )
     service.systemctl("daemon-reload")
@@ -57,33 +56,32 @@ def command(source: str, mountpoint: str, **given: Any) -> None:
     except Failure as failure:
         advice = f"`journalctl --user -u {unit.name}` says why, and `sandboxmount disable` removes it"
         raise Failure(f"the service is enabled, but has not started: {advice}") from failure
-    say(f"Mounted {plan.source} on {plan.mountpoint} as {unit.name}.")
+    say(f"Mounted {config.source} on {config.mountpoint} as {unit.name}.")
     say(f"Its settings are in {unit.settings_file}.")
 
 
-def _is_carried(name: str, source: Source) -> bool:
+def _is_copied(name: str, source: Source) -> bool:
     is_providers = source.provider != LOCAL and name.startswith(f"{source.provider.upper()}_")
-    return name.isascii() and name.isidentifier() and (is_providers or name.upper() in _CARRIED)
+    return name.isascii() and name.isidentifier() and (is_providers or name.upper() in _COPIED_VARIABLES)
 
 
-def _check(plan: "Plan", *, replacing: bool) -> None:
-    """Find here, where the user is looking, what would otherwise fail in the service's log."""
+def _check(config: "MountConfig", *, replacing: bool) -> None:
+    """Try the mount's first steps now, so that the user sees a failure here and not only in the service's log."""
     import trio
 
-    from sandboxmount.daemon import connect, preflight
+    from sandboxmount import daemon
 
     async def reach() -> None:
-        async with connect.open_sandbox(plan.source, plan.settings.timeout) as sandbox:
-            if warning := connect.deletion_warning(sandbox):
+        async with daemon.open_sandbox(config.source, config.settings.timeout) as sandbox:
+            if warning := daemon.deletion_warning(sandbox):
                 warn(warning)
-            await connect.ensure_running(sandbox, start=plan.settings.start, timeout=plan.settings.timeout)
-            async with connect.open_filesystem(sandbox, plan.source.path, replace(plan.settings, read_only=True), None):
-                pass
+            await daemon.ensure_running(sandbox, start=config.settings.start, timeout=config.settings.timeout)
+            await daemon.probe(sandbox, config.source.path, config.settings)
 
-    if not (replacing and mount_table.at(plan.mountpoint)):
-        preflight.check(plan)
+    if not (replacing and mount_table.at(config.mountpoint)):
+        daemon.check_can_mount(config)
     try:
-        with connect.as_failure():
+        with daemon.as_failure():
             trio.run(reach)
     except Failure as failure:
         if failure.code not in (ExitCode.UNREACHABLE, ExitCode.STOPPED):

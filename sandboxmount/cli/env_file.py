@@ -7,7 +7,7 @@ import shlex
 from pathlib import Path
 
 from sandboxmount.cli.output import warn
-from sandboxmount.daemon.errors import ExitCode, Failure
+from sandboxmount.common.errors import ExitCode, Failure
 
 _MAX_BYTES = 1 << 16
 _ASSIGNMENT = re.compile(r"(?:export\s+)?([A-Za-z_][A-Za-z0-9_]*)\s*=(.*)")

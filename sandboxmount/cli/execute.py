@@ -10,9 +10,9 @@ import threading
 import click
 
 from sandboxmount.cli.output import show_warning
-from sandboxmount.daemon import client, mount_table, protocol
-from sandboxmount.daemon.errors import ExitCode, Failure
-from sandboxmount.daemon.text import describe
+from sandboxmount.common.errors import ExitCode, Failure
+from sandboxmount.common.text import describe
+from sandboxmount.control import client, mount_table, protocol
 
 _DESCRIPTORS = {"stdout": 1, "stderr": 2}
 
@@ -37,6 +37,7 @@ def command(argv: tuple[str, ...]) -> int:
 
 def _run(argv: tuple[str, ...]) -> int:
     mount, directory = mount_table.locate(".")
+    # Kit would refuse these too, but only after a delivery, and without saying which word is wrong.
     for word in (directory, *argv):
         if os.fsencode(word).decode(errors="replace") != word:
             raise Failure(f"a command's directory and arguments must be UTF-8, and {word} is not")
@@ -44,7 +45,7 @@ def _run(argv: tuple[str, ...]) -> int:
     interrupted = False
 
     def interrupt(*_: object) -> None:
-        """Stay for the command's last words. A second Ctrl-C leaves at once, and the daemon ends the command."""
+        """Pass Ctrl-C on, and keep showing output. A second one exits at once, and the daemon ends the command."""
         nonlocal interrupted
         interrupted = True
         signal.signal(signal.SIGINT, signal.SIG_DFL)

@@ -5,8 +5,8 @@ from typing import Any
 import click
 
 from sandboxmount.cli import env_file, options
-from sandboxmount.cli.output import complain, say, say_json, table
-from sandboxmount.daemon.errors import ExitCode, Failure
+from sandboxmount.cli.output import say, say_error, say_json, table
+from sandboxmount.common.errors import ExitCode, Failure
 
 
 @click.command("list", params=[options.ENV_FILE])
@@ -17,12 +17,12 @@ def command(as_json: bool, **given: Any) -> int:
 
     import trio
 
-    from sandboxmount.daemon import accounts
+    from sandboxmount.cli import accounts
 
-    surveyed = trio.run(accounts.survey)
-    known = [account for account in surveyed if account.has_credentials]
+    every = trio.run(accounts.list_accounts)
+    known = [account for account in every if account.has_credentials]
     if not known:
-        raise Failure("; ".join(str(account.failure) for account in surveyed), ExitCode.CREDENTIALS)
+        raise Failure("; ".join(str(account.failure) for account in every), ExitCode.CREDENTIALS)
     rows: list[dict[str, Any]] = [
         {"provider": account.provider, "id": each.id, "name": each.name, "state": each.state.value}
         for account in known
@@ -36,5 +36,5 @@ def command(as_json: bool, **given: Any) -> int:
     elif not failures:
         say(f"No sandboxes on {' or '.join(account.provider for account in known)}.")
     for failure in failures:
-        complain(str(failure))
+        say_error(str(failure))
     return failures[0].code if failures else 0

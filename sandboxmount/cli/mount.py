@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from sandboxmount.cli import env_file, options, values
-from sandboxmount.daemon.source import Source
+from sandboxmount.common.source import Source
 
 
 @click.command("mount", params=[options.FOREGROUND, *options.SHARED], short_help="Mount a sandbox (the default).")
@@ -22,15 +22,12 @@ def command(source: str, mountpoint: str, **given: Any) -> int:
     """
     choices = options.choose(**given)
     env_file.load(choices.get("env_file"))
-    plan = options.make_plan(Source.parse(source), mountpoint, choices)
+    config = options.make_config(Source.parse(source), mountpoint, choices)
 
-    from sandboxmount.daemon import preflight
+    from sandboxmount import daemon
 
-    preflight.check(plan)
+    daemon.check_can_mount(config)
 
-    from sandboxmount.daemon import launch  # This needs FUSE, which has only now been found.
+    from sandboxmount.daemon.mount import run  # Importing this needs FUSE, which the check has just found.
 
-    if "foreground" not in choices:
-        return launch.in_background(plan, verbose="verbose" in choices)
-    launch.in_foreground(plan, verbose="verbose" in choices)
-    return 0
+    return run(config, foreground="foreground" in choices, verbose="verbose" in choices)

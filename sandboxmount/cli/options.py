@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from sandboxmount.cli import values
-from sandboxmount.daemon import mount_table
-from sandboxmount.daemon.errors import ExitCode, Failure
-from sandboxmount.daemon.source import Source
+from sandboxmount.common.errors import ExitCode, Failure
+from sandboxmount.common.source import Source
+from sandboxmount.control import mount_table
 
 if TYPE_CHECKING:
-    from sandboxmount.daemon.plan import Plan
+    from sandboxmount.daemon import MountConfig
 
 Choices = dict[str, Any]
 """Only what the user chose, by each option's `-o` name. The defaults belong to `vfs.Settings`."""
@@ -101,7 +101,7 @@ def _invalid(name: str, problem: str) -> Failure:
     return Failure(f"-o {name}: {problem}", ExitCode.USAGE)
 
 
-def spell(choices: Choices) -> str:
+def as_argument(choices: Choices) -> str:
     """The `-o` argument that gives these choices."""
 
     def word(name: str, value: object) -> str:
@@ -112,8 +112,8 @@ def spell(choices: Choices) -> str:
     return ",".join(word(name, value) for name, value in choices.items())
 
 
-def make_plan(source: Source, mountpoint: str, choices: Choices) -> "Plan":
-    from sandboxmount.daemon.plan import Plan
+def make_config(source: Source, mountpoint: str, choices: Choices) -> "MountConfig":
+    from sandboxmount.daemon import MountConfig
     from sandboxmount.vfs import Settings
 
     same = ("read_only", "write_back", "untrusted", "start", "ttl", "timeout", "idle", "cache_size")
@@ -125,4 +125,4 @@ def make_plan(source: Source, mountpoint: str, choices: Choices) -> "Plan":
     )
     kernel = {name for name in (*_KERNEL_FLAGS, "allow_other") if name in choices}
     kernel |= {name for name, wanted in (("ro", settings.read_only), ("noexec", settings.untrusted)) if wanted}
-    return Plan(source, mount_table.resolve(mountpoint), settings, frozenset(kernel))
+    return MountConfig(source, mount_table.resolve(mountpoint), settings, frozenset(kernel))

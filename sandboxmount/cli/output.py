@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import click
 import humanfriendly
 
-from sandboxmount.daemon.errors import ExitCode, Failure
-from sandboxmount.daemon.protocol import Message
-from sandboxmount.daemon.text import counted, printable
+from sandboxmount.common.errors import ExitCode, Failure
+from sandboxmount.common.text import counted, printable
+from sandboxmount.control.protocol import Message
 
 _UNWRAPPED_WIDTH = 20_000
 
@@ -19,12 +19,12 @@ def say(text: str = "") -> None:
     click.echo(printable(text))
 
 
-def complain(text: str) -> None:
+def say_error(text: str) -> None:
     click.echo(f"sandboxmount: {printable(text)}", err=True)
 
 
 def warn(text: str) -> None:
-    complain(f"warning: {text}")
+    say_error(f"warning: {text}")
 
 
 def say_json(value: object) -> None:
@@ -73,8 +73,8 @@ def delivery_progress() -> Iterator[Callable[[Message], None]]:
         def listen(message: Message) -> None:
             nonlocal most
             show_warning(message)
-            if backlog := message.get("progress"):
-                changes, count = backlog["unsent_changes"], backlog["unsent_bytes"]
+            if progress := message.get("progress"):
+                changes, count = progress["unsent_changes"], progress["unsent_bytes"]
                 most = max(most, left := changes + count)
                 text = f"Delivering {counted(changes, 'change')}, {size(count)}"
                 bar.update(task, description=text, total=most, completed=most - left, visible=bool(left), refresh=True)

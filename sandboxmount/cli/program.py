@@ -24,9 +24,9 @@ from sandboxmount.cli import (
     unsent,
     url,
 )
-from sandboxmount.cli.output import complain
-from sandboxmount.daemon.errors import ExitCode, Failure
-from sandboxmount.daemon.text import describe
+from sandboxmount.cli.output import say_error
+from sandboxmount.common.errors import ExitCode, Failure
+from sandboxmount.common.text import describe
 
 _COMMANDS = (mount, unmount, status, sync, unsent, execute, refresh, url, listing, doctor, enable, disable)
 _HELP = ["-h", "--help"]
@@ -97,14 +97,14 @@ def main() -> NoReturn:
         code = ExitCode.USAGE
     except click.UsageError as error:
         name = error.ctx.command_path if error.ctx else "sandboxmount"
-        complain(f"{' '.join(error.format_message().splitlines())} (see `{name} --help`)")
+        say_error(f"{' '.join(error.format_message().splitlines())} (see `{name} --help`)")
         code = ExitCode.USAGE
     except Failure as failure:
-        complain(str(failure))
+        say_error(str(failure))
         code = failure.code
     except click.Abort:
         code = 128 + signal.SIGINT
     except OSError as error:
-        complain(describe(error))
+        say_error(describe(error))
         code = ExitCode.FAILED
     sys.exit(int(code))

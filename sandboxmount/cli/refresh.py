@@ -3,7 +3,7 @@
 import click
 
 from sandboxmount.cli import values
-from sandboxmount.daemon import client, mount_table
+from sandboxmount.control import client, mount_table
 
 
 @click.command("refresh")

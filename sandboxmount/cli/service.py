@@ -12,9 +12,10 @@ from pathlib import Path
 
 import platformdirs
 
-from sandboxmount.daemon import directories
-from sandboxmount.daemon.errors import ExitCode, Failure
+from sandboxmount.common import directories
+from sandboxmount.common.errors import ExitCode, Failure
 
+# In a checkout, the file beside this one is a symlink to the unit in systemd/. A wheel holds its contents.
 TEMPLATE = "sandboxmount@.service"
 
 

@@ -6,10 +6,10 @@ import click
 
 from sandboxmount.cli import values
 from sandboxmount.cli.output import say, say_json, size, table
-from sandboxmount.daemon import client, mount_table
-from sandboxmount.daemon.errors import ExitCode
-from sandboxmount.daemon.protocol import Message
-from sandboxmount.daemon.text import counted
+from sandboxmount.common.errors import ExitCode
+from sandboxmount.common.text import counted
+from sandboxmount.control import client, mount_table
+from sandboxmount.control.protocol import Message
 
 _FRESHNESS = {
     "live": "live: the sandbox's changes show as they happen",
@@ -23,8 +23,8 @@ _FRESHNESS = {
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON list, with one object a mount.")
 def command(mountpoint: str | None, as_json: bool) -> int:
     """Show the state of one mount, or of all of yours."""
-    mounts = mount_table.mine() if mountpoint is None else [mount_table.locate(mountpoint)[0]]
-    reports = [client.report_on(mount) for mount in mounts]
+    mounts = mount_table.of_this_user() if mountpoint is None else [mount_table.locate(mountpoint)[0]]
+    reports = [client.status_of(mount) for mount in mounts]
     if as_json:
         say_json(reports)
     elif not reports:

@@ -4,7 +4,7 @@ import click
 
 from sandboxmount.cli import values
 from sandboxmount.cli.output import delivery_progress, require_delivered
-from sandboxmount.daemon import client, mount_table
+from sandboxmount.control import client, mount_table
 
 
 @click.command("sync")

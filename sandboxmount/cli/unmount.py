@@ -6,9 +6,9 @@ import click
 
 from sandboxmount.cli import values
 from sandboxmount.cli.output import delivery_progress, require_delivered, warn
-from sandboxmount.daemon import client, mount_table
-from sandboxmount.daemon.errors import ExitCode, Failure
-from sandboxmount.daemon.text import counted
+from sandboxmount.common.errors import ExitCode, Failure
+from sandboxmount.common.text import counted
+from sandboxmount.control import client, mount_table
 
 
 @click.command("unmount")

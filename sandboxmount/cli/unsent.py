@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import click
 
 from sandboxmount.cli import env_file, options, values
-from sandboxmount.cli.output import complain, delivery_progress, require_delivered, say, say_json, size, table, warn
-from sandboxmount.daemon import client, directories
-from sandboxmount.daemon.errors import ExitCode, Failure
-from sandboxmount.daemon.source import Source
-from sandboxmount.daemon.text import counted
+from sandboxmount.cli.output import delivery_progress, require_delivered, say, say_error, say_json, size, table, warn
+from sandboxmount.common import directories
+from sandboxmount.common.errors import ExitCode, Failure
+from sandboxmount.common.source import Source
+from sandboxmount.common.text import counted
+from sandboxmount.control import client
 
 if TYPE_CHECKING:
     from sandboxmount import vfs
@@ -105,7 +106,7 @@ def list_changes(source: str | None, as_json: bool) -> int:
         others = ", ".join(str(each.source) for each in _read(None)[0])
         say(f"Nothing is unsent for {source}, but there is for {others}." if others else "Nothing is unsent.")
     for problem in problems:
-        complain(problem)
+        say_error(problem)
     return ExitCode.USAGE if problems and not (source and found) else 0
 
 
@@ -141,13 +142,12 @@ def retry(numbers: tuple[int, ...], source: str | None, **given: Any) -> None:
 def _retry_unmounted(unsent: _Unsent, numbers: list[int]) -> None:
     import trio
 
-    from sandboxmount.daemon import logs, replay
-    from sandboxmount.daemon.connect import as_failure
+    from sandboxmount import daemon
 
-    logs.to_stderr(logging.WARNING)
+    daemon.log_to_stderr(logging.WARNING)
     try:
-        with as_failure():
-            trio.run(replay.retry, unsent.journal.origin, numbers)
+        with daemon.as_failure():
+            trio.run(daemon.retry_unmounted, unsent.journal.origin, numbers)
     except Failure as failure:
         if failure.code == ExitCode.GONE:
             message = f"the sandbox {unsent.source.sandbox} is gone: save the changes with `sandboxmount unsent export`"
@@ -163,12 +163,11 @@ def _retry_unmounted(unsent: _Unsent, numbers: list[int]) -> None:
 @_source
 def export(destination: str, numbers: tuple[int, ...], source: str | None) -> None:
     """Save changes in the new directory DESTINATION: these, or all. They stay in the journal."""
-    from sandboxmount import vfs
-    from sandboxmount.daemon.connect import as_failure
+    from sandboxmount import daemon, vfs
 
     unsent = _read_one(source)
     directory = Path(os.path.expanduser(destination))
-    with as_failure():
+    with daemon.as_failure():
         manifest = vfs.export_changes(unsent.journal, unsent.choose(numbers), directory)
     still_unsent, damaged = unsent.numbers_now(), 0
     for entry in manifest:
@@ -203,8 +202,7 @@ def discard(numbers: tuple[int, ...], source: str | None, everything: bool) -> N
     if bool(numbers) == everything:
         raise click.UsageError("give either the changes' numbers or --all")
 
-    from sandboxmount import vfs
-    from sandboxmount.daemon.connect import as_failure
+    from sandboxmount import daemon, vfs
 
     unsent = _read_one(source, is_destructive=True)
     chosen = unsent.choose(numbers)
@@ -216,6 +214,6 @@ def discard(numbers: tuple[int, ...], source: str | None, everything: bool) -> N
         if kept := unsent.numbers_now().intersection(chosen):
             raise Failure(f"{mount.path} could not discard change {min(kept)}: {advice}")
     else:
-        with as_failure(), vfs.Journal.open(directories.state(), unsent.journal.origin) as journal:
+        with daemon.as_failure(), vfs.Journal.open(directories.state(), unsent.journal.origin) as journal:
             journal.discard(chosen)
     say(f"Discarded {counted(len(chosen), 'change')}.")

@@ -7,8 +7,8 @@ import click
 
 from sandboxmount.cli import values
 from sandboxmount.cli.output import delivery_progress, say
-from sandboxmount.daemon import client, mount_table
-from sandboxmount.daemon.errors import ExitCode, Failure
+from sandboxmount.common.errors import ExitCode, Failure
+from sandboxmount.control import client, mount_table
 
 
 @click.command("url")

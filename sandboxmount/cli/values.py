@@ -4,7 +4,7 @@ import click
 import humanfriendly
 from click.shell_completion import CompletionItem
 
-from sandboxmount.daemon import mount_table
+from sandboxmount.control import mount_table
 
 
 class Duration(click.ParamType[float]):
@@ -52,7 +52,7 @@ class LocalPath(click.ParamType[str]):
 
     def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list[CompletionItem]:
         if self._completion == "mounted":
-            paths = [str(mount.path) for mount in mount_table.mine()]
+            paths = [str(mount.path) for mount in mount_table.of_this_user()]
             if found := [CompletionItem(path) for path in paths if path.startswith(incomplete)]:
                 return found
         return [CompletionItem(incomplete, type="file" if self._completion == "file" else "dir")]

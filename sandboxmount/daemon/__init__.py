@@ -1,7 +1,34 @@
-"""One mount's life, and the way that commands reach it.
+"""Runs one mount, from the first call to the provider to the last delivery.
 
-    preflight -> launch -> connect -> life (mount, serve, drain) <- server <- socket <- client
+Each file imports only those on the lines below it:
 
-A command that only talks to a running mount must start fast, so `client`, `directories`, `errors`,
-`mount_table`, `protocol`, `source` and `text` import neither trio nor a lower layer.
+    mount          `MountDaemon`: the order of starting, serving and shutting down
+    kernel_mount   Mounts with FUSE, and later removes that mount and no other
+    requests/      Answers commands on the control socket
+    process/       Makes the process a Unix service
+    attach         Opens a source: its sandbox, journal, cache and filesystem
+    shutdown       `Shutdown`: the state that signals and `unmount` share with the daemon
+    config         `MountConfig`: what the command line chose
+    failures       Turns the lower layers' errors into a `Failure`
+
+Commands use the names below, which all work without FUSE, and `mount.run`, which needs it.
 """
+
+from sandboxmount.daemon.attach import deletion_warning, ensure_running, open_sandbox, probe, retry_unmounted
+from sandboxmount.daemon.config import MountConfig
+from sandboxmount.daemon.failures import as_failure
+from sandboxmount.daemon.process.logs import log_to_stderr
+from sandboxmount.daemon.process.preflight import check_can_mount, check_fuse
+
+__all__ = [
+    "MountConfig",
+    "as_failure",
+    "check_can_mount",
+    "check_fuse",
+    "deletion_warning",
+    "ensure_running",
+    "log_to_stderr",
+    "open_sandbox",
+    "probe",
+    "retry_unmounted",
+]

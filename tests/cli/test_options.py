@@ -8,8 +8,8 @@ import pytest
 
 from sandboxmount.cli import env_file, options
 from sandboxmount.cli.program import program
-from sandboxmount.daemon.errors import ExitCode, Failure
-from sandboxmount.daemon.source import Source
+from sandboxmount.common.errors import ExitCode, Failure
+from sandboxmount.common.source import Source
 from sandboxmount.vfs import Settings
 from tests.daemon.support import refused, succeeds
 
@@ -21,29 +21,29 @@ def choices_for(*arguments):
     return options.choose(**{name: value for name, value in given.items() if name not in ("source", "mountpoint")})
 
 
-def plan_for(*arguments):
-    return options.make_plan(Source.parse("sbx_1"), "/mnt", choices_for(*arguments))
+def config_for(*arguments):
+    return options.make_config(Source.parse("sbx_1"), "/mnt", choices_for(*arguments))
 
 
 def test_every_option_has_both_spellings_and_is_spelled_back():
     long = "--read-only --write-back --untrusted --start --ttl 500ms --timeout 2m --idle 0 --cache-size 1.5G"
     long += " --symlinks raw --remote direct --idmap none --allow-other"
     listed = "ro,write-back,untrusted,start, ttl=0.5,timeout=120,idle=0s,cache_size=1536MiB,symlinks=raw,remote=direct,"
-    plan = plan_for(*long.split())
-    assert plan.settings == Settings(True, True, True, 0.5, 120, 0, 3 << 29, True, False, True, True)
-    assert plan.kernel_options == {"ro", "noexec", "allow_other"}
-    assert plan_for("-o", listed, "-oidmap=none,allow_other") == plan
-    assert plan_for("-o", options.spell(choices_for(*long.split()))) == plan
+    config = config_for(*long.split())
+    assert config.settings == Settings(True, True, True, 0.5, 120, 0, 3 << 29, True, False, True, True)
+    assert config.kernel_options == {"ro", "noexec", "allow_other"}
+    assert config_for("-o", listed, "-oidmap=none,allow_other") == config
+    assert config_for("-o", options.as_argument(choices_for(*long.split()))) == config
 
 
 def test_generic_options_are_taken_and_cannot_weaken_the_mount():
-    assert plan_for("-o", "defaults,_netdev,nofail,user,x-systemd.automount,comment=x,ro,rw,dev,suid") == plan_for()
-    assert plan_for("-o", "noexec,noatime").kernel_options == {"noexec", "noatime"}
-    assert plan_for("--untrusted", "--read-only", "-o", "exec,rw").kernel_options == {"noexec", "ro"}
+    assert config_for("-o", "defaults,_netdev,nofail,user,x-systemd.automount,comment=x,ro,rw,dev,suid") == config_for()
+    assert config_for("-o", "noexec,noatime").kernel_options == {"noexec", "noatime"}
+    assert config_for("--untrusted", "--read-only", "-o", "exec,rw").kernel_options == {"noexec", "ro"}
 
 
 def test_help_and_the_manual_give_the_true_defaults():
-    assert plan_for().settings == Settings()
+    assert config_for().settings == Settings()
     stated = [
         f"{option.opts[0]}={found[1]}"
         for option in options.SHARED
@@ -51,7 +51,7 @@ def test_help_and_the_manual_give_the_true_defaults():
     ]
     tabled = [f"{name}={value}" for name, value in re.findall(r"^\| `(--[\w-]+)` \| `(\w+)` \|", MANUAL, re.M)]
     assert (len(stated), len(tabled)) == (4, 7)
-    assert plan_for(*stated) == plan_for(*tabled) == plan_for()
+    assert config_for(*stated) == config_for(*tabled) == config_for()
 
 
 def test_the_manual_has_every_option_and_exit_status():
@@ -80,7 +80,7 @@ def test_the_manual_has_every_option_and_exit_status():
 )
 def test_a_wrong_option_names_its_cause(word, advice):
     with pytest.raises(Failure, match=advice):
-        plan_for("-o", word)
+        config_for("-o", word)
 
 
 def test_mistakes_get_one_line(local):
@@ -99,6 +99,17 @@ def test_help_loads_nothing_heavy(local):
     assert "click" in loaded
     assert not loaded & {"trio", "pyfuse3", "daytona", "modal", "rich", "sandboxmount.kit"}
     assert re.fullmatch(r"sandboxmount \d\S+\n", succeeds(local.cli("--version")))
+
+
+@pytest.mark.parametrize("command", ["status", "sync", "refresh", "exec", "unmount"])
+def test_a_command_that_only_talks_to_a_mount_loads_no_trio(started, command):
+    argv = [sys.executable, "-X", "importtime", "-m", "sandboxmount", command]
+    cwd, argument = (started.path, "true") if command == "exec" else ("/", started.path)
+    done = started.user.run("env", f"--chdir={cwd}", *argv, argument, env=started.env)
+    succeeds(done)
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "sandboxmount.control.client" in loaded
+    assert not loaded & {"trio", "sandboxmount.daemon"}
 
 
 def test_bash_completes_commands_options_and_mountpoints(started):

@@ -10,7 +10,7 @@ import zipfile
 
 import pytest
 
-from sandboxmount.daemon.errors import ExitCode
+from sandboxmount.common.errors import ExitCode
 from tests.daemon.support import refused, shell, succeeds
 from tests.harness.servers import REPOSITORY
 

@@ -1,0 +1,85 @@
+"""Where our files live. Every one of these directories is closed to other users."""
+
+import contextlib
+import fcntl
+import hashlib
+import os
+import re
+import shutil
+import tempfile
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+import platformdirs
+
+from sandboxmount.common.errors import ExitCode, Failure
+
+_APPLICATION = "sandboxmount"
+
+
+def state() -> Path:
+    return platformdirs.user_state_path(_APPLICATION)
+
+
+def cache() -> Path:
+    return platformdirs.user_cache_path(_APPLICATION)
+
+
+def config() -> Path:
+    return platformdirs.user_config_path(_APPLICATION)
+
+
+def runtime() -> Path:
+    with warnings.catch_warnings(action="ignore"):  # Outside a login session it warns of its fallback.
+        return platformdirs.user_runtime_path(_APPLICATION)
+
+
+def runtime_candidates() -> list[Path]:
+    """Where a daemon's runtime directory may be. One started by fstab, cron or sudo has no XDG_RUNTIME_DIR."""
+    uid = os.getuid()
+    fallbacks = (f"/run/user/{uid}", f"{tempfile.gettempdir()}/runtime-{uid}", f"/tmp/runtime-{uid}")
+    return list(dict.fromkeys([runtime(), *(Path(each, _APPLICATION) for each in fallbacks)]))
+
+
+def label(mountpoint: Path) -> str:
+    """A short name that stands for a mountpoint, and needs no quoting in a file name or a unit name."""
+    readable = re.sub("[^A-Za-z0-9]+", "_", mountpoint.name)[:40]
+    return f"{readable}-{hashlib.sha256(os.fsencode(mountpoint)).hexdigest()[:8]}"
+
+
+def make_private(directory: Path) -> Path:
+    try:
+        directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if directory.stat().st_uid != os.geteuid():
+            raise Failure(f"{directory} belongs to another user: check HOME and the XDG variables", ExitCode.USAGE)
+        directory.chmod(0o700)
+    except OSError as error:
+        message = f"cannot make {directory}: {error.strerror}; check HOME and the XDG variables"
+        raise Failure(message, ExitCode.USAGE) from error
+    return directory
+
+
+@contextlib.contextmanager
+def temporary_cache() -> Iterator[Path]:
+    """A locked, empty directory for the block. Any that is unlocked was left by a killed daemon, and is removed."""
+    parent = make_private(cache())
+    with contextlib.ExitStack() as stack:
+        with _locked(parent, fcntl.LOCK_EX):
+            for other in parent.glob("mount-*"):
+                with contextlib.suppress(OSError), _locked(other, fcntl.LOCK_EX | fcntl.LOCK_NB):
+                    shutil.rmtree(other)
+            directory = Path(tempfile.mkdtemp(prefix="mount-", dir=parent))
+            stack.enter_context(_locked(directory, fcntl.LOCK_EX))
+        stack.callback(shutil.rmtree, directory, ignore_errors=True)
+        yield directory
+
+
+@contextlib.contextmanager
+def _locked(directory: Path, operation: int) -> Iterator[None]:
+    descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(descriptor, operation)
+        yield
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,71 @@
+"""The control socket, which is private to one user and to sandboxmount: nothing else may rely on it.
+
+A connection carries one request. Each message is a line of JSON.
+
+    client  {"request": NAME, "arguments": {…}}, then for `exec`: {"stdin": BASE64}, where "" is the end
+    daemon  {"progress": {…}} a few times a second, so that each side notices if the other is lost
+            {"stdout" | "stderr": BASE64} for `exec`, and {"warning": TEXT}
+            and last {"result": …} or {"error": TEXT, "code": EXIT_CODE}
+"""
+
+import contextlib
+import json
+import os
+import socket
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from sandboxmount.control.mount_table import MountEntry
+
+Message = dict[str, Any]
+
+MAX_MESSAGE_BYTES = 32 << 20
+CHUNK_BYTES = 1 << 18
+_CREDENTIALS = struct.Struct("iII")
+
+
+def socket_name(mount: MountEntry) -> str:
+    return f"{mount.device}.sock"
+
+
+@contextlib.contextmanager
+def short_address(path: Path) -> Iterator[str]:
+    """An address holds 107 bytes, and the runtime directory's name may be longer."""
+    directory = os.open(path.parent, os.O_PATH | os.O_DIRECTORY)
+    try:
+        yield f"/proc/self/fd/{directory}/{path.name}"
+    finally:
+        os.close(directory)
+
+
+def peer_is_same_user(descriptor: int) -> bool:
+    with socket.fromfd(descriptor, socket.AF_UNIX, socket.SOCK_STREAM) as connection:
+        _, uid, _ = _CREDENTIALS.unpack(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))
+    return bool(uid == os.geteuid())
+
+
+def encode(message: Message) -> bytes:
+    return json.dumps(message).encode() + b"\n"
+
+
+class Decoder:
+    def __init__(self) -> None:
+        self._buffer = bytearray()
+
+    def feed(self, data: bytes) -> None:
+        self._buffer += data
+
+    def take(self) -> Message | None:
+        """The next message, if all of it has arrived. Raises ValueError for anything that is not one."""
+        end = self._buffer.find(b"\n")
+        if end < 0:
+            if len(self._buffer) > MAX_MESSAGE_BYTES:
+                raise ValueError("the message is too long")
+            return None
+        message = json.loads(self._buffer[:end])
+        del self._buffer[: end + 1]
+        if not isinstance(message, dict):
+            raise ValueError("the message is not an object")
+        return message

@@ -1,0 +1,15 @@
+"""Everything that the command line decided about one mount."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from sandboxmount import vfs
+from sandboxmount.common.source import Source
+
+
+@dataclass(frozen=True)
+class MountConfig:
+    source: Source
+    mountpoint: Path
+    settings: vfs.Settings
+    kernel_options: frozenset[str]

@@ -1,0 +1,97 @@
+"""Checks that need no sandbox, and so come before the slow part of mounting."""
+
+import importlib
+import os
+import re
+import shutil
+import stat
+import sys
+import tempfile
+from pathlib import Path
+
+from sandboxmount.common import directories
+from sandboxmount.common.errors import ExitCode, Failure
+from sandboxmount.common.source import LOCAL
+from sandboxmount.control import client, mount_table
+from sandboxmount.daemon.config import MountConfig
+
+_DEVICE = "/dev/fuse"
+_FUSE_CONF = Path("/etc/fuse.conf")
+
+
+def check_can_mount(config: MountConfig) -> None:
+    check_fuse()
+    if "allow_other" in config.kernel_options:
+        _check_allow_other()
+    _check_nothing_hidden(config)
+    ensure_vacant(config.mountpoint)
+    _check_directory(config.mountpoint)
+
+
+def check_fuse() -> None:
+    if not os.path.exists(_DEVICE):
+        raise _usage_error(
+            f"{_DEVICE} is missing: run `sudo modprobe fuse`, or give the container `--device {_DEVICE}`"
+        )
+    if not os.access(_DEVICE, os.R_OK | os.W_OK):
+        raise _usage_error(f"you may not use {_DEVICE}: its usual mode is 666, so run `sudo chmod 666 {_DEVICE}`")
+    if not shutil.which("fusermount3"):
+        raise _usage_error("fusermount3 is not on PATH: install the fuse3 package")
+    try:
+        importlib.import_module("sandboxmount.fuse")
+    except ImportError as error:
+        raise _usage_error(
+            f"cannot load FUSE ({error}): install the fuse3 package, then reinstall sandboxmount"
+        ) from error
+
+
+def ensure_vacant(mountpoint: Path) -> None:
+    """Clear what a killed daemon left, and refuse to cover a live mount."""
+    while mount := mount_table.at(mountpoint):
+        if not client.clear_if_dead(mount):
+            raise _usage_error(
+                f"{mount.source} is already mounted on {mountpoint}: unmount it, or use another directory"
+            )
+
+
+def _check_allow_other() -> None:
+    if os.geteuid() == 0:
+        return
+    if not (os.access(_FUSE_CONF, os.R_OK) and re.search(rb"(?m)^\s*user_allow_other\b", _FUSE_CONF.read_bytes())):
+        raise _usage_error(f"allow_other needs the line user_allow_other in {_FUSE_CONF}")
+
+
+def _check_nothing_hidden(config: MountConfig) -> None:
+    """A daemon that touches its own mount waits for itself, for ever."""
+    ours = [directories.state(), directories.cache(), directories.runtime(), Path(tempfile.gettempdir())]
+    for needed in (*ours, *map(Path, sys.path), Path(__file__).parents[1]):
+        if config.mountpoint in (needed, *needed.parents) or _contains(config.mountpoint, needed):
+            raise _usage_error(
+                f"a mount on {config.mountpoint} would hide {needed}, which it needs: use another directory"
+            )
+    source = Path(config.source.path)
+    if config.source.provider == LOCAL and (
+        config.mountpoint.is_relative_to(source) or _contains(config.mountpoint, source)
+    ):
+        raise _usage_error(f"{config.source} and {config.mountpoint} lie one inside the other: use another directory")
+
+
+def _contains(directory: Path, path: Path) -> bool:
+    return Path(os.path.realpath(path)).is_relative_to(directory)
+
+
+def _check_directory(mountpoint: Path) -> None:
+    try:
+        mode = mountpoint.stat().st_mode
+    except FileNotFoundError:
+        raise _usage_error(f"the mountpoint {mountpoint} does not exist: make it with `mkdir -p`") from None
+    except OSError as error:
+        raise _usage_error(f"cannot mount on {mountpoint}: {error.strerror}") from error
+    if not stat.S_ISDIR(mode):
+        raise _usage_error(f"the mountpoint {mountpoint} is not a directory")
+    if not os.access(mountpoint, os.W_OK | os.X_OK) and os.geteuid() != 0:
+        raise _usage_error(f"you may not write to the mountpoint {mountpoint}: use a directory that you own")
+
+
+def _usage_error(message: str) -> Failure:
+    return Failure(message, ExitCode.USAGE)

@@ -1,0 +1,8 @@
+"""Answers the requests that commands send to a mount's control socket.
+
+server     Accepts connections, and turns each request's result or error into a reply
+channel    Sends and receives the messages of one connection
+handlers   Has one method for each request: add a new request here
+status     Encodes the reply to `status`
+execute    Runs the command of an `exec` request in the sandbox
+"""

@@ -1,0 +1,154 @@
+"""One method for each request that a running mount answers."""
+
+import inspect
+import os
+import posixpath
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any
+
+import trio
+
+from sandboxmount import kit
+from sandboxmount.common.errors import ExitCode, Failure
+from sandboxmount.common.text import counted, describe
+from sandboxmount.control.protocol import Message
+from sandboxmount.daemon.attach import AttachedSandbox, ensure_running
+from sandboxmount.daemon.requests.channel import Channel
+from sandboxmount.daemon.requests.execute import RemoteCommand
+from sandboxmount.daemon.requests.status import encode_status
+from sandboxmount.daemon.shutdown import Shutdown
+
+_VOLUME_SECONDS = 600
+_LINK_CODES = {"down": ExitCode.UNREACHABLE, "stopped": ExitCode.STOPPED, "gone": ExitCode.GONE}
+
+
+class Handlers:
+    """A handler takes the connection and the request's arguments, and returns the result or raises.
+
+    A `path` argument is relative to the mounted directory.
+    """
+
+    def __init__(self, attached: AttachedSandbox, shutdown: Shutdown, log_file: Path | None) -> None:
+        self._attached = attached
+        self._fs = attached.fs
+        self._shutdown = shutdown
+        self._log_file = log_file
+        self._commands: dict[str, RemoteCommand] = {}
+        self._reported_conflicts: tuple[bytes, ...] = ()
+        self._handlers: dict[str, Callable[..., Awaitable[Any]]] = {
+            "status": self._status,
+            "sync": self._sync,
+            "unmount": self._unmount,
+            "refresh": self._refresh,
+            "url": self._url,
+            "retry": self._retry,
+            "discard": self._discard,
+            "exec": self._exec,
+            "interrupt": self._interrupt,
+        }
+
+    @property
+    def has_shut_down(self) -> bool:
+        return self._shutdown.finished.is_set()
+
+    def progress(self) -> Message:
+        status = self._fs.status()
+        return {"unsent_changes": status.unsent_changes, "unsent_bytes": status.unsent_bytes}
+
+    async def answer(self, request: Message, channel: Channel) -> Any:
+        try:
+            handler, arguments = self._handlers[request["request"]], request["arguments"]
+            inspect.signature(handler).bind(channel, **arguments)
+        except (KeyError, TypeError):
+            raise Failure("this mount was made by another release of sandboxmount: mount it again") from None
+        return await handler(channel, **arguments)
+
+    async def _status(self, _: Channel) -> Message:
+        return encode_status(self._attached, self._log_file)
+
+    async def _sync(self, channel: Channel) -> Message:
+        try:
+            await self._fs.sync()
+        except OSError as error:
+            status = self._fs.status()
+            message = f"cannot deliver {counted(status.unsent_changes, 'change')}: {describe(error)}"
+            raise Failure(message, _LINK_CODES.get(status.link, ExitCode.FAILED)) from error
+        reported, self._reported_conflicts = self._reported_conflicts, self._fs.status().conflicts
+        for path in self._reported_conflicts:
+            if path not in reported:
+                warning = f"the sandbox changed a file at the same time, so your changes are in {os.fsdecode(path)}"
+                await channel.send({"warning": warning})
+        return await self._status(channel)
+
+    async def _unmount(self, channel: Channel, mountpoint: str, keep: bool, force: bool) -> Message:
+        shutdown = self._shutdown
+        channel.keep_open_until_exit()
+        shutdown.keep = keep
+        # The daemon starts to shut down as soon as the kernel has unmounted, which would cancel this task.
+        with trio.CancelScope(shield=True):
+            if not (force or shutdown.requested.is_set()):
+                command = ["fusermount3", "-u", "--", mountpoint]
+                done = await trio.run_process(command, capture_stderr=True, check=False)
+                if done.returncode:
+                    shutdown.keep = False
+                    reason = os.fsdecode(done.stderr).rpartition(": ")[2].strip()
+                    advice = "leave it and close its files, or add --force"
+                    raise Failure(f"cannot unmount {mountpoint} ({reason}): {advice}")
+            if keep:
+                shutdown.stop_delivering()
+            shutdown.requested.set()
+            await shutdown.finished.wait()
+        return await self._status(channel)
+
+    async def _refresh(self, _: Channel, path: str, volumes: list[str] | None) -> None:
+        if volumes is not None:
+            sandbox = await self._separate_handle()
+            try:
+                await sandbox.refresh_volumes(volumes, timeout=max(self._attached.settings.timeout, _VOLUME_SECONDS))
+            except kit.SandboxError as error:
+                if error.field != "volume_ids":
+                    raise
+                message = f"{sandbox.provider} does not say which volumes a sandbox has: name each with --volume ID"
+                raise Failure(message, ExitCode.USAGE) from error
+        self._fs.refresh(os.fsencode(self._sandbox_path(path)))
+
+    async def _url(self, channel: Channel, path: str, seconds: int) -> str:
+        await self._sync(channel)
+        sandbox = await self._separate_handle()
+        return await sandbox.download_url(self._sandbox_path(path), expires_in=seconds)
+
+    async def _retry(self, channel: Channel, numbers: list[int]) -> Message:
+        self._fs.ledger.retry(numbers)
+        return await self._sync(channel)
+
+    async def _discard(self, _: Channel, numbers: list[int]) -> None:
+        self._fs.ledger.discard(numbers)
+
+    async def _exec(self, channel: Channel, job: str, argv: list[str], path: str) -> int:
+        self._fs.touch()
+        if parked := (await self._sync(channel))["parked"]:
+            warning = f"the command will not see {counted(parked, 'parked change')}: see `sandboxmount unsent list`"
+            await channel.send({"warning": warning})
+        self._commands[job] = RemoteCommand(await self._separate_handle(), channel)
+        try:
+            return await self._commands[job].run(argv, self._sandbox_path(path))
+        finally:
+            del self._commands[job]
+            self._fs.refresh(self._fs.root)
+
+    async def _interrupt(self, _: Channel, job: str) -> bool:
+        """False if the command has not been started yet, or has ended."""
+        if job in self._commands:
+            self._commands[job].interrupt()
+        return job in self._commands
+
+    async def _separate_handle(self) -> kit.Sandbox:
+        """A handle whose calls delay no file call. The state is checked first if a call could start the sandbox."""
+        sandbox, settings = self._attached.sandbox.clone(), self._attached.settings
+        if settings.start or sandbox.traits.wakes_on_request:
+            await ensure_running(sandbox, start=settings.start, timeout=settings.timeout)
+        return sandbox
+
+    def _sandbox_path(self, path: str) -> str:
+        return posixpath.normpath(posixpath.join(os.fsdecode(self._fs.root), path))

@@ -1,0 +1,37 @@
+"""A mount's state as `status --json` prints it. docs/commands.md describes each key.
+
+The keys are public, and are written out here so that renaming a field cannot change them.
+"""
+
+import os
+from pathlib import Path
+
+from sandboxmount.control.protocol import Message
+from sandboxmount.daemon.attach import AttachedSandbox
+
+
+def encode_status(attached: AttachedSandbox, log_file: Path | None) -> Message:
+    """The command adds `mountpoint` and `error`, which it knows even if the daemon is dead."""
+    sandbox, fs, settings = attached.sandbox, attached.fs, attached.settings
+    status, deletes_at = fs.status(), sandbox.traits.deletes_at
+    return {
+        "source": str(attached.source),
+        "provider": sandbox.provider,
+        "sandbox": sandbox.id,
+        "pid": os.getpid(),
+        "log": str(log_file) if log_file else None,
+        "root": os.fsdecode(fs.root),
+        "read_only": settings.read_only,
+        "write_back": settings.write_back,
+        "link": status.link,
+        "remote": status.remote,
+        "limits": list(status.limits),
+        "freshness": status.freshness,
+        "unsent_changes": status.unsent_changes,
+        "unsent_bytes": status.unsent_bytes,
+        "parked": status.parked,
+        "conflicts": [os.fsdecode(path) for path in status.conflicts],
+        "cache_bytes": status.cache_bytes,
+        "cache_limit": status.cache_limit,
+        "deletes_at": deletes_at.isoformat() if deletes_at else None,
+    }

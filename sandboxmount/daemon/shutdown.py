@@ -1,0 +1,27 @@
+"""Whether a mount has been asked to end, and whether to deliver its changes first."""
+
+import trio
+
+from sandboxmount import vfs
+
+
+class Shutdown:
+    """Signals and the `unmount` request set `requested`. The daemon then delivers, unmounts and sets `finished`."""
+
+    def __init__(self) -> None:
+        self.requested = trio.Event()
+        self.finished = trio.Event()
+        self.keep = False  # If set, unsent changes stay in the journal, and nothing waits for the sandbox.
+        self._delivery = trio.CancelScope()
+
+    def stop_delivering(self) -> None:
+        self.keep = True
+        self._delivery.cancel()
+
+    async def deliver(self, fs: vfs.Filesystem) -> None:
+        """Put what open files hold in the journal. Unless `keep` is set, wait until the sandbox has everything."""
+        if self.keep:
+            fs.enqueue_dirty()
+        else:
+            with trio.CancelScope() as self._delivery:
+                await fs.sync()

@@ -1,0 +1,62 @@
+"""Parsing and printing SOURCE."""
+
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from sandboxmount.common.errors import Failure
+from sandboxmount.common.source import Source
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("sbx_1", ("daytona", "sbx_1", "/")),
+        (" sbx_1 ", ("daytona", "sbx_1", "/")),
+        ("sbx_1:", ("daytona", "sbx_1", "/")),
+        ("sbx_1://a//b/./c/../", ("daytona", "sbx_1", "/a/b")),
+        ("sbx_1:/a:b c", ("daytona", "sbx_1", "/a:b c")),
+        ("sb-1:/w", ("modal", "sb-1", "/w")),
+        ("sx-1", ("modal", "sx-1", "/")),
+        ("Daytona:my box:/w/", ("daytona", "my box", "/w")),
+        ("modal:app/name:/w", ("modal", "app/name", "/w")),
+        ("local:/no/such:dir/", ("local", "local", "/no/such:dir")),
+        ("local:~/absent", ("local", "local", os.path.realpath(Path.home() / "absent"))),
+        ("local:absent", ("local", "local", os.path.realpath("absent"))),
+    ],
+)
+def test_sources_as_people_type_them(text, expected):
+    assert Source.parse(text) == Source(*expected)
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ("", "daytona:NAME"),
+        ("mybox", "daytona:NAME"),
+        ("/mnt/sbx", "daytona:NAME"),
+        ("e2b:box", "daytona:NAME"),
+        ("daytona:", "missing"),
+        ("daytona::/w", "missing"),
+        ("local:", "name a directory"),
+        ("sbx_1/workspace", "sbx_1:/workspace"),
+        ("sbx_1:workspace", "absolute"),
+        ("sbx_1:~/x", "absolute"),
+    ],
+)
+def test_a_wrong_source_says_what_to_write(text, advice):
+    with pytest.raises(Failure, match=advice):
+        Source.parse(text)
+
+
+@settings(derandomize=True, max_examples=150, deadline=None, database=None)
+@given(st.lists(st.sampled_from(["sbx_1", "sb-1", "daytona:", "modal:", "local:", ":", "/", ".", "a", " "])))
+def test_a_source_prints_as_text_that_parses_back(pieces):
+    try:
+        source = Source.parse("".join(pieces))
+    except Failure:
+        return
+    assert Source.parse(str(source)) == source

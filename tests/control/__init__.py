@@ -1,0 +1,1 @@
+"""Finding a mount, and the messages to its daemon."""
