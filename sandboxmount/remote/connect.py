@@ -21,7 +21,10 @@ log = logging.getLogger(__name__)
 async def connect(
     sandbox: kit.Sandbox, root: bytes, connection: Connection, *, owner: str | None = None, force_direct: bool = False
 ) -> AsyncIterator[Remote]:
-    """`owner` names the staging directory: one that returns finds its receipts. Raises OSError for a bad root."""
+    """Use the Batched remote if the sandbox can run its script, and otherwise Direct. Raises OSError for a bad root.
+
+    `owner` names the staging directory, so a later connection with the same owner finds this one's receipts.
+    """
     pool = Pool(sandbox)
     owner = owner or secrets.token_hex(8)
     async with background() as nursery:

@@ -1,4 +1,4 @@
-"""Deadlines, retries, and what is known about the way to the sandbox."""
+"""Deadlines, retries, and whether the sandbox can be reached."""
 
 import errno
 import logging
@@ -21,11 +21,11 @@ _SLOWEST_RATE = 64 << 10  # Bytes a second. Sets how much longer than the timeou
 _PROBE_TIMEOUT = 5.0
 _LONGEST_PROBE_PAUSE = 3.0
 _START_TIMEOUT = 180.0
-_LONGEST_HOLD = 60.0  # For a rate limit.
-_QUIET_GAP = 5.0  # After this long, a sandbox may have been stopped without our noticing.
-_ODD_FAILURES = 3  # An error that says nothing about the link is tried this often.
+_LONGEST_RATE_LIMIT = 60.0
+_RUNNING_TRUSTED_FOR = 5.0  # After this long, a sandbox may have been stopped without our noticing.
+_UNEXPLAINED_TRIES = 3  # For an error that is neither an outage nor the filesystem's answer.
 _LAST_TRY_MARGIN = 2.0
-_LINK_KINDS = frozenset(
+_OUTAGE_KINDS = frozenset(
     {ErrorKind.TIMEOUT, ErrorKind.UNREACHABLE, ErrorKind.SANDBOX_STOPPED, ErrorKind.SANDBOX_NOT_FOUND}
 )
 
@@ -45,6 +45,12 @@ _REASONS = {
 
 
 class Connection:
+    """The only place where calls to the sandbox are retried.
+
+    Calls go out only while `state` is UP. Leaving that state cancels those under way, and later ones fail at once.
+    Only a probe of the provider's control plane brings it back, or says that the sandbox is stopped or gone.
+    """
+
     def __init__(self, sandbox: kit.Sandbox, *, timeout: float, idle: float, start: bool) -> None:
         self.timeout = timeout
         self.state = ConnectionState.UP
@@ -55,9 +61,9 @@ class Connection:
         self._calls: set[trio.CancelScope] = set()
         self._waiting_for_up = 0
         self._probing: trio.Event | None = None
-        self._answered = False  # Whether the last probe was.
+        self._probe_was_answered = False
         self._used_at = self._probed_at = trio.current_time()
-        self._heard_at = self._running_at = self._busy_since = self._held_until = -math.inf
+        self._heard_at = self._running_at = self._busy_since = self._rate_limited_until = -math.inf
 
     @property
     def sleeps_at(self) -> float:
@@ -68,7 +74,7 @@ class Connection:
         return trio.current_time() >= self.sleeps_at
 
     def note_use(self) -> None:
-        """Someone is using the mount."""
+        """Record that someone is using the mount, which keeps it awake for another `idle` seconds."""
         now = trio.current_time()
         if now >= self.sleeps_at:
             self.suspect_stopped()
@@ -76,10 +82,11 @@ class Connection:
         self._used_at = now
 
     def heard(self) -> None:
+        """Record that the sandbox has just answered, so that a slow call is not taken for an outage."""
         self._heard_at = self._running_at = trio.current_time()
 
     def suspect_stopped(self) -> None:
-        """Something hints that the sandbox has stopped."""
+        """Make the next call check that the sandbox is running, if a request could otherwise wake it."""
         self._running_at = -math.inf
 
     def allowance(self, size: int) -> float:
@@ -94,7 +101,7 @@ class Connection:
         await self._changed.until(condition)
 
     async def wait_up(self) -> None:
-        """Keeps the probes going meanwhile, even if nobody uses the mount."""
+        """Wait until the state is UP. Probes continue meanwhile, even if nobody uses the mount."""
         self._waiting_for_up += 1
         self._changed.notify()
         try:
@@ -115,7 +122,7 @@ class Connection:
         """
         started = trio.current_time()
         with trio.move_on_at(started + self.allowance(size)) as scope:
-            await self._admit()
+            await self._require_up()
             if not self._calls:
                 self._busy_since = trio.current_time()
                 self._changed.notify()
@@ -127,7 +134,7 @@ class Connection:
         if self.state is not ConnectionState.UP:
             raise self.error()
         # One slow call among others that succeed is no outage, and nor is waiting out a rate limit.
-        if max(self._heard_at, self._held_until) <= started:
+        if max(self._heard_at, self._rate_limited_until) <= started:
             self._enter(ConnectionState.DOWN)
         raise NoAnswer(errno.ETIMEDOUT, f"the sandbox did not answer within {self.timeout:g} s")
 
@@ -142,32 +149,36 @@ class Connection:
             else:
                 await self._probe_until_up()
 
-    async def _admit(self) -> None:
+    async def _require_up(self) -> None:
         is_stale = trio.current_time() - self._probed_at > 2 * (_PROBE_TIMEOUT + _LONGEST_PROBE_PAUSE)
         if self.state in (ConnectionState.DOWN, ConnectionState.STOPPED) and is_stale:
             await self._probe()
         if self.state is not ConnectionState.UP:
             raise self.error()
 
-    async def _await_clearance(self) -> None:
+    async def _wait_until_safe_to_send(self) -> None:
         """Wait out a rate limit, and send nothing that might restart a stopped sandbox: only the user may do that."""
         pauses = backoff(0.25, _LONGEST_PROBE_PAUSE)
         while True:
             now = trio.current_time()
-            if now < self._held_until:
-                await trio.sleep_until(self._held_until)
-            elif self._may_start or not self._sandbox.traits.wakes_on_request or now - self._running_at < _QUIET_GAP:
+            if now < self._rate_limited_until:
+                await trio.sleep_until(self._rate_limited_until)
+            elif (
+                self._may_start
+                or not self._sandbox.traits.wakes_on_request
+                or now - self._running_at < _RUNNING_TRUSTED_FOR
+            ):
                 return
             else:
                 await self._probe()
-                if trio.current_time() - self._running_at >= _QUIET_GAP:
+                if trio.current_time() - self._running_at >= _RUNNING_TRUSTED_FOR:
                     await trio.sleep(next(pauses))
 
     async def _repeat(self, attempt: Callable[[], Awaitable[T]], retry_until: Callable[[], float]) -> T:
         pauses = backoff(0.05, 2.0)
-        odd_failures = 0
+        unexplained = 0
         while True:
-            await self._await_clearance()
+            await self._wait_until_safe_to_send()
             try:
                 result = await attempt()
             except OSError:
@@ -178,20 +189,20 @@ class Connection:
                 kind = error.kind if isinstance(error, SandboxError) else ErrorKind.FAILED
                 pause = next(pauses)
                 if isinstance(error, SandboxError) and kind is ErrorKind.RATE_LIMITED:
-                    hold = min(max(error.retry_after or 0, pause), _LONGEST_HOLD)
-                    self._held_until = max(self._held_until, trio.current_time() + hold)
+                    hold = min(max(error.retry_after or 0, pause), _LONGEST_RATE_LIMIT)
+                    self._rate_limited_until = max(self._rate_limited_until, trio.current_time() + hold)
                 elif kind is ErrorKind.UNAUTHENTICATED:
                     self._enter(ConnectionState.DOWN, str(error))
-                elif kind in _LINK_KINDS:
+                elif kind in _OUTAGE_KINDS:
                     self.suspect_stopped()
                     await self._probe()
                 else:
-                    odd_failures += 1
-                    if odd_failures % _ODD_FAILURES == 0:
+                    unexplained += 1
+                    if unexplained % _UNEXPLAINED_TRIES == 0:
                         await self._probe()
                     # The margin leaves the last try time to be answered, or the call would look like an outage.
                     if (
-                        odd_failures >= _ODD_FAILURES
+                        unexplained >= _UNEXPLAINED_TRIES
                         and trio.current_time() + pause + _LAST_TRY_MARGIN >= retry_until()
                     ):
                         raise NoAnswer(errno.EIO, str(error)) from error
@@ -202,7 +213,7 @@ class Connection:
 
     @property
     def _silent_since(self) -> float:
-        return max(self._heard_at, self._busy_since, self._probed_at, self._held_until)
+        return max(self._heard_at, self._busy_since, self._probed_at, self._rate_limited_until)
 
     async def _check_silence(self) -> None:
         silent_since = self._silent_since
@@ -221,16 +232,16 @@ class Connection:
             await self._probe()
 
     async def _probe(self) -> bool:
-        """Ask the control plane, whose word on the sandbox is the only one we take. False if it is silent."""
+        """Set the state from what the control plane says. Returns False if it does not answer."""
         if self._probing is not None:
             before = self._probed_at
             await self._probing.wait()
-            return self._probed_at != before and self._answered
+            return self._probed_at != before and self._probe_was_answered
         self._probing = trio.Event()
         try:
-            self._answered = await self._ask_state()
+            self._probe_was_answered = await self._ask_state()
             self._probed_at = trio.current_time()
-            return self._answered
+            return self._probe_was_answered
         finally:
             self._probing.set()
             self._probing = None

@@ -20,7 +20,8 @@ _ERRNO_OF_KIND = {
     ErrorKind.UNSUPPORTED: errno.ENOTSUP,
 }
 
-# The kernel acts on others: ENOSYS disables a call for good, and ENOTCONN means that the mount is dead.
+# The errnos that a sandbox may report. The kernel acts on others:
+# ENOSYS disables a call for good, and ENOTCONN means that the mount is dead.
 _FILE_ERRNOS = frozenset(
     {
         errno.EACCES, errno.EAGAIN, errno.EBUSY, errno.EDQUOT, errno.EEXIST, errno.EFBIG, errno.EILSEQ, errno.EINVAL,
@@ -64,7 +65,7 @@ def os_error(code: int) -> OSError:
 
 @contextmanager
 def file_errors() -> Iterator[None]:
-    """Around a Kit file call: what it says about the file becomes an OSError. Trouble with the link passes."""
+    """Around a Kit file call: what it says about the file becomes an OSError. Connection errors pass through."""
     try:
         yield
     except SandboxError as error:

@@ -54,3 +54,11 @@ def has_generated_contents(path: bytes) -> bool:
 def is_name(name: bytes) -> bool:
     """Whether a directory could hold an entry called `name`."""
     return 0 < len(name) <= NAME_MAX and name not in (b".", b"..") and b"/" not in name and b"\0" not in name
+
+
+REPLACEMENT_CHARACTER = "\N{REPLACEMENT CHARACTER}".encode()
+
+
+def may_be_mangled(path: bytes) -> bool:
+    """Whether a provider may have reported this in the place of a path that is not UTF-8."""
+    return REPLACEMENT_CHARACTER in path

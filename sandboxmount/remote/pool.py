@@ -12,6 +12,8 @@ _BULK_HANDLES = 8
 
 
 class Pool:
+    """Lends out clones of one sandbox handle, because each serves one call at a time."""
+
     def __init__(self, sandbox: kit.Sandbox) -> None:
         self._sandbox = sandbox
         self._free = [sandbox.clone() for _ in range(_HANDLES)]
@@ -33,6 +35,6 @@ class Pool:
 
     @asynccontextmanager
     async def bulk_handle(self) -> AsyncIterator[kit.Sandbox]:
-        """For transfers and prefetch, which never take the last handles."""
+        """A handle for a transfer or prefetch. These never take the last ones, so small calls need not wait."""
         async with self._bulk, self.handle() as handle:
             yield handle

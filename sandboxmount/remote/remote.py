@@ -23,7 +23,7 @@ from sandboxmount.remote.transport import OnFile, OnListing, Step, Transport
 log = logging.getLogger(__name__)
 
 _STAGING_TRIES = 3
-_MOST_FORGOTTEN = 512  # In one call.
+_MOST_REMOVALS = 512  # In one call.
 _TIDY_TIMEOUT = 3.0
 _LOCAL_COPY_SPEEDUP = 64  # Staged bytes move within the sandbox, at least this much faster than to it.
 _REFUSALS = frozenset(
@@ -32,14 +32,14 @@ _REFUSALS = frozenset(
 
 
 class Remote:
-    """`Transport` describes the calls. Here they raise only OSError: a NoAnswer if no answer came."""
+    """The calls of `Transport`, each retried until its deadline. They raise only OSError: NoAnswer if none came."""
 
     def __init__(self, transport: Transport, connection: Connection, stager: Stager | None) -> None:
         self.profile = transport.profile
         self.connection = connection
         self._transport = transport
         self._stager = stager
-        self._receipts: deque[tuple[float, str]] = deque()  # With when each may go.
+        self._receipts: deque[tuple[float, str]] = deque()  # When each receipt may be removed, and its name.
         self._has_changed = False
         self._unanswered: dict[str, float] = {}  # By change id: until when an unanswered attempt may be carried out.
 
@@ -71,12 +71,13 @@ class Remote:
         return await self.connection.call(lambda: self._transport.count_directories(path, limit))
 
     def send_ahead(self, spool: Path, length: int) -> None:
-        """The file's first `length` bytes are likely to begin a write. If they change, call `abandon`."""
+        """Start uploading a spool file's first `length` bytes before their write. If they change, call `abandon`."""
         if self._stager:
             self._has_changed = True
             self._stager.send_ahead(spool, length)
 
     def abandon(self, spool: Path) -> None:
+        """Stop uploading a spool file, and have its staged parts removed."""
         if self._stager:
             self._stager.abandon(spool)
 
@@ -112,7 +113,7 @@ class Remote:
                 try:
                     await self.connection.call(lambda: self._transport.tidy(receipts))
                 except OSError:
-                    return  # A later mount sweeps up.
+                    return  # A later mount removes what is left.
 
     def _live_until(self, changes: Iterable[Change]) -> float:
         if self.connection.state in (ConnectionState.STOPPED, ConnectionState.GONE):
@@ -132,7 +133,7 @@ class Remote:
                 if not steps:
                     return [Outcome(error.errno or errno.EIO, reached_sandbox=False)]
             try:
-                return await self._keep_both(steps, await self._apply(steps))
+                return await self._rename_to_conflict_copy(steps, await self._apply(steps))
             except StagingLost:
                 if steps[0].payload:
                     self.abandon(steps[0].payload.file)
@@ -147,7 +148,7 @@ class Remote:
         return Step(change, payload, await self._stager.stage(payload))
 
     async def _apply(self, steps: list[Step]) -> list[Outcome]:
-        forget = self._take_forgettable()
+        forget = self._take_unneeded_names()
         inline = sum(step.change.length for step in steps if not step.parts)
         staged = sum(step.change.length for step in steps if step.parts)
         # The sandbox refuses a request that arrives after this, so that a caller can then be told of failure.
@@ -183,24 +184,27 @@ class Remote:
                 del self._unanswered[step.change.id]
         return outcomes
 
-    async def _keep_both(self, steps: list[Step], outcomes: list[Outcome]) -> list[Outcome]:
-        """Editors save by renaming. If the sandbox has changed what that would replace, ours becomes the copy."""
+    async def _rename_to_conflict_copy(self, steps: list[Step], outcomes: list[Outcome]) -> list[Outcome]:
+        """If a rename would replace a file that the sandbox has changed, move our file to the conflict name instead.
+
+        Editors save by renaming, so this keeps both versions, as a write's conflict copy does.
+        """
         change = steps[len(outcomes) - 1].change
         if not (change.op is Op.RENAME and change.conflict_name and outcomes[-1].error == errno.ESTALE):
             return outcomes
         if len(outcomes) > 1:
-            return outcomes[:-1]  # Its base may be the result of one of these. It comes again, knowing that.
+            return outcomes[:-1]  # These may change the rename's base, so the caller sends it again after them.
         beside = replace(
             change, id=_conflict_rename_id(change), destination=change.conflict_path, replaces=None, conflict_name=None
         )
         [second] = await self._apply([Step(beside)])
         return outcomes if second.error else [replace(second, conflict=True)]
 
-    def _take_forgettable(self) -> list[str]:
+    def _take_unneeded_names(self) -> list[str]:
         names: list[str] = []
-        while self._stager and self._stager.litter and len(names) < _MOST_FORGOTTEN:
-            names.append(self._stager.litter.pop())
-        while self._receipts and self._receipts[0][0] < trio.current_time() and len(names) < _MOST_FORGOTTEN:
+        while self._stager and self._stager.unused_parts and len(names) < _MOST_REMOVALS:
+            names.append(self._stager.unused_parts.pop())
+        while self._receipts and self._receipts[0][0] < trio.current_time() and len(names) < _MOST_REMOVALS:
             names.append(self._receipts.popleft()[1])
         return names
 

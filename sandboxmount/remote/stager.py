@@ -23,10 +23,10 @@ _LANES = 5
 class _Upload:
     payload: Payload
     length: int
-    final: bool = False  # Until then the payload may grow, so only full parts go.
+    final: bool = False  # While False the payload may grow, so only full parts are sent.
     id: str = field(default_factory=lambda: secrets.token_hex(10))
-    started: int = 0  # Parts.
-    failed: list[int] = field(default_factory=list)  # Of those, the ones to send again.
+    started: int = 0  # How many parts have been started.
+    failed: list[int] = field(default_factory=list)  # The indexes of parts to send again.
     written_ns: int = 0  # The file's mtime when it became final.
     running: set[trio.CancelScope] = field(default_factory=set)
     error: OSError | None = None
@@ -50,7 +50,7 @@ class _Upload:
 
 
 class Stager:
-    """Uploads are known by their local file."""
+    """Keeps one upload for each spool file, until it is used or abandoned."""
 
     def __init__(self, directory: bytes, pool: Pool, connection: Connection, nursery: trio.Nursery) -> None:
         self._directory = directory
@@ -60,7 +60,7 @@ class Stager:
         self._uploads: dict[Path, _Upload] = {}
         self._lanes = trio.Semaphore(_LANES)
         self._progress = Signal()
-        self.litter: list[str] = []  # Parts that no change will use.
+        self.unused_parts: list[str] = []  # Staged names that the next request asks the sandbox to remove.
 
     def send_ahead(self, file: Path, length: int) -> None:
         if (earlier := self._uploads.get(file)) and (earlier.final or length < earlier.length):
@@ -70,7 +70,7 @@ class Stager:
         payload = Payload(file, ((0, length),))
         upload = self._uploads.setdefault(file, _Upload(payload, length))
         upload.payload, upload.length = payload, length
-        self._keep_busy(upload)
+        self._start_senders(upload)
 
     async def stage(self, payload: Payload) -> tuple[Part, ...]:
         """After a NoAnswer, staging the same payload again sends only the parts that are missing."""
@@ -82,7 +82,7 @@ class Stager:
             upload = self._uploads[payload.file] = _Upload(payload, length)
         upload.payload, upload.length, upload.written_ns, upload.final = payload, length, written_ns, True
         upload.error = None
-        self._keep_busy(upload)
+        self._start_senders(upload)
         await self._progress.until(lambda: upload.error or not upload.running)
         if upload.error:
             if not isinstance(upload.error, NoAnswer):
@@ -95,11 +95,11 @@ class Stager:
 
     def abandon(self, file: Path) -> None:
         if upload := self._uploads.pop(file, None):
-            self.litter += (upload.part(index).name for index in range(upload.started))
+            self.unused_parts += (upload.part(index).name for index in range(upload.started))
             for scope in upload.running:
                 scope.cancel()
 
-    def _keep_busy(self, upload: _Upload) -> None:
+    def _start_senders(self, upload: _Upload) -> None:
         for _ in range(min(upload.waiting, _LANES - len(upload.running))):
             scope = trio.CancelScope()
             upload.running.add(scope)

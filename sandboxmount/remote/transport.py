@@ -22,7 +22,7 @@ OnFile = Callable[[bytes, Chunk], None]
 
 @dataclass(frozen=True)
 class Profile:
-    """What was found out on connecting."""
+    """The facts about a sandbox and its transport that are fixed on connecting."""
 
     name: Literal["batched", "direct"]
     root: bytes  # With symlinks resolved.
@@ -31,7 +31,7 @@ class Profile:
     inline_limit: int  # A longer write is staged first, if it can be.
     batch_size: int  # Changes in one `apply`.
     lanes: int  # Calls of `apply` at once.
-    limits: tuple[str, ...] = ()  # In a user's words.
+    limits: tuple[str, ...] = ()  # What this transport cannot do, as `status` shows it.
     deadline_error: float = 0.0  # Seconds after `expires` for which a change may still begin: see `Clock`.
 
     @property
@@ -48,6 +48,8 @@ class Part(NamedTuple):
 
 
 class Step(NamedTuple):
+    """A change, and where its bytes are."""
+
     change: Change
     payload: Payload | None = None
     parts: tuple[Part, ...] = ()  # The payload end to end, if it was staged.
@@ -83,7 +85,7 @@ class Transport(Protocol):
     async def read(self, path: bytes, offset: int, length: int, expected: Stat) -> Chunk:
         """Up to MAX_READ bytes of a regular file: exactly those that the chunk's stat says it has there.
 
-        `expected` is the caller's last sight of the file, for a transport that cannot stat as it reads.
+        `expected` is the stat that the caller last had, for a transport that cannot stat as it reads.
         On a pseudo path the size says nothing, and only the end of the file makes the chunk short.
         """
 

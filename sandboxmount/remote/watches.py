@@ -160,7 +160,7 @@ class Watches:
             observer.missed(watch.top)
 
     def _back_off(self, failed: _Watch) -> None:
-        """One cut link ends every watch, and counts as one failure."""
+        """One cut connection ends every watch, and counts as one failure."""
         now = trio.current_time()
         if failed.opened_at > self._failed_at:
             if now - self._not_before > _STEADY:

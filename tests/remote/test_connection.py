@@ -1,4 +1,4 @@
-"""Deadlines, retries and the link's state: on a virtual clock, and then through the stand-ins."""
+"""Deadlines, retries and the connection's state: on a virtual clock, and then through the stand-ins."""
 
 import errno
 import functools
@@ -61,13 +61,13 @@ def plane():
 
 
 @pytest.fixture
-async def make_link(plane):
+async def make_connection(plane):
     async with background() as nursery:
 
         def make(idle=0, start=False):
-            link = Connection(plane, timeout=TIMEOUT, idle=idle, start=start)
-            nursery.start_soon(link.run)
-            return link
+            connection = Connection(plane, timeout=TIMEOUT, idle=idle, start=start)
+            nursery.start_soon(connection.run)
+            return connection
 
         yield make
 
@@ -88,137 +88,137 @@ def test_only_harmless_errnos_reach_the_kernel():
     assert list(map(file_errno, claims)) == [errno.ENOSPC, errno.ENOTSUP, *[errno.EIO] * 5]
 
 
-async def test_link_trouble_is_retried_ever_more_slowly(autojump_clock, make_link):
+async def test_connection_trouble_is_retried_ever_more_slowly(autojump_clock, make_connection):
     attempts = Attempts(*[failure(ErrorKind.UNREACHABLE)] * 6)
-    assert await make_link().call(attempts) == "answer"
+    assert await make_connection().call(attempts) == "answer"
     gaps = [later - earlier for earlier, later in itertools.pairwise(attempts.times)]
     assert gaps == sorted(gaps)
     assert gaps[0] < 0.1 < 1 < gaps[-1]
 
 
-async def test_the_filesystems_answer_is_final_and_nonsense_is_tried_three_times(autojump_clock, make_link):
-    link = make_link()
+async def test_the_filesystems_answer_is_final_and_nonsense_is_tried_three_times(autojump_clock, make_connection):
+    connection = make_connection()
     refused, garbled = Attempts(FileNotFoundError()), Attempts(*[BadReply()] * 9)
     with pytest.raises(FileNotFoundError):
-        await link.call(refused)
-    await failed(link.call(garbled), errno.EIO)
-    assert (len(refused.times), len(garbled.times), link.state) == (1, 3, ConnectionState.UP)
+        await connection.call(refused)
+    await failed(connection.call(garbled), errno.EIO)
+    assert (len(refused.times), len(garbled.times), connection.state) == (1, 3, ConnectionState.UP)
 
 
-async def test_silence_takes_the_link_down_until_a_probe_is_answered(autojump_clock, make_link, plane):
-    link, attempts = make_link(), Attempts()
+async def test_silence_takes_the_connection_down_until_a_probe_is_answered(autojump_clock, make_connection, plane):
+    connection, attempts = make_connection(), Attempts()
     plane.status = None
-    await failed(link.call(trio.sleep_forever), errno.ETIMEDOUT)
-    await failed(link.call(attempts), errno.EHOSTDOWN)
-    assert (trio.current_time(), link.state, attempts.times) == (TIMEOUT, ConnectionState.DOWN, [])
+    await failed(connection.call(trio.sleep_forever), errno.ETIMEDOUT)
+    await failed(connection.call(attempts), errno.EHOSTDOWN)
+    assert (trio.current_time(), connection.state, attempts.times) == (TIMEOUT, ConnectionState.DOWN, [])
     plane.status = kit.State.RUNNING
     with trio.fail_after(10):
-        await link.wait_up()
-    assert await link.call(attempts) == "answer"
+        await connection.wait_up()
+    assert await connection.call(attempts) == "answer"
 
 
-async def test_one_slow_call_among_answered_ones_is_no_outage(autojump_clock, make_link):
-    link = make_link()
+async def test_one_slow_call_among_answered_ones_is_no_outage(autojump_clock, make_connection):
+    connection = make_connection()
     async with trio.open_nursery() as nursery:
-        nursery.start_soon(link.call, Attempts())
-        await failed(link.call(trio.sleep_forever), errno.ETIMEDOUT)
-    assert link.state is ConnectionState.UP
+        nursery.start_soon(connection.call, Attempts())
+        await failed(connection.call(trio.sleep_forever), errno.ETIMEDOUT)
+    assert connection.state is ConnectionState.UP
 
 
-async def test_a_transfer_gets_longer_but_only_while_the_sandbox_is_there(autojump_clock, make_link, plane):
-    link = make_link()
-    await link.call(functools.partial(trio.sleep, 10 * TIMEOUT), size=100 << 20)
+async def test_a_transfer_gets_longer_but_only_while_the_sandbox_is_there(autojump_clock, make_connection, plane):
+    connection = make_connection()
+    await connection.call(functools.partial(trio.sleep, 10 * TIMEOUT), size=100 << 20)
     plane.status, began = None, trio.current_time()
-    await failed(link.call(trio.sleep_forever, size=100 << 20), errno.EHOSTDOWN)
+    await failed(connection.call(trio.sleep_forever, size=100 << 20), errno.EHOSTDOWN)
     assert trio.current_time() - began < TIMEOUT + 10
 
 
-async def test_a_rate_limit_holds_every_call_and_is_no_outage(autojump_clock, make_link, plane):
-    link, limited, other = make_link(), Attempts(failure(ErrorKind.RATE_LIMITED, 45)), Attempts()
+async def test_a_rate_limit_holds_every_call_and_is_no_outage(autojump_clock, make_connection, plane):
+    connection, limited, other = make_connection(), Attempts(failure(ErrorKind.RATE_LIMITED, 45)), Attempts()
     plane.status = None
     async with trio.open_nursery() as nursery:
-        nursery.start_soon(failed, link.call(limited), errno.ETIMEDOUT)
+        nursery.start_soon(failed, connection.call(limited), errno.ETIMEDOUT)
         await trio.sleep(1)
-        await failed(link.call(other), errno.ETIMEDOUT)
-    assert link.state is ConnectionState.UP
-    await link.call(other)
+        await failed(connection.call(other), errno.ETIMEDOUT)
+    assert connection.state is ConnectionState.UP
+    await connection.call(other)
     assert (len(limited.times), other.times) == (1, [pytest.approx(45, abs=0.1)])
 
 
-async def test_only_the_control_plane_can_say_that_the_sandbox_is_gone(autojump_clock, make_link, plane):
-    link = make_link()
-    assert await link.call(Attempts(failure(ErrorKind.SANDBOX_NOT_FOUND))) == "answer"
+async def test_only_the_control_plane_can_say_that_the_sandbox_is_gone(autojump_clock, make_connection, plane):
+    connection = make_connection()
+    assert await connection.call(Attempts(failure(ErrorKind.SANDBOX_NOT_FOUND))) == "answer"
     plane.status = kit.State.GONE
     async with trio.open_nursery() as nursery:
         for _ in range(20):
-            nursery.start_soon(failed, link.call(trio.sleep_forever), errno.EHOSTDOWN)
-        await failed(link.call(Attempts(failure(ErrorKind.SANDBOX_NOT_FOUND))), errno.EHOSTDOWN)
+            nursery.start_soon(failed, connection.call(trio.sleep_forever), errno.EHOSTDOWN)
+        await failed(connection.call(Attempts(failure(ErrorKind.SANDBOX_NOT_FOUND))), errno.EHOSTDOWN)
     plane.status, probes = kit.State.RUNNING, plane.probes
     await trio.sleep(100)
-    await failed(link.call(Attempts()), errno.EHOSTDOWN)
-    assert (link.state, plane.probes) == (ConnectionState.GONE, probes)
+    await failed(connection.call(Attempts()), errno.EHOSTDOWN)
+    assert (connection.state, plane.probes) == (ConnectionState.GONE, probes)
 
 
 @pytest.mark.parametrize("start", [False, True])
-async def test_a_stopped_sandbox_is_started_only_if_the_user_asked(autojump_clock, make_link, plane, start):
-    link = make_link(start=start)
+async def test_a_stopped_sandbox_is_started_only_if_the_user_asked(autojump_clock, make_connection, plane, start):
+    connection = make_connection(start=start)
     plane.status = kit.State.STOPPED
-    call = link.call(Attempts(failure(ErrorKind.SANDBOX_STOPPED)))
+    call = connection.call(Attempts(failure(ErrorKind.SANDBOX_STOPPED)))
     await (call if start else failed(call, errno.EHOSTDOWN))
     await trio.sleep(100)
-    assert (link.state, plane.status.value) == (
+    assert (connection.state, plane.status.value) == (
         (ConnectionState.UP, "running") if start else (ConnectionState.STOPPED, "stopped")
     )
 
 
 @pytest.mark.parametrize("status", [kit.State.STOPPED, None])
 @pytest.mark.parametrize("quiet", [0, 6])
-async def test_nothing_is_sent_that_might_wake_a_sandbox(autojump_clock, make_link, plane, status, quiet):
+async def test_nothing_is_sent_that_might_wake_a_sandbox(autojump_clock, make_connection, plane, status, quiet):
     plane.traits = kit.Traits(wakes_on_request=True)
-    link, attempts = make_link(), Attempts()
+    connection, attempts = make_connection(), Attempts()
     if quiet:
         for _ in range(3):
-            await link.call(Attempts())
+            await connection.call(Attempts())
         assert plane.probes == 1
         await trio.sleep(quiet)
     plane.status = status
     with pytest.raises(NoAnswer):
-        await link.call(attempts)
+        await connection.call(attempts)
     assert attempts.times == []
 
 
-async def test_a_retry_after_a_long_hold_does_not_wake_a_sandbox(autojump_clock, make_link, plane):
+async def test_a_retry_after_a_long_hold_does_not_wake_a_sandbox(autojump_clock, make_connection, plane):
     plane.traits = kit.Traits(wakes_on_request=True)
-    link, attempts = make_link(), Attempts(failure(ErrorKind.RATE_LIMITED, 20))
+    connection, attempts = make_connection(), Attempts(failure(ErrorKind.RATE_LIMITED, 20))
     async with trio.open_nursery() as nursery:
-        nursery.start_soon(failed, link.call(attempts), errno.EHOSTDOWN)
+        nursery.start_soon(failed, connection.call(attempts), errno.EHOSTDOWN)
         await trio.sleep(1)
         plane.status = kit.State.STOPPED
     assert len(attempts.times) == 1
 
 
-async def test_an_idle_mount_stops_probing_until_it_is_used(autojump_clock, make_link, plane):
-    link = make_link(idle=60)
+async def test_an_idle_mount_stops_probing_until_it_is_used(autojump_clock, make_connection, plane):
+    connection = make_connection(idle=60)
     plane.status = kit.State.STOPPED
-    await failed(link.call(Attempts(failure(ErrorKind.SANDBOX_STOPPED))), errno.EHOSTDOWN)
+    await failed(connection.call(Attempts(failure(ErrorKind.SANDBOX_STOPPED))), errno.EHOSTDOWN)
     await trio.sleep(70)
     plane.status, probes = kit.State.RUNNING, plane.probes
     await trio.sleep(1000)
-    assert (link.is_asleep, plane.probes) == (True, probes)
-    link.note_use()
-    assert await link.call(Attempts()) == "answer"
+    assert (connection.is_asleep, plane.probes) == (True, probes)
+    connection.note_use()
+    assert await connection.call(Attempts()) == "answer"
 
 
 @pytest.mark.remotes("python-daytona", "coreutils-daytona")
 async def test_a_stand_in_that_stops_and_returns(site):
-    link = site.remote.connection
+    connection = site.remote.connection
     site.box.stop()
     with raises_errno(errno.EHOSTDOWN):
         await site.do("mkdir", "refused", mode=0o755)
-    assert link.state is ConnectionState.STOPPED
+    assert connection.state is ConnectionState.STOPPED
     site.box.control(status="running")
     with trio.fail_after(10):
-        await link.wait_up()
+        await connection.wait_up()
     assert await site.listing() == {}
 
 

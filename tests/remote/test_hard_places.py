@@ -120,10 +120,12 @@ async def test_a_forged_verdict_is_an_errno(site):
     absurd = f"81a4 {'9' * 19} 0 0 0 000000000"
     for text, call in (
         (f"more than asked\nok {'81a4 4 0 0 0 000000000,' * 2}"[:-1], lambda: site.remote.read(b"/f", 1, 2, known)),
-        (f"1.0\n\nok 1 0 {absurd},,", lambda: site.do("mkdir", "directory")),
         ("\nok 0 1 1 1 1 1", lambda: site.remote.usage(b"/")),
         ("\nfailed Transport endpoint is not connected", lambda: site.remote.usage(b"/")),
     ):
         site.box.control(heal=True, forge={"route": "Run", "text": f"{text}\n", "count": 3})
         with raises_errno(errno.EIO):
             await call()
+    # A change is retried for longer, since it may have got through.
+    site.box.control(heal=True, forge={"route": "Run", "text": f"1.\n\nok 1 0 {absurd},,\n", "count": 3})
+    assert (await site.do("mkdir", "directory")).stat == await site.stat("directory")

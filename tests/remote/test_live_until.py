@@ -72,7 +72,7 @@ async def no_answer(remote, change):
         pytest.param([UNEXPLAINED], EXPIRY, id="unexplained"),
         pytest.param([BadReply()], EXPIRY, id="garbled"),
         pytest.param([failure(ErrorKind.UNREACHABLE)], EXPIRY, id="cut"),
-        pytest.param([KeyError()], EXPIRY, id="a fault of ours"),
+        pytest.param([KeyError()], EXPIRY, id="a fault of ours", marks=pytest.mark.logs_errors),
         pytest.param([UNEXPLAINED, UNAUTHENTICATED], EXPIRY, id="unanswered, then refused"),
         pytest.param([UNEXPLAINED, StagingLost()], EXPIRY, id="unanswered, then parts lost"),
         pytest.param([STALE, UNEXPLAINED, UNAUTHENTICATED], EXPIRY, id="conflict rename unanswered"),

@@ -21,8 +21,8 @@ from sandboxmount import kit
 from sandboxmount.remote import Change, Op, background, batched, direct
 from sandboxmount.remote.changes import Payload
 from sandboxmount.remote.direct.files import Files
-from sandboxmount.remote.direct.stats import Dialect
-from sandboxmount.remote.direct.without_shell import PlainChanges
+from sandboxmount.remote.direct.stats import StatFormat
+from sandboxmount.remote.direct.without_shell import FileCallChanges
 from sandboxmount.remote.errors import BadReply
 from sandboxmount.remote.pool import Pool
 from sandboxmount.remote.transport import Step
@@ -259,8 +259,8 @@ class LossyFiles(Files):
 
 class WithoutShell:
     def __init__(self, pool):
-        self._files = LossyFiles(pool, Dialect())
-        self._changes = PlainChanges(self._files)
+        self._files = LossyFiles(pool, StatFormat())
+        self._changes = FileCallChanges(self._files)
         self.stat = self._files.stat
 
     async def deliver(self, step):

@@ -47,8 +47,8 @@ class Scan:
             rows = zip(texts[:total], STAT.iter_unpack(packed), strict=True)
             targets = iter(texts[total:])
             for parent, name, count, complete in head["runs"]:
-                directory = self._open = self._open or self._admit(parent, name)
-                self._charge(count)
+                directory = self._open = self._open or self._start_listing(parent, name)
+                self._count_entries(count)
                 self._add(islice(rows, count), targets, directory)
                 if complete:
                     listings.append((directory.path, self._entries))
@@ -59,7 +59,7 @@ class Scan:
     def finish(self) -> None:
         require(self._delivered and self._open is None, "a listing missing or unfinished")
 
-    def _admit(self, parent: Any, name: Any) -> _Directory:
+    def _start_listing(self, parent: Any, name: Any) -> _Directory:
         if parent is None:
             path, depth = self._asked[number(name, len(self._asked) - 1 if self._delivered else 0)], 0
         else:
@@ -75,7 +75,7 @@ class Scan:
         self._paths.add(path)
         return _Directory(path, depth, set())
 
-    def _charge(self, count: int) -> None:
+    def _count_entries(self, count: int) -> None:
         self._count += count
         self._budget -= count
         require(self._count <= MAX_DIRECTORY_ENTRIES, "an endless directory")

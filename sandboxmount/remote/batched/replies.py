@@ -17,7 +17,7 @@ _LARGEST_BLOCK = 1 << 30
 
 @contextmanager
 def parsing() -> Iterator[None]:
-    """Inside, a frame may be taken to have the right shape."""
+    """Turns the errors that a malformed frame causes into BadReply, so the block need not check its shape."""
     try:
         yield
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, struct.error) as error:

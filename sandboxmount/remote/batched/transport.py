@@ -9,7 +9,7 @@ import trio
 from sandboxmount.remote.batched import replies, requests
 from sandboxmount.remote.batched.listings import Scan
 from sandboxmount.remote.batched.script.protocol import MAX_REQUEST_BLOB
-from sandboxmount.remote.batched.worker import Exited, Head, OnFrame, Request, Route
+from sandboxmount.remote.batched.worker import Exited, Head, OnFrame, Request, WorkerContext
 from sandboxmount.remote.batched.workers import Workers
 from sandboxmount.remote.changes import Outcome
 from sandboxmount.remote.clock import Clock
@@ -34,19 +34,19 @@ _NO_STAGING = (
 
 async def connect(pool: Pool, root: bytes, owner: str, nursery: trio.Nursery) -> Transport | None:
     """None if the sandbox has no python3 that can run the script. Raises OSError for a root that cannot be entered."""
-    route = Route(pool, Clock())
-    workers = Workers(route, nursery)
+    context = WorkerContext(pool, Clock())
+    workers = Workers(context, nursery)
     try:
         head, _ = await _call(workers, Request(requests.hello(root, owner)))
-        root, user, route.staging = replies.greeting(head, owner)
+        root, user, context.staging = replies.greeting(head, owner)
     except Exited:
         raise  # Killed, or not reached in time. Another attempt may do better.
     except BadReply as error:
         log.debug("the batch script cannot run: %s", error)
         return None
-    limits = () if route.staging else (_NO_STAGING,)
-    profile = Profile("batched", root, user, route.staging, _INLINE_LIMIT, _BATCH_SIZE, _LANES, limits)
-    return BatchedTransport(profile, workers, route.clock)
+    limits = () if context.staging else (_NO_STAGING,)
+    profile = Profile("batched", root, user, context.staging, _INLINE_LIMIT, _BATCH_SIZE, _LANES, limits)
+    return BatchedTransport(profile, workers, context.clock)
 
 
 class BatchedTransport:

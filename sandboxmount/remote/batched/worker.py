@@ -21,7 +21,7 @@ Head = dict[str, Any]
 OnFrame = Callable[[Head, bytes], None]
 
 _MAX_STDERR = 64 << 10
-_FRAME_CHARGE = 16 << 10  # Counted against a reply's limit for each frame, so that a flood of empty ones ends too.
+_FRAME_OVERHEAD = 16 << 10  # Counted against a reply's limit for each frame, so that a flood of empty ones ends too.
 _BASE_LIMIT = 1 << 20
 _SPILL_NAME = re.compile(r"reply\.[0-9a-f]{20}")
 
@@ -41,8 +41,8 @@ class Request:
 
 
 @dataclass
-class Route:
-    """What all workers share about the way to one sandbox."""
+class WorkerContext:
+    """What all the workers of one sandbox share."""
 
     pool: Pool
     clock: Clock
@@ -50,14 +50,14 @@ class Route:
     slow_size: float = math.inf  # A script could give up waiting while a larger request is on its way.
 
     def record_send(self, size: int, seconds: float) -> None:
-        """A quick send is mostly latency, so it can only show the link to be faster than was thought."""
+        """A quick send is mostly latency, so it can only show the connection to be faster than was thought."""
         if size > _SMALL_REQUEST and seconds > 0:
             estimate = max(size * _SLOW_SEND / seconds, _SMALL_REQUEST)
             self.slow_size = estimate if seconds > _SLOW_SEND else max(self.slow_size, estimate)
 
 
 class Exited(RequestEnded):
-    """The script ended without a word of reply."""
+    """The script exited before it sent any reply."""
 
     def __init__(self, code: int, stderr: bytes) -> None:
         super().__init__(f"python3 exited with status {code}: {stderr[-300:]!r}")
@@ -65,19 +65,19 @@ class Exited(RequestEnded):
 
 
 class Worker:
-    def __init__(self, process: kit.Process, route: Route) -> None:
+    def __init__(self, process: kit.Process, context: WorkerContext) -> None:
         self.served = 0
-        self.moved = 0  # Bytes through stdin and stdout, which the provider may be keeping.
+        self.bytes_transferred = 0  # Bytes through stdin and stdout, which the provider may be keeping.
         self.heard_at = trio.current_time()
         self._process = process
-        self._route = route
+        self._context = context
         self._decoder = _decoder()
         self._stderr = bytearray()
         self._has_replied = False
         self._room = 0
 
     async def exchange(self, request: Request, on_frame: OnFrame) -> tuple[Head, bytes]:
-        """Returns the last frame, and hands `on_frame` those before it. If this raises, the worker is spoilt."""
+        """Returns the last frame, and hands `on_frame` those before it. If this raises, discard the worker."""
         self._has_replied = False
         self._room = _BASE_LIMIT + request.limit
         sent_at = await self._send(request)
@@ -88,27 +88,27 @@ class Worker:
         clock = head["clock"]
         if type(clock) is not float or not math.isfinite(clock) or not self._decoder.is_empty:
             raise BadReply("the reply does not end properly")
-        self._route.clock.observe(clock, sent_at, self.heard_at)
+        self._context.clock.observe(clock, sent_at, self.heard_at)
         self.served += 1
         return head, blob
 
     async def _send(self, request: Request) -> float:
-        """Returns when the request set out."""
-        route = self._route
+        """Returns the time at which sending began."""
+        context = self._context
         envelope: Head = {"serial": self.served}
-        output_limit = route.pool.traits.output_limit
-        if route.staging is not None:
-            envelope["staging"] = route.staging.decode("latin-1")
+        output_limit = context.pool.traits.output_limit
+        if context.staging is not None:
+            envelope["staging"] = context.staging.decode("latin-1")
             if output_limit is not None:
                 envelope["spill"] = (_LARGEST_LOGGED_FRAME, output_limit // 2)
         frame = frames.encode(request.head | envelope, request.blob)
         started = trio.current_time()
         size = len(frame)
-        is_slow = size > route.slow_size
+        is_slow = size > context.slow_size
         is_worth_staging = "spill" in envelope and size > _LARGEST_LOGGED_REQUEST and not is_slow
         if is_worth_staging and (name := await self._upload(frame)):
             frame = frames.encode(envelope | {"call": "staged", "name": name})
-        self.moved += len(frame)
+        self.bytes_transferred += len(frame)
         try:
             if is_slow:
                 # Once it has the header, the script waits for the rest.
@@ -118,20 +118,20 @@ class Worker:
         except kit.SandboxError as error:
             if error.errno != errno.EPIPE:  # If it has exited, receiving will say how.
                 raise
-        route.record_send(size, trio.current_time() - started)
+        context.record_send(size, trio.current_time() - started)
         return started
 
     async def _upload(self, frame: bytes) -> str | None:
-        """None if the staging directory will not take it."""
+        """Stage a request and return its name, or None if the staging directory will not take it."""
         name = f"request.{secrets.token_hex(10)}"
         try:
-            async with self._route.pool.handle() as handle:
+            async with self._context.pool.handle() as handle:
                 with file_errors():
                     await handle.filesystem.write_file(self._staged(name), frame, timeout=0)
         except OSError:
             return None
         except kit.SandboxError as error:
-            if error.kind is not kit.ErrorKind.FAILED:  # No provider has a word for a full disk.
+            if error.kind is not kit.ErrorKind.FAILED:  # Providers report a full disk as FAILED.
                 raise
             return None
         return name
@@ -156,7 +156,7 @@ class Worker:
         before = decoder.decoded
         frame = decoder.take()
         if frame is not None:
-            self._room -= decoder.decoded - before + _FRAME_CHARGE
+            self._room -= decoder.decoded - before + _FRAME_OVERHEAD
             if self._room < 0:
                 raise BadReply("the reply is longer than any answer could be")
             if frame[0].get("serial") != self.served:
@@ -175,24 +175,24 @@ class Worker:
             return
         self._has_replied = True
         self.heard_at = trio.current_time()
-        self.moved += len(output.data)
+        self.bytes_transferred += len(output.data)
         self._decoder.feed(output.data)
 
     async def _download(self, name: object) -> bytes:
-        if self._route.staging is None or not (isinstance(name, str) and _SPILL_NAME.fullmatch(name)):
+        if self._context.staging is None or not (isinstance(name, str) and _SPILL_NAME.fullmatch(name)):
             raise BadReply("the reply points outside the staging directory")
         limit = min(protocol.MAX_SPILL, self._room + 1)
         try:
             # There are fewer bulk workers than handles, so this leaves the last ones free without queueing for a turn.
-            async with self._route.pool.handle() as handle:
+            async with self._context.pool.handle() as handle:
                 with file_errors():
                     return await handle.filesystem.read_file(self._staged(name), limit=limit, timeout=0)
         except OSError as error:
             raise BadReply(f"a staged reply could not be fetched: {error.strerror}") from error
 
     def _staged(self, name: str) -> str:
-        assert self._route.staging is not None
-        return paths.join(self._route.staging, name.encode()).decode()
+        assert self._context.staging is not None
+        return paths.join(self._context.staging, name.encode()).decode()
 
 
 def _decoder() -> frames.Decoder:

@@ -1,4 +1,4 @@
-"""Keeps scripts running for as long as requests keep coming, since a warm one answers in one round trip.
+"""Keeps scripts running for as long as requests keep coming, since a running one answers in one round trip.
 
 Nothing here ever asks a script to end: each exits by itself once it has been left alone.
 """
@@ -11,7 +11,7 @@ import trio
 from sandboxmount import kit
 from sandboxmount.remote.batched import bundle
 from sandboxmount.remote.batched.script import protocol
-from sandboxmount.remote.batched.worker import Exited, Head, OnFrame, Request, Route, Worker
+from sandboxmount.remote.batched.worker import Exited, Head, OnFrame, Request, Worker, WorkerContext
 from sandboxmount.remote.concurrency import Signal
 from sandboxmount.remote.errors import RequestEnded
 
@@ -20,8 +20,8 @@ MOST_BULK_WORKERS = 5
 _FRESH_FOR = protocol.LINGER - 1
 _RECYCLE_BYTES = 64 << 20
 _TRIES = 3
-# Endings that say nothing against this Python. One that crashes is no use, and Direct can take over.
-_MISHAPS = (protocol.EXIT_UNASKED, *(128 + number for number in (SIGHUP, SIGINT, SIGKILL, SIGPIPE, SIGTERM)))
+# Exit statuses that do not mean a broken python3. Any other, before a first reply, makes Direct take over.
+_INCONCLUSIVE_EXITS = (protocol.EXIT_UNASKED, *(128 + number for number in (SIGHUP, SIGINT, SIGKILL, SIGPIPE, SIGTERM)))
 
 
 class Unusable(RequestEnded):
@@ -29,13 +29,15 @@ class Unusable(RequestEnded):
 
 
 class Workers:
-    def __init__(self, route: Route, nursery: trio.Nursery) -> None:
-        self._route = route
+    """A pool of running scripts, each of which serves one request at a time."""
+
+    def __init__(self, context: WorkerContext, nursery: trio.Nursery) -> None:
+        self._context = context
         self._nursery = nursery
-        self._turns = trio.Semaphore(MOST_WORKERS)
-        self._bulk_turns = trio.Semaphore(MOST_BULK_WORKERS)
+        self._slots = trio.Semaphore(MOST_WORKERS)
+        self._bulk_slots = trio.Semaphore(MOST_BULK_WORKERS)
         self._idle: list[Worker] = []  # The most recently used is last, so that a surplus ages and goes.
-        self._hosts: dict[Worker, trio.CancelScope] = {}  # Of workers that are idle or busy.
+        self._scopes: dict[Worker, trio.CancelScope] = {}  # Of workers that are idle or busy.
         self._starting: list[trio.CancelScope] = []
         self._start_errors: list[kit.SandboxError] = []
         self._waiting = 0
@@ -43,7 +45,7 @@ class Workers:
 
     @property
     def has_room_for_bulk(self) -> bool:
-        return self._bulk_turns.value > 0
+        return self._bulk_slots.value > 0
 
     async def call(self, request: Request, on_frame: OnFrame) -> tuple[Head, bytes]:
         """As `Worker.exchange`. Every request is safe to repeat, so a script that has gone is simply replaced."""
@@ -53,7 +55,7 @@ class Workers:
             if request.bulk:
                 self._keep_a_spare()
 
-        async with self._bulk_turns if request.bulk else nullcontext(), self._turns:
+        async with self._bulk_slots if request.bulk else nullcontext(), self._slots:
             tries = 0
             while True:
                 tries += 1
@@ -62,7 +64,7 @@ class Workers:
                     last = await worker.exchange(request, on_early_frame)
                 except Exited as exited:
                     self._discard(worker)
-                    if not (worker.served or exited.code in _MISHAPS):
+                    if not (worker.served or exited.code in _INCONCLUSIVE_EXITS):
                         raise Unusable(str(exited)) from exited
                     if tries == _TRIES:
                         raise
@@ -76,7 +78,7 @@ class Workers:
                     return last
 
     async def _take(self) -> Worker:
-        """The first to come free or to start."""
+        """Return the first worker that becomes idle or finishes starting."""
         self._waiting += 1
         try:
             while True:
@@ -101,42 +103,42 @@ class Workers:
 
     def _keep_a_spare(self) -> None:
         """While one worker streams what nobody waits for, the next call should find another."""
-        if not self._idle and not self._starting and len(self._hosts) < MOST_WORKERS:
+        if not self._idle and not self._starting and len(self._scopes) < MOST_WORKERS:
             self._start()
 
     def _release(self, worker: Worker) -> None:
-        if worker.moved > _RECYCLE_BYTES:
+        if worker.bytes_transferred > _RECYCLE_BYTES:
             self._retire(worker)
-        elif worker in self._hosts:
+        elif worker in self._scopes:
             self._idle.append(worker)
             self._changed.notify()
 
     def _retire(self, worker: Worker) -> None:
-        """Listen until it exits: hanging up would cost the connection, and a new one takes round trips."""
-        if host := self._forget(worker):
-            host.deadline = worker.heard_at + 2 * protocol.LINGER
+        """Let the worker exit by itself. Closing its stream would drop a network connection that can be reused."""
+        if scope := self._forget(worker):
+            scope.deadline = worker.heard_at + 2 * protocol.LINGER
 
     def _discard(self, worker: Worker) -> None:
-        if host := self._forget(worker):
-            host.cancel()
+        if scope := self._forget(worker):
+            scope.cancel()
 
     def _forget(self, worker: Worker) -> trio.CancelScope | None:
         if worker in self._idle:
             self._idle.remove(worker)
         self._changed.notify()
-        return self._hosts.pop(worker, None)
+        return self._scopes.pop(worker, None)
 
     def _start(self) -> None:
         scope = trio.CancelScope()
         self._starting.append(scope)
-        self._nursery.start_soon(self._host, scope)
+        self._nursery.start_soon(self._run_process, scope)
 
-    async def _host(self, scope: trio.CancelScope) -> None:
+    async def _run_process(self, scope: trio.CancelScope) -> None:
         """Keeps one script's process open, from its start to its exit."""
         with scope:
             async with AsyncExitStack() as stack:
                 try:
-                    async with self._route.pool.handle() as handle:
+                    async with self._context.pool.handle() as handle:
                         process = await stack.enter_async_context(handle.spawn(bundle.command(), timeout=0))
                 except kit.SandboxError as error:
                     if len(self._start_errors) < self._waiting:
@@ -147,15 +149,17 @@ class Workers:
                         self._starting.remove(scope)
                     self._changed.notify()
                 await trio.lowlevel.checkpoint_if_cancelled()
-                await self._attend(Worker(process, self._route), process, scope)
+                await self._offer_until_exit(Worker(process, self._context), process, scope)
 
-    async def _attend(self, worker: Worker, process: kit.Process, scope: trio.CancelScope) -> None:
-        self._hosts[worker] = scope
+    async def _offer_until_exit(self, worker: Worker, process: kit.Process, scope: trio.CancelScope) -> None:
+        self._scopes[worker] = scope
         self._idle.append(worker)
         try:
             with suppress(kit.SandboxError):
                 await process.wait()
             # A request must learn how it ended, or else a python3 that always fails would be started without end.
-            await self._changed.until(lambda: worker not in self._hosts or (worker in self._idle and not self._waiting))
+            await self._changed.until(
+                lambda: worker not in self._scopes or (worker in self._idle and not self._waiting)
+            )
         finally:
             self._forget(worker)

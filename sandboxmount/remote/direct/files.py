@@ -8,24 +8,24 @@ from pathlib import Path
 from sandboxmount import kit
 from sandboxmount.remote import paths
 from sandboxmount.remote.direct import limits
-from sandboxmount.remote.direct.names import as_bytes, as_text, listed_name
-from sandboxmount.remote.direct.stats import Dialect, parse_seen
+from sandboxmount.remote.direct.names import as_bytes, as_text, eilseq_if_mangled
+from sandboxmount.remote.direct.stats import StatFormat, parse_stat_line
 from sandboxmount.remote.errors import BadReply, file_errors, os_error
 from sandboxmount.remote.model import MAX_DIRECTORY_ENTRIES, Entries, Stat
 from sandboxmount.remote.pool import Pool
 
 
 class Files:
-    def __init__(self, pool: Pool, dialect: Dialect) -> None:
+    def __init__(self, pool: Pool, stat_format: StatFormat) -> None:
         self._pool = pool
-        self.dialect = dialect
+        self.stat_format = stat_format
 
     async def describe(self, path: bytes) -> kit.FileInfo:
         async with self._calls() as calls:
             return await calls.stat(as_text(path), timeout=0)
 
     async def stat(self, path: bytes) -> Stat:
-        found = self.dialect.stat(await self.describe(path))
+        found = self.stat_format.stat(await self.describe(path))
         if not found.is_plausible:
             raise BadReply("the provider described a file in a way that makes no sense")
         return found
@@ -36,19 +36,19 @@ class Files:
         except FileNotFoundError:
             return None
 
-    async def reconcile(self, path: bytes, seen: bytes) -> Stat:
-        """What a snippet saw, with the version that `stat` would have given at that moment."""
-        exact = parse_seen(seen)
-        mtime_ns = self.dialect.round(exact.mtime_ns)
-        if self.dialect.may_round_up(exact.mtime_ns):
+    async def from_snippet(self, path: bytes, stat_line: bytes) -> Stat:
+        """Parse a snippet's stat line, rounding its mtime as the provider would, so that versions compare equal."""
+        exact = parse_stat_line(stat_line)
+        mtime_ns = self.stat_format.round(exact.mtime_ns)
+        if self.stat_format.may_round_up(exact.mtime_ns):
             with suppress(OSError):
-                if (await self.stat(path)).mtime_ns == mtime_ns + self.dialect.resolution_ns:
-                    mtime_ns += self.dialect.resolution_ns
+                if (await self.stat(path)).mtime_ns == mtime_ns + self.stat_format.resolution_ns:
+                    mtime_ns += self.stat_format.resolution_ns
         return exact._replace(mtime_ns=mtime_ns)
 
     async def list(self, path: bytes, *, bulk: bool = False) -> Entries:
         try:
-            with listed_name(path):
+            with eilseq_if_mangled(path):
                 async with self._calls(bulk=bulk) as calls:
                     listing = await calls.list_directory(as_text(path), timeout=0)
         except OSError as error:
@@ -57,7 +57,7 @@ class Files:
             raise
         if len(listing) > MAX_DIRECTORY_ENTRIES:
             raise os_error(errno.EOVERFLOW)
-        entries = ((as_bytes(info.name), self.dialect.stat(info)) for info in listing)
+        entries = ((as_bytes(info.name), self.stat_format.stat(info)) for info in listing)
         return {name: found for name, found in entries if paths.is_name(name) and found.is_plausible}
 
     async def read(self, path: bytes, limit: int, *, bulk: bool = False) -> bytes:

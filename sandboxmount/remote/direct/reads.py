@@ -12,7 +12,7 @@ from sandboxmount.remote import paths
 from sandboxmount.remote.direct import limits
 from sandboxmount.remote.direct.files import Files
 from sandboxmount.remote.direct.shell import Shell
-from sandboxmount.remote.direct.stats import parse_seen
+from sandboxmount.remote.direct.stats import parse_stat_line
 from sandboxmount.remote.errors import BadReply, os_error
 from sandboxmount.remote.model import Chunk, Stat
 
@@ -53,21 +53,21 @@ class RangeReader:
     async def read(self, path: bytes, offset: int, length: int, expected: Stat) -> Chunk:
         for tries_left in reversed(range(_TRIES)):
             reply = await self._shell.ask("read", output=length, path=path, offset=offset, length=length)
-            seen_before, _, seen_after = reply.details.partition(b",")
-            before, after = parse_seen(seen_before), parse_seen(seen_after)
+            line_before, _, line_after = reply.details.partition(b",")
+            before, after = parse_stat_line(line_before), parse_stat_line(line_after)
             if not before.is_file or len(reply.output) > length:
                 raise BadReply("the sandbox sent bytes that were not asked for")
             data = reply.output
             count = len(data) if paths.is_pseudo(path) else max(0, min(length, before.size - offset))
             is_steady = after == before or after.size > before.size or paths.is_pseudo(path)
-            never_rests = after != before and not tries_left
+            keeps_changing = after != before and not tries_left
             size = before.size if len(data) == count else _size_around(offset, length, len(data), after.size)
-            if size is not None and ((is_steady and len(data) >= count) or never_rests):
-                return Chunk((await self._files.reconcile(path, seen_before))._replace(size=size), data)
+            if size is not None and ((is_steady and len(data) >= count) or keeps_changing):
+                return Chunk((await self._files.from_snippet(path, line_before))._replace(size=size), data)
         raise BadReply("the sandbox keeps sending bytes that do not match the size of the file")
 
     def forget(self) -> None:
-        """It keeps nothing."""
+        """Does nothing, since this reader keeps no copy."""
 
 
 def _size_around(offset: int, asked: int, got: int, size_after: int) -> int | None:
@@ -105,7 +105,7 @@ class WholeReader:
             return Chunk(copy.stat, os.pread(copy.descriptor, length, offset))
 
     def forget(self) -> None:
-        """A change of ours may leave a file's version as it was."""
+        """Drop the copy, since a change of ours may alter a file without altering its version."""
         self._last = None
 
     async def _download(self, path: bytes) -> _Copy:
@@ -118,5 +118,5 @@ class WholeReader:
                 after = await self._files.stat(path)
                 if paths.is_pseudo(path) or (after == before and before.size == local.stat().st_size):
                     return _Copy(path, before, local)
-            # It never rests. This version matches no later one, so the copy is not trusted for long.
+            # The file keeps changing. This version matches no later one, so the copy is not trusted for long.
             return _Copy(path, before._replace(size=local.stat().st_size), local)

@@ -71,7 +71,7 @@ class Shell:
     async def run(self, snippets: Sequence[str], arguments: Mapping[str, Value], *, output: int = 0) -> Reply:
         """`output` is how many bytes may come besides a short reply. A call that asks for any counts as bulk."""
         argv = ["sh", "-c", "\n".join(map(_source, ("common", *snippets))), "sandboxmount"]
-        argv += (f"{name}={_spell(value)}" for name, value in arguments.items())
+        argv += (f"{name}={_as_argument(value)}" for name, value in arguments.items())
         async with self._pool.bulk_handle() if output else self._pool.handle() as handle:
             result = await handle.run(argv, timeout=0, max_output=output + _REPLY_BYTES)
         if result.exit_code != 0 or not result.stdout.endswith(b"\n"):
@@ -106,7 +106,7 @@ def parse_time(text: bytes) -> Time:
     return Time(int(match[1]) + int(match[2]) / 1e9, 0.0) if match[2] else Time(int(match[1]), 1.0)
 
 
-def _spell(value: Value) -> str:
+def _as_argument(value: Value) -> str:
     """None and False are empty, which is what the snippets test for."""
     if value is None or isinstance(value, bool):
         return "1" if value else ""

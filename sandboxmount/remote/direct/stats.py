@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
 from sandboxmount.kit import FileInfo, FileType
-from sandboxmount.remote.direct.names import as_bytes, may_be_mangled
+from sandboxmount.remote import paths
+from sandboxmount.remote.direct.names import as_bytes
 from sandboxmount.remote.errors import BadReply
 from sandboxmount.remote.model import UNKNOWN_ID, Stat, Version, is_link_target
 
@@ -16,7 +17,7 @@ MILLISECOND = 10**6
 SECOND = 10**9
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
-_SEEN = re.compile(rb"([0-9a-f]{1,4}) (\d{1,19}) (\d{1,10}) (\d{1,10}) (-?\d{1,19}) (\d{9})")
+_STAT_LINE = re.compile(rb"([0-9a-f]{1,4}) (\d{1,19}) (\d{1,10}) (\d{1,10}) (-?\d{1,19}) (\d{9})")
 _TYPE_BITS = {
     FileType.FILE: stat.S_IFREG,
     FileType.DIRECTORY: stat.S_IFDIR,
@@ -26,11 +27,11 @@ _TYPE_BITS = {
     FileType.CHARACTER_DEVICE: stat.S_IFCHR,
     FileType.BLOCK_DEVICE: stat.S_IFBLK,
 }
-_USUAL_PERMISSIONS = {FileType.DIRECTORY: 0o755, FileType.SYMLINK: 0o777}
+_DEFAULT_PERMISSIONS = {FileType.DIRECTORY: 0o755, FileType.SYMLINK: 0o777}
 
 
 @dataclass(frozen=True)
-class Dialect:
+class StatFormat:
     """How one provider describes files. Every mtime is rounded down to `resolution_ns`, whatever its source."""
 
     users: Mapping[str, int] = field(default_factory=dict)
@@ -38,7 +39,7 @@ class Dialect:
     resolution_ns: int = MILLISECOND
 
     def stat(self, info: FileInfo) -> Stat:
-        permissions = _USUAL_PERMISSIONS.get(info.type, 0o644) if info.permissions is None else info.permissions
+        permissions = _DEFAULT_PERMISSIONS.get(info.type, 0o644) if info.permissions is None else info.permissions
         target = as_bytes(info.link_target or "")
         return Stat(
             mode=_TYPE_BITS[info.type] | permissions & 0o7777,
@@ -46,7 +47,7 @@ class Dialect:
             mtime_ns=self.round(reported_mtime_ns(info)),
             uid=_id_of(info.owner, self.users),
             gid=_id_of(info.group, self.groups),
-            target=target if is_link_target(target) and not may_be_mangled(target) else None,
+            target=target if is_link_target(target) and not paths.may_be_mangled(target) else None,
         )
 
     def round(self, mtime_ns: int) -> int:
@@ -65,9 +66,9 @@ class Dialect:
         return f"{size} {earliest - 1} {earliest + self.resolution_ns // MICROSECOND - 1}"
 
 
-def parse_seen(seen: bytes) -> Stat:
-    """What a snippet's `look` saw, with the mtime not yet rounded."""
-    if match := _SEEN.fullmatch(seen):
+def parse_stat_line(stat_line: bytes) -> Stat:
+    """What a snippet's `lstat` printed, with the mtime not yet rounded."""
+    if match := _STAT_LINE.fullmatch(stat_line):
         size, uid, gid, seconds, nanoseconds = map(int, match.groups()[1:])
         # Kit reports no time for one that is out of range.
         mtime_ns = seconds * SECOND + nanoseconds if abs(seconds) < 2**63 // SECOND else 0

@@ -13,7 +13,13 @@ from sandboxmount.remote.clock import Clock
 from sandboxmount.remote.direct.files import Files
 from sandboxmount.remote.direct.names import as_text
 from sandboxmount.remote.direct.shell import NoShell, Shell, numbers, parse_time
-from sandboxmount.remote.direct.stats import Dialect, parse_accounts, parse_seen, reported_mtime_ns, safe_resolution
+from sandboxmount.remote.direct.stats import (
+    StatFormat,
+    parse_accounts,
+    parse_stat_line,
+    reported_mtime_ns,
+    safe_resolution,
+)
 from sandboxmount.remote.errors import BadReply, os_error
 from sandboxmount.remote.model import UNKNOWN_ID, User, is_link_target
 from sandboxmount.remote.pool import Pool
@@ -26,7 +32,7 @@ _MOST_LINKS = 40
 class Survey:
     root: bytes
     user: User
-    dialect: Dialect
+    stat_format: StatFormat
     staging: bytes | None = None
     clock: Clock | None = None  # None if there is no usable shell.
 
@@ -57,16 +63,16 @@ async def _with_shell(pool: Pool, root: bytes, owner: str) -> Survey | None:
     resolved, staging = _normalise(resolved), staging and _normalise(staging)
 
     # The snippet has just looked at the same directory.
-    reported = reported_mtime_ns(await Files(pool, Dialect()).describe(staging or resolved))
-    resolution_ns = safe_resolution(reported, parse_seen(reply.details).mtime_ns)
-    dialect = Dialect(parse_accounts(users), parse_accounts(groups), resolution_ns)
-    return Survey(resolved, User(ids[0], ids[1], frozenset(ids[2:])), dialect, staging or None, clock)
+    reported = reported_mtime_ns(await Files(pool, StatFormat()).describe(staging or resolved))
+    resolution_ns = safe_resolution(reported, parse_stat_line(reply.details).mtime_ns)
+    stat_format = StatFormat(parse_accounts(users), parse_accounts(groups), resolution_ns)
+    return Survey(resolved, User(ids[0], ids[1], frozenset(ids[2:])), stat_format, staging or None, clock)
 
 
 async def _without_shell(pool: Pool, root: bytes) -> Survey:
-    files = Files(pool, Dialect())
+    files = Files(pool, StatFormat())
     users, groups = await _read_accounts(files, b"/etc/passwd"), await _read_accounts(files, b"/etc/group")
-    files = Files(pool, Dialect(users, groups))
+    files = Files(pool, StatFormat(users, groups))
     root = await _resolve(files, root)
     await files.find(paths.join(root, secrets.token_hex(8).encode()))  # EACCES if the root is not searchable.
     # A process owns its own entries in /proc. Failing that, the root's owner is the best guess.
@@ -74,7 +80,7 @@ async def _without_shell(pool: Pool, root: bytes) -> Survey:
         ours = await files.stat(b"/proc/self/status")
     except OSError:
         ours = await files.stat(root)
-    return Survey(root, User(ours.uid, ours.gid, frozenset({ours.gid})), files.dialect)
+    return Survey(root, User(ours.uid, ours.gid, frozenset({ours.gid})), files.stat_format)
 
 
 async def _read_accounts(files: Files, table: bytes) -> dict[str, int]:

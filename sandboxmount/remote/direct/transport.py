@@ -8,12 +8,12 @@ from sandboxmount.remote import paths
 from sandboxmount.remote.changes import Change, Op, Outcome
 from sandboxmount.remote.direct import limits, prefetch
 from sandboxmount.remote.direct.files import Files
-from sandboxmount.remote.direct.names import listed_name, may_be_mangled
+from sandboxmount.remote.direct.names import eilseq_if_mangled
 from sandboxmount.remote.direct.reads import RangeReader, WholeReader, read_unchanged
 from sandboxmount.remote.direct.shell import Shell, numbers
 from sandboxmount.remote.direct.survey import Survey, survey
 from sandboxmount.remote.direct.with_shell import INLINE_LIMIT, ShellChanges
-from sandboxmount.remote.direct.without_shell import PlainChanges
+from sandboxmount.remote.direct.without_shell import FileCallChanges
 from sandboxmount.remote.errors import BadReply
 from sandboxmount.remote.model import Chunk, Stat, Usage, is_link_target
 from sandboxmount.remote.pool import Pool
@@ -29,14 +29,14 @@ async def connect(pool: Pool, root: bytes, owner: str) -> Transport:
 
 class DirectTransport:
     def __init__(self, pool: Pool, found: Survey) -> None:
-        self._files = Files(pool, found.dialect)
-        self._plain = PlainChanges(self._files)
+        self._files = Files(pool, found.stat_format)
+        self._file_call_changes = FileCallChanges(self._files)
         self._shell: Shell | None = None
-        self._scripted: ShellChanges | None = None
+        self._shell_changes: ShellChanges | None = None
         self._reader: RangeReader | WholeReader = WholeReader(self._files)
         if found.clock is not None:
             self._shell = Shell(pool)
-            self._scripted = ShellChanges(self._files, self._shell, found.clock, found.staging)
+            self._shell_changes = ShellChanges(self._files, self._shell, found.clock, found.staging)
             self._reader = RangeReader(self._files, self._shell)
         self.profile = Profile(
             name="direct",
@@ -47,7 +47,7 @@ class DirectTransport:
             batch_size=1,
             lanes=_LANES,
             limits=limits.describe(
-                resolution_ns=found.dialect.resolution_ns,
+                resolution_ns=found.stat_format.resolution_ns,
                 has_shell=self._shell is not None,
                 has_staging=found.staging is not None,
             ),
@@ -66,7 +66,7 @@ class DirectTransport:
 
     async def read(self, path: bytes, offset: int, length: int, expected: Stat) -> Chunk:
         length = min(length, MAX_READ)
-        with listed_name(path):
+        with eilseq_if_mangled(path):
             wants_all = expected.is_file and offset == 0 and expected.size <= length and not paths.is_pseudo(path)
             if wants_all and (chunk := await read_unchanged(self._files, path, expected)):
                 return chunk
@@ -95,7 +95,7 @@ class DirectTransport:
     async def apply(self, steps: Sequence[Step], expires: float, forget: Sequence[str]) -> list[Outcome]:
         step = steps[0]
         try:
-            if may_be_mangled(step.change.path):
+            if paths.may_be_mangled(step.change.path):
                 await self._refuse_if_mangled(step.change)
             return [await self._apply(step, expires, forget)]
         except OSError as error:
@@ -104,30 +104,33 @@ class DirectTransport:
             self._reader.forget()
 
     async def tidy(self, forget: Sequence[str]) -> None:
-        await self._plain.tidy(forget)
-        if self._scripted:
-            await self._scripted.tidy(forget)
+        await self._file_call_changes.tidy(forget)
+        if self._shell_changes:
+            await self._shell_changes.tidy(forget)
 
     async def _apply(self, step: Step, expires: float, forget: Sequence[str]) -> Outcome:
-        if self._scripted is None:
-            return await self._plain.apply(step, expires, forget)
-        if self._scripted.can_carry(step):
-            return await self._scripted.apply(step, expires, forget)
+        if self._shell_changes is None:
+            return await self._file_call_changes.apply(step, expires, forget)
+        if self._shell_changes.can_carry(step):
+            return await self._shell_changes.apply(step, expires, forget)
         change = step.change
         if change.append:
             raise limits.refusal(errno.EROFS, change.path, limits.NO_STAGING)
-        written = await self._plain.apply(step, expires, forget)
+        written = await self._file_call_changes.apply(step, expires, forget)
         if written.stat is None:
             return written
         path = change.conflict_path if written.conflict else None
         attributes = replace(change, op=Op.SETATTR, path=path or change.path, extents=())
         try:
-            return replace(written, stat=(await self._scripted.apply(Step(attributes), expires, ())).stat)
+            return replace(written, stat=(await self._shell_changes.apply(Step(attributes), expires, ())).stat)
         except OSError:  # As in any write, a refused chmod, chown or utime is no failure.
             return written
 
     async def _refuse_if_mangled(self, change: Change) -> None:
-        """Otherwise a write would make a second file under the mangled name, and a removal would seem to succeed."""
+        """Raises EILSEQ if the name is a listing's stand-in for one that is not UTF-8.
+
+        Otherwise a write would make a second file under the mangled name, and a removal would seem to succeed.
+        """
         directory, name = paths.split(change.path)
         if await self._files.find(change.path) is None and name in await self._files.list(directory):
             raise limits.refusal(errno.EILSEQ, change.path, limits.NAMES)

@@ -47,7 +47,7 @@ class ShellChanges:
     async def apply(self, step: Step, expires: float, forget: Sequence[str]) -> Outcome:
         change = step.change
         try:
-            particulars = await self._write_arguments(step) if change.op is Op.WRITE else self._name_arguments(change)
+            op_arguments = await self._write_arguments(step) if change.op is Op.WRITE else self._name_arguments(change)
         except OSError as error:
             return Outcome(error.errno or errno.EIO, reached_sandbox=False)
         arguments: dict[str, Value] = {
@@ -57,10 +57,10 @@ class ShellChanges:
             "forget": " ".join(forget),
             "path": change.path,
             **dict(zip(("parent", "other_parent"), (*_parents(change), None, None), strict=False)),
-            "checked": change.base_is_required,
-            "base": self._files.dialect.bounds(change.base),
+            "base_is_required": change.base_is_required,
+            "base": self._files.stat_format.bounds(change.base),
             **_attributes(change),
-            **particulars,
+            **op_arguments,
             "deadline": math.floor(min(self._clock.in_sandbox(expires), _LATEST_DEADLINE) * 1000),
         }
         asked_at = trio.current_time()
@@ -86,7 +86,7 @@ class ShellChanges:
             "parts": None,
             "destination": change.destination,
             "target": change.target,
-            "replaces": self._files.dialect.bounds(change.replaces),
+            "replaces": self._files.stat_format.bounds(change.replaces),
             "keep_destination": bool(change.flags & RENAME_NOREPLACE),
         }
 
@@ -132,12 +132,14 @@ class ShellChanges:
             raise BadReply("the outcome of a change makes no sense")
         found = None
         if details[3] and change.op not in (Op.UNLINK, Op.RMDIR):
-            found = await self._files.reconcile(copy or change.paths[-1], details[3])
+            found = await self._files.from_snippet(copy or change.paths[-1], details[3])
             target = change.target or target
             if found.is_symlink and is_link_target(target):
                 found = found._replace(target=target)
         parents = zip(_parents(change), about_parents, strict=False)
-        directories = [(parent, await self._files.reconcile(parent, seen)) for parent, seen in parents if seen]
+        directories = [
+            (parent, await self._files.from_snippet(parent, stat_line)) for parent, stat_line in parents if stat_line
+        ]
         if not all(parent.is_directory for _, parent in directories):
             raise BadReply("a file's parent is said to be no directory")
         return Outcome(

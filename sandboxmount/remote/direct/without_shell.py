@@ -35,7 +35,7 @@ class _Upload:
         return Path(self.directory.name, "contents")
 
 
-class PlainChanges:
+class FileCallChanges:
     def __init__(self, files: Files) -> None:
         self._files = files
         self._outcomes: dict[str, Outcome] = {}
@@ -98,8 +98,8 @@ class PlainChanges:
             return Outcome()  # What an earlier attempt set out to remove has gone, and this is someone else's work.
         if found.is_directory != (change.op is Op.RMDIR):
             raise os_error(errno.EISDIR if found.is_directory else errno.ENOTDIR)
-        based = change.base is not None and (found.is_directory or self._is_at_base(found, change))
-        if change.base_is_required and change.base is not None and not based:
+        applied_on_base = change.base is not None and (found.is_directory or self._is_at_base(found, change))
+        if change.base_is_required and change.base is not None and not applied_on_base:
             raise os_error(errno.ESTALE)
         self._begun[change.id] = found
         try:
@@ -108,7 +108,7 @@ class PlainChanges:
             if error.errno == errno.ENOTSUP:
                 raise limits.refusal(errno.ENOTSUP, change.path, limits.NO_SHELL) from error
             raise
-        return Outcome(applied_on_base=based)
+        return Outcome(applied_on_base=applied_on_base)
 
     async def _write(self, step: Step) -> Outcome:
         change = step.change
@@ -116,10 +116,12 @@ class PlainChanges:
             return outcome
         self._discard_upload(change.id)
         found = await self._files.find(change.path)
-        path, based = await self._decide(change, found)
+        path, applied_on_base = await self._decide(change, found)
         if path is None:
             return Outcome(stat=found)
-        upload = _Upload(tempfile.TemporaryDirectory(prefix="sandboxmount-"), path, based, path != change.path)
+        upload = _Upload(
+            tempfile.TemporaryDirectory(prefix="sandboxmount-"), path, applied_on_base, path != change.path
+        )
         try:
             if found is not None and not change.is_whole:
                 await download(self._files, change.path, found, upload.contents)
@@ -157,13 +159,13 @@ class PlainChanges:
         return change.path, at_base or change.is_whole
 
     async def _resume(self, upload: _Upload, change: Change) -> Outcome | None:
-        """Finish an upload whose fate is unknown. None if the file shows no trace of it."""
+        """Finish an upload whose reply was lost. None if the file shows no trace of it."""
         found = await self._files.find(upload.path)
         if found is None or not found.is_file:
             return None
         theirs = upload.contents.with_name("theirs")
         await download(self._files, upload.path, found, theirs)
-        if not await trio.to_thread.run_sync(_begin_alike, theirs, upload.contents):
+        if not await trio.to_thread.run_sync(_one_is_prefix_of_other, theirs, upload.contents):
             return None
         extra = theirs.stat().st_size - upload.contents.stat().st_size
         if extra < 0:
@@ -179,7 +181,7 @@ class PlainChanges:
         return Outcome(stat=found, applied_on_base=upload.applied_on_base and is_ours, conflict=upload.conflict)
 
     async def _require_parent(self, path: bytes) -> None:
-        """Kit would make a missing one."""
+        """Raises ENOENT for a missing parent, which Kit would otherwise create."""
         await self._files.stat(paths.parent(path))
 
     def _was_changed_since_begun(self, change: Change, found: Stat) -> bool:
@@ -193,7 +195,7 @@ class PlainChanges:
         base = change.base
         if base is None or base.inode < 0:
             return False
-        return (found.size, found.mtime_ns) == (base.size, self._files.dialect.round(base.mtime_ns))
+        return (found.size, found.mtime_ns) == (base.size, self._files.stat_format.round(base.mtime_ns))
 
 
 def _edit(local: Path, step: Step) -> None:
@@ -215,7 +217,7 @@ def _edit(local: Path, step: Step) -> None:
             file.truncate(change.size)
 
 
-def _begin_alike(first: Path, second: Path) -> bool:
+def _one_is_prefix_of_other(first: Path, second: Path) -> bool:
     """Whether one file is the start of the other."""
     with first.open("rb") as one, second.open("rb") as other:
         while (ours := one.read(_BLOCK)) and (theirs := other.read(_BLOCK)):

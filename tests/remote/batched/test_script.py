@@ -13,7 +13,7 @@ import trio
 from sandboxmount.remote import MAX_READ, Version, batched
 from sandboxmount.remote.batched import bundle
 from sandboxmount.remote.batched.script import boot, channel, frames, protocol
-from sandboxmount.remote.batched.worker import Route
+from sandboxmount.remote.batched.worker import WorkerContext
 from sandboxmount.remote.batched.workers import MOST_WORKERS
 from sandboxmount.remote.clock import Clock
 from tests.remote.batched.pythons import find_python
@@ -143,13 +143,13 @@ def test_staged_replies_wait_for_a_slow_client(tmp_path, capfdbinary):
     assert capfdbinary.readouterr().out.count(b'"spilled"') == 3
 
 
-def test_a_small_quick_request_does_not_hide_a_slow_link():
-    route = Route(None, Clock())
-    route.record_send(8_000_000, seconds=8)
-    route.record_send(20_000, seconds=0.06)
-    assert route.slow_size == 1_000_000
-    route.record_send(8_000_000, seconds=0.5)
-    assert route.slow_size == 16_000_000
+def test_a_small_quick_request_does_not_hide_a_slow_connection():
+    context = WorkerContext(None, Clock())
+    context.record_send(8_000_000, seconds=8)
+    context.record_send(20_000, seconds=0.06)
+    assert context.slow_size == 1_000_000
+    context.record_send(8_000_000, seconds=0.5)
+    assert context.slow_size == 16_000_000
 
 
 @pytest.mark.remotes("python-daytona")

@@ -27,8 +27,8 @@ def append(step: Step, payload: Payload, receipt: Receipt, versions: Versions) -
     info = stats.look(step.path)
     if mark is None:
         done = 0
-        based = step.create if info is None else not step.create and versions.is_at(info, step.base)
-        mark = {"made": info is None, "based": based}
+        applied_on_base = step.create if info is None else not step.create and versions.is_at(info, step.base)
+        mark = {"made": info is None, "based": applied_on_base}
         mark.update({"mode": step.mode_or(_DEFAULT_MODE)} if info is None else interrupted.note(info))
     else:
         done = mark["done"] + _landed(step.path, mark, payload)
@@ -53,7 +53,7 @@ def append(step: Step, payload: Payload, receipt: Receipt, versions: Versions) -
         is_alone = start == (info.st_size if info else 0) and os.fstat(descriptor).st_size == start + written
     if mark["made"] or not step.create:
         attributes.set_what_is_allowed(step.path, step)
-    return Effect(step.path, based=mark["based"] and is_alone, altered=mark["made"])
+    return Effect(step.path, applied_on_base=mark["based"] and is_alone, changed_directory=mark["made"])
 
 
 def _open(step: Step) -> int:

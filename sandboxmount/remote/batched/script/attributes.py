@@ -23,7 +23,7 @@ def set_all(path: bytes, step: Step) -> None:
 
 
 def set_what_is_allowed(path: bytes, step: Step) -> None:
-    """Volumes refuse these, and that must not fail a save."""
+    """As `set_all`, but ignores errors: volumes refuse these calls, and that must not fail a save."""
     for setter in _SETTERS:
         with suppress(OSError):
             setter(path, step)

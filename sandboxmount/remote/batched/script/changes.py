@@ -37,9 +37,9 @@ def apply(request: Head, blob: bytes, reply: Reply) -> Frame:
         with closing(Receipt(directory, step.id)) as receipt:
             outcome = receipt.outcome
             if outcome is None:
-                obstacle = _obstacle(step, payload, request["expires"])
-                if obstacle is not None:
-                    return {"outcomes": outcomes} if number else obstacle, b""
+                refusal = _refusal(step, payload, request["expires"])
+                if refusal is not None:
+                    return {"outcomes": outcomes} if number else refusal, b""
                 outcome = _perform(step, payload, receipt, versions)
                 receipt.finish(outcome)
         payload.discard()
@@ -63,7 +63,7 @@ def _usable(directory: bytes | None) -> bytes | None:
     return None
 
 
-def _obstacle(step: Step, payload: Payload, expires: float) -> Head | None:
+def _refusal(step: Step, payload: Payload, expires: float) -> Head | None:
     if time.time() > expires:  # Even if it was begun: the caller may have been told by now that it failed.
         return {"refused": "the request came too late"}
     if not payload.is_complete(step.length):
@@ -81,10 +81,10 @@ def _perform(step: Step, payload: Payload, receipt: Receipt, versions: Versions)
         return {"error": error.errno or errno.EIO}
     except (ValueError, OverflowError):  # A NUL in a name, or a number that no system call takes.
         return {"error": errno.EINVAL}
-    outcome = {"stat": effect.path and _describe(effect.path), "based": effect.based}
+    outcome = {"stat": effect.path and _describe(effect.path), "based": effect.applied_on_base}
     if effect.conflict:
         outcome["conflict"] = True
-    if effect.altered:
+    if effect.changed_directory:
         # The parents of the path and of the destination. A link leaves the first as it was.
         paths = (b"" if step.op == "link" else step.path, step.destination)
         outcome["parents"] = [_describe(os.path.dirname(path)) if path else None for path in paths]

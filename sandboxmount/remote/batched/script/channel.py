@@ -28,8 +28,8 @@ class Requests:
             frame = self._decoder.take()
             if frame is not None:
                 return frame
-            patience = protocol.LINGER + busy_for + self._decoder.awaited / _SLOWEST_RATE
-            data = os.read(_STDIN, 1 << 20) if select.select([_STDIN], [], [], patience)[0] else b""
+            timeout = protocol.LINGER + busy_for + self._decoder.awaited / _SLOWEST_RATE
+            data = os.read(_STDIN, 1 << 20) if select.select([_STDIN], [], [], timeout)[0] else b""
             if not data:
                 return None
             self._decoder.feed(data)

@@ -21,7 +21,7 @@ _SLOWEST_RATE = 1 << 20  # Bytes a second.
 
 
 def note(info: os.stat_result) -> Head:
-    """For the mark of a write to an existing file."""
+    """What the receipt records about an existing file before a write, so that `is_ours` can recognise it."""
     return {"inode": info.st_ino, "size": info.st_size, "mtime": info.st_mtime_ns, "mode": S_IMODE(info.st_mode)}
 
 

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from .step import Step
     from .versions import Versions
 
-_MAKERS = ("mkdir", "mknod", "symlink")
-_REMOVERS = ("unlink", "rmdir")
+_CREATING_OPS = ("mkdir", "mknod", "symlink")
+_REMOVING_OPS = ("unlink", "rmdir")
 
 
 def perform(step: Step, receipt: Receipt, versions: Versions) -> Effect:
@@ -25,30 +25,35 @@ def perform(step: Step, receipt: Receipt, versions: Versions) -> Effect:
     destination = stats.look(step.destination) if step.destination else None
     if receipt.mark is not None and _resume(step, receipt.mark, source, destination):
         return _effect(step, receipt.mark["based"] and _is_unedited(step, receipt.mark))
-    based = step.op in _MAKERS or versions.is_at(source, step.base)
-    if step.checked:
-        if step.op in _REMOVERS and source is None:
+    applied_on_base = step.op in _CREATING_OPS or versions.is_at(source, step.base)
+    if step.base_is_required:
+        if step.op in _REMOVING_OPS and source is None:
             return _effect(step, False)
         if step.op == "mkdir" and source is not None and S_ISDIR(source.st_mode):
             return _effect(step, False)
         if not _preconditions_hold(step, source, destination, versions):
             raise stats.failure(errno.ESTALE)
-    mark = {"source": _inode(source), "destination": _inode(destination), "based": based, "state": _state(source)}
+    mark = {
+        "source": _inode(source),
+        "destination": _inode(destination),
+        "based": applied_on_base,
+        "state": _state(source),
+    }
     if step.op == "rmdir":
         mark["directory"] = source is not None and S_ISDIR(source.st_mode)
     receipt.try_begin(mark)
     if step.op == "unlink" and source is not None and _has_other_links(source):
-        versions.disturb(source)
+        versions.note_ctime_change(source)
     if step.op == "rename" and destination is not None:
         is_exchange = step.flags & renames.EXCHANGE
         if is_exchange or _has_other_links(destination):
-            versions.disturb(destination)
+            versions.note_ctime_change(destination)
     if step.op != "rename":
         _act(step)
     elif not renames.rename(step.path, step.destination, step.flags):
         receipt.try_begin({**mark, "copying": True})
         renames.move_by_copying(step.path, step.destination)
-    return _effect(step, based)
+    return _effect(step, applied_on_base)
 
 
 def _act(step: Step) -> None:
@@ -72,9 +77,9 @@ def _act(step: Step) -> None:
         attributes.set_all(step.path, step)
 
 
-def _effect(step: Step, based: bool) -> Effect:
-    path = None if step.op in _REMOVERS else step.destination or step.path
-    return Effect(path, based=based, altered=step.op != "setattr")
+def _effect(step: Step, applied_on_base: bool) -> Effect:
+    path = None if step.op in _REMOVING_OPS else step.destination or step.path
+    return Effect(path, applied_on_base=applied_on_base, changed_directory=step.op != "setattr")
 
 
 def _preconditions_hold(
@@ -82,7 +87,7 @@ def _preconditions_hold(
 ) -> bool:
     if step.op == "rename" and destination is not None and not versions.is_at(destination, step.replaces):
         return False
-    if step.base is None or step.op in _MAKERS:
+    if step.base is None or step.op in _CREATING_OPS:
         return True
     if step.op == "setattr":
         return versions.is_same_file(source, step.base)
@@ -105,7 +110,7 @@ def _resume(step: Step, before: Head, source: os.stat_result | None, destination
 
 def _is_visible(step: Step, before: Head, source: os.stat_result | None, destination: os.stat_result | None) -> bool:
     """Whether a delivery that was killed had already acted."""
-    if step.op in _MAKERS:
+    if step.op in _CREATING_OPS:
         kind = {"mkdir": S_IFDIR, "symlink": S_IFLNK, "mknod": S_IFMT(step.mode or 0)}[step.op]
         is_made = before["source"] is None and source is not None and S_IFMT(source.st_mode) == kind
         return is_made and (kind != S_IFLNK or os.readlink(step.path) == step.target)

@@ -3,7 +3,7 @@
 import struct
 
 LINGER = 4.0  # Seconds without a request, after which the script exits.
-EXIT_UNASKED = 75  # No request ever came, which says nothing against this Python.
+EXIT_UNASKED = 75  # No request ever came, which does not mean that this Python is broken.
 
 MAX_REQUEST_HEAD = 64 << 20
 MAX_REQUEST_BLOB = 64 << 20

@@ -22,24 +22,24 @@ class Receipt:
     """Locked while open, so a second delivery waits for the first. The lock dies with its holder."""
 
     def __init__(self, directory: bytes | None, change_id: str) -> None:
-        self.mark: Head | None = None  # The latest left by a delivery that did not finish.
+        self.mark: Head | None = None  # What a delivery that did not finish last recorded by `begin`.
         self.outcome: Head | None = None
         self._descriptor: int | None = None
-        self._trouble = errno.EROFS
+        self._open_errno = errno.EROFS
         self._is_blank = True
         if directory is not None:
             self._path = os.path.join(directory, os.path.basename(change_id.encode()))
             try:
                 self._load(self._lock())
             except OSError as error:
-                self._trouble = error.errno or errno.EIO
+                self._open_errno = error.errno or errno.EIO
 
     def begin(self, mark: Head) -> None:
         """Call before acting, with what a repeat would need to know. Raises if it cannot be recorded."""
         self._record({"begun": {**mark, "time": int(time.time())}})
 
     def try_begin(self, mark: Head) -> None:
-        """For changes that must work on a full disk too."""
+        """As `begin`, but never raises, for changes that must work on a full disk too."""
         with suppress(OSError):
             self.begin(mark)
 
@@ -81,7 +81,7 @@ class Receipt:
 
     def _record(self, record: Head) -> None:
         if self._descriptor is None:
-            raise stats.failure(self._trouble)
+            raise stats.failure(self._open_errno)
         # The newline comes first, to end a line that was cut short.
         write_all(self._descriptor, b"\n" + json.dumps(record).encode())
         self._is_blank = False

@@ -19,7 +19,7 @@ class Step:
 
         self.base = _version(sent, "base")
         self.replaces = _version(sent, "replaces")
-        self.checked: bool = sent.get("checked", False)
+        self.base_is_required: bool = sent.get("checked", False)
 
         self.mode: int | None = sent.get("mode")
         self.uid: int | None = sent.get("uid")
@@ -45,10 +45,12 @@ class Step:
 class Effect:
     """What a step did."""
 
-    def __init__(self, path: bytes | None, *, based: bool, altered: bool = True, conflict: bool = False) -> None:
+    def __init__(
+        self, path: bytes | None, *, applied_on_base: bool, changed_directory: bool = True, conflict: bool = False
+    ) -> None:
         self.path = path  # Where the file is now.
-        self.based = based
-        self.altered = altered  # Whether a directory's entries changed.
+        self.applied_on_base = applied_on_base
+        self.changed_directory = changed_directory  # Whether a directory's entries changed.
         self.conflict = conflict
 
 

@@ -24,7 +24,7 @@ class Versions:
 
     def __init__(self, directory: bytes | None) -> None:
         self._now: dict[tuple[Version, int], Version] = {}
-        self._disturbed: set[bytes] = set()
+        self._ctime_changes: set[bytes] = set()
         self._log = directory and os.path.join(directory, _LOG_NAME)
 
     def advance(self, base: Version, now: Version) -> None:
@@ -47,21 +47,21 @@ class Versions:
             return expected[1] == actual[1] and expected[2] in (actual[2], *rounded)
         if expected[:3] != actual[:3]:
             return False
-        return expected[3] in (0, actual[3]) or info.st_nlink > 1 or self._was_disturbed(info)
+        return expected[3] in (0, actual[3]) or info.st_nlink > 1 or self._has_our_ctime_change(info)
 
-    def disturb(self, info: os.stat_result) -> None:
+    def note_ctime_change(self, info: os.stat_result) -> None:
         """A change is about to alter this file's ctime, and no outcome will tell the client so."""
         line = _log_line(info)
-        self._disturbed.add(line)
+        self._ctime_changes.add(line)
         if self._log:
             with suppress(OSError), open(self._log, "ab", opener=_privately) as log:
                 if log.tell() > _LOG_BYTES:
                     log.truncate(0)  # At worst, a needless conflict copy.
                 log.write(line)
 
-    def _was_disturbed(self, info: os.stat_result) -> bool:
+    def _has_our_ctime_change(self, info: os.stat_result) -> bool:
         line = _log_line(info)
-        if line in self._disturbed:
+        if line in self._ctime_changes:
             return True
         if self._log:
             with suppress(OSError), open(self._log, "rb") as log:

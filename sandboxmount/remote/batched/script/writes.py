@@ -37,29 +37,31 @@ def write(step: Step, payload: Payload, receipt: Receipt, versions: Versions) ->
         step.extents, step.size = [[0, step.length]], step.length
     if mark is not None and mark["plan"] == "conflict":
         interrupted.remove_partial_copy(_conflict_path(step), step, payload, mark)
-        return _save_beside(step, payload, receipt, theirs)
+        return _save_conflict_copy(step, payload, receipt, theirs)
     if theirs is None:
         return _create(step, payload, receipt, versions)
     if mark is not None and interrupted.is_ours(step, payload, mark, theirs):
-        return _overwrite(step, payload, theirs, based=mark["based"], altered=mark["plan"] == "create")
+        return _overwrite(
+            step, payload, theirs, applied_on_base=mark["based"], changed_directory=mark["plan"] == "create"
+        )
     if must_be_new:
         raise stats.failure(errno.EEXIST)
     if step.create and not step.size and not step.exclusive:
-        return Effect(step.path, based=False, altered=False)
+        return Effect(step.path, applied_on_base=False, changed_directory=False)
     is_at_base = S_ISREG(theirs.st_mode) and versions.is_at(theirs, step.base)
     # After a kill, even a write with no precondition must not replace what was written since.
-    needs_base = mark is not None or (step.checked and step.base is not None)
+    needs_base = mark is not None or (step.base_is_required and step.base is not None)
     if step.create or (needs_base and not is_at_base):
-        return _save_beside(step, payload, receipt, theirs)
+        return _save_conflict_copy(step, payload, receipt, theirs)
     require_regular(theirs)
-    based = is_at_base or step.is_whole
-    receipt.try_begin({"plan": "overwrite", "based": based, **interrupted.note(theirs)})
-    return _overwrite(step, payload, theirs, based=based, altered=False)
+    applied_on_base = is_at_base or step.is_whole
+    receipt.try_begin({"plan": "overwrite", "based": applied_on_base, **interrupted.note(theirs)})
+    return _overwrite(step, payload, theirs, applied_on_base=applied_on_base, changed_directory=False)
 
 
 def _create(step: Step, payload: Payload, receipt: Receipt, versions: Versions) -> Effect:
     if not step.is_whole:
-        raise stats.failure(errno.ESTALE if step.checked else errno.ENOENT)
+        raise stats.failure(errno.ESTALE if step.base_is_required else errno.ENOENT)
     receipt.try_begin({"plan": "create", "based": True, "mode": step.mode_or(_DEFAULT_MODE)})
     contents.require_room(step.path, step.length, payload)
     try:
@@ -67,20 +69,22 @@ def _create(step: Step, payload: Payload, receipt: Receipt, versions: Versions) 
     except FileExistsError:
         receipt.mark = None  # Someone has just got there first, so the file is not ours to finish.
         return write(step, payload, receipt, versions)
-    return Effect(step.path, based=True)
+    return Effect(step.path, applied_on_base=True)
 
 
-def _overwrite(step: Step, payload: Payload, theirs: os.stat_result, *, based: bool, altered: bool) -> Effect:
+def _overwrite(
+    step: Step, payload: Payload, theirs: os.stat_result, *, applied_on_base: bool, changed_directory: bool
+) -> Effect:
     contents.require_room(step.path, contents.growth(step, theirs), payload)
     with _sequentially_if_refused(step.path, step, payload):
         descriptor = contents.open_to_write(step.path, os.O_TRUNC if step.keep == 0 else 0)
         with contents.closing(descriptor):
             contents.fill(descriptor, step, payload)
     attributes.set_what_is_allowed(step.path, step)
-    return Effect(step.path, based=based, altered=altered)
+    return Effect(step.path, applied_on_base=applied_on_base, changed_directory=changed_directory)
 
 
-def _save_beside(step: Step, payload: Payload, receipt: Receipt, theirs: os.stat_result | None) -> Effect:
+def _save_conflict_copy(step: Step, payload: Payload, receipt: Receipt, theirs: os.stat_result | None) -> Effect:
     is_regular = theirs is not None and S_ISREG(theirs.st_mode)
     if not step.conflict_name or not (step.is_whole or is_regular):
         raise stats.failure(errno.EEXIST if step.create else errno.ESTALE)
@@ -96,7 +100,7 @@ def _save_beside(step: Step, payload: Payload, receipt: Receipt, theirs: os.stat
         contents.require_room(path, theirs.st_blocks * 512 + contents.growth(step, theirs), payload)
         with contents.closing(open_regular(step.path, os.O_RDONLY)) as original:
             _make(path, step, payload, mode, original)
-    return Effect(path, based=step.is_whole, conflict=True)
+    return Effect(path, applied_on_base=step.is_whole, conflict=True)
 
 
 def _conflict_path(step: Step) -> bytes:

@@ -21,10 +21,10 @@ fail() {
     say failed "$1"
 }
 
-# Run a command that is silent on success. If it fails, `reason` is the end of its complaint: strerror's text.
-attempt() {
-    complaint=$("$@" 2>&1) && return
-    take_reason "$complaint"
+# Run a command that is silent on success. If it fails, `reason` is strerror's text from its `output`.
+try() {
+    output=$("$@" 2>&1) && return
+    take_reason "$output"
     return 1
 }
 
@@ -34,12 +34,13 @@ take_reason() {
 }
 
 must() {
-    attempt "$@" || fail "$reason"
+    try "$@" || fail "$reason"
 }
 
-# lstat. `kind` is file, directory, symlink, other or missing; `seen` is what the client is told.
-look() {
-    kind=missing seen=
+# Describes $1 in `kind` (file, directory, symlink, other or missing), `bits`, `size`, `inode`, `allocated` and
+# `microseconds` (its mtime). `stat_line` is what the client is told.
+lstat() {
+    kind=missing stat_line=
     if ! description=$(stat -c '%f %s %u %g %Y %i %b %y' "$1" 2>&1); then
         take_reason "$description"
         return 1
@@ -48,7 +49,7 @@ look() {
     nanoseconds=${9#*.}
     bits=$((0x$1)) size=$2 inode=$6 allocated=$(($7 * 512))
     microseconds=$(($5 * 1000000 + 1${nanoseconds%???} - 1000000))
-    seen="$1 $2 $3 $4 $5 $nanoseconds"
+    stat_line="$1 $2 $3 $4 $5 $nanoseconds"
     case $1 in
     8*) kind=file ;;
     4*) kind=directory ;;
@@ -57,9 +58,9 @@ look() {
     esac
 }
 
-# As `look`, but any error other than absence ends the snippet.
-find_out() {
-    look "$1" && return
+# As `lstat`, but any error other than absence ends the snippet.
+lstat_or_fail() {
+    lstat "$1" && return
     [ "$reason" = 'No such file or directory' ] || fail "$reason"
     return 1
 }
@@ -85,10 +86,10 @@ prepare_staging() {
     done
 }
 
-close_staging() {
+make_staging_private() {
     chmod 00700 "${staging%/*}" "$staging" 2>/dev/null
 }
 
-unstage() {
+remove_staged() {
     [ -z "$*" ] || (cd "$staging" && rm -f -- $*) 2>/dev/null
 }

@@ -4,15 +4,15 @@
 make_new() {
     wanted=$1
     shift
-    if find_out "$path"; then
+    if lstat_or_fail "$path"; then
         [ $kind = "$wanted" ] || fail 'File exists'
-        [ -n "$begun" ] && has_our_target && based=1 && return
-        [ -n "$checked" ] && [ $kind = directory ] && succeed
+        [ -n "$begun" ] && has_our_target && applied_on_base=1 && return
+        [ -n "$base_is_required" ] && [ $kind = directory ] && succeed
         fail 'File exists'
     fi
     note begun make
     must "$@"
-    based=1
+    applied_on_base=1
 }
 
 # The dot keeps a target's final newlines.
@@ -38,19 +38,19 @@ do_symlink() {
 }
 
 remove_by() {
-    if ! find_out "$path"; then
-        [ -n "$checked$begun" ] && succeed
+    if ! lstat_or_fail "$path"; then
+        [ -n "$base_is_required$begun" ] && succeed
         fail "$reason"
     fi
     # A new file is often given the inode of one just removed, so size and mtime count too.
     [ $kind = directory ] && mark="remove $inode" || mark="remove $inode $size $microseconds"
     # What a killed delivery set out to remove has gone, and this is someone else's work.
-    [ -n "$begun" ] && [ "$begun" != remove ] && [ "$begun" != "$mark" ] && seen= && succeed
+    [ -n "$begun" ] && [ "$begun" != remove ] && [ "$begun" != "$mark" ] && stat_line= && succeed
     [ "$1" = rmdir ] && [ $kind != directory ] && fail 'Not a directory'
     check_base
     note begun "$mark"
     must "$1" "$path"
-    seen=
+    stat_line=
     succeed
 }
 
@@ -63,68 +63,68 @@ do_rmdir() {
 }
 
 do_setattr() {
-    find_out "$path" || { check_base; fail "$reason"; }
+    lstat_or_fail "$path" || { check_base; fail "$reason"; }
     [ $kind = symlink ] && [ -n "$mode" ] && fail 'Operation not supported'
-    is_at "$base" && based=1
+    is_at "$base" && applied_on_base=1
     set_attributes must
     succeed_with "$path"
 }
 
-# Marks a link or rename as begun, with the source's inode, `based`, and the source's size and mtime.
+# Marks a link or rename as begun, with the source's inode, `applied_on_base`, and the source's size and mtime.
 note_source() {
-    note begun "$source_inode" $based "$source_state" "$@"
+    note begun "$source_inode" $applied_on_base "$source_state" "$@"
 }
 
 # Takes that mark, and succeeds if the killed delivery gave the source its new name.
 succeed_if_named() {
     [ $# -ge 2 ] || return
-    look "$destination" && [ "$inode" = "$1" ] && succeed_resumed "$@"
+    lstat "$destination" && [ "$inode" = "$1" ] && succeed_resumed "$@"
     [ "$op" = rename ] || return
     # If the source has left its name, a file there now is someone else's, and must not be moved.
-    find_out "$path" && [ "$inode" = "$1" ] || succeed_resumed "$@"
+    lstat_or_fail "$path" && [ "$inode" = "$1" ] || succeed_resumed "$@"
 }
 
-# `based` holds only if nobody has written to the file since. Otherwise our next write would replace their work.
+# `applied_on_base` holds only if nobody has written to the file since, or our next write would replace their work.
 succeed_resumed() {
-    look "$destination" && { [ $kind = directory ] || [ "$size $microseconds" = "$3 $4" ]; } && based=$2
+    lstat "$destination" && { [ $kind = directory ] || [ "$size $microseconds" = "$3 $4" ]; } && applied_on_base=$2
     succeed
 }
 
 # Takes the same mark, and finishes a move by copying if the destination holds only the start of the source.
 resume_copying() {
-    [ "$5" = copying ] && look "$path" && [ "$size $microseconds" = "$3 $4" ] || return
-    look "$destination" && [ $kind = file ] || return
+    [ "$5" = copying ] && lstat "$path" && [ "$size $microseconds" = "$3 $4" ] || return
+    lstat "$destination" && [ $kind = file ] || return
     [ "$(md5sum <"$destination")" = "$(head -c "$size" "$path" | md5sum)" ] || return
-    source_kind=file source_inode=$1 based=$2 source_state="$3 $4"
+    source_kind=file source_inode=$1 applied_on_base=$2 source_state="$3 $4"
     move_by_copying
     succeed_with "$destination"
 }
 
 do_link() {
-    subject=$destination
+    result_path=$destination
     succeed_if_named $begun
-    find_out "$path"
+    lstat_or_fail "$path"
     check_base
     [ $kind = missing ] && fail "$reason"
     source_inode=$inode source_state="$size $microseconds"
-    find_out "$destination" && fail 'File exists'
+    lstat_or_fail "$destination" && fail 'File exists'
     note_source
     must link "$path" "$destination"
     succeed_with "$destination"
 }
 
 do_rename() {
-    subject=$destination
+    result_path=$destination
     succeed_if_named $begun
     resume_copying $begun
-    find_out "$path"
+    lstat_or_fail "$path"
     check_base
     [ $kind = missing ] && fail "$reason"
     source_kind=$kind source_inode=$inode source_state="$size $microseconds"
-    find_out "$destination" && check_replacement
+    lstat_or_fail "$destination" && check_replacement
     # mv would copy instead.
     must stat -c %d "${path%/*}/." "${destination%/*}/."
-    set -- $complaint
+    set -- $output
     [ "$1" = "$2" ] || fail 'Invalid cross-device link'
     note_source
     move
@@ -133,7 +133,7 @@ do_rename() {
 
 # mv words these refusals in its own way.
 check_replacement() {
-    [ -z "$checked" ] || is_at "$replaces" || stale
+    [ -z "$base_is_required" ] || is_at "$replaces" || fail_stale
     [ -z "$keep_destination" ] || fail 'File exists'
     [ $kind = $source_kind ] && [ "$inode" = "$source_inode" ] && succeed
     [ $source_kind = directory ] && [ $kind != directory ] && fail 'Not a directory'
@@ -142,12 +142,12 @@ check_replacement() {
 
 move() {
     [ -n "$keep_destination" ] && flags=-nT || flags=-fT
-    if attempt mv $flags "$path" "$destination"; then
+    if try mv $flags "$path" "$destination"; then
         # `mv -n` is silent when it declines.
-        [ $flags = -nT ] && look "$path" && [ "$inode" = "$source_inode" ] && fail 'File exists'
+        [ $flags = -nT ] && lstat "$path" && [ "$inode" = "$source_inode" ] && fail 'File exists'
         return
     fi
-    case $complaint in
+    case $output in
     *"' is a directory" | *' are the same file') remove_then_move ;;
     *': Function not implemented' | *' supported') move_by_copying ;;
     *': Operation not permitted')
@@ -176,10 +176,10 @@ copy_source() {
 move_by_copying() {
     [ $source_kind = file ] || fail 'Invalid cross-device link'
     [ $kind = missing ] || [ $kind = file ] || fail 'Invalid cross-device link'
-    look "$path"
+    lstat "$path"
     note_source copying
     must copy_source
-    attempt chmod "$(printf %o $((bits & 07777)))" "$destination"
+    try chmod "$(printf %o $((bits & 07777)))" "$destination"
     must unlink "$path"
 }
 

@@ -1,20 +1,21 @@
 # Makes one change at most once. `deliver` runs the function named by `op`, which ends in `succeed` or `fail`.
-# Takes op, id, staging, forget, parts, deadline, path, parent, other_parent, checked and base,
+# Takes op, id, staging, forget, parts, deadline, path, parent, other_parent, base, base_is_required,
 # and attributes for `set_attributes`.
 #
-# The receipt is only ever appended to: "claim PID" by each delivery, "begun STEP" before anything changes,
+# The receipt is only ever appended to: "claim PID" by each delivery, "begun MARK" before anything changes,
 # and last "done VERDICT". A delivery acts only when those that claimed before it have died.
+# The mark describes the file, so that a retry after a kill can tell our own work from someone else's.
 # A journal may be replayed on the other remote, so each understands the other's record of success: a line of JSON.
 
-receipt= begun= based=0 conflict=0 subject=$path
+receipt= begun= applied_on_base=0 conflict=0 result_path=$path
 
 deliver() {
     now=$(date +%s.%N)
     printf '%s\n' "$now"
     if [ -n "$staging" ] && prepare_staging; then
-        unstage "$forget"
+        remove_staged "$forget"
         # An upload remakes a vanished directory, open to all.
-        [ -z "$parts" ] || close_staging
+        [ -z "$parts" ] || make_staging_private
         receipt=$staging/$id
         note claim $$
         await_turn
@@ -31,23 +32,23 @@ note() {
 }
 
 await_turn() {
-    while read_receipt && [ -n "$rival" ]; do
+    while read_receipt && [ -n "$other_delivery" ]; do
         is_late && say late
         sleep 0.05 2>/dev/null || sleep 1
         now=$(date +%s.%N)
     done
-    # The last rival may have finished between our reading its claim and finding it gone.
+    # The last other delivery may have finished between our reading its claim and finding it gone.
     read_receipt
 }
 
 read_receipt() {
-    rival= ahead=1
+    other_delivery= before_our_claim=1
     [ -f "$receipt" ] || return
     while read -r word rest; do
         case $word in
         claim)
-            [ "$rest" = $$ ] && ahead=
-            [ -n "$ahead" ] && is_delivering "$rest" && rival=1
+            [ "$rest" = $$ ] && before_our_claim=
+            [ -n "$before_our_claim" ] && is_delivering "$rest" && other_delivery=1
             ;;
         begun) begun=$rest ;;
         done) answer "$rest" ;;
@@ -82,8 +83,8 @@ is_late() {
 }
 
 answer() {
-    unstage "$parts"
-    [ -L "$subject" ] && readlink -n "$subject"
+    remove_staged "$parts"
+    [ -L "$result_path" ] && readlink -n "$result_path"
     say "$1"
 }
 
@@ -99,10 +100,10 @@ fail() {
 }
 
 succeed() {
-    outcome="$based $conflict $seen"
+    outcome="$applied_on_base $conflict $stat_line"
     for directory in "$parent" "$other_parent"; do
-        [ -n "$directory" ] && look "$directory/." || seen=
-        outcome=$outcome,$seen
+        [ -n "$directory" ] && lstat "$directory/." || stat_line=
+        outcome=$outcome,$stat_line
     done
     [ $conflict = 1 ] && flag=', "conflict": true' || flag=
     note done ok "$outcome$newline"'{"outcome": {"stat": null, "based": false'"$flag}}"
@@ -110,7 +111,7 @@ succeed() {
 }
 
 succeed_with() {
-    look "$1"
+    lstat "$1"
     succeed
 }
 
@@ -122,35 +123,35 @@ is_at() {
     [ "$size" = "$1" ] && [ "$microseconds" -ge "$2" ] && [ "$microseconds" -le "$3" ]
 }
 
-stale() {
+fail_stale() {
     fail 'Stale file handle'
 }
 
-# Sets `based`, and fails if the base is a precondition that does not hold.
+# Sets `applied_on_base`, and fails if the base is a precondition that does not hold.
 check_base() {
     if is_at "$base"; then
-        based=1
-    elif [ -n "$checked" ] && [ -n "$base" ]; then
-        stale
+        applied_on_base=1
+    elif [ -n "$base_is_required" ] && [ -n "$base" ]; then
+        fail_stale
     fi
 }
 
 # Runs each command through $1. chown comes first because it clears setuid bits.
 set_attributes() {
-    [ -z "$owners" ] || $1 chown -h "$owners" "$subject"
-    [ -z "$mode" ] || $1 chmod "$mode" "$subject"
+    [ -z "$owners" ] || $1 chown -h "$owners" "$result_path"
+    [ -z "$mode" ] || $1 chmod "$mode" "$result_path"
     [ -z "$atime" ] || $1 set_time -a "$atime" "$atime_seconds"
     [ -z "$mtime" ] || $1 set_time -m "$mtime" "$mtime_seconds"
 }
 
 # BusyBox's touch takes only whole seconds.
 set_time() {
-    touch -c -h "$1" -d "@$2" "$subject" 2>/dev/null && return
+    touch -c -h "$1" -d "@$2" "$result_path" 2>/dev/null && return
     # Only the owner may choose a time, but any writer may `touch`, which reaches us as the client's "now".
     age=$((${now%.*} - $3))
-    if ! [ -O "$subject" ] && [ "$atime" = "$mtime" ] && [ "${age#-}" -le 60 ]; then
-        touch -c -h "$subject"
+    if ! [ -O "$result_path" ] && [ "$atime" = "$mtime" ] && [ "${age#-}" -le 60 ]; then
+        touch -c -h "$result_path"
     else
-        touch -c -h "$1" -d "@$3" "$subject"
+        touch -c -h "$1" -d "@$3" "$result_path"
     fi
 }

@@ -1,8 +1,8 @@
 # Takes path, offset and length. Prints the bytes, and the file's state before and after reading them.
 
-look "$path" || fail "$reason"
+lstat "$path" || fail "$reason"
 require_file
-before=$seen
+before=$stat_line
 
 copy_range() {
     dd if="$path" skip="$offset" bs="$length" count=1 iflag=skip_bytes,fullblock status=none >&3
@@ -10,5 +10,5 @@ copy_range() {
 
 exec 3>&1
 [ "$length" = 0 ] || must copy_range
-look "$path" || fail "$reason"
-say ok "$before,$seen"
+lstat "$path" || fail "$reason"
+say ok "$before,$stat_line"

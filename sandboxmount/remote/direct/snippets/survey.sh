@@ -6,10 +6,10 @@ for tool in base64 cat chmod chown date dd head id link ln md5sum mkdir mv readl
     command -v "$tool" >/dev/null || say unfit
 done
 dd iflag=fullblock,skip_bytes oflag=seek_bytes status=none count=0 </dev/null >/dev/null 2>&1 || say unfit
-attempt mv -T '' ''
+try mv -T '' ''
 [ "$reason" = 'No such file or directory' ] || say unfit
 
-look "$root/." || fail "$reason"
+lstat "$root/." || fail "$reason"
 cd -P "$root" || fail 'Permission denied'
 
 sweep() {
@@ -25,9 +25,9 @@ sweep() {
 uid=$(id -u)
 for place in "${TMPDIR%/}" /tmp /var/tmp /dev/shm; do
     staging=$place/sandboxmount-$uid/$owner
-    if [ "${place#/}" != "$place" ] && prepare_staging && close_staging; then
+    if [ "${place#/}" != "$place" ] && prepare_staging && make_staging_private; then
         sweep 2>/dev/null
-        look "$staging"
+        lstat "$staging"
         break
     fi
     staging=
@@ -38,4 +38,4 @@ for table in /etc/passwd /etc/group; do
     head -c 1048576 "$table" 2>/dev/null
     printf '\0'
 done
-say ok "$seen"
+say ok "$stat_line"

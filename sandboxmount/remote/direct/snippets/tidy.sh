@@ -1,7 +1,7 @@
 # Takes staging and forget.
 
 if is_own_directory "${staging%/*}" && is_own_directory "$staging"; then
-    unstage "$forget"
+    remove_staged "$forget"
     set +f
     rm -f "$staging"/*.*
     rmdir "$staging"

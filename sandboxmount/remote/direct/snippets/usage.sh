@@ -1,4 +1,4 @@
 # Takes path.
 
 must stat -f -c '%S %b %f %a %c %d' "$path"
-say ok "$complaint"
+say ok "$output"

@@ -1,4 +1,5 @@
-# A write. Also takes create, exclusive, append, whole, keep, length, final_size and conflict_path.
+# Applies a write, by the rule that tests/remote/test_write_rule.py states.
+# Also takes create, exclusive, append, whole, keep, length, final_size and conflict_path.
 # The bytes are `data`, in base64, or else the staged `parts`, whose sizes should be `lengths`.
 # `plan` places them: for each piece, a gap to skip, a block size and a count. With no plan they are the whole file.
 # When parts, lengths and plan are too long to be arguments, they are the lines of the staged file `manifest`.
@@ -6,8 +7,8 @@
 made= lent= consume= interrupted=
 
 undo() {
-    [ -z "$lent" ] || chmod "u-$lent" "$subject"
-    [ -z "$made" ] || rm -f "$subject"
+    [ -z "$lent" ] || chmod "u-$lent" "$result_path"
+    [ -z "$made" ] || rm -f "$result_path"
 }
 
 do_write() {
@@ -18,7 +19,7 @@ do_write() {
     replace*) resume_replace ${begun#replace} ;;
     esac
     decide
-    # Someone made the file between our look and our attempt to.
+    # Someone made the file between our lstat and our own creation of it.
     decide
     fail 'File exists'
 }
@@ -35,11 +36,11 @@ check_parts() {
     [ -z "$sources" ] || [ "$(echo $(stat -c %s -- $sources 2>&1))" = "$lengths" ] || say lost
 }
 
-# Takes the mark: `based`, when the write began and, unless it made the file, the file's inode, size and mtime then.
+# Takes the mark: `applied_on_base`, when the write began and, unless it made the file, its inode, size and mtime.
 # The retry may come days later, so it returns without writing if the file may hold someone else's work.
 resume_replace() {
     interrupted=1
-    find_out "$path" && [ $kind = file ] && [ "$inode" = "${3:-$inode}" ] || return
+    lstat_or_fail "$path" && [ $kind = file ] && [ "$inode" = "${3:-$inode}" ] || return
     if [ "$size $microseconds" = "$4 $5" ]; then
         :
     elif [ -n "$whole" ]; then
@@ -47,13 +48,13 @@ resume_replace() {
     else
         is_partly_patched "$2" "$4" || return
     fi
-    based=$1
+    applied_on_base=$1
     replace
 }
 
 # Takes when the copy was begun. A copy that someone has edited since stays, and the write fails with EEXIST.
 resume_conflict() {
-    if look "$conflict_path" && [ $kind = file ]; then
+    if lstat "$conflict_path" && [ $kind = file ]; then
         if [ -n "$whole" ]; then
             is_partly_written "$conflict_path" "$1"
         else
@@ -94,46 +95,46 @@ holds_start() {
 }
 
 decide() {
-    if ! find_out "$path"; then
+    if ! lstat_or_fail "$path"; then
         if [ -z "$append$whole" ]; then
-            [ -n "$checked" ] && stale
+            [ -n "$base_is_required" ] && fail_stale
             fail "$reason"
         fi
-        [ -n "$append" ] && [ -z "$create" ] || based=1
+        [ -n "$append" ] && [ -z "$create" ] || applied_on_base=1
         [ -z "$append" ] || require_receipt
         mode=${mode:-00644}
         [ -n "$append" ] || note begun replace 1 "${now%.*}"
         if ! make_file; then
             note begun nothing
-            based=0
+            applied_on_base=0
             return
         fi
-        [ -n "$append" ] && add_to_end
+        [ -n "$append" ] && append_to_file
         replace
     fi
     if [ -n "$create" ]; then
         [ -n "$exclusive" ] && [ -z "$conflict_path" ] && fail 'File exists'
-        [ -n "$append" ] && mode= && add_to_end
+        [ -n "$append" ] && mode= && append_to_file
         [ "$final_size" = 0 ] && [ -z "$exclusive" ] && succeed
         save_conflict
     fi
-    [ $kind = file ] && is_at "$base" && based=1
-    [ -n "$append" ] && add_to_end
-    [ $based = 0 ] && [ -n "$checked" ] && [ -n "$base" ] && save_conflict
-    [ $based = 0 ] && [ -n "$interrupted" ] && save_conflict
-    [ -n "$whole" ] && based=1
+    [ $kind = file ] && is_at "$base" && applied_on_base=1
+    [ -n "$append" ] && append_to_file
+    [ $applied_on_base = 0 ] && [ -n "$base_is_required" ] && [ -n "$base" ] && save_conflict
+    [ $applied_on_base = 0 ] && [ -n "$interrupted" ] && save_conflict
+    [ -n "$whole" ] && applied_on_base=1
     replace
 }
 
 create_exclusively() {
     umask "$(printf %o $((~$mode & 0177)))"
     set -C
-    true >"$subject"
+    true >"$result_path"
 }
 
-# False if the file exists.
+# Creates `result_path`. False if it exists.
 make_file() {
-    if ! attempt create_exclusively; then
+    if ! try create_exclusively; then
         [ "$reason" = 'File exists' ] || fail "$reason"
         return 1
     fi
@@ -141,25 +142,25 @@ make_file() {
 }
 
 save_conflict() {
-    look "$path"
+    lstat "$path"
     if [ -z "$conflict_path" ] || { [ -z "$whole" ] && [ $kind != file ]; }; then
         [ -z "$create" ] || fail 'File exists'
-        stale
+        fail_stale
     fi
     [ -z "$mode" ] && [ $kind = file ] && mode=$(printf %05o $((bits & 0777)))
-    mode=${mode:-00644} subject=$conflict_path conflict=1 based=${whole:-0}
-    find_out "$subject" && fail 'File exists'
+    mode=${mode:-00644} result_path=$conflict_path conflict=1 applied_on_base=${whole:-0}
+    lstat_or_fail "$result_path" && fail 'File exists'
     note begun conflict "${now%.*}"
     make_file || fail 'File exists'
     if [ -z "$whole" ]; then
         must copy_theirs
-        look "$subject"
+        lstat "$result_path"
     fi
     put_contents
 }
 
 copy_theirs() {
-    cat "$path" >"$subject"
+    cat "$path" >"$result_path"
 }
 
 replace() {
@@ -173,17 +174,17 @@ put_contents() {
     else
         check_room $((final_size - allocated < length ? final_size - allocated : length))
     fi
-    lend_rights
-    [ -n "$made" ] || note begun replace $based "${now%.*}" "$inode" "$size" "$microseconds"
+    lend_permissions
+    [ -n "$made" ] || note begun replace $applied_on_base "${now%.*}" "$inode" "$size" "$microseconds"
     if [ -n "$whole" ] && [ -z "$plan" ]; then
-        must pour
-        [ "$length" = "$final_size" ] || must truncate -c -s "$final_size" "$subject"
+        must write_whole
+        [ "$length" = "$final_size" ] || must truncate -c -s "$final_size" "$result_path"
     else
-        [ -z "$keep" ] || [ "$keep" -ge "$size" ] || must truncate -c -s "$keep" "$subject"
-        [ -z "$plan" ] || must_all patch_in
-        must truncate -c -s "$final_size" "$subject"
+        [ -z "$keep" ] || [ "$keep" -ge "$size" ] || must truncate -c -s "$keep" "$result_path"
+        [ -z "$plan" ] || must_pipeline patch_in
+        must truncate -c -s "$final_size" "$result_path"
     fi
-    conclude "$final_size"
+    finish_write "$final_size"
 }
 
 require_receipt() {
@@ -196,7 +197,7 @@ extend_receipt() {
     printf '%s\n' "$*" | cat >>"$receipt"
 }
 
-add_to_end() {
+append_to_file() {
     require_file
     check_room "$length"
     require_receipt begun append "$size"
@@ -204,27 +205,27 @@ add_to_end() {
 }
 
 # Takes where the append began. Whatever of our bytes is there already is not added again.
-# `based` stays 0, since others have had time to write.
+# `applied_on_base` stays 0, since others have had time to write.
 resume_append() {
-    find_out "$path" && [ $kind = file ] && [ "$size" -gt "$1" ] || return
+    lstat_or_fail "$path" && [ $kind = file ] && [ "$size" -gt "$1" ] || return
     landed=$((size - $1 < length ? size - $1 : length))
     holds_start "$path" "$1" $landed || return
     append_from "$1" $landed
 }
 
 append_from() {
-    lend_rights
-    must_all append_rest "$2"
-    conclude $(($1 + length))
+    lend_permissions
+    must_pipeline append_rest "$2"
+    finish_write $(($1 + length))
 }
 
 # One write() for each megabyte, so that a small append is never interleaved with another's.
 append_rest() {
-    payload | tail -c "+$(($1 + 1))" | dd bs=1048576 iflag=fullblock status=none >>"$subject"
+    payload | tail -c "+$(($1 + 1))" | dd bs=1048576 iflag=fullblock status=none >>"$result_path"
 }
 
-pour() {
-    payload >"$subject"
+write_whole() {
+    payload >"$result_path"
 }
 
 patch_in() {
@@ -232,13 +233,13 @@ patch_in() {
     payload | while [ $# -gt 0 ]; do
         dd seek="$1" bs="$2" count="$3" iflag=fullblock oflag=seek_bytes conv=notrunc status=none || exit
         shift 3
-    done 1<>"$subject"
+    done 1<>"$result_path"
 }
 
 # For pipelines, whose status tells only of their last command.
-must_all() {
+must_pipeline() {
     must "$@"
-    [ -z "$complaint" ] || { take_reason "$complaint" && fail "$reason"; }
+    [ -z "$output" ] || { take_reason "$output" && fail "$reason"; }
 }
 
 payload() {
@@ -255,34 +256,34 @@ payload() {
 
 # Fails unless $1 more bytes fit, before the old contents are touched.
 check_room() {
-    [ "$1" -gt 0 ] && attempt stat -f -c '%S %b %f %a' "$subject" || return
-    set -- "$1" $complaint
+    [ "$1" -gt 0 ] && try stat -f -c '%S %b %f %a' "$result_path" || return
+    set -- "$1" $output
     # Some filesystems report no size, and root may use the reserve.
     [ "$3" = 0 ] || [ "$1" -le $(($2 * $5)) ] && return
     [ "$1" -le $(($2 * $4)) ] && [ "$(id -u)" = 0 ] && return
     # Parts on the same disk give back their room as they are copied.
     if [ -n "$lengths" ] && [ "${lengths%% *}" -le $(($2 * $5)) ]; then
-        set -- $(stat -c %d "$staging" "$subject")
+        set -- $(stat -c %d "$staging" "$result_path")
         [ "$1" = "$2" ] && consume=1 && return
     fi
     fail 'No space left on device'
 }
 
-# Rights were checked when the file was opened, and its mode may have changed since.
-lend_rights() {
-    [ -O "$subject" ] || return
-    [ -r "$subject" ] || [ $((bits & 0400)) != 0 ] || lent=r
-    [ -w "$subject" ] || [ $((bits & 0200)) != 0 ] || lent=${lent}w
-    [ -z "$lent" ] || attempt chmod "u+$lent" "$subject" || lent=
+# Adds the owner's missing permissions until `undo`. They were checked at open, and the mode may have changed since.
+lend_permissions() {
+    [ -O "$result_path" ] || return
+    [ -r "$result_path" ] || [ $((bits & 0400)) != 0 ] || lent=r
+    [ -w "$result_path" ] || [ $((bits & 0200)) != 0 ] || lent=${lent}w
+    [ -z "$lent" ] || try chmod "u+$lent" "$result_path" || lent=
 }
 
 # Takes the size that the file has unless someone else is writing too.
-conclude() {
+finish_write() {
     [ -n "$made" ] || parent=
     made=
     undo 2>/dev/null
-    set_attributes attempt
-    look "$subject" && [ "$size" = "$1" ] || based=0
+    set_attributes try
+    lstat "$result_path" && [ "$size" = "$1" ] || applied_on_base=0
     succeed
 }
 
