@@ -215,5 +215,5 @@ def discard(numbers: tuple[int, ...], source: str | None, everything: bool) -> N
             raise Failure(f"{mount.path} could not discard change {min(kept)}: {advice}")
     else:
         with daemon.as_failure(), vfs.Journal.open(directories.state(), unsent.journal.origin) as journal:
-            journal.discard(chosen)
+            vfs.discard_unmounted(journal, chosen)
     say(f"Discarded {counted(len(chosen), 'change')}.")

@@ -31,7 +31,7 @@ class AttachedSandbox:
 
     source: Source  # This names the sandbox by its id, even if the user gave its name.
     sandbox: kit.Sandbox
-    fs: vfs.Filesystem
+    fs: vfs.SandboxFilesystem
     settings: vfs.Settings
 
 
@@ -63,7 +63,7 @@ async def retry_unmounted(origin: vfs.Origin, numbers: list[int]) -> None:
     """
     source, settings = Source(origin.provider, origin.sandbox_id, origin.root), vfs.Settings()
     with vfs.Journal.open(directories.state(), origin) as journal:
-        journal.retry(numbers)
+        vfs.retry_unmounted(journal, numbers)
         async with open_sandbox(source, settings.timeout) as sandbox:
             await ensure_running(sandbox, start=False, timeout=settings.timeout)
             async with _open_filesystem(sandbox, origin.root, settings, journal) as fs:
@@ -152,13 +152,17 @@ async def _open_journal(source: Source) -> AsyncIterator[vfs.Journal]:
 @contextlib.asynccontextmanager
 async def _open_filesystem(
     sandbox: kit.Sandbox, path: str, settings: vfs.Settings, journal: vfs.Journal | None
-) -> AsyncIterator[vfs.Filesystem]:
+) -> AsyncIterator[vfs.SandboxFilesystem]:
+    connection = remote.Connection(sandbox, timeout=settings.timeout, idle=settings.idle, start=settings.start)
+    owner = journal.id if journal else None
     async with contextlib.AsyncExitStack() as stack:
         cache = stack.enter_context(directories.temporary_cache())
         try:
-            fs = await stack.enter_async_context(
-                vfs.open_filesystem(sandbox, os.fsencode(path), settings, journal, cache)
+            connected = await stack.enter_async_context(
+                remote.connect(sandbox, os.fsencode(path), connection, owner=owner, force_direct=settings.direct)
             )
+            watches = remote.Watches(sandbox, connected)
+            fs = await stack.enter_async_context(vfs.open_filesystem(connected, watches, settings, journal, cache))
         except OSError as error:
             if isinstance(error, remote.NoAnswer) or error.errno not in _WRONG_PATH:
                 raise

@@ -101,7 +101,7 @@ class MountDaemon:
         except OSError as error:
             log.warning("could not deliver everything: %s", describe(error))
 
-    def _report_ready(self, fs: vfs.Filesystem, nursery: trio.Nursery) -> None:
+    def _report_ready(self, fs: vfs.SandboxFilesystem, nursery: trio.Nursery) -> None:
         status = fs.status()
         log.info("mounted %s on %s (%s remote)", self._config.source, self._config.mountpoint, status.remote)
         if status.parked:
@@ -111,7 +111,7 @@ class MountDaemon:
             nursery.start_soon(self._report_to_systemd, fs)
         self._on_ready()
 
-    async def _report_to_systemd(self, fs: vfs.Filesystem) -> None:
+    async def _report_to_systemd(self, fs: vfs.SandboxFilesystem) -> None:
         reported = self._summary(fs.status())
         while True:
             await trio.sleep(_REPORT_SECONDS)

@@ -18,10 +18,10 @@ class Shutdown:
         self.keep = True
         self._delivery.cancel()
 
-    async def deliver(self, fs: vfs.Filesystem) -> None:
+    async def deliver(self, fs: vfs.SandboxFilesystem) -> None:
         """Put what open files hold in the journal. Unless `keep` is set, wait until the sandbox has everything."""
         if self.keep:
-            fs.enqueue_dirty()
+            fs.journal_open_files()
         else:
             with trio.CancelScope() as self._delivery:
                 await fs.sync()

@@ -1,4 +1,4 @@
-"""pyfuse3 requests in, `vfs` calls out."""
+"""pyfuse3 requests in, calls on a `Filesystem` out. This is the only package that imports pyfuse3."""
 
 from sandboxmount.fuse.session import MountError, Session, mounted
 

@@ -11,9 +11,9 @@ from typing import IO
 import pyfuse3
 import trio
 
-from sandboxmount import vfs
 from sandboxmount.fuse.operations import Operations
 from sandboxmount.remote import background
+from sandboxmount.vfs.api import Filesystem
 
 _MOST_REQUESTS = 1000  # At once. Past this, slow ones would hold up the rest.
 _PLAIN_IN_NAME = "/:@+=~ "
@@ -41,15 +41,11 @@ class Session:
 
 
 @contextlib.asynccontextmanager
-async def mounted(fs: vfs.Filesystem, mountpoint: Path, *, name: str, options: set[str]) -> AsyncIterator[Session]:
+async def mounted(fs: Filesystem, mountpoint: Path, *, name: str, options: set[str]) -> AsyncIterator[Session]:
     """pyfuse3 allows a process one mount. Leaving detaches it even if it is busy, with no flush for open files."""
     options = options | {"nosuid", "nodev", "subtype=sandboxmount", f"fsname={_mount_name(name)}"}
     if "allow_other" in options:
         options.add("default_permissions")  # Or the kernel would let everyone act as the sandbox's user.
-    if fs.settings.untrusted:
-        options.add("noexec")
-    if fs.settings.read_only:
-        options.add("ro")
     with _captured_stderr() as complaints:
         try:
             pyfuse3.init(Operations(fs), str(mountpoint), options)
@@ -58,13 +54,13 @@ async def mounted(fs: vfs.Filesystem, mountpoint: Path, *, name: str, options: s
             reason = " ".join(os.fsdecode(complaints.read()).split()) or str(error)
             raise MountError(f"cannot mount on {mountpoint}: {reason}") from error
     session = Session()
-    fs.nodes.on_stale = _invalidate
+    fs.subscribe(_Invalidator())
     try:
         async with background() as nursery:
             nursery.start_soon(session._serve)
             yield session
     finally:
-        fs.nodes.on_stale = lambda number: None
+        fs.subscribe(None)
         pyfuse3.close(unmount=session._holds_mountpoint)
 
 
@@ -73,10 +69,12 @@ def _mount_name(source: str) -> str:
     return urllib.parse.quote(os.fsencode(source), safe=_PLAIN_IN_NAME)
 
 
-def _invalidate(number: int) -> None:
-    """Attributes only: dropping pages or names can deadlock against a request that waits for us."""
-    with contextlib.suppress(OSError):  # The kernel may have forgotten it already.
-        pyfuse3.invalidate_inode(number, attr_only=True)
+class _Invalidator:
+    """The kernel is told to forget attributes only: dropping pages or names can deadlock against a waiting request."""
+
+    def attributes_changed(self, ino: int) -> None:
+        with contextlib.suppress(OSError):  # The kernel may have forgotten the inode already.
+            pyfuse3.invalidate_inode(ino, attr_only=True)
 
 
 @contextlib.contextmanager

@@ -36,7 +36,7 @@ def new_conflict_name(name: bytes) -> bytes:
     return name[: paths.NAME_MAX - len(suffix)] + suffix
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Change:
     """One step that the sandbox takes once or not at all. docs/journal.md describes each field as stored."""
 

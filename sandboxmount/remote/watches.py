@@ -32,11 +32,11 @@ _ABOUT_THE_PATH = (kit.ErrorKind.NOT_FOUND, kit.ErrorKind.NOT_A_DIRECTORY, kit.E
 
 
 class Observer(Protocol):
-    def changed(self, path: bytes, is_about_name: bool) -> None: ...
+    def on_event(self, path: bytes, is_about_name: bool) -> None: ...
 
-    def missed(self, top: bytes) -> None: ...
+    def on_events_lost(self, top: bytes) -> None: ...
 
-    def covered(self, top: bytes) -> None: ...
+    def on_watch_started(self, top: bytes) -> None: ...
 
 
 @dataclass(eq=False)
@@ -157,7 +157,7 @@ class Watches:
         finally:
             self._watches.remove(watch)
         if watch.since < math.inf:
-            observer.missed(watch.top)
+            observer.on_events_lost(watch.top)
 
     def _back_off(self, failed: _Watch) -> None:
         """One cut connection ends every watch, and counts as one failure."""
@@ -176,7 +176,7 @@ class Watches:
                 started, pause = time.thread_time(), 0.0
                 for event in dict.fromkeys(events):
                     if event.kind is kit.EventKind.LOST or time.thread_time() - started > _LONGEST_TURN:
-                        observer.missed(watch.top)
+                        observer.on_events_lost(watch.top)
                         watch.created += _RECOUNT_AFTER
                         pause = _PAUSE_AFTER_LOSS
                         break
@@ -185,7 +185,7 @@ class Watches:
 
     def _take(self, watch: _Watch, event: kit.WatchEvent, observer: Observer) -> None:
         path = os.fsencode(event.path)
-        observer.changed(path, event.kind is not kit.EventKind.MODIFIED)
+        observer.on_event(path, event.kind is not kit.EventKind.MODIFIED)
         if event.kind is kit.EventKind.CREATED:
             watch.created += 1
         elif event.kind is not kit.EventKind.MODIFIED:
@@ -198,7 +198,7 @@ class Watches:
             await trio.sleep(_UNCONFIRMED_START)
         watch.since = trio.current_time()
         log.debug("watching %s", os.fsdecode(watch.top))
-        observer.covered(watch.top)
+        observer.on_watch_started(watch.top)
         for other in self._watches:
             if other is not watch and watch.recursive and watch.reaches(other.top):
                 other.scope.cancel()

@@ -1,10 +1,18 @@
-"""The filesystem: nodes, caches and the outbox. It knows nothing of FUSE, so it runs unmounted."""
+"""The filesystem. It knows nothing of FUSE or of providers, so it runs unmounted, on any remote.
 
-from sandboxmount.vfs.attributes import NewAttributes
-from sandboxmount.vfs.export import describe_changes, export_changes
-from sandboxmount.vfs.filesystem import Filesystem, Status, open_filesystem
-from sandboxmount.vfs.intents import Place
-from sandboxmount.vfs.journal import (
+    api             the `Filesystem` protocol, which is all that `fuse` sees
+    filesystem      its implementation for one sandbox, which puts the packages below together
+    remote_changes  what the sandbox's change events mean
+    calls/          the POSIX rules of each call
+    pending/        our changes, until the sandbox has them
+    tree/ cache/ outbox/    what the kernel holds, what the sandbox has, and what is unsent; none imports another
+
+docs/architecture.md follows a read and a write through them.
+"""
+
+from sandboxmount.vfs.api import ROOT, AddEntry, Attributes, Filesystem, KernelListener, NewAttributes, Opened
+from sandboxmount.vfs.filesystem import SandboxFilesystem, Status, open_filesystem
+from sandboxmount.vfs.outbox import (
     DamagedRow,
     Journal,
     JournalBusy,
@@ -12,32 +20,37 @@ from sandboxmount.vfs.journal import (
     JournalError,
     JournalRow,
     Origin,
+    describe_changes,
+    discard_unmounted,
+    export_changes,
     list_unsent,
+    retry_unmounted,
 )
-from sandboxmount.vfs.node import Handle, Node
 from sandboxmount.vfs.settings import MIN_CACHE_SIZE, Settings
-from sandboxmount.vfs.view import Attributes, DirectoryHandle
 
 __all__ = [
     "MIN_CACHE_SIZE",
+    "ROOT",
+    "AddEntry",
     "Attributes",
     "DamagedRow",
-    "DirectoryHandle",
     "Filesystem",
-    "Handle",
     "Journal",
     "JournalBusy",
     "JournalContents",
     "JournalError",
     "JournalRow",
+    "KernelListener",
     "NewAttributes",
-    "Node",
+    "Opened",
     "Origin",
-    "Place",
+    "SandboxFilesystem",
     "Settings",
     "Status",
     "describe_changes",
+    "discard_unmounted",
     "export_changes",
     "list_unsent",
     "open_filesystem",
+    "retry_unmounted",
 ]

@@ -1,39 +1,24 @@
-"""The parts of the filesystem, put together."""
+"""The filesystem of one sandbox: its parts put together, behind the interface in `api`."""
 
 import errno
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import itertools
+from collections.abc import AsyncIterator, Iterable
+from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 import trio
 
-from sandboxmount import kit
-from sandboxmount.remote import Connection, ConnectionState, Remote, Stat, Watches, background, connect, os_error, paths
-from sandboxmount.vfs.access import Access
-from sandboxmount.vfs.attributes import AttributeSetter
-from sandboxmount.vfs.backlog import Backlog
-from sandboxmount.vfs.content_cache import ContentCache
-from sandboxmount.vfs.disk import Disk
-from sandboxmount.vfs.drafts import Drafts
-from sandboxmount.vfs.events import Events
-from sandboxmount.vfs.fetches import Fetches
-from sandboxmount.vfs.files import Files
-from sandboxmount.vfs.journal import Journal
-from sandboxmount.vfs.ledger import Ledger
-from sandboxmount.vfs.listing_cache import ListingCache
-from sandboxmount.vfs.metadata import Metadata
-from sandboxmount.vfs.namespace import Namespace
-from sandboxmount.vfs.node import Node
-from sandboxmount.vfs.nodes import Nodes
-from sandboxmount.vfs.packs import Packs
-from sandboxmount.vfs.reader import Reader
-from sandboxmount.vfs.readings import Readings
-from sandboxmount.vfs.retries import Retries
+from sandboxmount.remote import ConnectionState, Remote, Stat, Usage, Watches, background, os_error
+from sandboxmount.vfs import calls
+from sandboxmount.vfs.api import AddEntry, Attributes, Filesystem, KernelListener, NewAttributes, Opened
+from sandboxmount.vfs.cache import Cache
+from sandboxmount.vfs.outbox import Conflict, Journal, Outbox
+from sandboxmount.vfs.pending import Pending
+from sandboxmount.vfs.remote_changes import RemoteChanges
 from sandboxmount.vfs.settings import Settings
-from sandboxmount.vfs.view import View
-from sandboxmount.vfs.walks import Walks
+from sandboxmount.vfs.tree import FileHandle, Inode, Place, StaleRetry, Tree
 
 
 @dataclass(frozen=True)
@@ -45,119 +30,259 @@ class Status:
     unsent_changes: int
     unsent_bytes: int
     parked: int
-    conflicts: tuple[bytes, ...]
+    conflicts: tuple[Conflict, ...]
     cache_bytes: int
     cache_limit: int
+    inodes: int
 
 
-class Filesystem:
-    """Every call raises OSError and nothing else."""
+class SandboxFilesystem(Filesystem):
+    """Turns the kernel's numbers into inodes and handles, counts its references, and hands each request to `calls`.
+
+    A request that a program made counts as use, and keeps the sandbox awake. A release or a statfs does not.
+    """
 
     def __init__(
-        self,
-        sandbox: kit.Sandbox,
-        remote: Remote,
-        root_stat: Stat,
-        settings: Settings,
-        backlog: Backlog,
-        contents: ContentCache,
-        nursery: trio.Nursery,
+        self, remote: Remote, watches: Watches, cache: Cache, journal: Journal | None, root: Stat, settings: Settings
     ) -> None:
         profile = remote.profile
         self.root = profile.root
-        self.settings = settings
-        self.touch = remote.connection.note_use
         self._remote = remote
-        self._contents = contents
-        self._mishaps_told = 0
+        self._watches = watches
+        self._cache = cache
+        self._tree = tree = Tree(profile.root, root, sandbox_has_inodes=profile.is_exact)
+        self._outbox = Outbox(remote, journal, most_bytes=settings.cache_size)
+        # With nowhere to keep receipts, a sandbox also refuses most changes, and callers must hear of that.
+        calls_wait = not settings.write_back or profile.staging is None
+        self._pending = pending = Pending(tree, cache, self._outbox, calls_wait=calls_wait)
+        self._remote_changes = RemoteChanges(tree, cache)
 
-        self.nodes = nodes = Nodes(profile.root, root_stat, profile.is_exact)
-        self._watches = watches = Watches(sandbox, remote)
-        access = Access(profile.user, settings)
-        listings = ListingCache(settings.ttl, watches.covers)
-        walks = Walks(listings)
-        metadata = Metadata(remote, listings, walks, watches.want, nursery)
-        self.ledger = ledger = Ledger(remote, backlog, nodes, listings, contents, settings)
-        readings = Readings()
-        self.view = view = View(nodes, listings, metadata, readings, ledger, access, settings)
-        fetches = Fetches(remote, nodes, view, listings, contents, settings.ttl, nursery)
-        packs = Packs(remote, nodes, listings, walks, contents, fetches, nursery)
-        reader = Reader(remote, view, listings, contents, fetches, packs, readings)
-        self._drafts = drafts = Drafts(remote, nodes, contents, reader, ledger)
-        self.namespace = Namespace(profile, nodes, view, reader, drafts, ledger, access)
-        self.files = Files(nodes, view, self.namespace, reader, readings, drafts, ledger, access)
-        self.attributes = AttributeSetter(view, drafts, ledger, access)
-        self.retries = Retries()
-        self.disk = Disk(remote, walks)
-        self._events = Events(nodes, listings, profile.is_exact)
+        permissions = calls.Permissions(profile.user, settings)
+        self._lookup = lookup = calls.Lookup(tree, cache, pending, permissions)
+        self._symlinks = calls.Symlinks(cache, lookup, raw=settings.raw_symlinks)
+        self._attributes_of = calls.AttributeReader(cache, self._symlinks, permissions).for_kernel
+        self._attribute_writer = calls.AttributeWriter(pending, lookup, permissions)
+        self._directories = calls.Directories(cache, pending, lookup, permissions)
+        self._reading = calls.Reading(tree, cache, pending, lookup)
+        self._files = calls.Files(tree, pending, lookup, self._reading)
+        self._creating = calls.Creating(tree, pending, lookup, permissions, is_batched=profile.is_exact)
+        self._names = calls.Names(pending, lookup, self._reading, permissions, can_exchange=profile.is_exact)
 
-        nursery.start_soon(ledger.outbox.run)
-        nursery.start_soon(metadata.renew_ahead, self.root)
-        nursery.start_soon(watches.run, self._events)
-        if self.root != b"/":
-            watches.want(self.root)
+        self._stale_retry = StaleRetry()
+        self._handle_numbers = itertools.count(1)
+        self._file_handles: dict[int, FileHandle] = {}
+        self._directory_handles: dict[int, calls.DirectoryHandle] = {}
+        self._last_failure_reported = 0
+
+    # For the daemon.
+
+    async def run(self) -> None:
+        """Deliver changes and follow the sandbox's, until cancelled."""
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._pending.run)
+            nursery.start_soon(self._watches.run, self._remote_changes)
 
     def status(self) -> Status:
-        link, outbox = self._remote.connection, self.ledger.outbox
-        drafts = [node.draft for node in self._drafts.dirty if node.draft and node.names]
-        drafted = sum(end - start for draft in drafts for start, end in draft.layer.extents)
+        connection, profile = self._remote.connection, self._remote.profile
+        outbox, drafts = self._outbox.summary(), self._pending.draft_lengths()
         return Status(
-            link=link.state.value,
-            remote=self._remote.profile.name,
-            limits=self._remote.profile.limits,
-            freshness="asleep" if link.is_asleep else "live" if self._watches.is_live else "ttl",
-            unsent_changes=len(outbox.backlog.queue) + len(drafts),
-            unsent_bytes=outbox.backlog.queued_bytes + drafted,
-            parked=len(outbox.backlog.parked),
-            conflicts=tuple(outbox.conflicts),
-            cache_bytes=self._contents.size,
-            cache_limit=self._contents.limit,
+            link=connection.state.value,
+            remote=profile.name,
+            limits=profile.limits,
+            freshness="asleep" if connection.is_asleep else "live" if self._watches.is_live else "ttl",
+            unsent_changes=outbox.queued_changes + len(drafts),
+            unsent_bytes=outbox.queued_bytes + sum(drafts),
+            parked=outbox.parked,
+            conflicts=outbox.conflicts,
+            cache_bytes=self._cache.size,
+            cache_limit=self._cache.limit,
+            inodes=len(self._tree),
         )
 
-    def enqueue_dirty(self) -> None:
-        self._drafts.seal_below(self.nodes.root)
+    def note_use(self) -> None:
+        self._remote.connection.note_use()
 
-    async def sync(self, top: Node | None = None) -> bool:
-        """Wait until all changes so far, or all below `top`, is delivered or parked. True if all went well."""
-        top = top or self.nodes.root
-        await self.ledger.steady(*self._drafts.dirty)
-        self._drafts.seal_below(top)
-        path, queue = top.path, self.ledger.outbox.backlog.queue.values()
-        tickets = [t for t in queue if any(paths.within(p, path) for p in t.record.change.paths)]
-        await self.ledger.outbox.wait(tickets)
-        return not any(ticket.error and not ticket.waited for ticket in tickets)
+    def journal_open_files(self) -> None:
+        """Put what has been written to open files in the journal, without waiting for the sandbox."""
+        self._pending.submit_drafts(self._tree.root)
 
-    async def sync_directory(self, directory: Node) -> None:
-        """On the root, which is what `sync MOUNTPOINT` asks, this also tells of any mishap since it last did."""
-        is_well = await self.sync(directory)
-        if directory is self.nodes.root:
-            told, self._mishaps_told = self._mishaps_told, self.ledger.outbox.mishaps
-            is_well = told == self._mishaps_told
-        if not is_well:
-            raise os_error(errno.EIO)
+    async def sync(self) -> None:
+        """Wait until all that has been changed so far is delivered or parked."""
+        await self._pending.sync(self._tree.root)
 
     def refresh(self, path: bytes) -> None:
-        self._events.refresh(path)
+        """Stop believing what is cached at and below this path in the sandbox."""
+        self._remote_changes.refresh(path)
+
+    def retry_parked(self, numbers: Iterable[int]) -> None:
+        self._pending.retry(numbers)
+
+    def discard_parked(self, numbers: Iterable[int]) -> None:
+        self._pending.discard(numbers)
 
     async def wait_gone(self) -> None:
-        link = self._remote.connection
-        await link.until(lambda: link.state is ConnectionState.GONE)
+        """Return when the sandbox has been deleted."""
+        connection = self._remote.connection
+        await connection.until(lambda: connection.state is ConnectionState.GONE)
+
+    def check_invariants(self) -> None:
+        """For tests. Raises AssertionError if the tree, the pending changes and the journal disagree."""
+        self._tree.check_invariants()
+        self._pending.check_invariants()
+        assert all(handle in handle.inode.handles for handle in self._file_handles.values())
+
+    # For the kernel.
+
+    def subscribe(self, listener: KernelListener | None) -> None:
+        self._tree.subscribe(listener)
+
+    def path_of(self, ino: int) -> bytes:
+        path = self._tree.get(ino).path
+        return path if self.root == b"/" else path.removeprefix(self.root) or b"/"
+
+    async def lookup(self, caller: int, parent: int, name: bytes) -> Attributes:
+        return self._retained(await self._lookup.lookup(self._place(parent, name)))
+
+    def forget(self, ino: int, count: int) -> None:
+        self._tree.release(ino, count)
+
+    async def getattr(self, caller: int, ino: int) -> Attributes:
+        inode = self._inode(ino)
+        with self._stale_retry.attempt(caller, inode, is_stat=True):
+            await self._lookup.refresh(inode)
+        return self._attributes_of(inode)
+
+    async def setattr(self, caller: int, ino: int, wanted: NewAttributes, handle: int | None) -> Attributes:
+        inode = self._inode(ino)
+        with self._stale_retry.attempt(caller, inode):
+            await self._attribute_writer.set(inode, wanted, None if handle is None else self._file(handle))
+        return self._attributes_of(inode)
+
+    async def access(self, caller: int, ino: int, mode: int) -> None:
+        inode = self._inode(ino)
+        with self._stale_retry.attempt(caller, inode):
+            await self._lookup.require_access(inode, mode)
+
+    async def readlink(self, caller: int, ino: int) -> bytes:
+        return await self._symlinks.readlink(self._inode(ino))
+
+    async def mknod(self, caller: int, parent: int, name: bytes, mode: int) -> Attributes:
+        return self._retained(await self._creating.mknod(self._place(parent, name), mode))
+
+    async def mkdir(self, caller: int, parent: int, name: bytes, mode: int) -> Attributes:
+        return self._retained(await self._creating.mkdir(self._place(parent, name), mode))
+
+    async def symlink(self, caller: int, parent: int, name: bytes, target: bytes) -> Attributes:
+        return self._retained(await self._creating.symlink(self._place(parent, name), target))
+
+    async def link(self, caller: int, ino: int, parent: int, name: bytes) -> Attributes:
+        return self._retained(await self._creating.link(self._inode(ino), self._place(parent, name)))
+
+    async def unlink(self, caller: int, parent: int, name: bytes) -> None:
+        await self._names.unlink(self._place(parent, name))
+
+    async def rmdir(self, caller: int, parent: int, name: bytes) -> None:
+        await self._names.rmdir(self._place(parent, name))
+
+    async def rename(self, caller: int, parent: int, name: bytes, new_parent: int, new_name: bytes, flags: int) -> None:
+        await self._names.rename(self._place(parent, name), self._place(new_parent, new_name), flags)
+
+    async def open(self, caller: int, ino: int, flags: int) -> Opened:
+        inode = self._inode(ino)
+        with self._stale_retry.attempt(caller, inode):
+            return self._opened(await self._files.open(inode, flags))
+
+    async def create(self, caller: int, parent: int, name: bytes, mode: int, flags: int) -> tuple[Opened, Attributes]:
+        handle = await self._creating.create(self._place(parent, name), mode, flags, self._files.open)
+        return self._opened(handle), self._retained(handle.inode)
+
+    async def read(self, handle: int, offset: int, length: int) -> bytes:
+        return await self._reading.read(self._file(handle), offset, length)
+
+    async def write(self, handle: int, offset: int, data: bytes) -> None:
+        await self._pending.write(self._file(handle), offset, data)
+
+    async def flush(self, handle: int) -> None:
+        await self._files.flush(self._file(handle))
+
+    async def fsync(self, handle: int) -> None:
+        await self._files.fsync(self._file(handle))
+
+    async def release(self, handle: int) -> None:
+        await self._files.release(self._file_handles.pop(handle))
+
+    async def opendir(self, caller: int, ino: int) -> int:
+        opened = await self._directories.open(self._inode(ino))
+        number = next(self._handle_numbers)
+        self._directory_handles[number] = opened
+        return number
+
+    async def readdir(self, handle: int, offset: int, add: AddEntry) -> None:
+        def add_inode(name: bytes, inode: Inode, next_offset: int) -> bool:
+            if not add(name, self._attributes_of(inode), next_offset):
+                self._tree.free_if_unused(inode)
+                return False
+            if name not in (b".", b".."):
+                self._tree.retain(inode)
+            return True
+
+        await self._directories.read(self._directory(handle), offset, add_inode)
+
+    async def fsyncdir(self, handle: int) -> None:
+        """`sync MOUNTPOINT` asks this of the root. There it also reports failures since it was last asked."""
+        directory = self._directory(handle).inode
+        is_all_well = await self._pending.sync(directory)
+        if directory is self._tree.root:
+            latest = self._outbox.summary().last_unreported_failure
+            is_all_well, self._last_failure_reported = latest == self._last_failure_reported, latest
+        if not is_all_well:
+            raise os_error(errno.EIO)
+
+    async def releasedir(self, handle: int) -> None:
+        del self._directory_handles[handle]
+
+    async def statfs(self) -> Usage:
+        return await self._cache.disk_usage()
+
+    def _inode(self, ino: int) -> Inode:
+        self.note_use()
+        return self._tree.get(ino)
+
+    def _place(self, parent: int, name: bytes) -> Place:
+        return Place(self._inode(parent), name)
+
+    def _file(self, handle: int) -> FileHandle:
+        self.note_use()
+        return self._file_handles[handle]
+
+    def _directory(self, handle: int) -> calls.DirectoryHandle:
+        self.note_use()
+        return self._directory_handles[handle]
+
+    def _retained(self, inode: Inode) -> Attributes:
+        self._tree.retain(inode)
+        return self._attributes_of(inode)
+
+    def _opened(self, handle: FileHandle) -> Opened:
+        number = next(self._handle_numbers)
+        self._file_handles[number] = handle
+        return Opened(number, handle.bypasses_pages, handle.keeps_pages)
 
 
 @asynccontextmanager
 async def open_filesystem(
-    sandbox: kit.Sandbox, root: bytes, settings: Settings, journal: Journal | None, cache_directory: Path
-) -> AsyncIterator[Filesystem]:
-    """What the journal holds is delivered in the background. Leaving delivers nothing more: `sync` first."""
-    link = Connection(sandbox, timeout=settings.timeout, idle=settings.idle, start=settings.start)
-    backlog, contents = Backlog(journal), ContentCache(cache_directory, settings.cache_size)
-    owner = journal.id if journal else None
-    try:
-        async with connect(sandbox, root, link, owner=owner, force_direct=settings.direct) as remote:
-            root_stat = await remote.stat(remote.profile.root)
-            if not root_stat.is_directory:
-                raise os_error(errno.ENOTDIR)
-            async with background() as nursery:
-                yield Filesystem(sandbox, remote, root_stat, settings, backlog, contents, nursery)
-    finally:
-        contents.clear()
+    remote: Remote, watches: Watches, settings: Settings, journal: Journal | None, cache_directory: Path
+) -> AsyncIterator[SandboxFilesystem]:
+    """What the journal holds is delivered in the background. Leaving delivers nothing more, so `sync` first."""
+    root = await remote.stat(remote.profile.root)
+    if not root.is_directory:
+        raise os_error(errno.ENOTDIR)
+    with ExitStack() as after_tasks:
+        async with background() as nursery:
+            cache = Cache(remote, watches, cache_directory, nursery, ttl=settings.ttl, limit=settings.cache_size)
+            after_tasks.callback(cache.close)
+            fs = SandboxFilesystem(remote, watches, cache, journal, root, settings)
+            nursery.start_soon(fs.run)
+            if fs.root != b"/":
+                watches.want(fs.root)
+            yield fs

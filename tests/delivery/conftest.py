@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from sandboxmount.vfs.events import Events
+from sandboxmount.vfs.remote_changes import RemoteChanges
 from tests.delivery.support import Spot, Wire
 from tests.harness.sandboxes import sandbox
 
@@ -41,7 +41,7 @@ def delivery_boxes(tmp_path_factory):
 def spot(target, delivery_boxes, monkeypatch):
     """A target is a provider, then any of -direct, -writeback and -nobody."""
     # These tests cut the link and rely on cached listings, which a watch that began late would expire.
-    monkeypatch.setattr(Events, "covered", lambda *_: None)
+    monkeypatch.setattr(RemoteChanges, "on_watch_started", lambda *_: None)
     provider, *traits = target.split("-")
     box = delivery_boxes(provider, *["--user=nobody"] * ("nobody" in traits))
     with tempfile.TemporaryDirectory(dir=box.backing) as files, tempfile.TemporaryDirectory() as state:

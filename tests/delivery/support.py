@@ -16,10 +16,10 @@ from sandboxmount import vfs
 from sandboxmount.remote import NoAnswer
 from sandboxmount.remote.batched.transport import BatchedTransport
 from sandboxmount.remote.direct.transport import DirectTransport
+from tests.harness.driver import origin_of, unmounted
 from tests.harness.errnos import raises_errno
 from tests.harness.sandboxes import Sandbox
 from tests.harness.waiting import until
-from tests.vfs.driver import origin_of, unmounted
 
 LONG_AGO = 1_600_000_000
 MIB = 1 << 20
@@ -163,7 +163,7 @@ async def recovery(drive):
 
 
 async def retry_all(drive):
-    drive.fs.ledger.retry(list(drive.fs.ledger.outbox.backlog.parked))
+    drive.fs.retry_parked(range(10_000))
     await drive.fs.sync()
 
 

@@ -6,8 +6,8 @@ import random
 import pytest
 
 from sandboxmount.remote import Change, Op, Profile, User, paths
-from sandboxmount.vfs import JournalRow, batches
-from sandboxmount.vfs.backlog import Ticket
+from sandboxmount.vfs.outbox import ChangeState, JournalRow, QueuedChange
+from sandboxmount.vfs.outbox.ordering import choose_batches
 from tests.delivery.support import MIB
 
 PATHS = [
@@ -15,14 +15,13 @@ PATHS = [
 ]
 
 
-def random_ticket(rng, number):
+def random_change(rng, number):
     if rng.random() < 0.2:
         change = Change(Op.RENAME, rng.choice(PATHS), destination=rng.choice(PATHS))
     else:
         change = Change(Op.WRITE, rng.choice(PATHS), extents=((0, rng.choice([1, 1, 1, MIB // 2, MIB, 20 * MIB])),))
-    return Ticket(
-        JournalRow(number, change, file=rng.randrange(1, 40)), waited=False, misses=rng.choice([0, 0, 0, 1, 2])
-    )
+    row = JournalRow(number, change, file=rng.randrange(1, 40))
+    return QueuedChange(row, is_waited=False, unanswered_tries=rng.choice([0, 0, 0, 1, 2]))
 
 
 def are_related(one, other):
@@ -35,15 +34,15 @@ def test_a_change_never_passes_or_races_a_related_one(batch_size):
     rng = random.Random(batch_size)
     profile = Profile("batched", b"/", User(0, 0), b"/tmp", MIB // 2, batch_size, lanes=3)
     for _ in range(30):
-        queue, flying = [random_ticket(rng, number) for number in range(40)], []
+        queue, sending = [random_change(rng, number) for number in range(40)], []
         while queue:
-            for batch in batches.choose(queue, flying, profile, is_held=lambda ticket: False):
-                assert len(batch.tickets) <= batch_size
-                for position, ticket in enumerate(batch.tickets):
-                    ahead = set(queue[: queue.index(ticket)]).difference(batch.tickets[:position])
-                    assert not ticket.in_flight
-                    assert not any(are_related(ticket.record, other.record) for other in ahead)
-                    ticket.in_flight = True
-                flying.append(batch)
-            landed = flying.pop(rng.randrange(len(flying)))
-            queue = [ticket for ticket in queue if ticket not in landed.tickets]
+            for batch in choose_batches(queue, sending, profile, is_held=lambda queued: False):
+                assert len(batch.changes) <= batch_size
+                for position, queued in enumerate(batch.changes):
+                    ahead = set(queue[: queue.index(queued)]).difference(batch.changes[:position])
+                    assert queued.state is not ChangeState.SENDING
+                    assert not any(are_related(queued.row, other.row) for other in ahead)
+                    queued.state = ChangeState.SENDING
+                sending.append(batch)
+            landed = sending.pop(rng.randrange(len(sending)))
+            queue = [queued for queued in queue if queued not in landed.changes]

@@ -16,13 +16,13 @@ async def test_a_waiter_gets_estale_and_carries_on_in_the_copy(spot, caplog):
     spot.put("f", b"base")
     async with spot.mount() as drive:
         async with drive.opened("f", os.O_RDWR) as handle:
-            await drive.fs.files.write(handle, 0, b"ours")
+            await drive.write(handle, 0, b"ours")
             (spot.files / "f").write_bytes(b"theirs")
             with raises_errno(errno.ESTALE):
-                await drive.fs.files.fsync(handle)
-            await drive.fs.files.write(handle, 4, b" too")
+                await drive.fsync(handle)
+            await drive.write(handle, 4, b" too")
         assert await drive.read_file("f") == b"theirs"
-        [copy] = drive.fs.status().conflicts
+        [(_, copy)] = drive.fs.status().conflicts
     assert spot.contents() == {"f": b"theirs", "f.conflict": b"ours too"}
     assert os.fsdecode(copy) in caplog.text
     assert spot.unsent() == []
@@ -36,14 +36,14 @@ async def test_the_copy_of_a_patched_file_is_our_whole_version(spot, size, trunc
     spot.put("f", base)
     async with spot.mount() as drive:
         async with drive.opened("f", os.O_RDWR) as handle:
-            assert await drive.fs.files.read(handle, 0, size) == base
+            assert await drive.read(handle, 0, size) == base
             if truncates:
-                await drive.fs.attributes.truncate(handle.node, handle, size // 2)
+                await drive.fset(handle, size=size // 2)
             else:
-                await drive.fs.files.write(handle, 2, b"ours")
+                await drive.write(handle, 2, b"ours")
             (spot.files / "f").write_bytes(b"the agent rewrote everything")
             with raises_errno(errno.ESTALE):
-                await drive.fs.files.fsync(handle)
+                await drive.fsync(handle)
         await drive.fs.sync()
     ours = base[: size // 2] if truncates else base[:2] + b"ours" + base[6:]
     assert (spot.contents(), spot.unsent()) == ({"f": b"the agent rewrote everything", "f.conflict": ours}, [])
@@ -62,7 +62,7 @@ async def test_a_save_by_rename_becomes_the_copy(spot, wire, existed):
             (spot.files / "f").write_bytes(b"theirs")
         await drive.fs.sync()
         assert await drive.read_file("f") == b"theirs"
-        [copy] = drive.fs.status().conflicts
+        [(_, copy)] = drive.fs.status().conflicts
         assert await drive.read_file(os.path.basename(copy)) == b"ours+"
     assert (spot.contents(), spot.unsent()) == ({"f": b"theirs", "f.conflict": b"ours+"}, [])
 
@@ -85,7 +85,7 @@ async def test_a_save_by_rename_whose_reply_died_with_the_mount_makes_one_copy(s
 async def test_two_creates_keep_both(spot):
     async with spot.mount() as drive:
         handle = await drive.open("f", os.O_WRONLY | os.O_CREAT)
-        await drive.fs.files.write(handle, 0, b"ours")
+        await drive.write(handle, 0, b"ours")
         spot.put("f", b"theirs")
         with raises_errno(errno.ESTALE):
             await drive.close(handle)
@@ -136,7 +136,7 @@ async def test_dependents_follow_the_copy(spot, wire, then, result):
             await then(drive)
             (spot.files / "d/f").write_bytes(b"theirs")
         with raises_errno(errno.EIO):
-            await drive.fs.sync_directory(drive.fs.nodes.root)
+            await drive.fsync_directory()
         assert {
             name: await drive.read_file(name) for name in result if "conflict" not in name
         }.items() <= result.items()
@@ -176,7 +176,7 @@ async def test_a_file_never_conflicts_with_itself(spot, pause):
         ):
             await step()
             await trio.sleep(pause)
-        async with drive.node("g"):  # Direct knows two names for one file only while the kernel remembers it.
+        async with drive.inode("g"):  # Direct knows two names for one file only while the kernel remembers it.
             for step in (
                 lambda: drive.link("g", "h"),
                 lambda: drive.unlink("h"),
@@ -193,10 +193,10 @@ async def test_appends_never_conflict(spot):
     spot.put("log", b"")
     async with spot.mount() as drive, drive.opened("log", os.O_WRONLY | os.O_APPEND) as handle:
         for _ in range(2):
-            await drive.fs.files.write(handle, 0, b"ours ")
+            await drive.write(handle, 0, b"ours ")
             with open(spot.files / "log", "ab") as theirs:
                 theirs.write(b"theirs ")
-            await drive.fs.files.fsync(handle)
+            await drive.fsync(handle)
     assert spot.contents() == {"log": b"theirs ours " * 2}
 
 
@@ -231,6 +231,6 @@ async def test_an_exchange_is_no_conflict_for_those_who_have_the_files_open(spot
         await drive.fs.sync()
         async with drive.opened("g", os.O_RDWR) as late:
             for offset, handle in enumerate((early, late, early), 1):
-                await drive.fs.files.write(handle, offset, b"+")
-                await drive.fs.files.fsync(handle)
+                await drive.write(handle, offset, b"+")
+                await drive.fsync(handle)
     assert spot.contents() == {"f": b"g", "g": b"f+++"}

@@ -51,7 +51,7 @@ async def test_sync_waits_for_the_write_that_replaces_the_one_it_saw(spot, wire)
 @on("daytona")
 async def test_a_create_its_bytes_mode_and_times_are_one_change(spot, wire):
     async with spot.mount() as drive, drive.opened("f", os.O_WRONLY | os.O_CREAT) as handle:
-        await drive.fs.files.write(handle, 0, b"bytes")
+        await drive.write(handle, 0, b"bytes")
         await drive.set("f", mode=0o750, atime_ns=10**18, mtime_ns=10**18)
     found = (spot.files / "f").stat()
     assert (wire.requests, found.st_mode & 0o777, found.st_mtime_ns) == ([["f"]], 0o750, 10**18)
@@ -118,7 +118,7 @@ async def test_a_change_that_is_never_answered_lets_go_of_its_batch(spot, wire):
             await drive.mkdir("stuck/below")
             await until(lambda: drive.fs.status().unsent_changes == 2)
             async with drive.opened("waited", os.O_WRONLY | os.O_CREAT) as handle:
-                await drive.fs.files.fsync(handle)
+                await drive.fsync(handle)
             with raises_errno(errno.ETIMEDOUT):
                 await drive.fs.sync()
             assert sorted(os.listdir(spot.files)) == ["after", "before", "waited"]
@@ -151,10 +151,10 @@ async def test_a_large_file_is_on_its_way_before_close(spot):
     data = random.Random(2).randbytes(5 * MIB)
     async with spot.mount() as drive, drive.opened("f", os.O_WRONLY | os.O_CREAT) as handle:
         before = spot.box.link.bytes_moved()
-        await drive.fs.files.write(handle, 0, data[: 4 * MIB])
+        await drive.write(handle, 0, data[: 4 * MIB])
         await until(lambda: spot.staged_bytes() == 4 * MIB)
         assert spot.contents() == {}
-        await drive.fs.files.write(handle, 4 * MIB, data[4 * MIB :])
+        await drive.write(handle, 4 * MIB, data[4 * MIB :])
     assert spot.box.link.bytes_moved() - before < 6 * MIB
     assert spot.contents() == {"f": data}
 
@@ -165,8 +165,8 @@ async def test_only_changed_ranges_are_sent(spot):
     async with spot.mount() as drive, drive.opened("f", os.O_WRONLY) as handle:
         before = spot.box.link.bytes_moved()
         for offset in (5, 3 * MIB, 8 * MIB - 2):
-            await drive.fs.files.write(handle, offset, b"patch")
+            await drive.write(handle, offset, b"patch")
             data[offset : offset + 5] = b"patch"
-        await drive.fs.files.fsync(handle)
+        await drive.fsync(handle)
         assert spot.box.link.bytes_moved() - before < 100_000
     assert spot.contents() == {"f": data}

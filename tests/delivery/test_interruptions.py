@@ -74,7 +74,7 @@ async def test_a_crash_with_everything_still_queued(spot, wire):
 async def test_a_crash_before_close_leaves_the_file_alone(spot):
     spot.put("f", b"old")
     async with spot.doomed() as drive:
-        await drive.fs.files.write(await drive.open("f", os.O_WRONLY), 0, b"h")
+        await drive.write(await drive.open("f", os.O_WRONLY), 0, b"h")
     assert len(spot.spooled()) == 1
     async with spot.mount() as drive:
         await drive.fs.sync()

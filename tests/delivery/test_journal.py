@@ -148,8 +148,8 @@ def test_damage_to_any_column_costs_one_row_and_none_of_its_bytes(state, tmp_pat
     execute(state, f"UPDATE changes SET {damage} WHERE number = 17")
     with vfs.Journal.open(state, ORIGIN) as journal:
         assert [row.number for row in journal.rows()] == [*range(1, 17), 18]
-        journal.retry([17])
-        journal.discard([*range(1, 17), 18])
+        vfs.retry_unmounted(journal, [17])
+        vfs.discard_unmounted(journal, [*range(1, 17), 18])
     [contents], errors = vfs.list_unsent(state)
     [damaged] = contents.damaged
     assert (errors, contents.rows, damaged.number) == ({}, [], 17)
@@ -159,7 +159,7 @@ def test_damage_to_any_column_costs_one_row_and_none_of_its_bytes(state, tmp_pat
     assert all(name.endswith(".damaged") for name in saved)
     assert b"parked\n" in [(tmp_path / "out" / name).read_bytes() for name in saved]
     with vfs.Journal.open(state, ORIGIN) as journal:
-        journal.discard([17])
+        vfs.discard_unmounted(journal, [17])
     assert not ORIGIN.directory_in(state).exists()
 
 
@@ -177,8 +177,8 @@ def test_a_journal_is_locked_while_in_use_but_can_be_listed(state):
 def test_retry_and_discard_need_no_mount(state):
     with vfs.Journal.open(state, ORIGIN) as journal:
         spool = journal.rows()[16].spool
-        journal.discard(range(1, 18))
-        journal.retry([18])
+        vfs.discard_unmounted(journal, range(1, 18))
+        vfs.retry_unmounted(journal, [18])
     [contents], _ = vfs.list_unsent(state)
     [record] = contents.rows
     assert (record.number, record.parked, os.listdir(spool.parent)) == (18, None, [])

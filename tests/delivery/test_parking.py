@@ -39,7 +39,7 @@ async def park_a_tree(spot, wire, drive):
         await drive.write_file("unrelated", b"x")
         spot.put("d", b"theirs")
     with raises_errno(errno.EIO):
-        await drive.fs.sync_directory(drive.fs.nodes.root)
+        await drive.fsync_directory()
     assert spot.parked() == [("mkdir", "d"), ("write", "f"), ("rename", "f"), ("write", "moved")]
 
 
@@ -63,7 +63,7 @@ async def test_dependents_are_parked_not_shown_and_sent_only_on_request(spot, wi
 async def test_discard_is_for_good(spot, wire):
     async with spot.doomed() as drive:
         await park_a_tree(spot, wire, drive)
-        drive.fs.ledger.discard([2, 3, 4, 99])
+        drive.fs.discard_parked([2, 3, 4, 99])
     assert (spot.parked(), spot.spooled()) == ([("mkdir", "d")], [])
 
 
@@ -72,7 +72,7 @@ async def test_discard_is_for_good(spot, wire):
 async def test_rights_lost_since_open_are_eacces(spot):
     async with spot.mount() as drive:
         handle = await drive.open("f", os.O_WRONLY | os.O_CREAT)
-        await drive.fs.files.write(handle, 0, b"ours")
+        await drive.write(handle, 0, b"ours")
         spot.files.chmod(0o755)
         with raises_errno(errno.EACCES):
             await drive.close(handle)
@@ -102,31 +102,31 @@ async def test_a_file_that_stays_open_after_a_failed_write(spot, meanwhile):
     with small_disk(spot.files) as disk:
         spot.put("f", b"0123456789")
         async with spot.mount() as drive, drive.opened("f", os.O_RDWR) as handle:
-            await drive.fs.files.write(handle, 0, data)
+            await drive.write(handle, 0, data)
             disk.remount("ro")
             for _ in range(2):
                 with raises_errno(errno.EROFS):
-                    await drive.fs.files.fsync(handle)
-            assert await drive.fs.files.read(handle, 0, 100) == b"ours456789"
+                    await drive.fsync(handle)
+            assert await drive.read(handle, 0, 100) == b"ours456789"
             disk.remount("rw")
             if meanwhile == "write":
                 data += b"!"
-                await drive.fs.files.write(handle, 4, b"!")
+                await drive.write(handle, 4, b"!")
             elif meanwhile == "chmod":
                 await drive.set("f", mode=0o600)
             elif meanwhile == "rename":
                 await drive.rename("f", "g")
-            await drive.fs.files.fsync(handle)
+            await drive.fsync(handle)
         assert spot.contents() == {name: data + b"0123456789"[len(data) :]}
 
 
 @pytest.mark.parametrize("applied", [False, True])
 async def test_an_open_file_is_written_again_after_an_unanswered_write(spot, wire, applied):
     async with spot.mount() as drive, drive.opened("f", os.O_RDWR | os.O_CREAT) as handle:
-        await drive.fs.files.write(handle, 0, b"one")
+        await drive.write(handle, 0, b"one")
         with wire.unanswered(applied=applied), raises_errno(errno.ETIMEDOUT):
-            await drive.fs.files.fsync(handle)
-        await drive.fs.files.write(handle, 3, b" two")
+            await drive.fsync(handle)
+        await drive.write(handle, 3, b" two")
     assert (spot.contents(), spot.unsent()) == ({"f": b"one two"}, [])
 
 
@@ -136,7 +136,7 @@ async def test_the_staged_bytes_of_a_cancelled_file_are_removed(spot, wire):
         with wire.holding():
             await drive.mkdir("d")
             async with drive.opened("d/f", os.O_WRONLY | os.O_CREAT) as handle:
-                await drive.fs.files.write(handle, 0, bytes(4 * MIB))
+                await drive.write(handle, 0, bytes(4 * MIB))
                 await until(lambda: spot.staged_bytes() == 4 * MIB)
             await drive.unlink("d/f")
         await drive.fs.sync()

@@ -5,9 +5,9 @@ import os
 import pytest
 import trio
 
+from tests.harness.driver import unmounted
 from tests.harness.waiting import until
 from tests.live.support import NEVER, make_files, shows, watched
-from tests.vfs.driver import unmounted
 
 
 @pytest.mark.parametrize(("provider", "write_back"), [("daytona", False), ("modal", True)])
@@ -63,7 +63,7 @@ async def test_every_kind_of_change_is_pushed(make_box, tmp_path):
 
     async with unmounted(box, tmp_path, ttl=NEVER) as drive:
         await watched(drive, "", "a", "b", "c", "gone", f"c/{odd}")
-        async with drive.node("a/linked"), drive.node("b/linked"):
+        async with drive.inode("a/linked"), drive.inode("b/linked"):
             (top / "a/linked").write_bytes(b"x")
             await comes_to("b/linked", lambda shown: shown.size == 1)
         (top / "mode").chmod(0o600)

@@ -5,9 +5,9 @@ import errno
 import pytest
 import trio
 
+from tests.harness.driver import unmounted
 from tests.harness.waiting import until
 from tests.live.support import NEVER, make_files, shows, watched
-from tests.vfs.driver import unmounted
 
 TTL = 0.2
 
@@ -23,12 +23,12 @@ async def test_a_sleeping_mount_makes_no_calls_and_resumes_unnoticed(provider, m
         await trio.sleep(0.2)
         box.requests(reset=True)
         make_files(box.backing, "new")
-        await drive.fs.disk.usage()
+        await drive.fs.statfs()
         await trio.sleep(1)
         assert not box.requests()
 
         assert await drive.listdir() == ["f", "new"]
-        assert await drive.fs.files.read(handle, 0, 10) == b"f"
+        assert await drive.read(handle, 0, 10) == b"f"
         await watched(drive, "")
         assert drive.fs.status().freshness == "live"
 
@@ -52,5 +52,5 @@ async def test_a_stopped_sandbox_is_not_woken(when, make_box, tmp_path):
 
         make_files(box.backing, "new")
         box.control(status="running")
-        await until(lambda: drive.fs.touch() or drive.fs.status().link == "up")
+        await until(lambda: drive.fs.note_use() or drive.fs.status().link == "up")
         await shows(drive, "", "new")

@@ -6,10 +6,10 @@ import pytest
 import trio
 
 from sandboxmount.remote import watches
-from sandboxmount.vfs import listing_cache, view
+from sandboxmount.vfs.cache import freshness
+from tests.harness.driver import unmounted
 from tests.harness.waiting import until
 from tests.live.support import NEVER, is_covered, make_files, shows, watched
-from tests.vfs.driver import unmounted
 
 WATCH = "GET /files/watch"
 TWELVE = [f"d{number}/" for number in range(12)]
@@ -24,8 +24,8 @@ def narrow(make_box, monkeypatch):
 
 @pytest.mark.parametrize("provider", ["daytona", "modal"])
 async def test_a_silently_dead_watch_costs_one_renewal_and_is_replaced(provider, make_box, tmp_path, monkeypatch):
-    assert listing_cache._WATCHED_LIFE + view._LONGEST_KERNEL_TIMEOUT < 30
-    monkeypatch.setattr(listing_cache, "_WATCHED_LIFE", 1.0)
+    assert freshness._WATCHED_SECONDS + freshness._LONGEST_KERNEL_TIMEOUT < 30
+    monkeypatch.setattr(freshness, "_WATCHED_SECONDS", 1.0)
     monkeypatch.setattr(watches, "_LIFE", 3.0)
     monkeypatch.setattr(watches, "_UNCONFIRMED_START", 0.3)
     box = make_box(provider)
@@ -38,7 +38,7 @@ async def test_a_silently_dead_watch_costs_one_renewal_and_is_replaced(provider,
         await shows(drive, "", "unannounced", seconds=2)
 
         await until(lambda: drive.fs.status().freshness == "ttl")
-        monkeypatch.setattr(listing_cache, "_WATCHED_LIFE", NEVER)
+        monkeypatch.setattr(freshness, "_WATCHED_SECONDS", NEVER)
         await watched(drive, "")
         make_files(box.backing, "announced")
         await shows(drive, "", "announced", seconds=1)

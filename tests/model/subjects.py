@@ -12,11 +12,11 @@ from pathlib import Path
 
 import trio
 
+from tests.harness.driver import unmounted
 from tests.harness.mounts import mounted
 from tests.harness.sandboxes import sandbox
 from tests.model.trees import DrivenTree, RealTree
 from tests.scenarios.targets import Target
-from tests.vfs.driver import unmounted
 
 CACHE_SIZE = 1 << 20  # Small enough that the model's files push each other out.
 TTL = 0.5
@@ -116,7 +116,10 @@ class Unmounted:
     def _run(self, call, *arguments):
         async def bounded():
             with trio.fail_after(60):
-                return await call(*arguments)
+                try:
+                    return await call(*arguments)
+                finally:
+                    self._drive.fs.check_invariants()
 
         return trio.from_thread.run(bounded, trio_token=self._token)
 

@@ -6,8 +6,6 @@ import stat
 from pathlib import Path
 from typing import NamedTuple
 
-from sandboxmount.vfs import NewAttributes
-
 _libc = ctypes.CDLL(None, use_errno=True)
 _AT_FDCWD = -100
 
@@ -132,19 +130,19 @@ class DrivenTree:
         return _driven_facts(self._run(self._drive.fstat, handle))
 
     def read(self, handle, offset, length):
-        return self._run(self._drive.fs.files.read, handle, offset, length)
+        return self._run(self._drive.read, handle, offset, length)
 
     def write(self, handle, offset, data):
-        self._run(self._drive.fs.files.write, handle, offset, data)
+        self._run(self._drive.write, handle, offset, data)
 
     def fchmod(self, handle, mode):
-        self._run(self._drive.fs.attributes.set, handle.node, NewAttributes(mode=mode))
+        self._run(lambda: self._drive.fset(handle, mode=mode))
 
     def ftruncate(self, handle, size):
-        self._run(self._drive.fs.attributes.truncate, handle.node, handle, size)
+        self._run(lambda: self._drive.fset(handle, size=size))
 
     def fsync(self, handle):
-        self._run(self._drive.fs.files.fsync, handle)
+        self._run(self._drive.fsync, handle)
 
     def close(self, handle):
         self._run(self._drive.close, handle)

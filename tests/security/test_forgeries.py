@@ -10,10 +10,10 @@ from pathlib import Path
 
 import trio
 
-from sandboxmount.vfs.events import Events
+from sandboxmount.vfs.remote_changes import RemoteChanges
+from tests.harness.driver import unmounted
 from tests.harness.waiting import until
 from tests.live.support import NEVER, make_files, scene_of, watched
-from tests.vfs.driver import unmounted
 
 LARGEST = 2**63 - 1
 ESCAPES = "\x1b]0;title\x07\x1b[2J\x9b31m\u202e\r"
@@ -159,13 +159,13 @@ async def test_costly_events_cannot_hold_the_mount(make_box, tmp_path, monkeypat
     box = make_box("modal")
     for number in range(5_000):
         os.mknod(box.backing / str(number))
-    taken, changed = [], Events.changed
-    monkeypatch.setattr(Events, "changed", lambda *arguments: taken.append(changed(*arguments)))
+    taken, changed = [], RemoteChanges.on_event
+    monkeypatch.setattr(RemoteChanges, "on_event", lambda *arguments: taken.append(changed(*arguments)))
     flood = modal_events(*(("Create", f"/workspace/\ufffd{number}") for number in range(5_000)))
     async with unmounted(box, tmp_path, ttl=NEVER) as drive:
         await watched(drive, "")
         for number in range(5_000):
-            await drive.fs.view.lookup(drive.fs.nodes.root, b"%d" % number)
+            await drive.fs.lookup(1, 1, b"%d" % number)
         box.control(drop_watches=True, forge={"route": "Watch", "text": flood})
 
         async def is_flooded():

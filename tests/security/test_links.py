@@ -13,7 +13,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from sandboxmount.vfs.links import BLOCKED, contain
+from sandboxmount.vfs.calls.link_rule import BLOCKED, contain
 from tests.daemon.support import wait_for
 from tests.harness.sandboxes import sandbox
 from tests.live.support import make_files, scene_of

@@ -10,7 +10,7 @@ import pytest
 
 from sandboxmount.remote import UNKNOWN_ID, Stat, User
 from sandboxmount.vfs import Settings
-from sandboxmount.vfs.access import Access
+from sandboxmount.vfs.calls import Permissions
 from tests.harness.mounts import mounted
 from tests.harness.users import ordinary_user
 from tests.live.support import make_files
@@ -60,7 +60,7 @@ def test_untrusted_runs_nothing_from_the_sandbox(make_box):
 def test_only_the_sandboxs_user_appears_as_you(local, idmap, shown, monkeypatch):
     monkeypatch.setattr(os, "getuid", lambda: local)
     monkeypatch.setattr(os, "getgid", lambda: local)
-    access = Access(User(500, 500), Settings(map_owners=idmap))
+    access = Permissions(User(500, 500), Settings(map_owners=idmap))
     files = [Stat(stat.S_IFREG, 0, 0, uid=owner, gid=owner) for owner in (500, 0, local, UNKNOWN_ID)]
     assert [access.shown_uid(file) for file in files] == [access.shown_gid(file) for file in files] == shown
     assert access.remote_uid(shown[0]) == access.remote_gid(shown[0]) == 500

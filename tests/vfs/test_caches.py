@@ -10,10 +10,10 @@ import pytest
 import trio
 
 from sandboxmount.remote import RENAME_EXCHANGE
-from sandboxmount.vfs import disk, listing_cache, metadata, walks
+from sandboxmount.vfs.cache import disk_usage, freshness, lister, prefetch_listings
+from tests.harness.driver import unmounted
 from tests.harness.waiting import until
 from tests.live.support import NEVER, make_files, path_of, watched
-from tests.vfs.driver import unmounted
 
 MIB = 1 << 20
 both_remotes = pytest.mark.parametrize("direct", [False, True], ids=["batched", "direct"])
@@ -56,7 +56,7 @@ async def test_one_listing_answers_concurrent_hits_and_misses(direct, box, calls
 async def test_unchanged_contents_are_not_fetched_again(direct, box, calls, tmp_path):
     make_files(box.backing, "f")
     os.utime(box.backing / "f", ns=(0, 1_234_567_891))
-    async with unmounted(box, tmp_path, ttl=0, direct=direct) as drive, drive.node("f"):
+    async with unmounted(box, tmp_path, ttl=0, direct=direct) as drive, drive.inode("f"):
         assert [await drive.read_file("f") for _ in range(3)] == [b"f"] * 3
         assert len(asked(calls, "read", "pack")) == 1
 
@@ -80,8 +80,8 @@ async def test_a_few_bytes_of_a_huge_file_cost_little(direct, box, calls, tmp_pa
         file.seek(10 << 30)
         file.write(b"end")
     async with unmounted(box, tmp_path, direct=direct) as drive, drive.opened("huge") as handle:
-        assert await drive.fs.files.read(handle, 0, 1) == b"\0"
-        assert await drive.fs.files.read(handle, 10 << 30, 4096) == b"end"
+        assert await drive.read(handle, 0, 1) == b"\0"
+        assert await drive.read(handle, 10 << 30, 4096) == b"end"
     assert 0 < bytes_asked(calls) <= 2 * MIB
 
 
@@ -109,9 +109,9 @@ async def test_forgotten_nodes_are_freed_and_keep_their_numbers(direct, box, tmp
     make_files(box.backing, "d/old")
     async with unmounted(box, tmp_path, direct=direct) as drive:
         await drive.write_file("d/new", b"x")
-        numbers = [[(await drive.stat(f"d/{name}")).number for name in await drive.listdir("d")] for _ in range(2)]
+        numbers = [[(await drive.stat(f"d/{name}")).ino for name in await drive.listdir("d")] for _ in range(2)]
         assert numbers[0] == numbers[1]
-        assert len(drive.fs.nodes.by_number) == 1
+        assert drive.fs.status().inodes == 1
 
 
 @pytest.mark.parametrize("is_held", [False, True])
@@ -138,12 +138,12 @@ async def test_an_exchange_that_lands_while_a_directory_is_open_hides_neither_na
         kinds[name] = stat.S_IFMT(attributes.mode)
         return True
 
-    async with unmounted(box, tmp_path, ttl=NEVER, write_back=True) as drive, drive.node("a"), drive.node("b"):
+    async with unmounted(box, tmp_path, ttl=NEVER, write_back=True) as drive, drive.inode("a"), drive.inode("b"):
         await watched(drive, "")
         await drive.rename("a", "b", RENAME_EXCHANGE)
-        handle = await drive.fs.view.open_directory(drive.fs.nodes.root)
+        handle = await drive.fs.opendir(1, 1)
         await drive.fs.sync()
-        await drive.fs.view.read_directory(handle, 2, take)
+        await drive.fs.readdir(handle, 2, take)
         assert kinds == {b"a": stat.S_IFREG, b"b": stat.S_IFDIR}
         assert await drive.read_file("a") == b"b"
 
@@ -165,8 +165,8 @@ async def test_a_sticky_directory_protects_others_files(make_box, tmp_path):
 
 
 async def test_watched_directories_are_renewed_ahead_only_while_in_use(box, calls, tmp_path, monkeypatch):
-    monkeypatch.setattr(metadata, "_RENEWAL_PERIOD", 0.5)
-    monkeypatch.setattr(listing_cache, "_WATCHED_LIFE", 2.0)
+    monkeypatch.setattr(lister, "_RENEWAL_SECONDS", 0.5)
+    monkeypatch.setattr(freshness, "_WATCHED_SECONDS", 2.0)
     make_files(box.backing, "a/f", "b/f")
     async with unmounted(box, tmp_path, ttl=0.1) as drive:
         await watched(drive, "", "a", "b")
@@ -174,19 +174,19 @@ async def test_watched_directories_are_renewed_ahead_only_while_in_use(box, call
         await until(lambda: asked(calls, "scan"))
         assert {path_of(drive, name) for name in ("", "a", "b")} == set(calls[0][1])
 
-        monkeypatch.setattr(walks, "_RENEWAL_MEMORY", 0)
+        monkeypatch.setattr(prefetch_listings, "_IN_USE_SECONDS", 0)
         calls.clear()
         await trio.sleep(2.5)
         assert not calls
 
 
 async def test_a_walk_does_not_wait_for_the_disks_figures(box, calls, tmp_path, monkeypatch):
-    monkeypatch.setattr(disk, "_LIFE", 0)
+    monkeypatch.setattr(disk_usage, "_TTL", 0)
     async with unmounted(box, tmp_path) as drive:
-        await drive.fs.disk.usage()
-        await drive.fs.disk.usage()
+        await drive.fs.statfs()
+        await drive.fs.statfs()
         assert len(asked(calls, "usage")) == 2
-        monkeypatch.setattr(walks, "_INSTANT", NEVER)
+        monkeypatch.setattr(prefetch_listings, "_INSTANT", NEVER)
         await drive.listdir()
-        assert (await drive.fs.disk.usage()).blocks
+        assert (await drive.fs.statfs()).blocks
         assert len(asked(calls, "usage")) == 2

@@ -35,7 +35,7 @@ class Handlers:
         self._shutdown = shutdown
         self._log_file = log_file
         self._commands: dict[str, RemoteCommand] = {}
-        self._reported_conflicts: tuple[bytes, ...] = ()
+        self._last_conflict_reported = 0
         self._handlers: dict[str, Callable[..., Awaitable[Any]]] = {
             "status": self._status,
             "sync": self._sync,
@@ -74,10 +74,10 @@ class Handlers:
             status = self._fs.status()
             message = f"cannot deliver {counted(status.unsent_changes, 'change')}: {describe(error)}"
             raise Failure(message, _LINK_CODES.get(status.link, ExitCode.FAILED)) from error
-        reported, self._reported_conflicts = self._reported_conflicts, self._fs.status().conflicts
-        for path in self._reported_conflicts:
-            if path not in reported:
-                warning = f"the sandbox changed a file at the same time, so your changes are in {os.fsdecode(path)}"
+        for number, copy in self._fs.status().conflicts:
+            if number > self._last_conflict_reported:
+                self._last_conflict_reported = number
+                warning = f"the sandbox changed a file at the same time, so your changes are in {os.fsdecode(copy)}"
                 await channel.send({"warning": warning})
         return await self._status(channel)
 
@@ -119,14 +119,14 @@ class Handlers:
         return await sandbox.download_url(self._sandbox_path(path), expires_in=seconds)
 
     async def _retry(self, channel: Channel, numbers: list[int]) -> Message:
-        self._fs.ledger.retry(numbers)
+        self._fs.retry_parked(numbers)
         return await self._sync(channel)
 
     async def _discard(self, _: Channel, numbers: list[int]) -> None:
-        self._fs.ledger.discard(numbers)
+        self._fs.discard_parked(numbers)
 
     async def _exec(self, channel: Channel, job: str, argv: list[str], path: str) -> int:
-        self._fs.touch()
+        self._fs.note_use()
         if parked := (await self._sync(channel))["parked"]:
             warning = f"the command will not see {counted(parked, 'parked change')}: see `sandboxmount unsent list`"
             await channel.send({"warning": warning})

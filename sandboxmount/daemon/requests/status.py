@@ -30,7 +30,7 @@ def encode_status(attached: AttachedSandbox, log_file: Path | None) -> Message:
         "unsent_changes": status.unsent_changes,
         "unsent_bytes": status.unsent_bytes,
         "parked": status.parked,
-        "conflicts": [os.fsdecode(path) for path in status.conflicts],
+        "conflicts": [os.fsdecode(conflict.copy) for conflict in status.conflicts],
         "cache_bytes": status.cache_bytes,
         "cache_limit": status.cache_limit,
         "deletes_at": deletes_at.isoformat() if deletes_at else None,

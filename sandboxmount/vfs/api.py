@@ -1,0 +1,124 @@
+"""What a filesystem offers the kernel: one method for each request, with numbers in and plain values out.
+
+`fuse` knows nothing else of `vfs`. So a feature can be a second `Filesystem` that wraps the first.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from sandboxmount.remote import Usage
+
+ROOT = 1  # The inode number of the mounted directory.
+
+
+class Attributes(NamedTuple):
+    ino: int
+    mode: int
+    links: int
+    uid: int
+    gid: int
+    size: int
+    blocks: int
+    mtime_ns: int
+    ctime_ns: int
+    valid_for: float  # How many seconds the kernel may keep these, and the name that led to them.
+
+
+@dataclass(frozen=True)
+class NewAttributes:
+    """What `setattr` is to change. Owners have this machine's ids."""
+
+    size: int | None = None
+    mode: int | None = None
+    uid: int | None = None
+    gid: int | None = None
+    atime_ns: int | None = None
+    mtime_ns: int | None = None
+
+
+class Opened(NamedTuple):
+    handle: int
+    bypasses_pages: bool  # The kernel must not use its page cache for this handle.
+    keeps_pages: bool  # The kernel may go on using the pages that it cached before this open.
+
+
+# Takes a name, its attributes and the offset of the next entry. Returns False if it has no room for this one.
+AddEntry = Callable[[bytes, Attributes, int], bool]
+
+
+class KernelListener(Protocol):
+    def attributes_changed(self, ino: int) -> None:
+        """The kernel must forget the inode's attributes. This may be called from within any request."""
+
+
+class Filesystem(Protocol):
+    """Every method raises OSError and nothing else. `caller` is the id of the thread that made the system call.
+
+    The kernel counts its references to each inode. It gains one from each `lookup`, `mknod`, `mkdir`, `symlink`,
+    `link` and `create`, and from each entry that `readdir` adds, other than "." and "..". `forget` gives them back.
+    """
+
+    def subscribe(self, listener: KernelListener | None) -> None:
+        """Tell this listener, in place of any earlier one, when what the kernel has cached is out of date."""
+
+    def path_of(self, ino: int) -> bytes:
+        """The inode's path from the mounted directory, which is "/". One that was removed keeps its last path."""
+
+    async def lookup(self, caller: int, parent: int, name: bytes) -> Attributes: ...
+
+    def forget(self, ino: int, count: int) -> None: ...
+
+    async def getattr(self, caller: int, ino: int) -> Attributes: ...
+
+    async def setattr(self, caller: int, ino: int, wanted: NewAttributes, handle: int | None) -> Attributes: ...
+
+    async def access(self, caller: int, ino: int, mode: int) -> None: ...
+
+    async def readlink(self, caller: int, ino: int) -> bytes: ...
+
+    async def mknod(self, caller: int, parent: int, name: bytes, mode: int) -> Attributes: ...
+
+    async def mkdir(self, caller: int, parent: int, name: bytes, mode: int) -> Attributes: ...
+
+    async def symlink(self, caller: int, parent: int, name: bytes, target: bytes) -> Attributes: ...
+
+    async def link(self, caller: int, ino: int, parent: int, name: bytes) -> Attributes: ...
+
+    async def unlink(self, caller: int, parent: int, name: bytes) -> None: ...
+
+    async def rmdir(self, caller: int, parent: int, name: bytes) -> None: ...
+
+    async def rename(
+        self, caller: int, parent: int, name: bytes, new_parent: int, new_name: bytes, flags: int
+    ) -> None: ...
+
+    async def open(self, caller: int, ino: int, flags: int) -> Opened: ...
+
+    async def create(
+        self, caller: int, parent: int, name: bytes, mode: int, flags: int
+    ) -> tuple[Opened, Attributes]: ...
+
+    async def read(self, handle: int, offset: int, length: int) -> bytes:
+        """The result is short only at the end of the file."""
+
+    async def write(self, handle: int, offset: int, data: bytes) -> None:
+        """Writes all of the data, or raises."""
+
+    async def flush(self, handle: int) -> None:
+        """Comes at every `close` of a descriptor, and its error is what `close` returns."""
+
+    async def fsync(self, handle: int) -> None: ...
+
+    async def release(self, handle: int) -> None:
+        """Comes some time after the last `close`, and nobody hears its error."""
+
+    async def opendir(self, caller: int, ino: int) -> int: ...
+
+    async def readdir(self, handle: int, offset: int, add: AddEntry) -> None: ...
+
+    async def fsyncdir(self, handle: int) -> None: ...
+
+    async def releasedir(self, handle: int) -> None: ...
+
+    async def statfs(self) -> Usage: ...

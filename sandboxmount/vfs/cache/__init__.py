@@ -1,0 +1,20 @@
+"""Says what the sandbox has at a path, in as few round trips as it can. It knows nothing of inodes or unsent changes.
+
+cache              `Cache`: the interface, and what a delivered change does to listings and contents
+freshness          how long anything is believed
+lister             answering from listings, and fetching them
+listings, listing  the listings that are held
+prefetch_listings  which directories to list ahead
+downloads          fetching ranges of a file, and reading ahead
+contents           the bytes that are held, by file version
+content_store      those bytes on local disk
+prefetch_files     which small files to fetch ahead
+disk_usage         what `df` shows
+"""
+
+from sandboxmount.vfs.cache.cache import Cache
+from sandboxmount.vfs.cache.contents import SMALL_FILE, RemoteFile
+from sandboxmount.vfs.cache.lister import CachedStat
+from sandboxmount.vfs.cache.listing import Listing
+
+__all__ = ["SMALL_FILE", "Cache", "CachedStat", "Listing", "RemoteFile"]

@@ -1,0 +1,178 @@
+"""The interface of the cache."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import trio
+
+from sandboxmount.remote import RENAME_EXCHANGE, Change, Op, Outcome, Remote, Usage, Watches, paths
+from sandboxmount.vfs.cache.content_store import ContentStore
+from sandboxmount.vfs.cache.contents import Contents, RemoteFile
+from sandboxmount.vfs.cache.disk_usage import DiskUsage
+from sandboxmount.vfs.cache.downloads import Downloaded, Downloads
+from sandboxmount.vfs.cache.freshness import Freshness
+from sandboxmount.vfs.cache.lister import CachedStat, Lister
+from sandboxmount.vfs.cache.listing import Listing, ListingState
+from sandboxmount.vfs.cache.listings import Listings
+from sandboxmount.vfs.cache.prefetch_files import FilePrefetcher
+from sandboxmount.vfs.cache.prefetch_listings import ListingPrefetcher
+
+
+class Cache:
+    """All paths are absolute, in the sandbox. A method that is not async never makes its caller wait for it."""
+
+    def __init__(
+        self, remote: Remote, watches: Watches, directory: Path, nursery: trio.Nursery, *, ttl: float, limit: int
+    ) -> None:
+        self.freshness = freshness = Freshness(ttl, watches.covers)
+        self._remote = remote
+        self._listings = listings = Listings(freshness)
+        self._store = ContentStore(directory, limit)
+        self._contents = contents = Contents(self._store, freshness, sandbox_has_inodes=remote.profile.is_exact)
+        walks = ListingPrefetcher(listings, freshness)
+        self._lister = Lister(remote, listings, freshness, walks, watches.want, nursery)
+        self._downloads = Downloads(remote, contents, listings, nursery)
+        self._file_prefetcher = FilePrefetcher(remote, listings, walks, contents, nursery)
+        self._disk_usage = DiskUsage(remote, walks)
+        nursery.start_soon(self._lister.renew_ahead, remote.profile.root)
+
+    def close(self) -> None:
+        self._store.clear()
+
+    # Names and stats.
+
+    async def entry(self, directory: bytes, name: bytes) -> CachedStat:
+        """A missing name is no error. An error is about the directory, or the connection."""
+        return await self._lister.entry(directory, name)
+
+    async def entry_from_sandbox(self, path: bytes) -> CachedStat:
+        """As `entry`, but it always asks. A symlink's stat then has its target."""
+        return await self._lister.stat_alone(*paths.split(path))
+
+    async def root_entry(self) -> CachedStat:
+        """The root's parent is outside the mount, and is never listed. A watch on the root tells of most changes."""
+        root = self._remote.profile.root
+        cached = await self._lister.entry(*paths.split(root), may_scan=False)
+        return cached._replace(expires=max(cached.expires, self.freshness.watched_until(root, cached.at)))
+
+    async def listing(self, path: bytes) -> Listing:
+        return await self._lister.listing(path)
+
+    def entries_of(self, path: bytes) -> Callable[[bytes], CachedStat] | None:
+        """Answers for names in the directory from its listing, fresh or not. None if there is no complete one."""
+        listing = self._listings.get(path)
+        if listing is None or listing.state is not ListingState.COMPLETE:
+            return None
+        return partial(self._lister.entry_in, listing, self.freshness.listing_expiry(path, listing))
+
+    def entries_of_dropped(self, listing: Listing) -> Callable[[bytes], CachedStat]:
+        """Likewise from a listing that the caller has kept, and that nothing keeps up to date."""
+        return partial(self._lister.entry_in, listing, -math.inf)
+
+    async def disk_usage(self) -> Usage:
+        return await self._disk_usage.usage()
+
+    # Contents.
+
+    def has_range(self, file: RemoteFile, start: int, stop: int) -> bool:
+        return self._contents.has_range(file, start, stop)
+
+    def cached_bytes(self, file: RemoteFile, start: int, stop: int) -> bytes:
+        """As much of the range's beginning as is cached."""
+        return self._contents.read(file, start, stop)
+
+    async def read(self, file: RemoteFile, start: int, stop: int) -> Downloaded:
+        """At least the range's beginning, from whatever file the sandbox has at the path by now."""
+        return await self._downloads.read(file, start, stop)
+
+    async def read_uncached(self, file: RemoteFile, offset: int, length: int) -> bytes:
+        return (await self._remote.read(file.path, offset, length, file.stat)).data
+
+    def read_ahead(self, file: RemoteFile, position: int, sequential_bytes: int) -> None:
+        self._downloads.read_ahead(file, position, sequential_bytes)
+
+    def note_small_open(self, path: bytes) -> None:
+        self._file_prefetcher.note_open(path)
+
+    async def prefetch_around(self, file: RemoteFile) -> None:
+        """If files nearby were opened lately, fetch this small one with its neighbours. It may stay uncached."""
+        await self._file_prefetcher.fetch_with_neighbours(file)
+
+    def needs_refetch(self, path: bytes) -> bool:
+        """Whether the file may have changed although its version has not."""
+        return self._contents.is_stale(path)
+
+    def drop_contents(self, file: RemoteFile) -> None:
+        self._contents.drop(file)
+
+    # The local disk.
+
+    @property
+    def size(self) -> int:
+        return self._store.size
+
+    @property
+    def limit(self) -> int:
+        return self._store.limit
+
+    def nameless_file(self) -> int:
+        return self._store.nameless_file()
+
+    def release_disk(self) -> bool:
+        """Evict some contents. False if there were none."""
+        return self._store.shrink()
+
+    # News of changes. With `grace`, what is held is believed for a moment more.
+
+    def mark_stale(self, path: bytes, *, grace: bool = False) -> None:
+        """The entry at the path may have changed."""
+        self._listings.mark_stale(path, grace=grace)
+
+    def expire_listings(self, top: bytes, *, grace: bool = False) -> None:
+        self._listings.expire_tree(top, grace=grace)
+
+    def drop_listings(self, top: bytes) -> None:
+        """The path may lead to another directory now, so the listings below it are no guide even for prefetch."""
+        self._listings.drop_tree(top)
+
+    def mark_contents_stale(self, top: bytes, *, subtree: bool) -> None:
+        self._contents.mark_stale(top, subtree=subtree)
+
+    def did_we_just_change(self, path: bytes) -> bool:
+        return self._listings.did_we_just_change(path)
+
+    def apply(self, change: Change, outcome: Outcome, spool: Path | None) -> None:
+        """Take in a change that the sandbox has acknowledged, so that its result need not be fetched."""
+        _apply_to_listings(self._listings, change, outcome)
+        self._contents.apply(change, outcome, spool)
+
+
+def _apply_to_listings(listings: Listings, change: Change, outcome: Outcome) -> None:
+    path, stat = change.destination or change.path, outcome.stat
+    if outcome.conflict and change.conflict_path:
+        listings.mark_stale(path)
+        path = change.conflict_path
+    listings.record_our_change(path, stat)
+    if stat is None and change.op not in (Op.UNLINK, Op.RMDIR):
+        listings.mark_stale(path)
+    if change.op is Op.LINK:
+        listings.record_our_change(change.path, stat)
+    elif change.op is Op.RENAME and change.flags & RENAME_EXCHANGE:
+        listings.mark_stale(change.path)  # The name stays listed, for whoever is reading its directory.
+    elif change.op is Op.RENAME:
+        listings.record_our_change(change.path, None)
+        if stat and not stat.is_directory and stat.links > 1:
+            listings.mark_stale(change.path)  # Renaming one link of a file onto another leaves both.
+    if change.op is Op.MKDIR and outcome.applied_on_base:
+        listings.record_our_new_directory(path)
+    elif change.op in (Op.RENAME, Op.RMDIR):
+        for each in change.paths:
+            listings.drop_tree(each)
+    parents = dict(outcome.directories)
+    for parent in {paths.parent(each) for each in change.paths}:
+        if parent in parents:
+            listings.record_our_change(parent, parents[parent])
+        elif change.create or change.op not in (Op.WRITE, Op.SETATTR):
+            listings.mark_stale(parent, grace=True)

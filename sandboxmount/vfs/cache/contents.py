@@ -1,0 +1,140 @@
+"""The bytes that are cached, by the file and version that they were read from."""
+
+import contextlib
+import itertools
+import math
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import trio
+
+from sandboxmount.remote import Change, Chunk, Op, Outcome, Stat
+from sandboxmount.vfs.cache.content_store import ContentStore, Key
+from sandboxmount.vfs.cache.freshness import Freshness
+from sandboxmount.vfs.cache.path_map import PathMap
+
+SMALL_FILE = 256 << 10  # A file up to this size is fetched whole, at open.
+
+_MOST_PATHS = 150_000
+_LARGEST_COPY = 1 << 20  # The store takes over a longer write's spool file instead.
+
+
+class RemoteFile(NamedTuple):
+    """A file as it was last seen in the sandbox."""
+
+    path: bytes
+    stat: Stat
+
+
+@dataclass(eq=False, slots=True)
+class _FileAtPath:
+    """Stands in for an inode number. It follows our renames, and the names that we link share one."""
+
+    key_id: int
+    expires: float = math.inf  # When its bytes must be fetched again, although its version looks the same.
+
+
+class Contents:
+    """Where versions have an inode number and ctime, a version names its bytes exactly, whatever the path.
+
+    On the Direct remote they have neither, so bytes are kept by path and version, and can expire.
+    """
+
+    def __init__(self, store: ContentStore, freshness: Freshness, *, sandbox_has_inodes: bool) -> None:
+        self._store = store
+        self._freshness = freshness
+        self._sandbox_has_inodes = sandbox_has_inodes
+        self._by_path = PathMap[_FileAtPath](_MOST_PATHS)
+        self._key_ids = itertools.count()
+
+    @property
+    def limit(self) -> int:
+        return self._store.limit
+
+    def key(self, file: RemoteFile) -> Key:
+        return file.stat.device if self._sandbox_has_inodes else self._at(file.path).key_id, file.stat.version
+
+    def cached_up_to(self, file: RemoteFile, start: int, stop: int) -> int:
+        return self._store.cached_up_to(self.key(file), start, stop)
+
+    def has_range(self, file: RemoteFile, start: int, stop: int) -> bool:
+        return self.cached_up_to(file, start, stop) >= stop
+
+    def read(self, file: RemoteFile, start: int, stop: int) -> bytes:
+        """As much of the range's beginning as is cached."""
+        key = self.key(file)
+        return self._store.read(key, start, self._store.cached_up_to(key, start, stop)) or b""
+
+    def put(self, path: bytes, offset: int, chunk: Chunk, asked: float, key_when_asked: Key) -> None:
+        key = self.key(RemoteFile(path, chunk.stat))
+        if key[0] == key_when_asked[0]:  # Otherwise a change of ours came meanwhile, and the bytes may predate it.
+            self._store.put(key, offset, chunk.data)
+            self._expire(path, self._freshness.contents_expiry(chunk.stat, asked))
+
+    def mark_stale(self, top: bytes, *, subtree: bool) -> None:
+        for path in [path for path, _ in self._by_path.tree(top)] if subtree else [top]:
+            self._expire(path, -math.inf)
+
+    def is_stale(self, path: bytes) -> bool:
+        file = None if self._sandbox_has_inodes else self._by_path.get(path)
+        return file is not None and file.expires <= trio.current_time()
+
+    def drop(self, file: RemoteFile) -> None:
+        self._store.drop(self.key(file))
+        if at_path := self._by_path.get(file.path):
+            at_path.key_id, at_path.expires = next(self._key_ids), math.inf
+
+    def apply(self, change: Change, outcome: Outcome, spool: Path | None) -> None:
+        """Turn the bytes of the version that the change was made against into those of the version that it made."""
+        path = (change.conflict_path if outcome.conflict else None) or change.paths[-1]
+        if not self._sandbox_has_inodes:
+            self._follow_names(change, path)
+        stat, base = outcome.stat, change.base
+        if not (stat and stat.is_file and base):
+            return
+        is_write = change.op is Op.WRITE
+        old = self.key(RemoteFile(path, stat))[0], base
+        if is_write and not self._sandbox_has_inodes:
+            self._at(path).key_id = next(self._key_ids)  # So that a download under way cannot store the old bytes.
+        new = self.key(RemoteFile(path, stat))
+        if not outcome.applied_on_base or (is_write and change.size != stat.size):
+            self._store.drop(old)
+            self._store.drop(new)
+            return
+        self._store.move_prefix(old, new, min(stat.size, base.size if change.keep is None else change.keep))
+        if is_write:
+            self._expire(path, self._freshness.contents_expiry(stat, trio.current_time(), is_our_write=True))
+        if spool and change.extents:
+            with contextlib.suppress(OSError):  # The bytes are then fetched when they are next read.
+                self._keep_written(new, change, spool)
+
+    def _keep_written(self, key: Key, change: Change, spool: Path) -> None:
+        for start, end in change.extents:
+            self._store.drop_range(key, start, end)
+        if change.length > _LARGEST_COPY:
+            self._store.adopt(key, spool, list(change.extents))
+            return
+        with spool.open("rb", buffering=0) as file:
+            for start, end in change.extents:
+                self._store.put(key, start, os.pread(file.fileno(), end - start, start))
+
+    def _follow_names(self, change: Change, destination: bytes) -> None:
+        if change.op is Op.LINK:
+            self._by_path[destination] = self._at(change.path)
+        elif change.op in (Op.UNLINK, Op.RMDIR):
+            self._by_path.pop_tree(change.path)
+        elif change.op is Op.RENAME:
+            self._by_path.pop_tree(destination)
+            for path, file in self._by_path.pop_tree(change.path):
+                self._by_path[destination + path[len(change.path) :]] = file
+
+    def _at(self, path: bytes) -> _FileAtPath:
+        if (file := self._by_path.get(path)) is None:
+            file = self._by_path[path] = _FileAtPath(next(self._key_ids))
+        return file
+
+    def _expire(self, path: bytes, at: float) -> None:
+        if file := self._by_path.get(path):
+            file.expires = min(file.expires, at)

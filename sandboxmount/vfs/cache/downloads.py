@@ -1,0 +1,108 @@
+"""Fetches ranges of files into the cache, for readers who wait and ahead of those who read in sequence."""
+
+import errno
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import cachetools
+import trio
+
+from sandboxmount.remote import MAX_READ, Chunk, Remote, Stat, os_error
+from sandboxmount.vfs.cache.content_store import Key
+from sandboxmount.vfs.cache.contents import Contents, RemoteFile
+from sandboxmount.vfs.cache.listings import Listings
+from sandboxmount.vfs.cache.shared_fetch import error_of
+
+_SMALLEST_DOWNLOAD = 64 << 10
+_SMALLEST_PIECE = 256 << 10
+_WIDEST_WINDOW = 20 << 20
+_MOST_AHEAD = 40 << 20  # For all readers together.
+_WINDOW_PER_BYTE_READ = 8
+_MOST_OUTDATED = 256
+
+
+class Downloaded(NamedTuple):
+    stat: Stat  # Of the file that the bytes came from, which need not be the one that was expected.
+    data: bytes
+    asked: float
+
+
+@dataclass(eq=False)
+class _Download:
+    file: RemoteFile
+    key: Key
+    start: int
+    stop: int
+    asked: float = field(default_factory=trio.current_time)
+    done: trio.Event = field(default_factory=trio.Event)
+    chunk: Chunk | None = None
+    error: OSError | None = None
+
+
+class Downloads:
+    """Readers who need the same range share one download."""
+
+    def __init__(self, remote: Remote, contents: Contents, listings: Listings, nursery: trio.Nursery) -> None:
+        self._remote = remote
+        self._contents = contents
+        self._listings = listings
+        self._nursery = nursery
+        self._running: dict[bytes, list[_Download]] = {}
+        self._running_bytes = 0
+        self._outdated = cachetools.LRUCache[Key, None](_MOST_OUTDATED)  # Versions that the sandbox no longer has.
+
+    async def read(self, file: RemoteFile, start: int, stop: int) -> Downloaded:
+        """At least the beginning of the range, unless the file ends there."""
+        if data := self._contents.read(file, start, stop):
+            return Downloaded(file.stat, data, trio.current_time())
+        download = self._covering(file, start)
+        download = download or self._start(file, start, min(max(stop, start + _SMALLEST_DOWNLOAD), start + MAX_READ))
+        await download.done.wait()
+        if download.chunk is None:
+            raise download.error or os_error(errno.EIO)
+        stat, data = download.chunk
+        return Downloaded(stat, data[start - download.start : stop - download.start], download.asked)
+
+    def read_ahead(self, file: RemoteFile, position: int, sequential_bytes: int) -> None:
+        """Keep a window on its way that grows with how much has been read in sequence."""
+        if self._contents.key(file) in self._outdated:
+            return
+        window = min(_WINDOW_PER_BYTE_READ * sequential_bytes, _WIDEST_WINDOW, self._contents.limit // 4)
+        piece, size = min(max(window // 4, _SMALLEST_PIECE), MAX_READ), file.stat.size
+        horizon = min(position + window, size)
+        while position < horizon and self._running_bytes < _MOST_AHEAD:
+            position = self._contents.cached_up_to(file, position, horizon)
+            if download := self._covering(file, position):
+                position = download.stop
+            elif position < horizon and min(position + piece, size) <= horizon:
+                position = self._start(file, position, position + piece).stop
+            else:
+                return
+
+    def _covering(self, file: RemoteFile, offset: int) -> _Download | None:
+        key, running = self._contents.key(file), self._running.get(file.path, ())
+        return next((each for each in running if each.start <= offset < each.stop and each.key == key), None)
+
+    def _start(self, file: RemoteFile, start: int, stop: int) -> _Download:
+        download = _Download(file, self._contents.key(file), start, stop)
+        self._running.setdefault(file.path, []).append(download)
+        self._running_bytes += stop - start
+        self._nursery.start_soon(self._run, download)
+        return download
+
+    async def _run(self, download: _Download) -> None:
+        path = download.file.path
+        download.error = await error_of(self._fetch(download), path)
+        self._running_bytes -= download.stop - download.start
+        self._running[path].remove(download)
+        if not self._running[path]:
+            del self._running[path]
+        download.done.set()
+
+    async def _fetch(self, download: _Download) -> None:
+        (path, expected), start = download.file, download.start
+        chunk = download.chunk = await self._remote.read(path, start, download.stop - start, expected)
+        self._contents.put(path, start, chunk, download.asked, download.key)
+        if chunk.stat.version != expected.version:
+            self._outdated[download.key] = None
+            self._listings.mark_stale(path, grace=True)

@@ -1,0 +1,161 @@
+"""Answers questions about sandbox paths from listings, fetching as few as it can."""
+
+import errno
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple, NoReturn
+
+import trio
+
+from sandboxmount.remote import Entries, NoAnswer, Remote, Signal, Stat, os_error, paths
+from sandboxmount.vfs.cache.freshness import Freshness
+from sandboxmount.vfs.cache.listing import Listing, ListingState
+from sandboxmount.vfs.cache.listings import EditsDuringScan, Listings
+from sandboxmount.vfs.cache.prefetch_listings import ListingPrefetcher, ScanPlan
+from sandboxmount.vfs.cache.shared_fetch import error_of
+
+_ENTRIES_PER_ROUND_TRIP = 500  # Listing this many costs about as much as asking about one.
+_MOST_STATS_FOR_A_LISTING = 8
+_STATS_BEFORE_A_NEW_SCAN = 4
+_RENEWAL_SECONDS = 3.0
+_UNLISTABLE = (errno.EACCES, errno.EOVERFLOW, errno.EILSEQ)
+
+
+class CachedStat(NamedTuple):
+    stat: Stat | None  # None if nothing has the name.
+    at: float  # It shows everything that happened before this.
+    expires: float
+
+
+@dataclass(eq=False)
+class _Scan:
+    edits: EditsDuringScan
+    plan: ScanPlan
+    roots: frozenset[bytes]
+    listed: dict[bytes, Listing] = field(default_factory=dict)
+    error: OSError | None = None  # Set at its end, for whoever waits for a listing that it did not bring.
+
+    def may_bring(self, path: bytes) -> bool:
+        if path in self.listed:
+            return False
+        return path in self.roots or (self.plan.descend and not self.roots.isdisjoint(paths.ancestors(path)))
+
+
+class Lister:
+    """Callers who need the same directory share one scan."""
+
+    def __init__(
+        self,
+        remote: Remote,
+        listings: Listings,
+        freshness: Freshness,
+        prefetcher: ListingPrefetcher,
+        want_watch: Callable[[bytes], None],
+        nursery: trio.Nursery,
+    ) -> None:
+        self._remote = remote
+        self._listings = listings
+        self._freshness = freshness
+        self._prefetcher = prefetcher
+        self._want_watch = want_watch
+        self._nursery = nursery
+        self._scans: set[_Scan] = set()
+        self._progress = Signal()
+
+    async def listing(self, path: bytes) -> Listing:
+        listing = self._listings.get_fresh(path)
+        if listing and listing.stale:
+            now = trio.current_time()
+            stale = [name for name, mark in listing.stale.items() if mark.effective <= now]
+            if len(stale) > min(len(listing.entries) // _ENTRIES_PER_ROUND_TRIP, _MOST_STATS_FOR_A_LISTING):
+                listing = None
+            else:
+                for name in stale:
+                    await self.stat_alone(path, name)
+        listing = listing or await self._fetch(path, is_read_whole=True)
+        listing.note_use()
+        self._prefetcher.note_read(path)
+        if listing.state is ListingState.UNLISTABLE:
+            raise os_error(listing.error)
+        return listing
+
+    async def entry(self, directory: bytes, name: bytes, *, may_scan: bool = True) -> CachedStat:
+        now = trio.current_time()
+        if listing := self._listings.get(directory):
+            listing.note_use()
+            expiry = self._freshness.listing_expiry(directory, listing)
+            cached = self.entry_in(listing, expiry, name)
+            if cached.expires > now:
+                return cached
+            is_fresh = expiry > now
+            allowance = len(listing.entries) // _ENTRIES_PER_ROUND_TRIP + (_STATS_BEFORE_A_NEW_SCAN if is_fresh else 0)
+            if listing.single_stats < allowance or (is_fresh and listing.state is ListingState.UNLISTABLE):
+                listing.note_single_stat()
+                return await self.stat_alone(directory, name)
+        if may_scan:
+            listing = await self._fetch(directory, is_read_whole=False)
+            listing.note_use()
+            if listing.state is ListingState.COMPLETE:
+                return self.entry_in(listing, self._freshness.listing_expiry(directory, listing), name)
+        return await self.stat_alone(directory, name)
+
+    def entry_in(self, listing: Listing, listing_expiry: float, name: bytes) -> CachedStat:
+        at = listing.updated.get(name, listing.asked)
+        return CachedStat(listing.entries.get(name), at, self._freshness.name_expiry(listing, name, listing_expiry))
+
+    async def stat_alone(self, directory: bytes, name: bytes) -> CachedStat:
+        edits = self._listings.begin_fetch(directory)
+        try:
+            stat: Stat | None = await self._remote.stat(paths.join(directory, name))
+        except FileNotFoundError:
+            stat = None
+        finally:
+            self._listings.end_fetch(edits)
+        listing = self._listings.put_single(directory, name, stat, edits)
+        return self.entry_in(listing, self._freshness.listing_expiry(directory, listing), name)
+
+    async def renew_ahead(self, top: bytes) -> NoReturn:
+        """List directories in use again just before they expire, so that work after a short pause need not wait."""
+        while True:
+            await trio.sleep(_RENEWAL_SECONDS)
+            if self._remote.connection.is_asleep:
+                continue  # A sleeping mount has no watches, and only watched directories are renewed.
+            plan = self._prefetcher.plan_renewal(top, trio.current_time() + 2 * _RENEWAL_SECONDS)
+            if plan.extras:
+                self._start(plan.extras[0], plan._replace(extras=plan.extras[1:]))
+
+    async def _fetch(self, path: bytes, *, is_read_whole: bool) -> Listing:
+        self._want_watch(path)
+        # The first may be another caller's scan, which is free to leave this directory out.
+        scan = next((scan for scan in self._scans if scan.may_bring(path)), None)
+        while True:
+            scan = scan or self._start(path, self._prefetcher.plan(path, is_read_whole=is_read_whole))
+            while not (scan.error or path in scan.listed):
+                await self._progress.wait()
+            if path in scan.listed:
+                return scan.listed[path]
+            if scan.error and (scan.edits.directory == path or isinstance(scan.error, NoAnswer)):
+                raise scan.error
+            scan = next((other for other in self._scans if other.edits.directory == path and not other.listed), None)
+
+    def _start(self, path: bytes, plan: ScanPlan) -> _Scan:
+        extras = [extra for extra in plan.extras if not any(scan.may_bring(extra) for scan in self._scans)]
+        scan = _Scan(self._listings.begin_fetch(path), plan._replace(extras=extras), frozenset([path, *extras]))
+        self._scans.add(scan)
+        self._nursery.start_soon(self._run, scan)
+        return scan
+
+    async def _run(self, scan: _Scan) -> None:
+        directory, plan = scan.edits.directory, scan.plan
+
+        def found(path: bytes, entries: Entries, error: int = 0) -> None:
+            scan.listed[path] = self._listings.put_scanned(path, entries, scan.edits, error)
+            self._progress.notify()
+
+        fetch = self._remote.scan([directory, *plan.extras], plan.budget, plan.descend, found)
+        scan.error = await error_of(fetch, directory) or os_error(errno.EIO)
+        if scan.error.errno in _UNLISTABLE and directory not in scan.listed:
+            found(directory, {}, scan.error.errno)
+        self._scans.remove(scan)
+        self._listings.end_fetch(scan.edits)
+        self._progress.notify()

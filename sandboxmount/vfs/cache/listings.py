@@ -1,0 +1,155 @@
+"""The listings that are held, by path."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import cachetools
+import trio
+
+from sandboxmount.remote import Entries, Stat, paths
+from sandboxmount.vfs.cache.freshness import ECHO_SECONDS, Freshness
+from sandboxmount.vfs.cache.listing import Listing, ListingState
+from sandboxmount.vfs.cache.path_map import PathMap
+
+_MOST_ENTRIES = 300_000
+_LISTING_OVERHEAD = 8  # In entries.
+_MOST_EDITS = 10_000
+
+_Edit = Callable[[Listing], None]
+
+
+@dataclass(eq=False)
+class EditsDuringScan:
+    """What happened while a scan or a stat was on its way. The reply may predate it, so it is replayed onto that."""
+
+    directory: bytes  # The one that was asked for. A scan may bring others too.
+    asked: float = field(default_factory=trio.current_time)
+    edits: defaultdict[bytes, list[_Edit]] = field(default_factory=lambda: defaultdict(list))
+    stale_trees: set[bytes] = field(default_factory=set)
+    count: int = 0
+
+    def replay(self, path: bytes, listing: Listing) -> None:
+        for edit in self.edits.get(path, ()):
+            edit(listing)
+
+    def is_outdated(self, path: bytes) -> bool:
+        """Whether replaying cannot bring a listing of the path up to date."""
+        if self.count > _MOST_EDITS:
+            return True
+        trees = self.stale_trees
+        return bool(trees) and (path in trees or not trees.isdisjoint(paths.ancestors(path)))
+
+
+class Listings:
+    """Mirrors the sandbox as of the changes that it has acknowledged. Unsent changes are never here."""
+
+    def __init__(self, freshness: Freshness) -> None:
+        self._freshness = freshness
+        self._listings = PathMap[Listing](_MOST_ENTRIES, _size_of)
+        self._fetches: set[EditsDuringScan] = set()
+        self._just_changed = cachetools.TTLCache[bytes, None](_MOST_EDITS, ECHO_SECONDS, trio.current_time)
+
+    def get(self, path: bytes) -> Listing | None:
+        """Whether it is fresh or not."""
+        return self._listings.get(path)
+
+    def get_fresh(self, path: bytes) -> Listing | None:
+        listing = self._listings.get(path)
+        return listing if listing and self._freshness.listing_expiry(path, listing) > trio.current_time() else None
+
+    def tree(self, top: bytes) -> Iterator[tuple[bytes, Listing]]:
+        return self._listings.tree(top)
+
+    def begin_fetch(self, directory: bytes) -> EditsDuringScan:
+        edits = EditsDuringScan(directory)
+        self._fetches.add(edits)
+        return edits
+
+    def end_fetch(self, edits: EditsDuringScan) -> None:
+        self._fetches.remove(edits)
+
+    def put_scanned(self, path: bytes, entries: Entries, edits: EditsDuringScan, error: int = 0) -> Listing:
+        """Returns the listing that stands, which may be that of a later scan."""
+        state = ListingState.UNLISTABLE if error else ListingState.COMPLETE
+        return self._put(path, Listing(entries, edits.asked, state, error), edits)
+
+    def put_single(self, directory: bytes, name: bytes, stat: Stat | None, edits: EditsDuringScan) -> Listing:
+        """Take in one name's stat, unless something newer is known."""
+        listing = self._listings.get(directory)
+        if listing is None:
+            listing = Listing({}, edits.asked, ListingState.PARTIAL)
+            listing.expires_by = edits.asked
+            listing.record(name, stat, edits.asked)
+            self._put(directory, listing, edits)
+        elif listing.known_at(name) <= edits.asked:
+            listing.record(name, stat, edits.asked)
+            edits.replay(directory, listing)
+            if edits.is_outdated(directory):
+                listing.mark_stale(name, edits.asked)
+        return listing
+
+    def record_our_change(self, path: bytes, stat: Stat | None) -> None:
+        directory, name = paths.split(path)
+        now, grace = trio.current_time(), self._freshness.grace
+        self._just_changed[path] = None
+        self._edit(directory, lambda listing: listing.record(name, stat, now, grace), is_ours=True)
+
+    def record_our_new_directory(self, path: bytes) -> None:
+        listing = Listing({}, trio.current_time())
+        listing.expires_by = self._freshness.stale_from(grace=True)  # Events in it may have come before this reply.
+        self.drop_tree(path)
+        self._listings[path] = listing
+
+    def did_we_just_change(self, path: bytes) -> bool:
+        return path in self._just_changed
+
+    def mark_stale(self, path: bytes, *, grace: bool = False) -> None:
+        directory, name = paths.split(path)
+        effective = self._freshness.stale_from(grace=grace)
+        self._edit(directory, lambda listing: listing.mark_stale(name, effective))
+
+    def expire_tree(self, top: bytes, *, grace: bool = False) -> None:
+        at = self._freshness.stale_from(grace=grace)
+        for _, listing in self._listings.tree(top):
+            listing.expire(at)
+        if not grace:
+            self._outdate_fetches(top)
+
+    def drop_tree(self, top: bytes) -> None:
+        self._listings.pop_tree(top)
+        self._outdate_fetches(top)
+
+    def _put(self, path: bytes, listing: Listing, edits: EditsDuringScan) -> Listing:
+        old = self._listings.get(path)
+        if old and old.state is not ListingState.PARTIAL and old.asked > listing.asked:
+            return old
+        edits.replay(path, listing)
+        if edits.is_outdated(path):
+            if path != edits.directory:
+                return listing
+            listing.expire(listing.asked)
+        if old:
+            listing.used_at = old.used_at
+        if _size_of(listing) <= _MOST_ENTRIES:
+            self._listings[path] = listing
+        return listing
+
+    def _edit(self, directory: bytes, edit: _Edit, *, is_ours: bool = False) -> None:
+        if listing := self._listings.get(directory):
+            edit(listing)
+        for fetch in self._fetches:
+            fetch.count += 1
+            # Whoever waits for this directory gets its listing even if it is outdated, and must see our changes.
+            if fetch.count <= _MOST_EDITS or (is_ours and directory == fetch.directory):
+                fetch.edits[directory].append(edit)
+
+    def _outdate_fetches(self, top: bytes) -> None:
+        for fetch in self._fetches:
+            fetch.count += 1
+            if fetch.count <= _MOST_EDITS:
+                fetch.stale_trees.add(top)
+
+
+def _size_of(listing: Listing) -> int:
+    return len(listing.entries) + _LISTING_OVERHEAD

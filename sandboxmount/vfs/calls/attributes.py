@@ -1,0 +1,84 @@
+"""Giving a file's attributes to the kernel, and setting its size, mode, owner and times."""
+
+import errno
+import math
+import os
+import time
+
+from sandboxmount.remote import Stat, os_error
+from sandboxmount.vfs.api import Attributes, NewAttributes
+from sandboxmount.vfs.cache import Cache
+from sandboxmount.vfs.calls.lookup import Lookup
+from sandboxmount.vfs.calls.permissions import Permissions
+from sandboxmount.vfs.calls.symlinks import Symlinks
+from sandboxmount.vfs.pending import Pending
+from sandboxmount.vfs.tree import FileHandle, Inode, NameState
+
+_NOW_NS = 10**9  # The kernel's "now" reaches us as a time like any other, so one this near is taken for it.
+
+
+class AttributeReader:
+    def __init__(self, cache: Cache, symlinks: Symlinks, permissions: Permissions) -> None:
+        self._freshness = cache.freshness
+        self._symlinks = symlinks
+        self._permissions = permissions
+
+    def for_kernel(self, inode: Inode) -> Attributes:
+        """This also notes that the kernel may keep them, so that it is told when they change."""
+        stat = inode.shown
+        size = stat.size if stat.target is None else len(self._symlinks.shown_target(inode, stat.target))
+        links = max(stat.links, 1) if inode.name_state is NameState.LINKED else 0 if stat.is_directory else stat.links
+        blocks = -(-size // 512) if stat.blocks is None or inode.has_pending else stat.blocks
+        uid, gid = self._permissions.shown_uid(stat), self._permissions.shown_gid(stat)
+        valid_for = self._freshness.kernel_timeout(math.inf if inode.has_pending else inode.expires)
+        if valid_for > 0:
+            inode.kernel.note_attributes_kept()
+        ctime_ns = stat.ctime_ns or stat.mtime_ns
+        return Attributes(inode.ino, stat.mode, links, uid, gid, size, blocks, stat.mtime_ns, ctime_ns, valid_for)
+
+
+class AttributeWriter:
+    def __init__(self, pending: Pending, lookup: Lookup, permissions: Permissions) -> None:
+        self._pending = pending
+        self._lookup = lookup
+        self._permissions = permissions
+
+    async def set(self, inode: Inode, wanted: NewAttributes, handle: FileHandle | None) -> None:
+        self._permissions.require_writable_mount()
+        if wanted.size is not None:
+            await self._truncate(inode, wanted.size, handle)
+        if wanted != NewAttributes(size=wanted.size):
+            await self._lookup.refresh(inode)
+            await self._pending.wait_to_submit(inode)
+            if values := self._checked_values(inode.shown, wanted):
+                await self._pending.set_attributes(inode, values)
+
+    async def _truncate(self, inode: Inode, size: int, handle: FileHandle | None) -> None:
+        if handle is None:
+            await self._lookup.require_regular_file(inode, os.W_OK, if_special=errno.EINVAL)
+        await self._pending.wait_to_submit(inode)
+        self._pending.truncate(inode, handle.base_version if handle else inode.remote_version, size)
+        if handle is None:
+            await self._pending.flush_unopened(inode)
+        elif size > 0:
+            handle.has_unflushed_writes = True
+
+    def _checked_values(self, stat: Stat, wanted: NewAttributes) -> dict[str, int]:
+        """What is to change, with the sandbox's ids. Raises OSError if the sandbox's user may not change it."""
+        permissions = self._permissions
+        uid, gid = permissions.new_owner(stat, wanted.uid, wanted.gid)
+        if uid is not None or gid is not None:
+            permissions.require_chown(stat, uid, gid)
+        if wanted.mode is not None:
+            permissions.require_owner(stat)
+            if stat.is_symlink:
+                raise os_error(errno.ENOTSUP)
+        if times := [each for each in (wanted.atime_ns, wanted.mtime_ns) if each is not None]:
+            is_touch = len(times) == 2 and all(abs(each - time.time_ns()) < _NOW_NS for each in times)
+            if not is_touch:
+                permissions.require_owner(stat)
+            elif not permissions.owns(stat):
+                permissions.require(stat, os.W_OK)
+        mode = None if wanted.mode is None else wanted.mode & 0o7777
+        values = {"mode": mode, "uid": uid, "gid": gid, "atime_ns": wanted.atime_ns, "mtime_ns": wanted.mtime_ns}
+        return {name: value for name, value in values.items() if value is not None}

@@ -1,0 +1,112 @@
+"""Making files, directories and links."""
+
+import errno
+import os
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager
+from stat import S_IFDIR, S_IFIFO, S_IFLNK, S_IFMT, S_IFREG, S_IFSOCK, S_ISGID
+
+from sandboxmount.remote import Change, Op, Stat, os_error
+from sandboxmount.vfs.calls import link_rule
+from sandboxmount.vfs.calls.lookup import LOCK_SUFFIX, Lookup
+from sandboxmount.vfs.calls.permissions import Permissions
+from sandboxmount.vfs.pending import Pending
+from sandboxmount.vfs.tree import FileHandle, Inode, Place, Tree
+
+
+class Creating:
+    """The kernel locks the directory, so no other call of ours gives or takes the same name meanwhile."""
+
+    def __init__(
+        self, tree: Tree, pending: Pending, lookup: Lookup, permissions: Permissions, *, is_batched: bool
+    ) -> None:
+        self._tree = tree
+        self._pending = pending
+        self._lookup = lookup
+        self._permissions = permissions
+        self._is_batched = is_batched
+
+    async def create(
+        self, place: Place, mode: int, flags: int, open_existing: Callable[[Inode, int], Awaitable[FileHandle]]
+    ) -> FileHandle:
+        is_exclusive = bool(flags & os.O_EXCL)
+        if existing := await self._occupant(place):  # The sandbox made it after the kernel's lookup.
+            with self._tree.pinned(existing):
+                if is_exclusive:
+                    raise os_error(errno.EEXIST)
+                return await open_existing(existing, flags)
+        with self._new_inode(place.directory, S_IFREG | mode & 0o7777) as inode:
+            handle = FileHandle(inode, flags, inode.remote_version, has_unflushed_writes=True)
+            self._pending.create_file(inode, place, is_exclusive=is_exclusive, is_append=handle.is_appender)
+            if is_exclusive and place.name.endswith(LOCK_SUFFIX):  # Only the sandbox can say who gets a lock.
+                await self._pending.flush_unopened(inode, always_wait=True, must_be_new=True)
+                handle.base_version, handle.has_unflushed_writes = inode.remote_version, False
+            self._tree.open(handle)
+        return handle
+
+    async def mkdir(self, place: Place, mode: int) -> Inode:
+        return await self._make(Op.MKDIR, place, S_IFDIR | mode & 0o1777)
+
+    async def symlink(self, place: Place, target: bytes) -> Inode:
+        if target == link_rule.BLOCKED:  # This is a copy of a blocked link, and would lose the true target.
+            raise os_error(errno.EACCES)
+        return await self._make(Op.SYMLINK, place, S_IFLNK | 0o777, target)
+
+    async def mknod(self, place: Place, mode: int) -> Inode:
+        if S_IFMT(mode) == S_IFREG:
+            await self._require_vacant(place)
+            with self._new_inode(place.directory, mode) as inode:
+                self._pending.create_file(inode, place, is_exclusive=True, is_append=False)
+                await self._pending.flush_unopened(inode, must_be_new=True)
+            return inode
+        if S_IFMT(mode) not in (S_IFIFO, S_IFSOCK):
+            raise os_error(errno.EPERM)
+        if not self._is_batched:
+            raise os_error(errno.ENOTSUP)
+        return await self._make(Op.MKNOD, place, mode)
+
+    async def link(self, inode: Inode, place: Place) -> Inode:
+        """This always waits: programs use it as a lock, and fall back on a rename if it is refused."""
+        await self._require_vacant(place)
+        if inode.shown.is_directory:
+            raise os_error(errno.EPERM)
+        await self._lookup.wait_to_submit(place.directory, inode)
+        self._pending.submit_drafts(inode)
+        shares_inode = inode.shown.may_have_several_names
+        change = Change(Op.LINK, inode.path, destination=place.path, base=inode.remote_version)
+        await self._pending.perform(change, inode, target=place if shares_inode else None, always_wait=True)
+        if not shares_inode:
+            place.directory.show_change(modified=True)
+        return await self._lookup.lookup(place)
+
+    async def _make(self, op: Op, place: Place, mode: int, target: bytes | None = None) -> Inode:
+        await self._require_vacant(place)
+        with self._new_inode(place.directory, mode, target) as inode:
+            sent_mode = {Op.MKDIR: mode & 0o7777, Op.MKNOD: mode}.get(op)
+            change = Change(op, place.path, target=target, base=inode.remote_version, mode=sent_mode)
+            await self._pending.perform(change, inode, target=place)
+        return inode
+
+    def _new_inode(self, directory: Inode, mode: int, target: bytes | None = None) -> AbstractContextManager[Inode]:
+        now, above = time.time_ns(), directory.shown
+        links = 0  # Giving it a name adds one.
+        if S_IFMT(mode) == S_IFDIR:
+            mode |= above.mode & S_ISGID
+            links = 2 if self._is_batched else 1
+        owner = self._permissions.owner_of_new_entry(above)
+        return self._tree.creating(Stat(mode, len(target or b""), now, now, *owner, links, above.device, target=target))
+
+    async def _occupant(self, place: Place) -> Inode | None:
+        """What has the name. If nothing does, a change that gives it may be submitted at once."""
+        self._permissions.require_writable_mount()
+        inode = await self._lookup.find(place)
+        if inode is None:
+            await self._lookup.wait_to_submit(place.directory)
+            self._permissions.require(place.directory.shown, os.W_OK | os.X_OK)
+        return inode
+
+    async def _require_vacant(self, place: Place) -> None:
+        if inode := await self._occupant(place):
+            self._tree.free_if_unused(inode)
+            raise os_error(errno.EEXIST)

@@ -1,0 +1,56 @@
+"""Reading directories."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from sandboxmount.remote import Stat
+from sandboxmount.vfs.cache import Cache
+from sandboxmount.vfs.calls.lookup import DirectoryContents, Lookup
+from sandboxmount.vfs.calls.permissions import Permissions
+from sandboxmount.vfs.pending import Pending
+from sandboxmount.vfs.tree import Inode, Place
+
+_DOT_ENTRIES = 2
+
+
+@dataclass(eq=False)
+class DirectoryHandle:
+    """Offsets index the names in `contents`, so they stay good however the directory changes."""
+
+    inode: Inode
+    contents: DirectoryContents
+    stat_at_open: Stat | None  # None after the first read. While the directory has this stat, its names are current.
+
+
+class Directories:
+    def __init__(self, cache: Cache, pending: Pending, lookup: Lookup, permissions: Permissions) -> None:
+        self._cache = cache
+        self._pending = pending
+        self._lookup = lookup
+        self._permissions = permissions
+
+    async def open(self, inode: Inode) -> DirectoryHandle:
+        """The listing is fetched here and not in `read`, during which the kernel locks the directory."""
+        stat = inode.shown
+        self._permissions.require(stat, os.R_OK)
+        return DirectoryHandle(inode, await self._lookup.list_directory(inode), stat)
+
+    async def read(self, handle: DirectoryHandle, offset: int, add: Callable[[bytes, Inode, int], bool]) -> None:
+        """`add` gets each name with its inode and the next offset, until it returns False."""
+        directory = handle.inode
+        if offset == 0 and handle.stat_at_open is not directory.shown:
+            handle.contents = await self._lookup.list_directory(directory)
+        handle.stat_at_open = None
+        for position, name, inode in ((0, b".", directory), (1, b"..", directory.parent or directory)):
+            if position >= offset and not add(name, inode, position + 1):
+                return
+        path, listing, names = handle.contents
+        stat_of = self._cache.entries_of(path) if self._pending.is_at(directory, path) else None
+        if listing and stat_of is None:
+            stat_of = self._cache.entries_of_dropped(listing)
+        for index in range(max(offset - _DOT_ENTRIES, 0), len(names)):
+            name = names[index]
+            entry = self._lookup.entry(Place(directory, name), stat_of(name) if stat_of else None)
+            if entry and not add(name, entry, index + _DOT_ENTRIES + 1):
+                return

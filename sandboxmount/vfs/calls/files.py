@@ -1,0 +1,68 @@
+"""Opening, flushing and closing files."""
+
+import errno
+import os
+
+from sandboxmount.remote import os_error, paths
+from sandboxmount.vfs.calls.lookup import Lookup
+from sandboxmount.vfs.calls.reading import Reading
+from sandboxmount.vfs.pending import Pending
+from sandboxmount.vfs.tree import FileHandle, Inode, Tree
+
+_FOR_EXEC = 0x20  # The kernel's own flag, on the open behind execve.
+
+
+class Files:
+    def __init__(self, tree: Tree, pending: Pending, lookup: Lookup, reading: Reading) -> None:
+        self._tree = tree
+        self._pending = pending
+        self._lookup = lookup
+        self._reading = reading
+
+    async def open(self, inode: Inode, flags: int) -> FileHandle:
+        handle = FileHandle(inode, flags, inode.remote_version)
+        is_reader, truncates = handle.is_reader, handle.truncates
+        wanted = (os.R_OK if is_reader else 0) | (os.X_OK if flags & _FOR_EXEC else 0)
+        if handle.is_writer or truncates:
+            wanted |= os.W_OK
+            await self._pending.wait_for_room()
+        await self._lookup.require_regular_file(inode, wanted, if_special=errno.ENXIO)
+        path = inode.path
+        handle.is_generated = paths.has_generated_contents(path)
+        if not (truncates or handle.is_generated) and (is_reader or not handle.is_appender):
+            try:
+                await self._reading.prepare(inode, path)
+            except OSError as error:
+                if is_reader or error.errno == errno.ESTALE:  # A writer can do without the old bytes.
+                    raise
+        handle.base_version = inode.remote_version
+        if truncates:
+            self._pending.truncate(inode, handle.base_version, 0)
+        self._tree.open(handle)
+        return handle
+
+    async def flush(self, handle: FileHandle) -> None:
+        """A shell flushes between truncating a file and writing it, so a flush with nothing written sends nothing."""
+        if handle.has_unflushed_writes:
+            await self._pending.flush(handle)
+        self._report_error(handle)
+
+    async def fsync(self, handle: FileHandle) -> None:
+        await self._pending.flush(handle, always_wait=True)
+        self._report_error(handle)
+
+    async def release(self, handle: FileHandle) -> None:
+        inode = handle.inode
+        if handle.is_writer or handle.truncates:
+            await self._pending.release_writer(handle)
+        self._tree.close(handle)
+        if not inode.handles:
+            self._pending.release_file(inode)
+            self._tree.free_if_unused(inode)
+
+    def _report_error(self, handle: FileHandle) -> None:
+        error, handle.unreported_error = handle.unreported_error, 0
+        if handle.is_writer:
+            error = error or self._pending.parked_write_error(handle.inode)
+        if error:
+            raise os_error(error)

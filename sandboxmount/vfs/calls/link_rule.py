@@ -1,0 +1,22 @@
+"""The link rule. The kernel resolves a symlink's target on this machine, so no target may lead out of the mount."""
+
+from sandboxmount.remote import paths
+
+BLOCKED = b".sandboxmount-blocked-link"  # Shown in place of such a target. It can be neither looked up nor created.
+
+
+def contain(target: bytes, root: bytes, depth: int) -> bytes:
+    """The target to show for a link whose directory is `depth` levels below the mounted `root`."""
+    parts = [part for part in target.split(b"/") if part not in (b"", b".")]
+    if target.startswith(b"/"):
+        root_parts = [part for part in root.split(b"/") if part]
+        below = parts[len(root_parts) :]
+        if parts[: len(root_parts)] != root_parts or b".." in below:
+            return BLOCKED
+        relative = b"/".join([b".."] * depth + below) or b"."
+        if below and target.endswith((b"/", b"/.")):
+            relative += b"/"  # It still leads only to a directory.
+        return relative if len(relative) <= paths.PATH_MAX else BLOCKED
+    # After a name, ".." could climb out of wherever a link of that name leads.
+    climbs = parts.count(b"..")
+    return target if climbs <= depth and parts[:climbs] == [b".."] * climbs else BLOCKED

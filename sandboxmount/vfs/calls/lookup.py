@@ -1,0 +1,203 @@
+"""What the mount shows at a name: the sandbox's listings, with our unsent changes on top."""
+
+import errno
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import NamedTuple
+
+import trio
+
+from sandboxmount.remote import NoAnswer, os_error, paths
+from sandboxmount.vfs.cache import Cache, CachedStat, Listing
+from sandboxmount.vfs.calls import link_rule
+from sandboxmount.vfs.calls.permissions import Permissions
+from sandboxmount.vfs.pending import Pending
+from sandboxmount.vfs.tree import Inode, NameState, Place, Tree, would_change_version
+
+LOCK_SUFFIX = b".lock"
+
+
+class DirectoryContents(NamedTuple):
+    path: bytes
+    listing: Listing | None  # None if the sandbox does not have the directory.
+    names: list[bytes]  # As shown, in order.
+
+
+class Lookup:
+    """We or the agent may rename a directory during any await, so each answer is checked against its path afterwards.
+
+    ESTALE has the kernel look the name up again and repeat its call, so programs seldom see it.
+    """
+
+    def __init__(self, tree: Tree, cache: Cache, pending: Pending, permissions: Permissions) -> None:
+        self._tree = tree
+        self._cache = cache
+        self._pending = pending
+        self._permissions = permissions
+
+    async def lookup(self, place: Place) -> Inode:
+        directory, name = place
+        self._permissions.require(directory.shown, os.X_OK)
+        if name in (b".", b".."):
+            return directory.parent or directory if name == b".." else directory
+        inode = await self.find(place)
+        is_lock = inode and name.endswith(LOCK_SUFFIX) and not inode.has_pending
+        if inode and is_lock and not self._cache.freshness.is_from_same_call(inode.seen_at):
+            # The kernel refuses O_EXCL on our word alone, and the sandbox may have released the lock.
+            self._cache.mark_stale(place.path)
+            inode = await self.find(place)
+        if inode is None:
+            raise os_error(errno.ENOENT)
+        return inode
+
+    async def find(self, place: Place) -> Inode | None:
+        directory, name = place
+        if len(name) > paths.NAME_MAX or len(place.path) > paths.PATH_MAX:
+            raise os_error(errno.ENAMETOOLONG)
+        if name == link_rule.BLOCKED:
+            raise os_error(errno.EACCES)
+        may_look_again = True
+        while not directory.decides_name(name):
+            path = await self.locate(directory)
+            await self._pending.wait_for_replayed(partial(paths.within, paths.join(path, name)))
+            try:
+                cached = await self._cache.entry(path, name)
+            except (FileNotFoundError, NotADirectoryError) as error:
+                if self._pending.is_at(directory, path):
+                    raise self.vanished(directory) from error
+                continue
+            child = directory.child(name)
+            if child and await self._wait_for_readers(child, cached) and may_look_again:
+                may_look_again = False  # Only once, or a file that changes all the time would keep us here.
+                continue
+            is_same_place = self._pending.is_at(directory, path) and directory.child(name) is child
+            if is_same_place and not directory.decides_name(name):
+                return self._tree.observe_name(place, *cached)
+        return directory.child(name)
+
+    @asynccontextmanager
+    async def pinned(self, place: Place) -> AsyncIterator[Inode | None]:
+        """As `find`, keeping the inode from being freed during the block."""
+        inode = await self.find(place)
+        with self._tree.pinned(inode or place.directory):
+            yield inode
+
+    def entry(self, place: Place, cached: CachedStat | None) -> Inode | None:
+        """As `find`, for a caller who has the directory's listing already."""
+        if cached is None or place.directory.decides_name(place.name):
+            return place.directory.child(place.name)
+        return self._tree.observe_name(place, *cached)
+
+    async def list_directory(self, directory: Inode) -> DirectoryContents:
+        path, listing = directory.path, None
+        while not (directory.is_local_only or directory.is_unlinked):
+            path = await self.locate(directory)
+            await self._pending.wait_for_replayed(partial(_affects_listing, path))
+            try:
+                listing = await self._cache.listing(path)
+            except (FileNotFoundError, NotADirectoryError) as error:
+                if self._pending.is_at(directory, path):
+                    raise self.vanished(directory) from error
+            if self._pending.is_at(directory, path):
+                break
+        listed, names = (listing.entries, listing.names) if listing else ({}, [])
+        children = (directory.children or {}).items()
+        added = {name for name, child in children if child.has_pending and name not in listed}
+        hidden = {name for name in (*(directory.whiteouts or ()), link_rule.BLOCKED) if not directory.child(name)}
+        if added or any(name in listed for name in hidden):
+            names = sorted((listed.keys() - hidden) | added)
+        return DirectoryContents(path, listing, names)
+
+    async def refresh(self, inode: Inode, *, by_name: bool = False) -> None:
+        """Bring the inode's stat up to date, or raise ESTALE if its name leads to it no longer.
+
+        An open file keeps its last stat instead, unless the caller came `by_name`. So does a replaced file in a
+        call that the kernel will not repeat.
+        """
+        may_keep_stat = bool(inode.handles) and not by_name
+        if may_keep_stat and self._tree.version_pins.is_being_read(inode):
+            return
+        try:
+            if inode is self._tree.root:
+                await self._refresh_root(inode)
+                return
+            while inode.parent and inode.name_state is NameState.LINKED and not inode.has_pending:
+                if (found := await self.find(Place(inode.parent, inode.name))) is inode:
+                    return
+                if found:
+                    self._tree.free_if_unused(found)
+        except OSError as error:
+            if not (may_keep_stat or (inode is self._tree.root and isinstance(error, NoAnswer))):
+                raise
+        if inode.is_replaced and not may_keep_stat:
+            await self._require_stale_retry(inode)
+
+    async def require_access(self, inode: Inode, wanted: int) -> None:
+        await self.refresh(inode)
+        self._permissions.require(inode.shown, wanted)
+
+    async def require_regular_file(self, inode: Inode, wanted: int, *, if_special: int) -> None:
+        """For a call that opens or truncates a file by name. `if_special` is its errno for a FIFO or the like."""
+        writes = wanted & os.W_OK
+        if writes:
+            self._permissions.require_writable_mount()
+        await self.refresh(inode, by_name=True)
+        if writes and inode.is_replaced:  # A repeated call may read the old file, but writing to it would be lost.
+            raise os_error(errno.ESTALE)
+        if not inode.shown.is_file:
+            raise os_error(errno.EISDIR if inode.shown.is_directory else if_special)
+        self._permissions.require(inode.shown, wanted)
+
+    async def locate(self, inode: Inode) -> bytes:
+        """The path at which the sandbox has the inode."""
+        await self._pending.wait_for_renames(inode)
+        if not inode.is_reachable:
+            raise os_error(errno.ESTALE)
+        return inode.path
+
+    async def wait_to_submit(self, *inodes: Inode) -> None:
+        """Return at a moment when a change may be submitted with the paths of these inodes."""
+        await self._pending.wait_to_submit(*inodes)
+        for inode in inodes:
+            if not inode.is_reachable:
+                raise os_error(errno.ENOENT if inode.is_unlinked else errno.ESTALE)
+
+    def vanished(self, inode: Inode) -> OSError:
+        """Note that the sandbox has the inode at its path no longer, and return the error to raise."""
+        self._cache.mark_stale(inode.path)
+        self._cache.drop_listings(inode.path)
+        self._tree.mark_replaced(inode)
+        return os_error(errno.ESTALE)
+
+    async def _wait_for_readers(self, inode: Inode, cached: CachedStat) -> bool:
+        """True if the stat is of a new version, and had to wait for programs that were reading the old one."""
+        pins = self._tree.version_pins
+        return pins.holds(inode) and await pins.wait(
+            inode, partial(would_change_version, inode, cached.stat, cached.at)
+        )
+
+    async def _require_stale_retry(self, replaced: Inode) -> None:
+        """Let the kernel's repeat of a call go on with the replaced file, if another file has its name."""
+        if not (replaced.stale_retries and replaced.parent):
+            raise os_error(errno.ESTALE)
+        successor = await self.find(Place(replaced.parent, replaced.name))
+        if successor is None:
+            raise os_error(errno.ENOENT)
+        self._tree.free_if_unused(successor)
+        if not successor.shown.is_file:
+            raise os_error(errno.ESTALE)
+
+    async def _refresh_root(self, root: Inode) -> None:
+        if root.expires > trio.current_time():
+            return
+        stat, at, expires = await self._cache.root_entry()
+        if stat is None or not stat.is_directory:
+            raise os_error(errno.ESTALE)
+        self._tree.observe(root, stat, at)
+        root.set_expiry(expires)
+
+
+def _affects_listing(directory: bytes, changed: bytes) -> bool:
+    return paths.within(directory, changed) or paths.parent(changed) == directory

@@ -1,0 +1,108 @@
+"""Removing and moving names."""
+
+import errno
+import os
+
+from sandboxmount.remote import RENAME_EXCHANGE, RENAME_NOREPLACE, Change, Op, new_conflict_name, os_error
+from sandboxmount.vfs.calls.lookup import Lookup
+from sandboxmount.vfs.calls.permissions import Permissions
+from sandboxmount.vfs.calls.reading import Reading
+from sandboxmount.vfs.pending import Pending
+from sandboxmount.vfs.tree import Inode, Place
+
+
+class Names:
+    """The kernel locks the directories involved, so no other call of ours alters the same names meanwhile."""
+
+    def __init__(
+        self, pending: Pending, lookup: Lookup, reading: Reading, permissions: Permissions, *, can_exchange: bool
+    ) -> None:
+        self._pending = pending
+        self._lookup = lookup
+        self._reading = reading
+        self._permissions = permissions
+        self._can_exchange = can_exchange
+
+    async def unlink(self, place: Place) -> None:
+        await self._remove(Op.UNLINK, place)
+
+    async def rmdir(self, place: Place) -> None:
+        await self._remove(Op.RMDIR, place)
+
+    async def rename(self, source: Place, target: Place, flags: int) -> None:
+        if flags not in (0, RENAME_NOREPLACE) and not (flags == RENAME_EXCHANGE and self._can_exchange):
+            raise os_error(errno.EINVAL)
+        self._permissions.require_writable_mount()
+        async with self._lookup.pinned(source) as inode:
+            if inode is None:
+                raise os_error(errno.ENOENT)
+            async with self._lookup.pinned(target) as displaced:
+                if displaced and flags == RENAME_NOREPLACE:
+                    raise os_error(errno.EEXIST)
+                if displaced is not inode:
+                    await self._rename(inode, source, displaced, target, flags)
+
+    async def _rename(self, inode: Inode, source: Place, displaced: Inode | None, target: Place, flags: int) -> None:
+        is_exchange = flags == RENAME_EXCHANGE
+        self._check_rename(inode, source, displaced, target, is_exchange)
+        removed = None if is_exchange else displaced
+        if removed:
+            await self._require_removable(removed, as_directory=inode.shown.is_directory)
+        async with self._reading.keeping_readable(removed):
+            await self._lookup.wait_to_submit(source.directory, target.directory)
+            self._pending.submit_drafts(inode)
+            if displaced and (is_exchange or displaced.shown.links > 1):
+                self._pending.submit_drafts(displaced)
+            may_conflict = inode.shown.is_file and not (is_exchange or self._pending.calls_wait)
+            change = Change(
+                Op.RENAME,
+                source.path,
+                destination=target.path,
+                flags=flags,
+                base=inode.remote_version,
+                replaces=displaced.remote_version if displaced else None,
+                conflict_name=new_conflict_name(target.name) if may_conflict else None,
+            )
+            await self._pending.perform(change, inode, source=source, target=target, displaced=displaced)
+
+    def _check_rename(
+        self, inode: Inode, source: Place, displaced: Inode | None, target: Place, is_exchange: bool
+    ) -> None:
+        if is_exchange and displaced is None:
+            raise os_error(errno.ENOENT)
+        if inode in target.directory.self_and_ancestors():
+            raise os_error(errno.EINVAL)
+        if displaced and displaced in source.directory.self_and_ancestors():
+            raise os_error(errno.EINVAL if is_exchange else errno.ENOTEMPTY)
+        if source.directory.shown.device != target.directory.shown.device:
+            raise os_error(errno.EXDEV)
+        self._permissions.require_removal(source.directory.shown, inode.shown)
+        self._permissions.require(target.directory.shown, os.W_OK | os.X_OK)
+        if displaced:
+            self._permissions.require_removal(target.directory.shown, displaced.shown)
+        for moved in (inode, displaced if is_exchange else None):
+            if moved and moved.shown.is_directory and source.directory is not target.directory:
+                self._permissions.require(moved.shown, os.W_OK)  # Its ".." changes.
+
+    async def _remove(self, op: Op, place: Place) -> None:
+        self._permissions.require_writable_mount()
+        async with self._lookup.pinned(place) as inode:
+            if inode is None:
+                raise os_error(errno.ENOENT)
+            self._permissions.require_removal(place.directory.shown, inode.shown)
+            await self._require_removable(inode, as_directory=op is Op.RMDIR)
+            async with self._reading.keeping_readable(inode):
+                await self._lookup.wait_to_submit(place.directory)
+                if inode.shown.is_file and inode.shown.links > 1:  # Its other names must get what was written.
+                    self._pending.submit_drafts(inode)
+                if not self._pending.cancel_unsent_create(inode, place):
+                    await self._pending.perform(Change(op, place.path, base=inode.remote_version), inode, source=place)
+
+    async def _require_removable(self, inode: Inode, *, as_directory: bool) -> None:
+        if inode.shown.is_directory != as_directory:
+            raise os_error(errno.ENOTDIR if as_directory else errno.EISDIR)
+        if any(child.has_pending for child in (inode.children or {}).values()):
+            raise os_error(errno.ENOTEMPTY)
+        # A call that waits hears this from the sandbox.
+        if as_directory and not self._pending.calls_wait and (await self._lookup.list_directory(inode)).names:
+            raise os_error(errno.ENOTEMPTY)

@@ -1,0 +1,197 @@
+"""A file's bytes as shown: what we have written, over what the sandbox has."""
+
+import errno
+import math
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+from sandboxmount.remote import MAX_READ, Stat, Version, os_error
+from sandboxmount.vfs.cache import SMALL_FILE, Cache, RemoteFile
+from sandboxmount.vfs.calls.lookup import Lookup
+from sandboxmount.vfs.pending import Pending
+from sandboxmount.vfs.tree import FileHandle, Inode, Place, Tree, may_stand_for
+
+_SEQUENCE_SLACK = 1 << 20  # The kernel's own read-ahead arrives a little out of order.
+_SHORTEST_SEQUENCE = 128 << 10
+_TRIES = 3  # A slow download can be overtaken by news of a later version.
+_NOT_THAT_FILE = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ESTALE)
+
+
+class Reading:
+    """The cache reads whatever is at a path. This decides what it means for the inode if that is another version."""
+
+    def __init__(self, tree: Tree, cache: Cache, pending: Pending, lookup: Lookup) -> None:
+        self._tree = tree
+        self._cache = cache
+        self._pending = pending
+        self._lookup = lookup
+
+    async def prepare(self, inode: Inode, path: bytes) -> None:
+        """At open: see that the size that is shown belongs with the bytes that will be read."""
+        if self._tree.version_pins.holds(inode):
+            await self._tree.version_pins.wait(inode, lambda: self._would_disturb_readers(inode))
+        file = self._remote_file(inode)
+        if self._needs_refetch(inode, file):
+            self._cache.drop_contents(file)
+            inode.kernel.note_pages_outdated()
+        size = file.stat.size
+        if inode.has_pending or size == 0:
+            return
+        if size <= SMALL_FILE:
+            self._cache.note_small_open(path)
+        if self._cache.has_range(file, 0, size):
+            return
+        if size <= SMALL_FILE:
+            await self._download_small(inode, path)
+        elif inode.is_replaced:
+            raise os_error(errno.ESTALE)
+        elif not self._cache.freshness.is_size_trusted(path, inode.seen_at):
+            await self._cache.entry_from_sandbox(await self._lookup.locate(inode))
+            await self._lookup.refresh(inode, by_name=True)
+
+    async def read(self, handle: FileHandle, offset: int, length: int) -> bytes:
+        inode = handle.inode
+        inode.kernel.note_open_finished(handle)
+        if handle.is_generated and not inode.has_pending:
+            return await self._read_generated(handle, offset, length)
+        if offset < inode.shown.size and inode.remote_version.size > SMALL_FILE:
+            is_next = -_SEQUENCE_SLACK <= offset - handle.sequence_end <= min(handle.sequential_bytes, _SEQUENCE_SLACK)
+            handle.sequential_bytes = length + (handle.sequential_bytes if is_next else 0)
+            handle.sequence_end = max(handle.sequence_end, offset + length) if is_next else offset + length
+            if handle.sequential_bytes >= _SHORTEST_SEQUENCE:
+                self._read_ahead(inode, offset, handle.sequential_bytes)
+        return await self._read_shown(inode, offset, offset + length)
+
+    @asynccontextmanager
+    async def keeping_readable(self, inode: Inode | None) -> AsyncIterator[None]:
+        """Around the removal of a name. An open file is copied first, or what is not cached would give ESTALE."""
+        if inode is None or inode.other_names or inode.shown.size > self._cache.limit or not _has_readers(inode):
+            yield
+            return
+        with suppress(OSError):
+            await self._copy(inode)
+        try:
+            yield
+        finally:
+            if inode.names or not inode.handles:
+                self._pending.drop_removed_copy(inode)
+
+    def _remote_file(self, inode: Inode) -> RemoteFile:
+        return RemoteFile(self._pending.sandbox_path(inode), inode.remote_stat)
+
+    def _is_cached(self, inode: Inode) -> bool:
+        return self._cache.has_range(self._remote_file(inode), 0, inode.remote_version.size)
+
+    def _needs_refetch(self, inode: Inode, file: RemoteFile) -> bool:
+        return not inode.has_pending and self._cache.needs_refetch(file.path)
+
+    def _would_disturb_readers(self, inode: Inode) -> bool:
+        """Whether opening it now could give someone the start of one version and the end of another.
+
+        That is so if its bytes must be fetched again. It is also so if a prefetch has cached the file while another
+        open is still downloading it, since that download may bring a newer version.
+        """
+        if self._needs_refetch(inode, self._remote_file(inode)):
+            return True
+        return self._tree.version_pins.is_downloading(inode) and self._is_cached(inode)
+
+    async def _download_small(self, inode: Inode, path: bytes) -> None:
+        for _ in range(_TRIES):
+            with self._tree.version_pins.pinned_for_download(inode):
+                if self._pending.is_at(inode, path):
+                    await self._cache.prefetch_around(self._remote_file(inode))
+                if not self._is_cached(inode):
+                    await self._read_remote(inode, 0, SMALL_FILE)
+            if self._is_cached(inode) or inode.has_pending or inode.remote_version.size > SMALL_FILE:
+                return
+
+    def _read_ahead(self, inode: Inode, position: int, sequential_bytes: int) -> None:
+        if not (inode.is_unlinked or self._pending.has_all_bytes(inode)):
+            file = self._remote_file(inode)
+            if self._pending.is_at(inode, file.path):
+                self._cache.read_ahead(file, position, sequential_bytes)
+
+    async def _read_shown(self, inode: Inode, start: int, stop: int) -> bytes:
+        if not self._pending.has_overlay(inode):
+            return await self._read_remote(inode, start, stop)
+        # All of the layers are read before any await, since a delivery removes them.
+        buffer, gaps = self._pending.read_overlay(inode, start, stop)
+        for first, last in gaps:
+            data = await self._read_remote(inode, first, last)
+            buffer[first - start : first - start + len(data)] = data
+        return bytes(buffer)
+
+    async def _read_remote(self, inode: Inode, start: int, stop: int) -> bytes:
+        """The result is short only at the end of the file."""
+        parts = []
+        while start < min(stop, inode.remote_version.size):
+            data = self._cache.cached_bytes(self._remote_file(inode), start, stop)
+            if not (data := data or await self._download(inode, start, stop)):
+                break
+            parts.append(data)
+            start += len(data)
+        return b"".join(parts)
+
+    async def _download(self, inode: Inode, start: int, stop: int) -> bytes:
+        """A replaced file is still tried at its last path, which is where a conflict copy is."""
+        while True:
+            await self._pending.wait_for_renames(inode)
+            if inode.is_unlinked:
+                raise os_error(errno.ESTALE)
+            path, expected = inode.path, inode.remote_version
+            try:
+                stat, data, asked = await self._cache.read(RemoteFile(path, inode.remote_stat), start, stop)
+            except OSError as error:
+                if error.errno not in _NOT_THAT_FILE:
+                    raise
+            else:
+                is_same = stat.inode == expected.inode and (expected.inode or self._pending.is_at(inode, path))
+                if is_same or may_stand_for(inode, stat):
+                    self._take_version(inode, stat, expected, asked)
+                    return data
+            # If we have renamed or rewritten the file meanwhile, that explains it, and it is tried again.
+            if self._pending.is_at(inode, path) and inode.remote_version.inode == expected.inode:
+                self._cache.mark_stale(path)
+                if inode.parent and inode.other_names:
+                    self._tree.mark_name_replaced(Place(inode.parent, inode.name))
+                    continue
+                if not inode.has_pending:
+                    self._tree.mark_replaced(inode)
+                raise os_error(errno.ESTALE)
+
+    def _take_version(self, inode: Inode, stat: Stat, expected: Version, asked: float) -> None:
+        if stat.version == inode.remote_version or inode.has_pending:
+            return
+        if inode.remote_version == expected:  # Then this is newer than any stat that came during the download.
+            asked = max(asked, math.nextafter(inode.seen_at, math.inf))
+        self._tree.observe(inode, stat, asked)
+        self._tree.mark_stale(inode)
+
+    async def _copy(self, inode: Inode) -> None:
+        with open(self._cache.nameless_file(), "wb") as copy:
+            for start in range(0, inode.shown.size, MAX_READ):
+                if not _has_readers(inode):
+                    return
+                self._read_ahead(inode, start, start)
+                copy.seek(start)
+                copy.write(await self._read_shown(inode, start, start + MAX_READ))
+            copy.flush()
+            if _has_readers(inode):
+                self._pending.keep_removed_copy(inode, os.dup(copy.fileno()), copy.tell())
+
+    async def _read_generated(self, handle: FileHandle, offset: int, length: int) -> bytes:
+        if handle.snapshot is None or offset == 0:
+            handle.snapshot = await self._read_uncached(handle.inode, 0, MAX_READ)
+        if offset < MAX_READ or len(handle.snapshot) < MAX_READ:
+            return handle.snapshot[offset : offset + length]
+        return await self._read_uncached(handle.inode, offset, length)
+
+    async def _read_uncached(self, inode: Inode, offset: int, length: int) -> bytes:
+        return await self._cache.read_uncached(
+            RemoteFile(await self._lookup.locate(inode), inode.shown), offset, length
+        )
+
+
+def _has_readers(inode: Inode) -> bool:
+    return any(handle.is_reader for handle in inode.handles)

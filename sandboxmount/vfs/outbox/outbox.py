@@ -1,0 +1,162 @@
+"""The interface of the outbox."""
+
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import NamedTuple, NoReturn
+
+import trio
+
+from sandboxmount.remote import Change, NoAnswer, Remote, paths
+from sandboxmount.vfs.outbox.failures import Conflict, FailureLog
+from sandboxmount.vfs.outbox.journal import Journal
+from sandboxmount.vfs.outbox.queue import Queue
+from sandboxmount.vfs.outbox.queued_change import QueuedChange
+from sandboxmount.vfs.outbox.sender import Listener, Sender
+from sandboxmount.vfs.outbox.spool import Spool
+
+_MOST_CHANGES = 10_000
+_MOST_BYTES = 1 << 30
+
+
+class OutboxSummary(NamedTuple):
+    queued_changes: int
+    queued_bytes: int
+    parked: int
+    conflicts: tuple[Conflict, ...]
+    last_unreported_failure: int  # This rises with each failure that no caller was waiting to hear of.
+
+
+class Outbox:
+    """The only way that anything changes in the sandbox.
+
+    A change that nobody waits for, and any that carries bytes, is in the journal before `submit` returns. It stays
+    there until the sandbox acknowledges it or the user discards it.
+    """
+
+    def __init__(self, remote: Remote, journal: Journal | None, *, most_bytes: int) -> None:
+        self._remote = remote
+        self._most_bytes = min(most_bytes, _MOST_BYTES)
+        self._queue = Queue(journal)
+        self._failures = FailureLog()
+        self._sender = Sender(remote, self._queue, self._failures)
+
+    async def run(self, listener: Listener) -> NoReturn:
+        await self._sender.run(listener)
+
+    def summary(self) -> OutboxSummary:
+        queue, failures = self._queue, self._failures
+        counts = len(queue.queued), queue.queued_bytes, queue.parked_count
+        return OutboxSummary(*counts, tuple(failures.conflicts), failures.last_unreported)
+
+    def queued_below(self, top: bytes) -> list[QueuedChange]:
+        queue = self._queue.queued.values()
+        return [queued for queued in queue if any(paths.within(path, top) for path in queued.change.paths)]
+
+    def check_invariants(self, draft_spools: Collection[Path]) -> None:
+        self._queue.check_invariants(draft_spools)
+
+    # A write's bytes, before it is submitted.
+
+    def new_spool(self) -> Spool:
+        return Spool.create(self._queue.new_spool_path())
+
+    def upload_ahead(self, spool: Spool, length: int) -> None:
+        """Its first `length` bytes are likely to stay as they are. If they do not, call `cancel_upload`."""
+        if spool.path:
+            self._remote.send_ahead(spool.path, length)
+
+    def cancel_upload(self, spool: Spool) -> None:
+        if spool.path:
+            self._remote.abandon(spool.path)
+
+    # Queueing.
+
+    def submit(
+        self, change: Change, file: int, replaced_file: int, spool: Spool | None, *, is_waited: bool
+    ) -> QueuedChange:
+        """The files are ids, or 0: changes that share one keep their order. Raises OSError, having done nothing."""
+        queued = self._queue.add(change, file, replaced_file, spool.path if spool else None, is_waited)
+        if is_waited:
+            self._sender.send_now()
+        else:
+            self._sender.send_soon()
+        return queued
+
+    def replace(self, queued: QueuedChange, change: Change, spool: Spool | None) -> None:
+        """Put another change to the same file in the place of one. Raises OSError, having done nothing."""
+        assert queued.is_replaceable
+        self._sender.drop_staged_bytes(queued)
+        self._queue.replace(queued, change, spool.path if spool else None)
+        self._sender.send_soon()
+
+    def cancel(self, changes: Iterable[QueuedChange]) -> None:
+        """No other change may depend on these."""
+        for queued in changes:
+            assert queued.is_replaceable
+            self._sender.drop_staged_bytes(queued)
+            self._queue.drop(queued)
+        self._sender.progress.notify()
+        self._sender.commit()
+
+    def claim(self, queued: QueuedChange) -> None:
+        """A caller now waits for the change, and will be told how it ends."""
+        queued.is_waited = True
+
+    # Parked changes. `commit` writes a run of these edits to the journal.
+
+    def retryable(self, numbers: Iterable[int]) -> list[int]:
+        return self._queue.retryable(numbers)
+
+    def retry(self, number: int, *, is_waited: bool = False, path: bytes | None = None) -> QueuedChange:
+        self._sender.send_now()
+        return self._queue.retry(number, is_waited=is_waited, path=path)
+
+    def discard(self, number: int) -> bool:
+        """False if no parked change has the number."""
+        return self._queue.discard(number)
+
+    def commit(self) -> None:
+        self._sender.commit()
+
+    # Waiting.
+
+    async def wait(self, changes: Collection[QueuedChange]) -> None:
+        """Until each has ended, well or badly. Raises NoAnswer if one gets no answer and stays queued."""
+        waiting = [(queued, queued.last_no_answer) for queued in changes if not queued.has_ended]
+        if waiting:
+            self._sender.send_now()
+        for queued, before in waiting:
+            await self._sender.progress.until(lambda: queued.has_ended or queued.last_no_answer is not before)  # noqa: B023
+            if not queued.has_ended and queued.last_no_answer:
+                raise queued.last_no_answer
+
+    async def wait_for_success(self, changes: Collection[QueuedChange]) -> None:
+        """As `wait`, and then raise the first error among them."""
+        await self.wait(changes)
+        for queued in changes:
+            if isinstance(queued.error, NoAnswer):
+                # It may have been sent before this caller claimed it, and must not happen after the caller hears.
+                await trio.sleep_until(queued.live_until)
+            if queued.error:
+                raise queued.error
+
+    async def wait_for_room(self) -> None:
+        """Raises NoAnswer if the changes that take up the room are stuck."""
+        sender = self._sender
+        while self._is_full():
+            before = sender.last_no_answer
+            sender.send_now()
+            await sender.progress.until(lambda: sender.last_no_answer is not before or not self._is_full())  # noqa: B023
+            stuck = [queued for queued in self._queue.queued.values() if queued.last_no_answer]
+            if sender.last_no_answer and self._is_too_much(stuck):
+                raise sender.last_no_answer
+
+    def _is_full(self) -> bool:
+        queue = self._queue.queued.values()
+        may_be = self._queue.queued_bytes > self._most_bytes or len(queue) > _MOST_CHANGES
+        return may_be and self._is_too_much(queue)
+
+    def _is_too_much(self, changes: Collection[QueuedChange]) -> bool:
+        """The largest is left out, so that one huge file stops nothing. So are those that hold up their caller."""
+        lengths = [queued.length for queued in changes if not queued.is_waited]
+        return len(lengths) > _MOST_CHANGES or sum(lengths) - max(lengths, default=0) > self._most_bytes

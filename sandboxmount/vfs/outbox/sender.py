@@ -1,0 +1,218 @@
+"""The loop that delivers queued changes, and decides what becomes of one that fails or gets no answer."""
+
+import errno
+import logging
+import math
+import os
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from itertools import takewhile
+from typing import NoReturn, Protocol
+
+import trio
+
+from sandboxmount.remote import ConnectionState, NoAnswer, Op, Outcome, Remote, Signal, backoff, os_error
+from sandboxmount.vfs.outbox.failures import FailureLog
+from sandboxmount.vfs.outbox.journal import BYTES_MISSING, is_spool_whole
+from sandboxmount.vfs.outbox.ordering import Batch, choose_batches, with_dependents
+from sandboxmount.vfs.outbox.queue import Queue
+from sandboxmount.vfs.outbox.queued_change import ChangeState, QueuedChange
+
+log = logging.getLogger(__name__)
+
+_GATHER_SECONDS = 0.02  # A change that nobody waits for is held this long, so that others can share its request.
+_COMMIT_PAUSE = 1.0  # Between tries at a journal that cannot be written.
+
+
+class Listener(Protocol):
+    """Hears how each change ends, before any caller who waits for it goes on."""
+
+    def on_delivered(self, queued: QueuedChange, outcome: Outcome) -> None: ...
+
+    def on_failed(self, queued: QueuedChange, error: OSError) -> None: ...
+
+
+class Sender:
+    """A change that gets no answer is sent again only if nobody waits for it. One that is refused never is."""
+
+    def __init__(self, remote: Remote, queue: Queue, failures: FailureLog) -> None:
+        self.progress = Signal()  # Notified when a change ends, or gets no answer.
+        self.last_no_answer: NoAnswer | None = None
+        self._remote = remote
+        self._queue = queue
+        self._failures = failures
+        self._listener: Listener
+        self._sending: set[Batch] = set()
+        self._due = -math.inf  # When the queue is next looked at.
+        self._rescheduled = Signal()
+        self._held_until = -math.inf  # Changes that got no answer are not sent again before this.
+        self._pauses = _pauses()
+
+    def send_soon(self) -> None:
+        self._schedule(trio.current_time() + _GATHER_SECONDS)
+
+    def send_now(self) -> None:
+        self._held_until = -math.inf
+        self._schedule(-math.inf)
+
+    def commit(self) -> None:
+        if not self._queue.commit():
+            self._schedule(trio.current_time() + _COMMIT_PAUSE)
+
+    def drop_staged_bytes(self, queued: QueuedChange) -> None:
+        if queued.row.spool:
+            self._remote.abandon(queued.row.spool)
+
+    async def run(self, listener: Listener) -> NoReturn:
+        self._listener = listener
+        try:
+            async with trio.open_nursery() as requests:
+                while True:
+                    await self._wait_until_due()
+                    if self._queue.queued and await self._is_reachable():
+                        self._start_batches(requests)
+                    self.commit()
+        finally:
+            self._queue.commit()
+        raise AssertionError
+
+    @property
+    def _is_holding(self) -> bool:
+        return self._held_until > trio.current_time()
+
+    @property
+    def _is_connection_up(self) -> bool:
+        return self._remote.connection.state is ConnectionState.UP
+
+    def _schedule(self, due: float) -> None:
+        if due < self._due:
+            self._due = due
+            self._rescheduled.notify()
+
+    async def _wait_until_due(self) -> None:
+        while trio.current_time() < self._due:
+            with trio.move_on_at(self._due):
+                await self._rescheduled.wait()
+        self._due = self._held_until if self._is_holding else math.inf
+
+    async def _is_reachable(self) -> bool:
+        """In an outage no change is sent, so those that never left can still be replaced or cancelled."""
+        if not (self._is_connection_up or self._is_holding):
+            with suppress(OSError):
+                await self._remote.stat(self._remote.profile.root)  # It fails at once, unless a probe is overdue.
+            if not self._is_connection_up:
+                self._note_no_answer([], self._remote.connection.error())
+        return self._is_connection_up
+
+    def _start_batches(self, requests: trio.Nursery) -> None:
+        is_holding = self._is_holding
+
+        def is_held(queued: QueuedChange) -> bool:
+            return is_holding and not queued.is_waited and queued.last_no_answer is not None
+
+        for batch in choose_batches(self._queue.queued.values(), self._sending, self._remote.profile, is_held):
+            self._sending.add(batch)
+            for queued in batch.changes:
+                queued.state = ChangeState.SENDING
+            requests.start_soon(self._deliver, batch)
+
+    async def _deliver(self, batch: Batch) -> None:
+        try:
+            outcomes = await self._apply(batch.changes)
+        except NoAnswer as error:
+            if any(queued.is_waited for queued in batch.changes):
+                # A caller who is told of failure must not see the change happen after all.
+                await trio.sleep_until(error.live_until)
+            for queued in batch.changes:
+                queued.state, queued.live_until = ChangeState.UNANSWERED, max(queued.live_until, error.live_until)
+                queued.unanswered_tries += 1
+            self._note_no_answer(batch.changes, error)
+        else:
+            self._pauses = _pauses()
+            for queued in batch.changes[len(outcomes) :]:  # The sandbox stops at an error or a conflict.
+                queued.state = ChangeState.UNANSWERED
+            self._take_outcomes(list(zip(batch.changes, outcomes, strict=False)))
+        self._sending.remove(batch)
+        self.commit()
+        self.progress.notify()
+        self._schedule(-math.inf)
+
+    async def _apply(self, changes: list[QueuedChange]) -> list[Outcome]:
+        undamaged = list(takewhile(lambda queued: is_spool_whole(queued.change, queued.row.spool), changes))
+        if not undamaged:
+            return [Outcome(errno.ENODATA, reached_sandbox=False)]
+        return await self._remote.apply([(queued.change, queued.row.spool) for queued in undamaged])
+
+    def _take_outcomes(self, answered: list[tuple[QueuedChange, Outcome]]) -> None:
+        delivered = [(queued, outcome) for queued, outcome in answered if not outcome.error]
+        self._queue.acknowledge(delivered)
+        for queued, outcome in delivered:
+            if outcome.conflict and (copy := queued.change.conflict_path):
+                names = map(os.fsdecode, (queued.change.paths[-1], copy))
+                log.warning("%s changed in the sandbox too: your changes are in %s", *names)
+                self._failures.add(queued, copy)
+            with _logging_faults(queued):
+                self._listener.on_delivered(queued, outcome)
+        for queued, outcome in answered:
+            if outcome.error and not queued.has_ended:
+                if outcome.reached_sandbox:
+                    self._queue.renew_id(queued)  # The old id's receipt would answer a retry with the same error.
+                self._fail(queued, os_error(outcome.error))
+
+    def _note_no_answer(self, changes: Collection[QueuedChange], error: NoAnswer) -> None:
+        """What nobody waits for is tried again later. A caller is told now, even one further down the queue."""
+        self.last_no_answer, self._held_until = error, trio.current_time() + next(self._pauses)
+        self._schedule(self._held_until)
+        self.progress.notify()
+        queue = self._queue.queued.values()
+        if self._is_connection_up:
+            stuck = with_dependents(queue, changes, lambda queued: True)
+        else:
+            stuck = [queued for queued in queue if queued.state is not ChangeState.SENDING]
+        for queued in stuck:
+            queued.last_no_answer = error
+        for queued in stuck:
+            if queued.is_waited and not queued.has_ended:
+                self._fail(queued, error)
+
+    def _fail(self, first: QueuedChange, error: OSError) -> None:
+        """End the change, and those that depend on it."""
+        for queued in with_dependents(self._queue.queued.values(), [first], _is_relied_on):
+            if not queued.unanswered_tries:  # Otherwise the sandbox may be reading the staged bytes this very moment.
+                self.drop_staged_bytes(queued)
+            if queued.is_journalled:
+                reason = _explain(error) if queued is first else f"it follows change {first.number}"
+                self._queue.park(queued, error, reason)
+                self._failures.add(queued)
+                path = os.fsdecode(queued.change.path)
+                log.warning("parked change %d (%s %s): %s", queued.number, queued.change.op, path, reason)
+            else:
+                self._queue.drop(queued, error)
+            with _logging_faults(queued):
+                self._listener.on_failed(queued, error)
+
+
+@contextmanager
+def _logging_faults(queued: QueuedChange) -> Iterator[None]:
+    """A fault in showing one outcome must not end all delivery, and the mount with it."""
+    try:
+        yield
+    except Exception:
+        log.exception("showing the outcome for %s failed", os.fsdecode(queued.change.path))
+
+
+def _pauses() -> Iterator[float]:
+    return backoff(0.1, 2.0)
+
+
+def _is_relied_on(queued: QueuedChange) -> bool:
+    """Whether later changes were made in the belief that this one would happen, and need it."""
+    return queued.is_journalled and queued.change.op is not Op.SETATTR
+
+
+def _explain(error: OSError) -> str:
+    if error.errno == errno.ESTALE:
+        return "the sandbox has changed the file since"
+    if error.errno == errno.ENODATA:
+        return BYTES_MISSING
+    return error.strerror or str(error)

@@ -1,0 +1,13 @@
+"""Shows our changes until they are delivered, and then takes in the result. It joins the tree, cache and outbox.
+
+pending  `Pending`: the interface
+drafts   gathering an open file's writes, and turning them into one change
+changes  submitting a change, and waiting for renames
+results  what a delivered or failed change does to the tree and the cache
+records  what is kept for each changed file, and for each of its changes
+overlay  unsent bytes, as layers over the sandbox's file
+"""
+
+from sandboxmount.vfs.pending.pending import Pending
+
+__all__ = ["Pending"]

@@ -1,0 +1,200 @@
+"""Puts changes in the outbox, and remembers which inodes each is about until it ends."""
+
+from collections.abc import Callable, Iterable
+
+from sandboxmount.remote import Change, NoAnswer, Op, paths
+from sandboxmount.vfs.outbox import ChangeState, Outbox, QueuedChange
+from sandboxmount.vfs.pending.overlay import Layer
+from sandboxmount.vfs.pending.records import PendingChange, PendingFiles, Subjects
+from sandboxmount.vfs.tree import Inode, Tree
+
+
+class Changes:
+    """A change that nobody waits for is shown at once. One that is waited for is shown when it has happened.
+
+    A write is always shown already, since its draft was. A change from an earlier mount's journal, or one that the
+    user retries, is "replayed": no inode shows it, so a lookup near it waits for it instead.
+    """
+
+    def __init__(self, tree: Tree, files: PendingFiles, outbox: Outbox) -> None:
+        self._tree = tree
+        self._files = files
+        self._outbox = outbox
+        self._by_number: dict[int, PendingChange] = {}
+        self._renames: dict[Inode, dict[int, PendingChange]] = {}  # Queued changes that take one of its names away.
+        self._replayed = {queued.number: queued for queued in outbox.queued_below(b"/")}
+
+    def get(self, number: int) -> PendingChange | None:
+        return self._by_number.get(number)
+
+    def submit(self, change: Change, subjects: Subjects, layer: Layer | None, *, is_waited: bool) -> QueuedChange:
+        """Raises OSError, having done nothing."""
+        replaced_file = subjects.displaced.file_id if subjects.displaced else 0
+        spool = layer.spool if layer else None
+        queued = self._outbox.submit(change, subjects.inode.file_id, replaced_file, spool, is_waited=is_waited)
+        pending = self._by_number[queued.number] = PendingChange(queued, subjects, layer, is_shown=layer is not None)
+        if not is_waited:
+            self.show(pending)
+        self._track(pending)
+        return queued
+
+    def replace_write(self, earlier: PendingChange, change: Change, layer: Layer) -> QueuedChange:
+        """Raises OSError, having done nothing."""
+        self._outbox.replace(earlier.queued, change, layer.spool)
+        earlier.layer = self._files.edit(earlier.subjects.inode).writes[earlier.queued.number] = layer
+        return earlier.queued
+
+    def show(self, pending: PendingChange) -> None:
+        """Make the change in the tree, unless it is there already."""
+        if pending.is_shown:
+            return
+        pending.is_shown = True
+        (inode, source, target, displaced), change = pending.subjects, pending.queued.change
+        if change.op is Op.SETATTR:
+            inode.show_attributes(change.mode, change.uid, change.gid, change.mtime_ns)
+        elif source and target and displaced and pending.is_exchange:
+            self._tree.exchange_names(inode, source, displaced, target)
+        else:
+            if target and displaced:
+                self._tree.remove_name(displaced, target)
+            if source:
+                self._tree.remove_name(inode, source)
+            if target:
+                self._tree.add_name(inode, target)
+
+    def forget(self, number: int) -> PendingChange | None:
+        """Stop tracking the change, and stop showing its bytes."""
+        self._replayed.pop(number, None)
+        if pending := self._by_number.pop(number, None):
+            file = self._files.get(pending.subjects.inode)
+            file.parked_writes.pop(number, None)
+            if layer := file.writes.pop(number, None):
+                layer.close()
+            self._untrack(pending)
+        return pending
+
+    def cancel_unsent_create(self, inode: Inode) -> bool:
+        """If the sandbox need never hear of this file, see that it does not."""
+        if not inode.is_local_only or inode in self._renames or inode.shown.is_directory:
+            return False
+        changes = [pending.queued for pending in self._files.get(inode).changes.values()]
+        if not all(queued.is_replaceable for queued in changes):
+            return False
+        self._outbox.cancel(changes)
+        for queued in changes:
+            self.forget(queued.number)
+        return True
+
+    def check_invariants(self) -> None:
+        for inode, file in self._files.items():
+            assert inode.has_pending and (file.changes or file.layers), f"{inode.path!r} has an empty record"
+            assert self._tree.get(inode.ino) is inode, f"{inode.path!r} was freed with changes pending"
+            assert not any(each.queued.has_ended for each in file.changes.values()), f"{inode.path!r} has an old change"
+            assert all(each.queued.state is ChangeState.PARKED for each in file.parked_writes.values())
+            assert file.writes.keys() <= file.changes.keys() | file.parked_writes.keys() <= self._by_number.keys()
+        assert all(renames.keys() <= self._files.get(inode).changes.keys() for inode, renames in self._renames.items())
+        queued = {each.number for each in self._outbox.queued_below(b"/")}
+        tracked = {number for number, pending in self._by_number.items() if not pending.queued.has_ended}
+        assert queued == tracked | self._replayed.keys(), "the outbox has other changes than those that are pending"
+
+    # Where the sandbox has a file.
+
+    def is_being_renamed(self, inode: Inode) -> bool:
+        return inode in self._renames
+
+    def is_at(self, inode: Inode, path: bytes) -> bool:
+        return inode.path == path and not self._renames_above(inode)
+
+    def sandbox_path(self, inode: Inode) -> bytes:
+        if not self._renames:
+            return inode.path
+        names = []
+        while inode.parent:
+            place = None
+            if renames := self._renames.get(inode):
+                first = next(iter(renames.values())).subjects
+                place = first.source if inode is first.inode else first.target
+            inode, name = place or (inode.parent, inode.name)
+            names.append(name)
+        return paths.join(inode.name, b"/".join(reversed(names))) if names else inode.name
+
+    async def wait_for_renames(self, *inodes: Inode) -> None:
+        while renames := [queued for inode in inodes for queued in self._renames_above(inode)]:
+            await self._outbox.wait(renames)
+
+    async def wait_for_replayed(self, matters: Callable[[bytes], bool]) -> None:
+        if self._replayed:
+            await self._outbox.wait([each for each in self._replayed.values() if any(map(matters, each.change.paths))])
+
+    # Parked changes.
+
+    def keep_showing(self, parked: PendingChange) -> None:
+        """A writer still has the file open, so it must go on reading what it wrote."""
+        self._files.edit(parked.subjects.inode).parked_writes[parked.queued.number] = parked
+        self._untrack(parked)
+        if parked.layer and parked.layer.spool:
+            parked.layer.spool.keep_open()  # The user may discard the change.
+
+    def stop_showing_parked(self, inode: Inode) -> None:
+        if numbers := list(self._files.get(inode).parked_writes):
+            for number in numbers:
+                self.forget(number)
+            self._tree.revert(inode)
+
+    def resend_parked(self, inode: Inode, *, is_waited: bool, is_overwritten: bool) -> None:
+        """A write to an open file builds on its earlier ones, so sending it is a request to send those too."""
+        parked = self._files.get(inode).parked_writes
+        may_have_happened = any(isinstance(pending.queued.error, NoAnswer) for pending in parked.values())
+        if is_overwritten and not may_have_happened:
+            for number in list(parked):
+                self.forget(number)
+        elif parked:
+            self.retry(list(parked), is_waited=is_waited)
+
+    def retry(self, numbers: Iterable[int], *, is_waited: bool = False) -> None:
+        for number in self._outbox.retryable(numbers):
+            pending = self._by_number.get(number)
+            if pending and not (inode := pending.subjects.inode).is_unlinked:
+                pending.queued = self._outbox.retry(number, is_waited=is_waited, path=inode.path)
+                del self._files.get(inode).parked_writes[number]
+                self._track(pending)
+            else:
+                self.forget(number)
+                self._replayed[number] = self._outbox.retry(number)
+        self._outbox.commit()
+
+    def discard(self, numbers: Iterable[int]) -> None:
+        for number in numbers:
+            if self._outbox.discard(number) and (pending := self.forget(number)):
+                self._tree.revert(pending.subjects.inode)
+        self._outbox.commit()
+
+    def _renames_above(self, inode: Inode) -> list[QueuedChange]:
+        """The queued changes that take a name from the inode, or from a directory above it."""
+        if not self._renames:
+            return []
+        renames = (self._renames[each] for each in inode.self_and_ancestors() if each in self._renames)
+        return [pending.queued for of_one in renames for pending in of_one.values()]
+
+    def _track(self, pending: PendingChange) -> None:
+        number, subjects = pending.queued.number, pending.subjects
+        for inode in subjects.inodes:
+            self._files.edit(inode).changes[number] = pending
+            if subjects.source:
+                self._renames.setdefault(inode, {})[number] = pending
+        if pending.layer:
+            self._files.edit(subjects.inode).writes[number] = pending.layer
+        if subjects.source and pending.is_shown:
+            subjects.source.directory.add_whiteout(subjects.source.name, number)
+
+    def _untrack(self, pending: PendingChange) -> None:
+        number, subjects = pending.queued.number, pending.subjects
+        for inode in subjects.inodes:
+            self._files.get(inode).changes.pop(number, None)
+            self._files.drop_if_empty(inode)
+            if subjects.source:
+                del self._renames[inode][number]
+                if not self._renames[inode]:
+                    del self._renames[inode]
+        if subjects.source:
+            subjects.source.directory.remove_whiteout(subjects.source.name, number)

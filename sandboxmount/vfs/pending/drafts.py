@@ -1,0 +1,245 @@
+"""Gathers a file's writes on local disk, and turns them into one change."""
+
+import errno
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from sandboxmount.remote import MAX_READ, Change, Op, Version, new_conflict_name, os_error, paths
+from sandboxmount.vfs.cache import SMALL_FILE, Cache, RemoteFile
+from sandboxmount.vfs.outbox import Outbox, QueuedChange
+from sandboxmount.vfs.pending.changes import Changes
+from sandboxmount.vfs.pending.overlay import Layer, read_layers, unwritten_ranges
+from sandboxmount.vfs.pending.records import Draft, PendingChange, PendingFiles, Subjects
+from sandboxmount.vfs.tree import FileHandle, Inode, Tree
+
+T = TypeVar("T")
+
+_INHERITED_ATTRIBUTES = ("mode", "uid", "gid", "atime_ns")
+_LONGEST_JOINED_APPEND = 64 << 10  # Joining copies the earlier bytes, so this bounds the cost of one append.
+_MOST_RESTORED = 64 << 20  # Nothing else runs while they are copied.
+
+
+class Drafts:
+    """A file has at most one draft, which all of its writers share. A draft is not in the journal."""
+
+    def __init__(self, tree: Tree, cache: Cache, outbox: Outbox, files: PendingFiles, changes: Changes) -> None:
+        self._tree = tree
+        self._cache = cache
+        self._outbox = outbox
+        self._files = files
+        self._changes = changes
+        self._drafts: dict[Inode, Draft] = {}  # In the order in which they were begun.
+
+    def items(self) -> list[tuple[Inode, Draft]]:
+        return list(self._drafts.items())
+
+    def get(self, inode: Inode) -> Draft | None:
+        return self._drafts.get(inode)
+
+    def begin(self, inode: Inode, base: Version, *, is_append: bool) -> Draft:
+        """The inode's draft. An append may join any draft, but nothing else may join a draft of appends."""
+        draft = self._drafts.get(inode)
+        if draft and draft.layer.is_append and not is_append:
+            if draft.layer.extents and not inode.is_unlinked:
+                self.submit(inode, is_waited=False)
+                draft = None
+            else:
+                draft.layer.is_append = False
+        if draft is None:
+            draft = Draft(Layer(inode.shown.size, keep=inode.shown.size, is_append=is_append), base)
+            self._drafts[inode] = self._files.edit(inode).draft = draft
+        elif not is_append and draft.base == inode.remote_version:
+            draft.base = base  # If any writer has missed a change in the sandbox, so has the draft.
+        return draft
+
+    def write(self, handle: FileHandle, offset: int, data: bytes) -> None:
+        inode, is_append = handle.inode, handle.is_appender
+        draft = self.begin(inode, inode.remote_version if is_append else handle.base_version, is_append=is_append)
+        layer = draft.layer
+        start = layer.size if is_append else offset
+        handle.has_unflushed_writes = True
+        try:
+            self._with_room(lambda: self._write(inode, layer, start, data))
+        except OSError as error:
+            draft.local_error = 0 if layer.is_append else error.errno or errno.EIO
+            raise
+        draft.local_error = 0
+        draft.attributes.pop("mtime_ns", None)
+        inode.show_write(layer.size)
+        if is_append:
+            inode.kernel.note_pages_outdated()
+            if start != offset:
+                self._tree.mark_stale(inode)
+        self._upload_ahead(inode, draft, start)
+
+    def truncate(self, inode: Inode, base: Version, size: int) -> None:
+        draft = self.begin(inode, base, is_append=False)
+        if draft.uploaded and size < draft.uploaded:
+            self._cancel_upload(draft)
+        draft.shortens = draft.shortens or size < draft.layer.keep or size == 0
+        draft.layer.truncate(size)
+        draft.attributes.pop("mtime_ns", None)
+        inode.show_write(size)
+
+    def submit(self, inode: Inode, *, is_waited: bool, may_conflict: bool = True) -> QueuedChange | None:
+        """Hand the draft to the outbox, unless we have removed the file. On OSError it stays a draft."""
+        draft = self._drafts.get(inode)
+        if draft is None or inode.is_unlinked:
+            return None
+        if draft.local_error:
+            raise os_error(draft.local_error)
+        self._changes.resend_parked(inode, is_waited=is_waited, is_overwritten=draft.layer.is_whole)
+        change = self._change_for(inode, draft, may_conflict)
+        try:
+            queued = self._with_room(lambda: self._enqueue(inode, change, draft.layer, is_waited))
+        except OSError as error:
+            draft.local_error = error.errno or errno.EIO
+            raise
+        draft.layer.close()
+        self._end(inode)
+        return queued
+
+    def submit_below(self, top: Inode) -> None:
+        drafted = [top] if top.shown.is_file else [each for each in self._drafts if top in each.self_and_ancestors()]
+        for inode in drafted:
+            if (draft := self._drafts.get(inode)) and not draft.local_error:
+                self.submit(inode, is_waited=False)
+
+    def discard(self, inode: Inode) -> None:
+        if draft := self._drafts.get(inode):
+            self._cancel_upload(draft)
+            if draft.layer.spool:
+                draft.layer.spool.remove()
+            self._end(inode)
+            if not inode.is_unlinked:
+                layers = self._files.get(inode).layers
+                self._tree.revert(inode, layers[-1].size if layers else None)
+
+    def add_cached_rest(self, inode: Inode) -> None:
+        """Add to the draft all that our writes have left as it was, if that is cached."""
+        file, layers = self._remote_file(inode), self._files.get(inode).layers
+        rest = unwritten_ranges(layers, inode.shown.size)
+        rest = [(start, min(stop, file.stat.size)) for start, stop in rest if start < file.stat.size]
+        is_cached = all(self._cache.has_range(file, start, stop) for start, stop in rest)
+        if not (is_cached and 0 < sum(stop - start for start, stop in rest) <= _MOST_RESTORED):
+            return
+        with suppress(OSError):
+            layer = self.begin(inode, inode.remote_version, is_append=False).layer
+            layer.spool = layer.spool or self._outbox.new_spool()
+            for start, stop in rest:
+                for offset in range(start, stop, MAX_READ):
+                    layer.write(offset, self._cache.cached_bytes(file, offset, min(offset + MAX_READ, stop)))
+
+    def _write(self, inode: Inode, layer: Layer, offset: int, data: bytes) -> None:
+        if layer.spool is None:
+            layer.spool = self._outbox.new_spool()
+            # A small file travels whole, so that a conflict copy or an export is all of our version.
+            if layer.keep and not layer.is_append and layer.size <= SMALL_FILE and (whole := self._cached_whole(inode)):
+                layer.write(0, whole)
+        layer.write(offset, data)
+
+    def _cached_whole(self, inode: Inode) -> bytes | None:
+        """The file as it is shown, if that takes no round trip."""
+        file = self._remote_file(inode)
+        buffer, gaps = read_layers(self._files.get(inode).layers, 0, inode.shown.size)
+        for start, stop in gaps:
+            data = self._cache.cached_bytes(file, start, stop)
+            if start + len(data) < min(stop, file.stat.size):
+                return None
+            buffer[start : start + len(data)] = data
+        return bytes(buffer)
+
+    def _remote_file(self, inode: Inode) -> RemoteFile:
+        return RemoteFile(self._changes.sandbox_path(inode), inode.remote_stat)
+
+    def _change_for(self, inode: Inode, draft: Draft, may_conflict: bool) -> Change:
+        layer, path = draft.layer, inode.path
+        creates = draft.creates or (inode.is_local_only and not self._files.get(inode).changes)
+        attributes: dict[str, Any] = {
+            "mode": inode.shown.mode & 0o7777 if creates else None,
+            "mtime_ns": None if layer.is_append else inode.shown.mtime_ns,
+            **draft.attributes,
+        }
+        return Change(
+            Op.WRITE,
+            path,
+            base=draft.base,
+            base_is_required=not paths.has_generated_contents(path),
+            create=creates,
+            exclusive=draft.is_exclusive,
+            append=layer.is_append,
+            keep=layer.keep if draft.shortens else None,
+            extents=tuple(layer.extents),
+            size=layer.size,
+            conflict_name=new_conflict_name(inode.name) if may_conflict else None,
+            **attributes,
+        )
+
+    def _enqueue(self, inode: Inode, change: Change, layer: Layer, is_waited: bool) -> QueuedChange:
+        """A write that has not left yet is replaced by a rewrite of the whole file, or joined to the next append."""
+        earlier = None if is_waited else self._last_unsent_write(inode, change)
+        if earlier and earlier.layer:
+            if change.is_whole and not (earlier.layer.is_append and earlier.layer.extents):
+                return self._changes.replace_write(earlier, _inherit(change, earlier.queued.change), layer)
+            if joined := _join_appends(earlier.layer, layer):
+                change = replace(change, extents=tuple(joined.extents))
+                return self._changes.replace_write(earlier, _inherit(change, earlier.queued.change), joined)
+        return self._changes.submit(change, Subjects(inode), layer, is_waited=is_waited)
+
+    def _last_unsent_write(self, inode: Inode, change: Change) -> PendingChange | None:
+        last = next(reversed(self._files.get(inode).changes.values()), None)
+        if last is None or not last.queued.is_replaceable:
+            return None
+        earlier = last.queued.change
+        return last if (earlier.op, earlier.path, earlier.base) == (Op.WRITE, change.path, change.base) else None
+
+    def _end(self, inode: Inode) -> None:
+        del self._drafts[inode]
+        self._files.get(inode).draft = None
+        self._files.drop_if_empty(inode)
+
+    def _upload_ahead(self, inode: Inode, draft: Draft, written_at: int) -> None:
+        layer = draft.layer
+        if draft.uploaded is None:
+            return
+        if written_at < draft.uploaded:
+            self._cancel_upload(draft)
+        elif layer.spool and layer.extents[0][0] == 0 and not inode.is_unlinked:
+            draft.uploaded = layer.extents[0][1]
+            self._outbox.upload_ahead(layer.spool, draft.uploaded)
+
+    def _cancel_upload(self, draft: Draft) -> None:
+        draft.uploaded = None
+        if draft.layer.spool:
+            self._outbox.cancel_upload(draft.layer.spool)
+
+    def _with_room(self, act: Callable[[], T]) -> T:
+        """Cached bytes give way to unsent ones when the local disk is full."""
+        while True:
+            try:
+                return act()
+            except OSError as error:
+                if error.errno not in (errno.ENOSPC, errno.EDQUOT) or not self._cache.release_disk():
+                    raise
+
+
+def _inherit(change: Change, earlier: Change) -> Change:
+    """The change, which is to take the earlier one's place, with what only that one would have done."""
+    kept = {name: getattr(earlier, name) for name in _INHERITED_ATTRIBUTES if getattr(change, name) is None}
+    return replace(change, create=earlier.create, exclusive=earlier.exclusive, **kept)
+
+
+def _join_appends(earlier: Layer, later: Layer) -> Layer | None:
+    """One layer for both, in the later one's spool. Neither of them changes, in case the journal refuses it."""
+    are_adjacent = earlier.is_append and later.is_append and earlier.size == later.keep
+    if not (are_adjacent and later.spool and earlier.length + later.length <= _LONGEST_JOINED_APPEND):
+        return None
+    joined = replace(later, keep=earlier.keep, extents=list(later.extents))
+    try:
+        for start, end in earlier.extents:
+            joined.write(start, earlier.read(start, end))
+    except OSError:
+        return None
+    return joined

@@ -1,0 +1,240 @@
+"""The interface to our unsent changes."""
+
+import errno
+import logging
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any, NoReturn
+
+from sandboxmount.remote import Change, Op, Version, os_error
+from sandboxmount.vfs.cache import Cache
+from sandboxmount.vfs.outbox import Outbox, Spool
+from sandboxmount.vfs.pending.changes import Changes
+from sandboxmount.vfs.pending.drafts import Drafts
+from sandboxmount.vfs.pending.overlay import Extent, Layer, read_layers
+from sandboxmount.vfs.pending.records import PendingFiles, Subjects
+from sandboxmount.vfs.pending.results import Results
+from sandboxmount.vfs.tree import FileHandle, Inode, Place, Tree
+
+log = logging.getLogger(__name__)
+
+
+class Pending:
+    """Both write modes take the same path. They differ only in `calls_wait`: whether a call waits for its change."""
+
+    def __init__(self, tree: Tree, cache: Cache, outbox: Outbox, *, calls_wait: bool) -> None:
+        self.calls_wait = calls_wait
+        self._tree = tree
+        self._outbox = outbox
+        self._files = PendingFiles()
+        self._changes = Changes(tree, self._files, outbox)
+        self._drafts = Drafts(tree, cache, outbox, self._files, self._changes)
+        self._results = Results(tree, cache, self._files, self._changes, self._drafts)
+
+    async def run(self) -> NoReturn:
+        await self._outbox.run(self._results)
+
+    def draft_lengths(self) -> list[int]:
+        """The bytes in each draft that will become a change."""
+        return [draft.layer.length for inode, draft in self._drafts.items() if inode.names]
+
+    def check_invariants(self) -> None:
+        self._changes.check_invariants()
+        spools = [draft.layer.spool for _, draft in self._drafts.items()]
+        self._outbox.check_invariants([spool.path for spool in spools if spool and spool.path])
+
+    # Paths. The tree shows a rename before the sandbox has made it.
+
+    def sandbox_path(self, inode: Inode) -> bytes:
+        """The path that the sandbox has for it, until our renames are delivered."""
+        return self._changes.sandbox_path(inode)
+
+    def is_at(self, inode: Inode, path: bytes) -> bool:
+        """Whether it has this path both here and in the sandbox, and no change of ours is about to alter that."""
+        return self._changes.is_at(inode, path)
+
+    async def wait_for_renames(self, inode: Inode) -> None:
+        """Return at a moment when the sandbox has the inode at the path that is shown."""
+        await self._changes.wait_for_renames(inode)
+
+    async def wait_for_replayed(self, matters: Callable[[bytes], bool]) -> None:
+        """Wait for those changes that no inode shows, and that have a path which matters to the caller."""
+        await self._changes.wait_for_replayed(matters)
+
+    async def wait_for_room(self) -> None:
+        await self._outbox.wait_for_room()
+
+    async def wait_to_submit(self, *inodes: Inode) -> None:
+        """Return at a moment when a change may be submitted with the paths of these inodes."""
+        await self._outbox.wait_for_room()
+        await self._wait_for_waited_renames(*inodes)
+
+    # Changes to names and attributes.
+
+    async def perform(
+        self,
+        change: Change,
+        inode: Inode,
+        *,
+        source: Place | None = None,
+        target: Place | None = None,
+        displaced: Inode | None = None,
+        always_wait: bool = False,
+    ) -> None:
+        """The change takes the name `source` from the inode, and gives it `target`, which `displaced` had."""
+        is_waited = self.calls_wait or always_wait
+        if not is_waited:  # It may be delivered long after it was made, so it must not act on a newer file.
+            change = replace(change, base_is_required=True)
+        queued = self._changes.submit(change, Subjects(inode, source, target, displaced), None, is_waited=is_waited)
+        if is_waited:
+            await self._outbox.wait_for_success([queued])
+
+    def cancel_unsent_create(self, inode: Inode, place: Place) -> bool:
+        """Remove a file that the sandbox has not heard of, so that it never does. False if it may have."""
+        if is_cancelled := self._changes.cancel_unsent_create(inode):
+            self._tree.remove_name(inode, place)
+        return is_cancelled
+
+    async def set_attributes(self, inode: Inode, values: dict[str, Any]) -> None:
+        """`values` go by the names of their fields in `Change`."""
+        draft, is_being_written = self._drafts.get(inode), any(each.has_unflushed_writes for each in inode.handles)
+        # A file that is being written from scratch takes these along: its creation, bytes and mode are one change.
+        if inode.is_unlinked or (draft and (draft.creates or (draft.layer.is_whole and is_being_written))):
+            inode.show_attributes(values.get("mode"), values.get("uid"), values.get("gid"), values.get("mtime_ns"))
+        elif inode.is_reachable:
+            await self.perform(Change(Op.SETATTR, inode.path, base=inode.remote_version, **values), inode)
+        else:
+            raise os_error(errno.ESTALE)
+        if draft := self._drafts.get(inode):
+            draft.attributes.update(values)
+
+    # Writing.
+
+    def create_file(self, inode: Inode, place: Place, *, is_exclusive: bool, is_append: bool) -> None:
+        self._tree.add_name(inode, place)
+        draft = self._drafts.begin(inode, inode.remote_version, is_append=is_append)
+        draft.creates, draft.is_exclusive = True, is_exclusive
+
+    async def write(self, handle: FileHandle, offset: int, data: bytes) -> None:
+        draft = self._drafts.get(handle.inode)
+        if draft is None:
+            await self._outbox.wait_for_room()
+        elif draft.layer.is_append and not handle.is_appender:  # The appends are about to be submitted.
+            await self._wait_for_waited_renames(handle.inode)
+        if data:
+            self._drafts.write(handle, offset, data)
+
+    def truncate(self, inode: Inode, base: Version, size: int) -> None:
+        self._drafts.truncate(inode, base, size)
+
+    async def flush_unopened(self, inode: Inode, *, always_wait: bool = False, must_be_new: bool = False) -> None:
+        """Submit a draft that no handle will flush. With `must_be_new`, a caller who waits hears of a taken name."""
+        is_waited = self.calls_wait or always_wait
+        try:
+            queued = self._drafts.submit(inode, is_waited=is_waited, may_conflict=not (must_be_new and is_waited))
+        except OSError:
+            if not inode.handles:
+                self._drafts.discard(inode)
+            raise
+        if queued and is_waited:
+            await self._outbox.wait_for_success([queued])
+
+    async def flush(self, handle: FileHandle, *, always_wait: bool = False) -> None:
+        inode, is_waited = handle.inode, self.calls_wait or always_wait
+        await self._wait_for_waited_renames(inode)
+        handle.has_unflushed_writes = False
+        if is_waited and handle.is_writer and self._drafts.get(inode) is None:
+            self._changes.resend_parked(inode, is_waited=True, is_overwritten=False)
+        self._drafts.submit(inode, is_waited=is_waited)
+        if not is_waited:
+            return
+        changes = [pending.queued for pending in self._files.get(inode).changes.values()]
+        for queued in changes:
+            # A rename or a sync may have submitted these bytes, but it is this caller who hears what becomes of them.
+            if self.calls_wait and queued.change.op is Op.WRITE:
+                self._outbox.claim(queued)
+        try:
+            await self._outbox.wait_for_success([queued for queued in changes if queued.is_journalled])
+        except OSError:
+            handle.unreported_error = 0
+            raise
+
+    def parked_write_error(self, inode: Inode) -> int:
+        """Why a write that the open file still shows was parked, or 0."""
+        if not inode.has_pending:
+            return 0
+        errors = (pending.queued.error for pending in self._files.get(inode).parked_writes.values())
+        return next((error.errno or errno.EIO for error in errors if error), 0)
+
+    async def release_writer(self, handle: FileHandle) -> None:
+        """What a flush has not taken is a bare truncation, or came through mmap. Nobody hears of an error."""
+        inode = handle.inode
+        await self._wait_for_waited_renames(inode)
+        is_last = not any(other.is_writer and other is not handle for other in inode.handles)
+        if handle.has_unflushed_writes or is_last:
+            try:
+                self._drafts.submit(inode, is_waited=False)
+            except OSError as error:
+                log.warning("%s was not saved: %s", os.fsdecode(inode.path), error.strerror)
+        if is_last:
+            if not inode.is_unlinked:
+                self._drafts.discard(inode)
+            self._changes.stop_showing_parked(inode)
+
+    def release_file(self, inode: Inode) -> None:
+        """Its last handle has closed, so what was kept only for its handles can go."""
+        if inode.has_pending:
+            self._drafts.discard(inode)
+            self.drop_removed_copy(inode)
+
+    def submit_drafts(self, top: Inode) -> None:
+        """A release may come late or never, so this precedes whatever must see the files as they are shown."""
+        self._drafts.submit_below(top)
+
+    async def sync(self, top: Inode) -> bool:
+        """Wait until all changes so far below `top` have ended. False if one failed, with no caller to hear of it."""
+        await self._wait_for_waited_renames(*(inode for inode, _ in self._drafts.items()))
+        self._drafts.submit_below(top)
+        changes = self._outbox.queued_below(top.path)
+        await self._outbox.wait(changes)
+        return not any(queued.error and not queued.is_waited for queued in changes)
+
+    def retry(self, numbers: Iterable[int]) -> None:
+        self._changes.retry(numbers)
+
+    def discard(self, numbers: Iterable[int]) -> None:
+        self._changes.discard(numbers)
+
+    # Reading what we wrote.
+
+    def read_overlay(self, inode: Inode, start: int, stop: int) -> tuple[bytearray, list[Extent]]:
+        """A range as our unsent writes have it, and the gaps in it that the sandbox's file must fill."""
+        return read_layers(self._files.get(inode).layers, start, min(stop, inode.shown.size))
+
+    def has_overlay(self, inode: Inode) -> bool:
+        return inode.has_pending and bool(self._files.get(inode).layers)
+
+    def has_all_bytes(self, inode: Inode) -> bool:
+        """Whether reading it needs nothing from the sandbox."""
+        return inode.has_pending and any(layer.is_whole for layer in self._files.get(inode).layers)
+
+    def keep_removed_copy(self, inode: Inode, descriptor: int, size: int) -> None:
+        """Take over a file that holds all of the inode's bytes, for its readers once it has lost its name."""
+        self.drop_removed_copy(inode)
+        self._files.edit(inode).removed_copy = Layer(size, 0, spool=Spool(None, descriptor), extents=[(0, size)])
+
+    def drop_removed_copy(self, inode: Inode) -> None:
+        file = self._files.get(inode)
+        if file.removed_copy:
+            file.removed_copy.close()
+            file.removed_copy = None
+            self._files.drop_if_empty(inode)
+
+    async def _wait_for_waited_renames(self, *inodes: Inode) -> None:
+        """Wait for any rename of these files, or of a directory above them, so that a change gets the right path.
+
+        With `--write-back` there is nothing to wait for: the tree has the new path, and the rename is sent first.
+        """
+        if self.calls_wait:
+            await self._changes.wait_for_renames(*inodes)

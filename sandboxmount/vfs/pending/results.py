@@ -1,0 +1,136 @@
+"""Brings the tree and the cache up to date when a change is delivered or fails."""
+
+import errno
+from contextlib import suppress
+from itertools import takewhile
+
+from sandboxmount.remote import Change, NoAnswer, Op, Outcome, paths
+from sandboxmount.vfs.cache import Cache
+from sandboxmount.vfs.outbox import ChangeState, QueuedChange
+from sandboxmount.vfs.pending.changes import Changes
+from sandboxmount.vfs.pending.drafts import Drafts
+from sandboxmount.vfs.pending.records import PendingChange, PendingFiles
+from sandboxmount.vfs.tree import Inode, Tree
+
+
+class Results:
+    """The outbox's listener. No method awaits, so no call sees a result that is half applied."""
+
+    def __init__(self, tree: Tree, cache: Cache, files: PendingFiles, changes: Changes, drafts: Drafts) -> None:
+        self._tree = tree
+        self._cache = cache
+        self._files = files
+        self._changes = changes
+        self._drafts = drafts
+
+    def on_delivered(self, queued: QueuedChange, outcome: Outcome) -> None:
+        change, pending = queued.change, self._changes.get(queued.number)
+        if pending is None:
+            self._cache.apply(change, outcome, queued.row.spool)
+            self._end_replayed(queued)
+            return
+        inode = pending.subjects.inode
+        # A patch's conflict copy is the sandbox's new bytes with ours on top. Writing the old bytes over the rest
+        # makes it our whole version, and those are in the cache only until the result is applied.
+        is_mixed_copy = outcome.conflict and change.op is Op.WRITE and not change.is_whole
+        had_draft = self._drafts.get(inode) is not None
+        if is_mixed_copy:
+            self._drafts.add_cached_rest(inode)
+        self._cache.apply(change, outcome, queued.row.spool)
+        self._apply_to_tree(pending, outcome)
+        if is_mixed_copy and not had_draft:
+            with suppress(OSError):  # The copy still has our changes.
+                self._drafts.submit(inode, is_waited=False)
+            self._drafts.discard(inode)
+        self._free_inodes(pending)
+
+    def on_failed(self, queued: QueuedChange, error: OSError) -> None:
+        change, pending = queued.change, self._changes.get(queued.number)
+        for path in change.paths:
+            self._cache.mark_stale(path)
+            if change.op is Op.RENAME and isinstance(error, NoAnswer):  # It may have happened.
+                self._cache.drop_listings(path)
+                self._cache.mark_contents_stale(path, subtree=True)
+        if pending is None:
+            self._end_replayed(queued)
+            return
+        inode, layer = pending.subjects.inode, pending.layer
+        if layer:
+            _tell_writers(inode, error.errno or errno.EIO)
+            is_open = any(handle.is_writer for handle in inode.handles)
+            if is_open and queued.state is ChangeState.PARKED and not layer.is_append:
+                self._changes.keep_showing(pending)
+                return
+        self._changes.forget(queued.number)
+        if pending.is_shown:
+            self._undo(pending)
+        self._free_inodes(pending)
+
+    def _apply_to_tree(self, pending: PendingChange, outcome: Outcome) -> None:
+        inode, change, stat = pending.subjects.inode, pending.queued.change, outcome.stat
+        self._changes.show(pending)
+        self._forget_with_earlier_writes(pending)
+        self._advance_parents(pending, outcome)
+        if stat and change.base and (outcome.applied_on_base or outcome.conflict):
+            inode.advance_handles(change.base, stat.version)
+            if (draft := self._drafts.get(inode)) and draft.base == change.base:
+                draft.base = stat.version
+        if stat and stat.is_file and not _has_bytes_as_shown(inode, change, outcome):
+            inode.kernel.note_pages_outdated()
+        self._tree.confirm(inode, stat, as_shown=outcome.applied_on_base)
+        if outcome.conflict:
+            _tell_writers(inode, errno.ESTALE)
+            has_same_name = inode.name == paths.split(change.paths[-1])[1] and not self._changes.is_being_renamed(inode)
+            if change.conflict_name and has_same_name:
+                self._tree.follow_conflict_copy(inode, change.conflict_name)
+        inode.set_expiry(self._cache.freshness.expiry_after_delivery())
+        for place in inode.other_names:
+            self._cache.mark_stale(place.path, grace=True)
+
+    def _forget_with_earlier_writes(self, pending: PendingChange) -> None:
+        """Earlier writes that are still shown were parked, and would hide the bytes that the sandbox has now."""
+        number, writes = pending.queued.number, self._files.get(pending.subjects.inode).writes
+        earlier = list(takewhile(lambda other: other != number, writes)) if number in writes else []
+        for each in (*earlier, number):
+            self._changes.forget(each)
+
+    def _advance_parents(self, pending: PendingChange, outcome: Outcome) -> None:
+        change, parents = pending.queued.change, dict(outcome.directories)
+        for place, path in ((pending.subjects.source, change.path), (pending.subjects.target, change.paths[-1])):
+            if place and (stat := parents.get(paths.parent(path))):
+                self._tree.set_remote_version(place.directory, stat)
+
+    def _undo(self, pending: PendingChange) -> None:
+        """The names that it took away come back by themselves, at the next lookup."""
+        target = pending.subjects.target
+        for inode in pending.subjects.inodes:
+            if target and target.directory.child(target.name) is inode:
+                self._tree.mark_name_replaced(target)
+            elif pending.is_exchange:
+                self._tree.mark_replaced(inode)
+            self._tree.revert(inode)
+
+    def _end_replayed(self, queued: QueuedChange) -> None:
+        self._changes.forget(queued.number)
+        for path in queued.change.paths:
+            if inode := self._tree.find(path):
+                self._tree.mark_stale(inode)
+
+    def _free_inodes(self, pending: PendingChange) -> None:
+        for inode in pending.subjects.inodes:
+            self._tree.free_if_unused(inode)
+        if source := pending.subjects.source:
+            self._tree.free_if_unused(source.directory)
+
+
+def _has_bytes_as_shown(inode: Inode, change: Change, outcome: Outcome) -> bool:
+    """Whether the sandbox's file now holds just what we have been showing."""
+    is_on_our_version = outcome.applied_on_base and (change.is_whole or inode.remote_version == change.base)
+    has_our_size = change.op is not Op.WRITE or (outcome.stat is not None and outcome.stat.size == change.size)
+    return is_on_our_version and has_our_size
+
+
+def _tell_writers(inode: Inode, error: int) -> None:
+    for handle in inode.handles:
+        if handle.is_writer:
+            handle.unreported_error = handle.unreported_error or error

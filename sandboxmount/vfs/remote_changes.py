@@ -1,0 +1,59 @@
+"""What the sandbox's change events mean. An event only makes what we hold stale: facts come from asking."""
+
+from sandboxmount.remote import paths
+from sandboxmount.vfs.cache import Cache
+from sandboxmount.vfs.tree import Tree
+
+
+class RemoteChanges:
+    def __init__(self, tree: Tree, cache: Cache) -> None:
+        self._tree = tree
+        self._cache = cache
+
+    def on_event(self, path: bytes, is_about_name: bool) -> None:
+        """`is_about_name` if the name was made, removed or renamed, and not only its file altered."""
+        if paths.may_be_mangled(path):
+            self.on_events_lost(paths.parent(path.partition(paths.REPLACEMENT_CHARACTER)[0] + b"?"))
+            return
+        cache, root, directory = self._cache, self._tree.root, paths.parent(path)
+        # The event for our own change needs no fetch now. It might hide another's, so it is checked a moment later.
+        is_ours = cache.did_we_just_change(path)
+        cache.mark_stale(path, grace=is_ours)
+        if is_about_name and directory:
+            cache.mark_stale(directory, grace=True)
+        if directory == root.name:
+            root.set_expiry(min(root.expires, cache.freshness.stale_from(grace=True)))
+        if is_ours:
+            if is_about_name:
+                cache.expire_listings(path, grace=True)
+            return
+        if is_about_name:
+            cache.drop_listings(path)
+        inode = self._tree.find(path)
+        if not (inode and inode.has_pending):
+            cache.mark_contents_stale(path, subtree=is_about_name)
+        if inode:
+            for place in inode.names:  # The event names only one of a file's hard links.
+                cache.mark_stale(place.path)
+            for each in inode.self_and_descendants() if is_about_name else [inode]:
+                self._tree.mark_stale(each)
+
+    def on_events_lost(self, top: bytes) -> None:
+        self._cache.expire_listings(top)
+        self._mark_inodes_stale(top)
+
+    def on_watch_started(self, top: bytes) -> None:
+        """The watch knows nothing of what happened since the listings that we hold were made."""
+        self._cache.expire_listings(top, grace=True)
+
+    def refresh(self, top: bytes) -> None:
+        """The user says that anything below `top` may have changed, even if it looks the same."""
+        self._cache.drop_listings(top)
+        self._cache.mark_contents_stale(top, subtree=True)
+        self._mark_inodes_stale(top)
+
+    def _mark_inodes_stale(self, top: bytes) -> None:
+        self._cache.mark_stale(top)
+        if inode := self._tree.find(top):
+            for each in inode.self_and_descendants():
+                self._tree.mark_stale(each)

@@ -1,0 +1,21 @@
+"""Tracks the inodes, names and open files that the kernel holds. It knows nothing of the network or the journal.
+
+    inodes        `Tree`: which inode has which name, and when an inode is freed
+    inode         one file's record
+    identity      whether a new stat describes the same file
+    hard_links    finding the inode for another name of a file
+    numbers       choosing inode numbers
+    handles       one open of a file
+    version_pins  keeping a file at one version while it is read
+    stale_retry   recognising the kernel's repeat of a call that got ESTALE
+
+Only this package assigns to the fields of an `Inode`.
+"""
+
+from sandboxmount.vfs.tree.handles import FileHandle
+from sandboxmount.vfs.tree.identity import may_stand_for, would_change_version
+from sandboxmount.vfs.tree.inode import Inode, NameState, Place
+from sandboxmount.vfs.tree.inodes import Tree
+from sandboxmount.vfs.tree.stale_retry import StaleRetry
+
+__all__ = ["FileHandle", "Inode", "NameState", "Place", "StaleRetry", "Tree", "may_stand_for", "would_change_version"]

@@ -1,0 +1,200 @@
+"""The record of one file that the kernel knows of."""
+
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import NamedTuple
+
+import trio
+
+from sandboxmount.remote import Stat, Version, paths
+from sandboxmount.vfs.tree.handles import FileHandle
+
+
+class NameState(Enum):
+    LINKED = auto()
+    UNLINKED = auto()  # We removed its last name.
+    REPLACED = auto()  # The sandbox has something else at its last name, or nothing.
+
+
+class Place(NamedTuple):
+    """A name in a directory."""
+
+    directory: "Inode"
+    name: bytes
+
+    @property
+    def path(self) -> bytes:
+        return paths.join(self.directory.path, self.name)
+
+
+@dataclass(eq=False, slots=True)
+class KernelCache:
+    """What the kernel may have cached of one inode."""
+
+    has_attributes: bool = False  # It was allowed to keep them since it was last told to forget them.
+    version_changed: bool = False  # Since it was last told to forget them.
+    page_generation: int = 1  # Rises whenever its pages become out of date.
+    clean_generation: int = 0  # It is known to hold no page from before this generation.
+
+    def note_attributes_kept(self) -> None:
+        self.has_attributes = True
+
+    def note_pages_outdated(self) -> None:
+        """The next open tells the kernel to drop them."""
+        self.page_generation += 1
+
+    def note_open_finished(self, handle: FileHandle) -> None:
+        """The kernel drops pages in the opener's thread, some time after our reply.
+
+        Only a later request on that handle proves that it has. Until then, a second opener must drop them too.
+        """
+        self.clean_generation = max(self.clean_generation, handle.page_generation)
+
+
+@dataclass(eq=False, slots=True)
+class Inode:
+    """While `has_pending` is set, we know the file better than the sandbox does, and no listing alters it.
+
+    An inode that has lost its last name keeps `parent` and `name`, so that it still has a path. The root has no
+    parent, and its name is its whole path in the sandbox.
+    """
+
+    ino: int
+    file_id: int  # Names the file in the journal. It is never used again, even by another mount.
+    shown: Stat  # What programs see, our unsent changes included.
+    remote_version: Version  # What the sandbox has. It is made up while `is_local_only`.
+    seen_at: float  # A stat that was asked for before this time is older than `shown`.
+    expires: float = -math.inf  # When `shown` must be checked again.
+
+    parent: "Inode | None" = None
+    name: bytes = b""
+    other_names: tuple[Place, ...] = ()
+    name_state: NameState = NameState.REPLACED
+    children: "dict[bytes, Inode] | None" = None
+    whiteouts: dict[bytes, int] | None = None  # Names that we have removed, each with its unsent change's number.
+
+    has_pending: bool = False
+    is_local_only: bool = False  # We made it, and the sandbox has not acknowledged that yet.
+    ctime_unknown: bool = False  # We exchanged it or removed a link to it, and no reply gives its new ctime.
+
+    lookups: int = 0  # The kernel's references.
+    pins: int = 0  # Our own references, from calls under way.
+    stale_retries: int = 0  # Calls under way that the kernel will not repeat. See `StaleRetry`.
+    handles: tuple[FileHandle, ...] = ()
+    kernel: KernelCache = field(default_factory=KernelCache)
+
+    @property
+    def names(self) -> tuple[Place, ...]:
+        if self.parent and self.name_state is NameState.LINKED:
+            return (Place(self.parent, self.name), *self.other_names)
+        return ()
+
+    @property
+    def path(self) -> bytes:
+        """Its absolute path in the sandbox, once our unsent renames are delivered."""
+        names = []
+        inode = self
+        while inode.parent:
+            names.append(inode.name)
+            inode = inode.parent
+        return paths.join(inode.name, b"/".join(reversed(names))) if names else inode.name
+
+    @property
+    def is_reachable(self) -> bool:
+        """Whether its path leads to it."""
+        inode: Inode | None = self
+        while inode and inode.name_state is NameState.LINKED:
+            inode = inode.parent
+        return inode is None
+
+    @property
+    def is_unlinked(self) -> bool:
+        return self.name_state is NameState.UNLINKED
+
+    @property
+    def is_replaced(self) -> bool:
+        return self.name_state is NameState.REPLACED
+
+    @property
+    def is_hard_linked(self) -> bool:
+        """Whether a change through another name may have moved its ctime."""
+        return self.shown.may_have_several_names and (self.shown.links > 1 or self.ctime_unknown)
+
+    @property
+    def remote_stat(self) -> Stat:
+        """`shown`, with the size and times that the sandbox has."""
+        shown, version = self.shown, self.remote_version
+        if (shown.size, shown.mtime_ns, shown.ctime_ns) == (version.size, version.mtime_ns, version.ctime_ns):
+            return shown
+        return shown._replace(size=version.size, mtime_ns=version.mtime_ns, ctime_ns=version.ctime_ns)
+
+    def child(self, name: bytes) -> "Inode | None":
+        return self.children.get(name) if self.children else None
+
+    def decides_name(self, name: bytes) -> bool:
+        """Whether our unsent changes, and not the sandbox's listing, say what this directory has at the name."""
+        child = self.child(name)
+        return (child is not None and child.has_pending) or self.is_local_only or name in (self.whiteouts or ())
+
+    def self_and_ancestors(self) -> "Iterator[Inode]":
+        inode: Inode | None = self
+        while inode:
+            yield inode
+            inode = inode.parent
+
+    def self_and_descendants(self) -> "Iterator[Inode]":
+        queue = [self]
+        for inode in queue:
+            yield inode
+            queue += (inode.children or {}).values()
+
+    def set_pending(self, has_pending: bool) -> None:
+        self.has_pending = has_pending
+
+    def set_expiry(self, expires: float) -> None:
+        self.expires = expires
+
+    def set_target(self, target: bytes | None) -> None:
+        self.shown = self.shown._replace(target=target)
+
+    def add_whiteout(self, name: bytes, change_number: int) -> None:
+        self.whiteouts = self.whiteouts or {}
+        self.whiteouts[name] = change_number
+
+    def remove_whiteout(self, name: bytes, change_number: int) -> None:
+        """Does nothing if a later change has removed the name again."""
+        if self.whiteouts and self.whiteouts.get(name) == change_number:
+            del self.whiteouts[name]
+
+    def advance_handles(self, old: Version, new: Version) -> None:
+        """The step between these versions is our own, so it is no conflict for those who have the file open."""
+        for handle in self.handles:
+            if handle.base_version == old:
+                handle.base_version = new
+
+    def show_change(self, *, modified: bool = False, links: int = 0) -> None:
+        """Move ctime, and mtime if `modified`, as a change of ours will. Add `links` to the link count."""
+        now, stat = time.time_ns(), self.shown
+        if stat.is_directory and stat.links < 2:  # The filesystem or the remote does not count subdirectories.
+            links = 0
+        mtime = now if modified else stat.mtime_ns
+        self.shown = stat._replace(mtime_ns=mtime, ctime_ns=now, links=max(0, stat.links + links))
+        self.seen_at = trio.current_time()
+
+    def show_write(self, size: int) -> None:
+        now = time.time_ns()
+        self.shown = self.shown._replace(size=size, mtime_ns=now, ctime_ns=now)
+        self.seen_at = trio.current_time()
+
+    def show_attributes(self, mode: int | None, uid: int | None, gid: int | None, mtime_ns: int | None) -> None:
+        self.show_change()
+        stat = self.shown
+        self.shown = stat._replace(
+            mode=stat.mode if mode is None else stat.mode & ~0o7777 | mode,
+            uid=stat.uid if uid is None else uid,
+            gid=stat.gid if gid is None else gid,
+            mtime_ns=stat.mtime_ns if mtime_ns is None else mtime_ns,
+        )

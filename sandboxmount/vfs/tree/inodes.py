@@ -1,0 +1,305 @@
+"""The tree of inodes that the kernel knows of."""
+
+import errno
+import itertools
+import math
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import trio
+
+from sandboxmount.remote import Stat, Version, os_error, paths
+from sandboxmount.vfs.api import ROOT, KernelListener
+from sandboxmount.vfs.tree.handles import FileHandle
+from sandboxmount.vfs.tree.hard_links import HardLinks
+from sandboxmount.vfs.tree.identity import is_same_but_for_ctime, is_same_type, keeps_inode, would_change_version
+from sandboxmount.vfs.tree.inode import Inode, NameState, Place
+from sandboxmount.vfs.tree.numbers import InodeNumbers
+from sandboxmount.vfs.tree.version_pins import VersionPins
+
+
+class Tree:
+    """Holds only the inodes that something needs, and the directories above them. The rest is in the cache.
+
+    A directory's `children` and each child's `names` always agree. No method awaits, so each is atomic.
+    """
+
+    def __init__(self, root_path: bytes, root_stat: Stat, *, sandbox_has_inodes: bool) -> None:
+        self._file_ids = itertools.count(secrets.randbits(61) + 1)
+        self.root = Inode(ROOT, next(self._file_ids), root_stat, root_stat.version, -math.inf, name=root_path)
+        self.root.name_state, self.root.lookups = NameState.LINKED, 1
+        self.version_pins = VersionPins()
+        self._inodes = {ROOT: self.root}
+        self._numbers = InodeNumbers(self._inodes, sandbox_has_inodes=sandbox_has_inodes)
+        self._hard_links = HardLinks(sandbox_has_inodes=sandbox_has_inodes)
+        self._listener: KernelListener | None = None
+
+    def __len__(self) -> int:
+        return len(self._inodes)
+
+    def subscribe(self, listener: KernelListener | None) -> None:
+        self._listener = listener
+
+    def get(self, ino: int) -> Inode:
+        if inode := self._inodes.get(ino):
+            return inode
+        raise os_error(errno.ESTALE)
+
+    def find(self, path: bytes) -> Inode | None:
+        inode: Inode | None = self.root if paths.within(path, self.root.name) else None
+        for name in path[len(self.root.name) :].split(b"/"):
+            if inode and name:
+                inode = inode.child(name)
+        return inode
+
+    # What the sandbox was seen to have.
+
+    def observe_name(self, place: Place, stat: Stat | None, at: float, expires: float) -> Inode | None:
+        """Take in what the sandbox had at this name at time `at`, and return the inode that now has the name."""
+        inode = place.directory.child(place.name)
+        if inode and self.version_pins.holds(inode) and would_change_version(inode, stat, at):
+            return inode
+        if inode and not (inode.has_pending or at < inode.seen_at):
+            if stat and keeps_inode(inode, stat):
+                if inode.other_names:
+                    self._attach(inode, place)  # Its path goes by the name that was last seen to be right.
+                self.observe(inode, stat, at)
+            else:
+                self.mark_name_replaced(place)
+                inode = None
+        if inode is None and stat:
+            inode = self._add_existing(place, stat, at)
+        if inode:
+            inode.expires = expires
+        return inode
+
+    def observe(self, inode: Inode, stat: Stat, at: float) -> None:
+        """Take in the stat that the file had at time `at`, unless we know better."""
+        if inode.has_pending or at < inode.seen_at:
+            return
+        inode.seen_at = at
+        shown = inode.shown
+        if stat is shown:
+            return
+        if stat.version != inode.remote_version:
+            if inode.is_hard_linked and is_same_but_for_ctime(stat.version, inode.remote_version):
+                inode.advance_handles(inode.remote_version, stat.version)
+            self.set_remote_version(inode, stat)
+            inode.kernel.note_pages_outdated()
+            inode.kernel.version_changed = True
+        elif (stat.mtime_ns, stat.ctime_ns) != (shown.mtime_ns, shown.ctime_ns):
+            # The times that we gave our own change do not move when the sandbox rounds or redoes them.
+            stat = stat._replace(mtime_ns=shown.mtime_ns, ctime_ns=shown.ctime_ns)
+        if stat.is_directory and stat.links != shown.links and _has_unsent_subdirectories(inode):
+            stat = stat._replace(links=shown.links)
+        inode.shown = stat
+
+    def mark_replaced(self, inode: Inode) -> None:
+        """The sandbox has this file under none of its names."""
+        for place in inode.names:
+            self.mark_name_replaced(place)
+
+    def mark_name_replaced(self, place: Place) -> None:
+        inode = self._detach(place, NameState.REPLACED)
+        self.mark_stale(inode)
+        self._free(inode)
+
+    def mark_stale(self, inode: Inode) -> None:
+        """The kernel is told only if need be, since it then drops the size in any reply that is on its way."""
+        inode.expires, kernel = -math.inf, inode.kernel
+        if self._listener and inode.lookups and (kernel.has_attributes or kernel.version_changed):
+            self._listener.attributes_changed(inode.ino)
+        kernel.has_attributes = kernel.version_changed = False
+
+    # Our own changes.
+
+    @contextmanager
+    def creating(self, stat: Stat) -> Iterator[Inode]:
+        """An inode with no name yet, for something that the block makes. It is freed if the block fails."""
+        file_id = next(self._file_ids)
+        inode = Inode(self._numbers.for_new_file(), file_id, stat, Version(-file_id, 0, 0, 0), trio.current_time())
+        inode.is_local_only = True
+        self._inodes[inode.ino] = inode
+        inode.pins += 1
+        try:
+            yield inode
+        except BaseException:
+            self._unpin(inode)
+            raise
+        inode.pins -= 1
+
+    def add_name(self, inode: Inode, place: Place) -> None:
+        self._attach(inode, place)
+        _show_link_change(inode, place, 1)
+
+    def remove_name(self, inode: Inode, place: Place) -> None:
+        if place.directory.child(place.name) is inode:
+            self._detach(place, NameState.UNLINKED)
+        inode.ctime_unknown = inode.is_hard_linked
+        _show_link_change(inode, place, -1)
+
+    def exchange_names(self, one: Inode, place: Place, other: Inode, other_place: Place) -> None:
+        self.remove_name(other, other_place)
+        self.remove_name(one, place)
+        self.add_name(one, other_place)
+        self.add_name(other, place)
+        other.ctime_unknown = True
+
+    def set_remote_version(self, inode: Inode, stat: Stat) -> None:
+        """The sandbox has this now, whatever is shown."""
+        inode.remote_version = stat.version
+        if (stat.device, stat.inode) != (inode.shown.device, inode.shown.inode):
+            self._hard_links.remove(inode)
+            inode.shown = inode.shown._replace(device=stat.device, inode=stat.inode)
+            self._hard_links.add(inode)
+
+    def confirm(self, inode: Inode, stat: Stat | None, *, as_shown: bool) -> None:
+        """A change was delivered, and left the file with this stat. `as_shown` if nobody else had a part in that."""
+        inode.is_local_only, inode.seen_at = False, trio.current_time()
+        if stat is None:
+            return
+        self.set_remote_version(inode, stat)
+        shown = inode.shown
+        if inode.has_pending or inode.is_unlinked or not is_same_type(stat, shown):
+            return
+        if as_shown:
+            stat = stat._replace(mtime_ns=shown.mtime_ns, ctime_ns=shown.ctime_ns)
+            if stat.is_directory and stat.links > 1 and shown.links > 1:
+                stat = stat._replace(links=shown.links)  # Ours counts the subdirectories that are still unsent.
+        inode.shown = stat._replace(target=stat.target or shown.target)
+        if (stat.size, stat.mode) != (shown.size, shown.mode) or not as_shown:
+            self.mark_stale(inode)
+
+    def revert(self, inode: Inode, size: int | None = None) -> None:
+        """A change that was shown has failed. `size` is what the file's other unsent writes leave."""
+        inode.kernel.note_pages_outdated()
+        if not inode.has_pending:
+            inode.shown, inode.seen_at = inode.remote_stat, -math.inf
+            if inode.is_local_only:
+                self.mark_replaced(inode)
+        elif size is not None:
+            inode.shown = inode.shown._replace(size=size)
+        self.mark_stale(inode)
+
+    def follow_conflict_copy(self, inode: Inode, copy_name: bytes) -> None:
+        """The name is the sandbox's again, and whoever has the file open carries on in our copy."""
+        self.mark_replaced(inode)
+        inode.name = copy_name
+
+    # What keeps an inode.
+
+    def retain(self, inode: Inode) -> None:
+        inode.lookups += 1
+
+    def release(self, ino: int, count: int) -> None:
+        if ino != ROOT and (inode := self._inodes.get(ino)):
+            inode.lookups = max(0, inode.lookups - count)
+            self.free_if_unused(inode)
+
+    @contextmanager
+    def pinned(self, inode: Inode) -> Iterator[Inode]:
+        inode.pins += 1
+        try:
+            yield inode
+        finally:
+            self._unpin(inode)
+
+    def open(self, handle: FileHandle) -> None:
+        inode, kernel = handle.inode, handle.inode.kernel
+        if kernel.version_changed:
+            self.mark_stale(inode)  # The kernel does not ask for the size again at open.
+        if not handle.is_writer:
+            self.version_pins.pin_for_reading(handle)
+        handle.page_generation = kernel.page_generation
+        handle.keeps_pages = kernel.clean_generation == kernel.page_generation
+        inode.handles += (handle,)
+
+    def close(self, handle: FileHandle) -> None:
+        inode = handle.inode
+        inode.kernel.note_open_finished(handle)
+        inode.handles = tuple(other for other in inode.handles if other is not handle)
+        self.version_pins.note_close()
+
+    def free_if_unused(self, inode: Inode) -> None:
+        """Free the inode if nothing needs it, and then its directories likewise."""
+        stack = [inode]
+        while stack:
+            inode = stack.pop()
+            above = [inode.parent, *(place.directory for place in inode.other_names)] if inode.parent else []
+            if self._free(inode):
+                stack += above
+
+    def check_invariants(self) -> None:
+        for ino, inode in self._inodes.items():
+            assert inode.ino == ino and inode.pins >= 0 and inode.stale_retries >= 0
+            for directory, name in inode.names:
+                assert directory.child(name) is inode, f"{inode.path!r} is not in its directory"
+            for name, child in (inode.children or {}).items():
+                assert Place(inode, name) in child.names, f"{inode.path!r} holds {name!r}, which has another name"
+                assert self._inodes.get(child.ino) is child, f"{child.path!r} was freed, but still has its name"
+
+    def _add_existing(self, place: Place, stat: Stat, at: float) -> Inode:
+        stat, at = self._hard_links.newest(stat, at)
+        inode = self._hard_links.find(stat, at)
+        if inode:
+            self.observe(inode, stat, at)
+        else:
+            inode = Inode(self._numbers.for_existing_file(stat, place), next(self._file_ids), stat, stat.version, at)
+            self._inodes[inode.ino] = inode
+            self._hard_links.add(inode)
+        self._attach(inode, place)
+        return inode
+
+    def _attach(self, inode: Inode, place: Place) -> None:
+        directory, name = place
+        if directory.child(name) not in (None, inode):
+            self.mark_name_replaced(place)
+        names = inode.names
+        inode.other_names = tuple(other for other in names if other != place) if names else ()
+        inode.parent, inode.name, inode.name_state = directory, name, NameState.LINKED
+        if directory.children is None:
+            directory.children = {}
+        directory.children[name] = inode
+
+    def _detach(self, place: Place, if_last_name: NameState) -> Inode:
+        assert place.directory.children is not None
+        inode = place.directory.children.pop(place.name)
+        if others := [other for other in inode.names if other != place]:
+            (inode.parent, inode.name), inode.other_names = others[0], tuple(others[1:])
+        else:
+            inode.name_state = if_last_name
+        return inode
+
+    def _unpin(self, inode: Inode) -> None:
+        inode.pins -= 1
+        self.free_if_unused(inode)
+
+    def _free(self, inode: Inode) -> bool:
+        """False if something needs the inode, or it has been freed already."""
+        if inode.lookups or inode.pins or inode.handles or inode.children or inode.whiteouts or inode.has_pending:
+            return False
+        if self._inodes.get(inode.ino) is not inode:
+            return False
+        del self._inodes[inode.ino]
+        self._hard_links.remove(inode)
+        self._hard_links.remember(inode)
+        if names := inode.names:
+            self._numbers.remember(inode.ino, inode.shown, names[0])
+        for directory, name in names:
+            assert directory.children is not None
+            del directory.children[name]
+        inode.name_state, inode.other_names = NameState.REPLACED, ()
+        return True
+
+
+def _show_link_change(inode: Inode, place: Place, names: int) -> None:
+    is_directory = inode.shown.is_directory
+    place.directory.show_change(modified=True, links=names if is_directory else 0)
+    inode.show_change(links=0 if is_directory else names)
+
+
+def _has_unsent_subdirectories(directory: Inode) -> bool:
+    """Whether our unsent changes may add or remove one, and so alter the directory's link count."""
+    children = reversed((directory.children or {}).values())
+    return bool(directory.whiteouts) or any(child.has_pending and child.shown.is_directory for child in children)
