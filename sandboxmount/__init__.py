@@ -2,12 +2,13 @@
 
 Each layer imports only those below it:
 
-    cli     arguments, messages and tables
-    daemon  one mount's life: start, signals, drain, control socket
-    fuse    kernel requests in, vfs calls out
-    vfs     the filesystem: inodes, caches, outbox, link policy
-    remote  few round trips and safe retries
-    kit     the public library: one interface over the providers' SDKs
+    cli              arguments, messages and tables
+    daemon           one mount, from start to the last delivery
+    control, common  what `cli` and `daemon` share
+    fuse             kernel requests in, calls on a `Filesystem` out
+    vfs              the filesystem: inodes, caches and unsent changes
+    remote           few round trips and safe retries
+    kit              the public library: one interface over the providers' SDKs
 
 Only `sandboxmount.kit` and the command line are public.
 """
