@@ -1,4 +1,4 @@
-"""A repeatable tree of source files."""
+"""Trees of files for a test to start from."""
 
 import os
 import random
@@ -27,3 +27,12 @@ def write_sources(root, files, directories, seed):
         path = root / folders[number % directories] / f"mod{number}.py"
         path.write_text("".join(rng.choices(lines, k=size // 10))[: size - 1] + "\n")
         os.utime(path, (OLD_MTIME, OLD_MTIME))
+
+
+def make_files(top, *names):
+    """A name that ends in a slash is a directory. A file holds its own name. `top` may be a `MemoryPath`."""
+    for name in names:
+        path = top / name
+        (path if name.endswith("/") else path.parent).mkdir(parents=True, exist_ok=True)
+        if not name.endswith("/"):
+            path.write_bytes(os.fsencode(name))

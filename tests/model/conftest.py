@@ -1,1 +1,1 @@
-from tests.live.support import make_box  # noqa: F401
+from tests.harness.fixtures import make_box  # noqa: F401

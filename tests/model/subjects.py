@@ -6,7 +6,6 @@ import os
 import queue
 import shutil
 import tempfile
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -15,8 +14,8 @@ import trio
 from tests.harness.driver import unmounted
 from tests.harness.mounts import mounted
 from tests.harness.sandboxes import sandbox
+from tests.harness.targets import Target
 from tests.model.trees import DrivenTree, RealTree
-from tests.scenarios.targets import Target
 
 CACHE_SIZE = 1 << 20  # Small enough that the model's files push each other out.
 TTL = 0.5
@@ -66,7 +65,8 @@ class Mounted:
                         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     def restart(self):
-        time.sleep(0.1)  # The kernel sends release after close returns, and a bare truncation goes only then.
+        # A bare truncation is journalled at release, which close does not wait for. This request queues behind it.
+        os.statvfs(self._mount.path)
         self._mount.crash()
         self._mount.start()
 

@@ -15,9 +15,9 @@ import pytest
 
 from sandboxmount.remote import RENAME_EXCHANGE
 from tests.harness.sandboxes import sandbox
-from tests.live.support import scene_of
+from tests.harness.scene import scene_of
+from tests.harness.targets import Target
 from tests.model.trees import rename
-from tests.scenarios.targets import Target
 
 MIB = 1 << 20
 LONG_AGO = (10**9, 10**9)

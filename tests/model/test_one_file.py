@@ -6,8 +6,8 @@ import random
 
 import pytest
 
-from tests.live.support import scene_of
-from tests.scenarios.targets import Target
+from tests.harness.scene import scene_of
+from tests.harness.targets import Target
 
 LARGEST = 3 << 20
 STEPS = 200

@@ -17,6 +17,17 @@ def test_background_mount_and_unmount(scene):
     """)
 
 
+@pytest.mark.every_mode
+@pytest.mark.unmounted
+@pytest.mark.needs("standin")
+def test_a_bare_id_mounts_the_whole_sandbox(scene):
+    scene.sh(f"""
+        cd /; echo hello >"$R/f"; echo mine >"$T/g"; sandboxmount {scene.box.id} "$M" $OPTIONS
+        ls -l "$M" | grep ' usr$'; test "$(cat "$M$W/f")" = hello
+        cp "$T/g" "$M$W/"; settle; test "$(cat "$R/g")" = mine; sandboxmount unmount "$M"
+    """)
+
+
 @pytest.mark.unmounted
 @pytest.mark.also_on("daytona", "modal")
 def test_a_wrong_path_fails_with_a_plain_message(scene):

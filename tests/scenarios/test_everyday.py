@@ -2,17 +2,7 @@
 
 import pytest
 
-pytestmark = pytest.mark.every_mode
-
-
-@pytest.mark.unmounted
-@pytest.mark.needs("standin")
-def test_a_bare_id_mounts_the_whole_sandbox(scene):
-    scene.sh(f"""
-        cd /; echo hello >"$R/f"; echo mine >"$T/g"; sandboxmount {scene.box.id} "$M" $OPTIONS
-        ls -l "$M" | grep ' usr$'; test "$(cat "$M$W/f")" = hello
-        cp "$T/g" "$M$W/"; settle; test "$(cat "$R/g")" = mine; sandboxmount unmount "$M"
-    """)
+pytestmark = [pytest.mark.every_mode, pytest.mark.shares_mount]
 
 
 def test_list_read_write_remove(scene):

@@ -10,10 +10,13 @@ from pathlib import Path
 
 import trio
 
-from sandboxmount.vfs.remote_changes import RemoteChanges
+from sandboxmount import vfs
+from sandboxmount.kit import EventKind
+from tests.harness import memory
 from tests.harness.driver import unmounted
-from tests.harness.waiting import until
-from tests.live.support import NEVER, make_files, scene_of, watched
+from tests.harness.scene import scene_of
+from tests.harness.trees import make_files
+from tests.harness.watching import NEVER, watched
 
 LARGEST = 2**63 - 1
 ESCAPES = "\x1b]0;title\x07\x1b[2J\x9b31m\u202e\r"
@@ -154,38 +157,19 @@ def test_forged_events_change_nothing(make_box):
         assert_still_works(scene)
 
 
-async def test_costly_events_cannot_hold_the_mount(make_box, tmp_path, monkeypatch):
+async def test_costly_events_cannot_hold_the_mount(tmp_path, autojump_clock):
     """An event with an unreadable name casts doubt on all that is cached around it."""
-    box = make_box("modal")
-    for number in range(5_000):
-        os.mknod(box.backing / str(number))
-    taken, changed = [], RemoteChanges.on_event
-    monkeypatch.setattr(RemoteChanges, "on_event", lambda *arguments: taken.append(changed(*arguments)))
-    flood = modal_events(*(("Create", f"/workspace/\ufffd{number}") for number in range(5_000)))
+    box = memory.Box()
+    make_files(box.files, *map(str, range(5_000)))
     async with unmounted(box, tmp_path, ttl=NEVER) as drive:
-        await watched(drive, "")
+        await watched(drive)
         for number in range(5_000):
-            await drive.fs.lookup(1, 1, b"%d" % number)
-        box.control(drop_watches=True, forge={"route": "Watch", "text": flood})
-
-        async def is_flooded():
-            drive.fs.refresh(drive.fs.root)
-            await drive.stat("0")
-            return taken
-
-        longest = 0
-
-        async def take_turns():
-            nonlocal longest
-            while True:
-                started = time.thread_time()
-                await trio.sleep(0.01)
-                longest = max(longest, time.thread_time() - started)
-
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(take_turns)
-            await until(is_flooded)
-            await trio.sleep(1)
-            nursery.cancel_scope.cancel()
-        assert longest < 0.25  # In processor time, which a busy machine does not stretch.
+            await drive.fs.lookup(drive.caller, vfs.ROOT, b"%d" % number)
+            box.watches.withheld.append((EventKind.CREATED, box.files / f"\ufffd{number}"))
+        box.watches.deliver()
+        box.network.calls.clear()
+        started = time.thread_time()
+        await trio.sleep(1)
+        assert time.thread_time() - started < 0.25  # In processor time, which a busy machine does not stretch.
         assert len(await drive.listdir()) == 5_000
+        assert box.network.made("scan")

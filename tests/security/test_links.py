@@ -13,10 +13,11 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from sandboxmount.vfs.calls.link_rule import BLOCKED, contain
+from sandboxmount.vfs.calls.link_rule import BLOCKED
 from tests.daemon.support import wait_for
 from tests.harness.sandboxes import sandbox
-from tests.live.support import make_files, scene_of
+from tests.harness.scene import scene_of
+from tests.harness.trees import make_files
 
 DIRECTORIES = ["", "a", "a/b", "a/b/a", "b"]
 LINKS = ["k", "l"]
@@ -146,23 +147,3 @@ def test_a_link_read_during_a_slow_rename_does_not_lead_out(make_box):
                 assert resolve("l", held)[1] == scene.mount.path
             finally:
                 os.close(held)
-
-
-@pytest.mark.parametrize(
-    ("target", "root", "depth", "shown"),
-    [
-        ("../x", "/w", 1, "../x"),
-        ("../x", "/w", 0, None),
-        ("a/../x", "/w", 5, None),
-        ("/w", "/w", 0, "."),
-        ("//w/./x", "/w", 2, "../../x"),
-        ("/w/x/", "/w", 0, "x/"),
-        ("/w/../w/x", "/w", 0, None),
-        ("/work/x", "/w", 0, None),
-        ("/etc/x", "/", 1, "../etc/x"),
-        ("/" + "x/" * 2040 + "x", "/", 9, None),
-    ],
-    ids=lambda value: str(value)[:12],
-)
-def test_what_a_target_is_shown_as(target, root, depth, shown):
-    assert contain(target.encode(), root.encode(), depth) == (shown.encode() if shown else BLOCKED)

@@ -8,13 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from sandboxmount.remote import UNKNOWN_ID, Stat, User
-from sandboxmount.vfs import Settings
-from sandboxmount.vfs.calls import Permissions
 from tests.harness.mounts import mounted
+from tests.harness.scene import GIT
+from tests.harness.trees import make_files
 from tests.harness.users import ordinary_user
-from tests.live.support import make_files
-from tests.scenarios.scene import GIT
 
 
 def shell(user, mount, script):
@@ -46,24 +43,6 @@ def test_untrusted_runs_nothing_from_the_sandbox(make_box):
         assert "the alias ran" in shell(user, mount, "until git --git-dir=.git mark; do sleep 0.1; done")
         assert shell(user, mount, "mkdir d; echo x >d/f; cp -r d e; cat e/f; stat -c %u e/f") == f"x\n{user.uid}\n"
         assert (box.backing / "e").stat().st_uid == os.getuid()
-
-
-@pytest.mark.parametrize(
-    ("local", "idmap", "shown"),
-    [
-        (1000, True, [1000, 0, 65534, 65534]),
-        (1000, False, [500, 0, 1000, 65534]),
-        (0, True, [0, 65534, 65534, 65534]),
-        (65534, True, [65534, 0, 65533, 65533]),
-    ],
-)
-def test_only_the_sandboxs_user_appears_as_you(local, idmap, shown, monkeypatch):
-    monkeypatch.setattr(os, "getuid", lambda: local)
-    monkeypatch.setattr(os, "getgid", lambda: local)
-    access = Permissions(User(500, 500), Settings(map_owners=idmap))
-    files = [Stat(stat.S_IFREG, 0, 0, uid=owner, gid=owner) for owner in (500, 0, local, UNKNOWN_ID)]
-    assert [access.shown_uid(file) for file in files] == [access.shown_gid(file) for file in files] == shown
-    assert access.remote_uid(shown[0]) == access.remote_gid(shown[0]) == 500
 
 
 if os.geteuid() == 0:  # Only root can play a second user, or give files to several owners.

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from tests.harness.mounts import mounted
 from tests.harness.sandboxes import sandbox
-from tests.scenarios.targets import Target
+from tests.harness.targets import Target
 from tests.soak.clients import SHARED_LOG, Agent, Client
 
 MIB = 1 << 20

@@ -9,7 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.live.support import NEVER, make_files, scene_of
+from tests.harness.scene import scene_of
+from tests.harness.trees import make_files
+from tests.harness.watching import NEVER
 
 STORM = 50_000
 ONE_READING = 0.25  # How long an open file is promised to stay at one version.

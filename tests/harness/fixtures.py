@@ -1,0 +1,22 @@
+"""Fixtures that several packages import into their conftest.py."""
+
+import contextlib
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.harness.sandboxes import sandbox
+
+
+@pytest.fixture
+def make_box():
+    """Call it for an empty sandbox behind a real provider. The other arguments go to the stand-in."""
+    with contextlib.ExitStack() as stack:
+
+        def make(provider, *extra, **options):
+            backing = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            backing.chmod(0o777)
+            return stack.enter_context(sandbox(provider, backing, extra=extra, **options))
+
+        yield make

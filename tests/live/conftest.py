@@ -1,1 +1,0 @@
-from tests.live.support import calls, make_box  # noqa: F401

@@ -1,0 +1,61 @@
+"""Which directories are listed, and which listing stands."""
+
+import errno
+
+import trio
+from trio.testing import wait_all_tasks_blocked
+
+from tests.harness.driver import unmounted
+from tests.harness.errnos import errno_of
+from tests.harness.marks import both_remotes
+from tests.harness.trees import make_files
+from tests.harness.watching import NEVER, watched
+
+
+@both_remotes
+async def test_one_listing_answers_concurrent_hits_and_misses(direct, box, tmp_path, autojump_clock):
+    make_files(box.files, *(f"f{number}" for number in range(10)))
+    errors = {}
+
+    async def look(number):
+        errors[number] = await errno_of(drive.stat(f"f{number}"))
+
+    async with unmounted(box, tmp_path, ttl=NEVER, direct=direct) as drive:
+        box.network.calls.clear()
+        async with trio.open_nursery() as nursery:
+            for number in range(12):
+                nursery.start_soon(look, number)
+        assert errors == dict.fromkeys(range(10), 0) | {10: errno.ENOENT, 11: errno.ENOENT}
+        assert len(box.network.made("scan", "stat")) == 1
+
+
+async def test_listing_the_top_scans_nothing_below_it(box, tmp_path, autojump_clock):
+    make_files(box.files, "a/b/c", "d/e/f")
+    async with unmounted(box, tmp_path) as drive:
+        assert await drive.listdir() == ["a", "d"]
+    [(directories, _, descends)] = [call.arguments for call in box.network.made("scan")]
+    assert (directories, descends) == ([bytes(box.files)], False)
+
+
+async def test_a_partial_listing_never_beats_a_real_scan(box, tmp_path, autojump_clock):
+    """The stat is asked for after the scan, and its reply finds no listing to go into, so it makes one of its own."""
+    make_files(box.files, "changed", "unchanged")
+    listed = []
+
+    async def read_directory():
+        listed.extend(await drive.listdir())
+
+    async with unmounted(box, tmp_path, ttl=NEVER) as drive, trio.open_nursery() as nursery:
+        await watched(drive)
+        (box.files / "changed").write_bytes(b"x")
+        await trio.sleep(1)
+        with box.network.holding("scan") as scan:
+            nursery.start_soon(read_directory)
+            await scan.reached()
+            await trio.sleep(1)
+            with box.network.holding("stat", "changed", applied=True) as stat:
+                nursery.start_soon(drive.stat, "changed")
+                await stat.reached()
+                drive.fs.refresh(drive.fs.root)
+            await wait_all_tasks_blocked()
+    assert listed == ["changed", "unchanged"]

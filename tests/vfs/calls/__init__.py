@@ -1,0 +1,1 @@
+"""The POSIX rules of each call."""

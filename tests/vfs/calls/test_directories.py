@@ -1,0 +1,21 @@
+"""Reading a directory that changes while it is open."""
+
+import stat
+
+from sandboxmount.remote import RENAME_EXCHANGE
+from tests.harness.driver import unmounted
+from tests.harness.trees import make_files
+from tests.harness.watching import NEVER, watched
+
+
+async def test_an_exchange_that_lands_while_a_directory_is_open_hides_neither_name(box, tmp_path, autojump_clock):
+    make_files(box.files, "a/", "b")
+    async with unmounted(box, tmp_path, ttl=NEVER, write_back=True) as drive, drive.inode("a"), drive.inode("b"):
+        await watched(drive)
+        await drive.rename("a", "b", RENAME_EXCHANGE)
+        async with drive.directory("") as handle:
+            assert (box.files / "a").is_dir()
+            await drive.fs.sync()
+            kinds = {name: stat.S_IFMT(shown.mode) for name, shown in (await drive.entries(handle)).items()}
+        assert kinds == {"a": stat.S_IFREG, "b": stat.S_IFDIR}
+        assert await drive.read_file("a") == b"b"

@@ -1,0 +1,1 @@
+"""Inodes, names and open files."""
