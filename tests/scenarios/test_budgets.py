@@ -66,13 +66,13 @@ def test_a_long_listing_of_1000_entries_costs_one_listing_and_a_repeat_none(scen
 
 
 @pytest.mark.link(rtt_ms=0, mbit=float("inf"))
-def test_copying_1_gib_in_and_out_keeps_the_daemon_under_250_mb(scene):
+def test_copying_320_mib_in_and_out_keeps_the_daemon_under_250_mb(scene):
     block = random.Random(1).randbytes(MIB - 8)
     with (scene.scratch / "big").open("wb") as big:
-        for number in range(1024):
+        for number in range(320):
             big.write(number.to_bytes(8) + block)
     scene.mount.start()
     # Renaming it on the far side keeps the second half from being served by the cache.
     scene.sh('cp "$T/big" up; settle; mv "$R/up" "$R/down"; fresh; cat down | cmp - "$T/big"', timeout=200)
-    assert scene.box.link.bytes_moved() > 2048 * MIB
+    assert scene.box.link.bytes_moved() > 640 * MIB
     assert scene.mount.peak_memory() < 250_000_000

@@ -12,8 +12,9 @@ from tests.harness.waiting import until
 from tests.harness.watching import NEVER, shows, watched
 
 
+@pytest.mark.parametrize("events", ["automatic", "muted"], ids=["prompt echo", "echo after the reply"])
 @pytest.mark.parametrize("write_back", [False, True])
-async def test_our_own_writes_are_not_fetched_back(write_back, box, tmp_path, autojump_clock):
+async def test_our_own_writes_are_not_fetched_back(write_back, events, box, tmp_path, autojump_clock):
     async def scans_to_read_back():
         assert await drive.listdir("d") == ["new", "old"]
         assert await drive.read_file("d/old") == b"rewritten"
@@ -24,10 +25,12 @@ async def test_our_own_writes_are_not_fetched_back(write_back, box, tmp_path, au
     async with unmounted(box, tmp_path, ttl=NEVER, write_back=write_back) as drive:
         await watched(drive, "d")
         box.network.calls.clear()
+        box.watches.mode = events
         await drive.write_file("d/old", b"rewritten")
         await drive.write_file("d/temporary", b"new" * 100_000)
         await drive.rename("d/temporary", "d/new")
         await drive.fs.sync()
+        box.watches.deliver()
         await trio.sleep(0.3)
         assert await scans_to_read_back() == 0
         await trio.sleep(2)  # An echo might have hidden another's change, so the names are checked once.
