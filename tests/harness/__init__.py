@@ -1,4 +1,5 @@
 """Starts sandboxes (`sandboxes`) and mounts of them (`mounts`) for the tests and the benchmark.
 
-`memory` is a sandbox with no process or socket. `errnos`, `marks` and `waiting` hold helpers for any test.
+`memory` is a sandbox with no process or socket. `scene` runs scripts in a mount, and `driver` makes calls without one.
+`errnos`, `fixtures`, `marks`, `trees`, `waiting` and `watching` hold helpers for any test.
 """

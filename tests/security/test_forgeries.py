@@ -160,7 +160,8 @@ def test_forged_events_change_nothing(make_box):
 async def test_costly_events_cannot_hold_the_mount(tmp_path, autojump_clock):
     """An event with an unreadable name casts doubt on all that is cached around it."""
     box = memory.Box()
-    make_files(box.files, *map(str, range(5_000)))
+    for number in range(5_000):
+        (box.files / str(number)).touch()
     async with unmounted(box, tmp_path, ttl=NEVER) as drive:
         await watched(drive)
         for number in range(5_000):
