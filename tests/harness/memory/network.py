@@ -145,8 +145,11 @@ class Network:
 
     async def carry(self, kind, about, arguments, take_effect):
         call = Call(kind, list(about), arguments, take_effect)
+        return await self.intercept(call, functools.partial(self.round_trip, take_effect))
+
+    async def intercept(self, call, send):
+        """Log the call, and make it with `await send()` as far as the controls allow."""
         self.calls.append(call)
-        send = functools.partial(self.round_trip, take_effect)
         for rule in self._rules:
             if rule.catches(call):
                 rule.calls.append(call)

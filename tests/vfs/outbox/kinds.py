@@ -1,11 +1,10 @@
 """Every kind of change, each made in a directory of its own that starts out as BEFORE."""
 
-import os
 import random
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tests.delivery.support import put
+import trio
 
 OLD = b"0123456789" * 500
 NEW = b"new bytes " * 2000
@@ -23,10 +22,10 @@ class Kind(NamedTuple):
     def after(self):
         return {name: entry for name, entry in (BEFORE | self.differences).items() if entry is not None}
 
-    def set_up(self, spot):
+    def set_up(self, workspace):
         for name in "fg":
-            put(spot.files / self.name / name, BEFORE[name][1])
-        (spot.files / self.name / "empty").mkdir()
+            workspace.put(f"{self.name}/{name}", BEFORE[name][1])
+        (workspace.files / self.name / "empty").mkdir()
 
     async def warm_up(self, drive):
         """After this the change needs nothing from the sandbox but its own delivery."""
@@ -36,13 +35,13 @@ class Kind(NamedTuple):
     def act(self, drive):
         return self.make(drive, f"{self.name}/")
 
-    def found(self, spot):
-        return {path.name: _describe(path) for path in (spot.files / self.name).iterdir()}
+    def found(self, workspace):
+        return {path.name: _describe(path) for path in (workspace.files / self.name).iterdir()}
 
 
 def _describe(path):
     if path.is_symlink():
-        return f"-> {os.readlink(path)}"
+        return f"-> {path.readlink()}"
     return "directory" if path.is_dir() else (path.stat().st_mode & 0o7777, path.read_bytes())
 
 
@@ -67,16 +66,17 @@ KINDS = [
     Kind("rmdir", lambda drive, at: drive.rmdir(at + "empty"), {"empty": None}),
     Kind("setattr", lambda drive, at: drive.set(at + "f", mode=0o600), {"f": (0o600, OLD)}),
 ]
+ALL_DONE = {kind.name: "after" for kind in KINDS}
 
 
-def set_up_all(spot):
+def set_up_all(workspace):
     for kind in KINDS:
-        kind.set_up(spot)
+        kind.set_up(workspace)
 
 
-def states(spot):
+def states(workspace):
     """For each kind, "before", "after" or else what was found."""
-    found = {kind.name: (kind.found(spot), kind.after) for kind in KINDS}
+    found = {kind.name: (kind.found(workspace), kind.after) for kind in KINDS}
     return {
         name: "before" if seen == BEFORE else "after" if seen == after else str(seen)[:300]
         for name, (seen, after) in found.items()
@@ -87,6 +87,24 @@ def expected(has_happened):
     return {kind.name: "after" if has_happened(kind) else "before" for kind in KINDS}
 
 
-def is_deferred(kind, spot):
+def is_deferred(kind, workspace):
     """Whether its caller is told of success before the sandbox has it."""
-    return spot.write_back and kind.name != "link"
+    return workspace.write_back and kind.name != "link"
+
+
+async def crash_during(kind, workspace, applied):
+    """Crash just before or after the sandbox applies the change. Then mount again, and deliver what is left."""
+
+    async def crash(call, send):
+        if applied:
+            await send()
+        await workspace.crash()
+
+    async with workspace.crashing_mount() as drive:
+        with workspace.network.meddling(crash, "apply"):
+            await kind.act(drive)
+            await trio.sleep_forever()
+    assert kind.found(workspace) == (kind.after if applied else BEFORE), kind.name
+    async with workspace.mount() as drive:
+        await drive.fs.sync()
+        workspace.assert_nothing_left(drive)

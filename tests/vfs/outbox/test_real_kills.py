@@ -6,7 +6,6 @@ import time
 
 import pytest
 
-from tests.delivery.support import put
 from tests.harness.mounts import mounted
 from tests.harness.sandboxes import sandbox
 from tests.harness.users import run_bounded
@@ -50,9 +49,9 @@ def test_a_kill_amid_a_stream_of_changes(backing, tmp_path, options):
 
 
 def test_a_kill_between_a_change_and_its_reply(backing, tmp_path):
-    put(backing / "log", b"one ")
+    (backing / "log").write_bytes(b"one ")
     with (
-        sandbox("daytona", backing, rtt_ms=80) as box,
+        sandbox("modal", backing, rtt_ms=80) as box,
         mounted(box, tmp_path / "state", ["--write-back"], timeout=60) as mount,
     ):
         descriptor = os.open(mount.path / "log", os.O_WRONLY | os.O_APPEND)

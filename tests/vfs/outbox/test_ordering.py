@@ -8,7 +8,7 @@ import pytest
 from sandboxmount.remote import Change, Op, Profile, User, paths
 from sandboxmount.vfs.outbox import ChangeState, JournalRow, QueuedChange
 from sandboxmount.vfs.outbox.ordering import choose_batches
-from tests.delivery.support import MIB
+from tests.harness.workspaces import MIB
 
 PATHS = [
     b"/" + b"/".join(names) for depth in (1, 2, 3) for names in itertools.product([b"a", b"b", b"c"], repeat=depth)

@@ -12,9 +12,10 @@ import pytest
 
 from sandboxmount import vfs
 from sandboxmount.remote import Change, Op, encode_change
-from tests.delivery.support import LONG_AGO, Spot, on, retry_all
+from tests.harness.real_workspaces import LONG_AGO, RealWorkspace
 from tests.harness.sandboxes import sandbox
 from tests.harness.servers import REPOSITORY
+from tests.harness.workspaces import with_write_back
 
 FORMAT_1 = Path(__file__).with_name("format1")
 ORIGIN = vfs.Origin("daytona", "sbx_5Xq3mW8kTn2RbY7cLd9Fhe", "/workspace")
@@ -37,25 +38,25 @@ def execute(state, statement):
 
 
 @pytest.fixture
-def recorded_spot(state, tmp_path):
+def recorded(state, tmp_path):
     """The sandbox as it was when the journal was written."""
     files = tmp_path / "files"
     (files / "empty").mkdir(parents=True)
     with sandbox(ORIGIN.provider, files, sandbox_id=ORIGIN.sandbox_id) as box:
-        spot = Spot(box, files, tmp_path, direct=False, write_back=False)
+        workspace = RealWorkspace(box, files, tmp_path)
         for name in OLD_FILES.split():
-            spot.put(name, OLD)
-        yield spot
+            workspace.put(name, OLD)
+        yield workspace
 
 
-async def test_format_1_is_delivered(recorded_spot):
-    spot, files, created = recorded_spot, recorded_spot.files, os.fsdecode(b"d/caf\xe9")
-    async with spot.mount() as drive:
+async def test_format_1_is_delivered(recorded):
+    files, created = recorded.files, os.fsdecode(b"d/caf\xe9")
+    async with recorded.mount() as drive:
         await drive.fs.sync()
-        assert spot.parked() == [("write", "parked"), ("rename", "parked")]
-        await retry_all(drive)
+        assert recorded.parked() == [("write", "parked"), ("rename", "parked")]
+        await recorded.retry_all(drive)
     assert [(files / name).stat().st_mtime - LONG_AGO for name in (created, "attributes")] == [2, 3]
-    assert spot.contents() == {
+    assert recorded.contents() == {
         **dict.fromkeys(("linked", "link", "d/renamed", "attributes", "conflicted"), OLD),
         created: b"created\n",
         "overwritten": b"whole\n",
@@ -70,7 +71,7 @@ async def test_format_1_is_delivered(recorded_spot):
     assert modes == ["drwxr-x---", "-rw-------", "prw-r-----", "-rwxr-xr-x"]
     assert (os.readlink(files / "symlink"), (files / "link").stat().st_nlink) == ("d", 2)
     assert not (files / "empty").exists()
-    assert not ORIGIN.directory_in(spot.state / "state").exists()
+    assert not ORIGIN.directory_in(recorded.state / "state").exists()
 
 
 def test_the_fixture_and_the_manual_cover_the_whole_format(state):
@@ -190,30 +191,34 @@ def test_a_reason_may_quote_any_file_name(state):
         assert journal.rows()[0].parked == r"no caf\udce9"
 
 
-@on("local-writeback")
-async def test_everything_is_private_whatever_the_umask(spot, wire):
+@with_write_back
+async def test_everything_is_private_whatever_the_umask(workspace, autojump_clock):
     umask = os.umask(0)
     try:
-        async with spot.mount() as drive:
-            with wire.holding():
+        async with workspace.mount() as drive:
+            with workspace.network.holding("apply"):
                 await drive.write_file("f", b"secret")
-                found = [spot.state / "state", *(spot.state / "state").rglob("*")]
+                found = [workspace.state / "state", *(workspace.state / "state").rglob("*")]
                 assert {stat.filemode(path.stat().st_mode) for path in found} == {"drwx------", "-rw-------"}
     finally:
         os.umask(umask)
 
 
-@on("local-writeback")
-async def test_a_spool_cut_short_by_a_power_cut_is_never_sent(spot, wire):
-    spot.put("f", b"old")
-    async with spot.doomed() as drive:
-        with wire.unanswered():
+@with_write_back
+async def test_a_spool_cut_short_by_a_power_cut_is_never_sent(workspace, autojump_clock):
+    workspace.put("f", b"old")
+    async with workspace.crashing_mount() as drive:
+        with workspace.network.holding("apply"):
             await drive.mkdir("before")
             await drive.write_file("tmp", b"whole")
             await drive.rename("tmp", "f")
             await drive.mkdir("after")
-    os.truncate(*spot.spooled(), 2)
-    async with spot.mount() as drive:
+            await workspace.crash()
+    os.truncate(*workspace.spooled(), 2)
+    async with workspace.mount() as drive:
         await drive.fs.sync()
-    assert (sorted(os.listdir(spot.files)), spot.contents()) == (["after", "before", "f"], {"f": b"old"})
-    assert [each.parked for each in spot.unsent()] == ["its bytes are missing from the journal", "it follows change 2"]
+    assert (workspace.files.names(), workspace.contents()) == (["after", "before", "f"], {"f": b"old"})
+    assert [each.parked for each in workspace.unsent()] == [
+        "its bytes are missing from the journal",
+        "it follows change 2",
+    ]

@@ -1,0 +1,56 @@
+"""How the work of delivery grows with the queue. Work is counted in function calls, not in seconds."""
+
+import random
+import sys
+
+import pytest
+
+JOINED, TOO_LARGE_TO_JOIN = 2000, 33_000
+ONE_CHANGE_PER_REQUEST = pytest.mark.xfail(
+    strict=True, reason="each request's result is written to the row of every change to the file that is still queued"
+)
+
+
+async def count_calls(awaitable):
+    """The functions that any task calls until the awaitable is done."""
+    count = 0
+
+    def on_event(frame, event, argument):
+        nonlocal count
+        count += event == "call"
+
+    before = sys.getprofile()
+    sys.setprofile(on_event)
+    try:
+        await awaitable
+    finally:
+        sys.setprofile(before)
+    return count
+
+
+async def cost_of_delivering_appends(workspace, name, count, size):
+    pieces = [random.Random(number).randbytes(size) for number in range(count)]
+    workspace.put(name, b"")
+    async with workspace.mount() as drive:
+        for piece in pieces:  # No time passes, so none of them leaves.
+            await drive.append(name, piece)
+        assert drive.fs.status().unsent_bytes == count * size
+        cost = await count_calls(drive.fs.sync())
+    assert (workspace.files / name).read_bytes() == b"".join(pieces)
+    return cost
+
+
+@pytest.mark.parametrize(
+    ("mode", "size"),
+    [
+        ("batched-writeback", JOINED),
+        ("direct-writeback", JOINED),
+        ("batched-writeback", TOO_LARGE_TO_JOIN),
+        pytest.param("direct-writeback", TOO_LARGE_TO_JOIN, marks=ONE_CHANGE_PER_REQUEST),
+    ],
+)
+async def test_delivering_queued_appends_to_one_file_takes_linear_work(workspace, size, autojump_clock):
+    workspace.box.watches.mode = "off"
+    few = await cost_of_delivering_appends(workspace, "few", 30, size)
+    many = await cost_of_delivering_appends(workspace, "many", 120, size)
+    assert many < 5 * few

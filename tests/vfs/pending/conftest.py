@@ -1,0 +1,1 @@
+from tests.harness.workspaces import mode, workspace  # noqa: F401
