@@ -79,7 +79,7 @@ class Operations(pyfuse3.Operations):
 
     @_request
     async def readlink(self, ino: int, context: RequestContext) -> bytes:
-        return await self._fs.readlink(context.pid, ino)
+        return (await self._fs.readlink(context.pid, ino)).shown
 
     @_request
     async def mknod(self, parent: int, name: bytes, mode: int, device: int, context: RequestContext) -> EntryAttributes:
@@ -189,6 +189,7 @@ def _entry(attributes: Attributes) -> EntryAttributes:
         entry.st_mtime_ns,
         entry.st_ctime_ns,
         entry.attr_timeout,
+        _,
     ) = attributes
     entry.st_atime_ns = attributes.mtime_ns
     entry.entry_timeout = attributes.valid_for

@@ -3,6 +3,7 @@
     api             the `Filesystem` protocol, which is all that `fuse` sees
     filesystem      its implementation for one sandbox, which puts the packages below together
     remote_changes  what the sandbox's change events mean
+    link_rule       the rule that no symlink leads out of the mount
     calls/          the POSIX rules of each call
     pending/        our changes, until the sandbox has them
     tree/ cache/ outbox/    what the kernel holds, what the sandbox has, and what is unsent; none imports another
@@ -10,7 +11,16 @@
 docs/architecture.md follows a read and a write through them.
 """
 
-from sandboxmount.vfs.api import ROOT, AddEntry, Attributes, Filesystem, KernelListener, NewAttributes, Opened
+from sandboxmount.vfs.api import (
+    ROOT,
+    AddEntry,
+    Attributes,
+    Filesystem,
+    KernelListener,
+    LinkTarget,
+    NewAttributes,
+    Opened,
+)
 from sandboxmount.vfs.filesystem import SandboxFilesystem, Status, open_filesystem
 from sandboxmount.vfs.outbox import (
     DamagedRow,
@@ -41,6 +51,7 @@ __all__ = [
     "JournalError",
     "JournalRow",
     "KernelListener",
+    "LinkTarget",
     "NewAttributes",
     "Opened",
     "Origin",

@@ -10,6 +10,12 @@ from typing import NamedTuple, Protocol
 from sandboxmount.remote import Usage
 
 ROOT = 1  # The inode number of the mounted directory.
+NO_CALLER = 0  # For a request of our own, or one from a process that this pid namespace cannot see.
+
+
+class LinkTarget(NamedTuple):
+    stored: bytes  # As the sandbox has it.
+    shown: bytes  # What the kernel is to be given.
 
 
 class Attributes(NamedTuple):
@@ -23,6 +29,7 @@ class Attributes(NamedTuple):
     mtime_ns: int
     ctime_ns: int
     valid_for: float  # How many seconds the kernel may keep these, and the name that led to them.
+    target: LinkTarget | None = None  # A symlink's, if that takes no asking. Only `readlink` is sure of `shown`.
 
 
 @dataclass(frozen=True)
@@ -75,7 +82,7 @@ class Filesystem(Protocol):
 
     async def access(self, caller: int, ino: int, mode: int) -> None: ...
 
-    async def readlink(self, caller: int, ino: int) -> bytes: ...
+    async def readlink(self, caller: int, ino: int) -> LinkTarget: ...
 
     async def mknod(self, caller: int, parent: int, name: bytes, mode: int) -> Attributes: ...
 

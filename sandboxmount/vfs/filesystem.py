@@ -12,7 +12,7 @@ import trio
 
 from sandboxmount.remote import ConnectionState, Remote, Stat, Usage, Watches, background, os_error
 from sandboxmount.vfs import calls
-from sandboxmount.vfs.api import AddEntry, Attributes, Filesystem, KernelListener, NewAttributes, Opened
+from sandboxmount.vfs.api import AddEntry, Attributes, Filesystem, KernelListener, LinkTarget, NewAttributes, Opened
 from sandboxmount.vfs.cache import Cache
 from sandboxmount.vfs.outbox import Conflict, Journal, Outbox
 from sandboxmount.vfs.pending import Pending
@@ -163,7 +163,7 @@ class SandboxFilesystem(Filesystem):
         with self._stale_retry.attempt(caller, inode):
             await self._lookup.require_access(inode, mode)
 
-    async def readlink(self, caller: int, ino: int) -> bytes:
+    async def readlink(self, caller: int, ino: int) -> LinkTarget:
         return await self._symlinks.readlink(self._inode(ino))
 
     async def mknod(self, caller: int, parent: int, name: bytes, mode: int) -> Attributes:

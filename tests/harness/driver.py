@@ -133,7 +133,7 @@ class Driver:
 
     async def readlink(self, path):
         async with self.inode(path) as ino:
-            return os.fsdecode(await self.fs.readlink(self.caller, ino))
+            return os.fsdecode((await self.fs.readlink(self.caller, ino)).shown)
 
     async def open(self, path, flags=os.O_RDONLY, mode=0o644):
         if flags & os.O_CREAT:

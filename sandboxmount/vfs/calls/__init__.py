@@ -8,7 +8,6 @@
     files        open, flush, fsync and release
     reading      read
     symlinks     readlink
-    link_rule    the rule that no symlink leads out of the mount
     permissions  what the sandbox's user may do, and how owners appear
 
 An inode that a method returns may be unreferenced. The caller retains or frees it before its next await.

@@ -26,15 +26,16 @@ class AttributeReader:
     def for_kernel(self, inode: Inode) -> Attributes:
         """This also notes that the kernel may keep them, so that it is told when they change."""
         stat = inode.shown
-        size = stat.size if stat.target is None else len(self._symlinks.shown_target(inode, stat.target))
+        target = None if stat.target is None else self._symlinks.likely_target(inode, stat.target)
+        size = len(target.shown) if target else stat.size
         links = max(stat.links, 1) if inode.name_state is NameState.LINKED else 0 if stat.is_directory else stat.links
         blocks = -(-size // 512) if stat.blocks is None or inode.has_pending else stat.blocks
         uid, gid = self._permissions.shown_uid(stat), self._permissions.shown_gid(stat)
         valid_for = self._freshness.kernel_timeout(math.inf if inode.has_pending else inode.expires)
         if valid_for > 0:
             inode.kernel.note_attributes_kept()
-        ctime_ns = stat.ctime_ns or stat.mtime_ns
-        return Attributes(inode.ino, stat.mode, links, uid, gid, size, blocks, stat.mtime_ns, ctime_ns, valid_for)
+        times = stat.mtime_ns, stat.ctime_ns or stat.mtime_ns
+        return Attributes(inode.ino, stat.mode, links, uid, gid, size, blocks, *times, valid_for, target)
 
 
 class AttributeWriter:

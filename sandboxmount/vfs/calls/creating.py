@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from stat import S_IFDIR, S_IFIFO, S_IFLNK, S_IFMT, S_IFREG, S_IFSOCK, S_ISGID
 
 from sandboxmount.remote import Change, Op, Stat, os_error
-from sandboxmount.vfs.calls import link_rule
+from sandboxmount.vfs import link_rule
 from sandboxmount.vfs.calls.lookup import LOCK_SUFFIX, Lookup
 from sandboxmount.vfs.calls.permissions import Permissions
 from sandboxmount.vfs.pending import Pending
@@ -49,7 +49,7 @@ class Creating:
         return await self._make(Op.MKDIR, place, S_IFDIR | mode & 0o1777)
 
     async def symlink(self, place: Place, target: bytes) -> Inode:
-        if target == link_rule.BLOCKED:  # This is a copy of a blocked link, and would lose the true target.
+        if link_rule.is_placeholder(target):  # This is a copy of a blocked link, and would lose the true target.
             raise os_error(errno.EACCES)
         return await self._make(Op.SYMLINK, place, S_IFLNK | 0o777, target)
 

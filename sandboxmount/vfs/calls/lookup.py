@@ -10,8 +10,8 @@ from typing import NamedTuple
 import trio
 
 from sandboxmount.remote import NoAnswer, os_error, paths
+from sandboxmount.vfs import link_rule
 from sandboxmount.vfs.cache import Cache, CachedStat, Listing
-from sandboxmount.vfs.calls import link_rule
 from sandboxmount.vfs.calls.permissions import Permissions
 from sandboxmount.vfs.pending import Pending
 from sandboxmount.vfs.tree import Inode, NameState, Place, Tree, would_change_version

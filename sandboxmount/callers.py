@@ -1,0 +1,93 @@
+"""What /proc says about the threads that make requests of a mount.
+
+Reading /proc can take a lock of the process, which another of its threads may hold while it waits for us.
+So each function says when it is safe to call from the loop that answers requests.
+"""
+
+import contextlib
+import os
+import signal
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import trio
+
+_START_TIME_FIELD = 19  # In /proc/PID/stat, counting from the one after the program's name.
+# These do not end a process that has no handler for them.
+_HARMLESS = ("SIGCHLD", "SIGCONT", "SIGURG", "SIGWINCH", "SIGSTOP", "SIGTSTP", "SIGTTIN", "SIGTTOU")
+
+
+class Process(NamedTuple):
+    pid: int
+    started: int  # This tells it from an earlier process with the same pid.
+
+    @property
+    def has_ended(self) -> bool:
+        return not os.path.exists(f"/proc/{self.pid}")
+
+
+class Signals(NamedTuple):
+    is_fatal: bool  # The thread will end as soon as it stops waiting.
+    is_ctrl_c: bool  # It will run its handler for SIGINT.
+
+
+def process_of(thread: int) -> Process | None:
+    """None if /proc does not show it. Safe while the thread waits for a request that names it as the caller."""
+    if not (pid := _status_field(_read(f"{thread}/status"), b"Tgid")):
+        return None
+    fields = _read(f"{int(pid)}/stat").rpartition(b")")[2].split()
+    return Process(int(pid), int(fields[_START_TIME_FIELD])) if fields else None
+
+
+def program_of(thread: int) -> bytes:
+    """The first 15 bytes of the name of the file that it runs. Always safe."""
+    return _read(f"{thread}/comm").rstrip(b"\n")
+
+
+async def arguments_of(thread: int) -> list[bytes]:
+    """The start of its command line. This needs the lock on its memory, so another thread of ours reads it."""
+    return (await trio.to_thread.run_sync(_read, f"{thread}/cmdline", abandon_on_cancel=True)).split(b"\0")[:-1]
+
+
+def signals_of(thread: int) -> Signals:
+    """What the signals that wait for the thread will do. Always safe."""
+    status = _read(f"{thread}/status")
+    own, shared, blocked, ignored, caught = (
+        int(_status_field(status, name) or b"0", 16) for name in (b"SigPnd", b"ShdPnd", b"SigBlk", b"SigIgn", b"SigCgt")
+    )
+    # A thread that is closing its files on the way out has taken its SIGKILL, but the first signal is still shared.
+    pending = (own | shared) & ~blocked & ~ignored
+    harmless = sum(_bit(signal.Signals[name]) for name in _HARMLESS)
+    return Signals(bool(pending & ~caught & ~harmless), bool(pending & caught & _bit(signal.SIGINT)))
+
+
+def waiting_threads(pid: int) -> Iterator[int]:
+    """The threads of a process and its descendants that wait for a FUSE request. Always safe."""
+    processes = [pid]
+    for each in processes:
+        with contextlib.suppress(OSError):
+            for thread in map(int, os.listdir(f"/proc/{each}/task")):
+                processes += map(int, _read(f"{each}/task/{thread}/children").split())
+                sleeping_in = _read(f"{thread}/wchan")
+                if sleeping_in.startswith(b"request_wait_answer") or b"fuse_simple_request" in sleeping_in:
+                    yield thread
+
+
+def _read(name: str) -> bytes:
+    """Empty if the thread has gone, or is hidden from us."""
+    try:
+        descriptor = os.open(f"/proc/{name}", os.O_RDONLY)
+        try:
+            return os.read(descriptor, 1 << 16)
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return b""
+
+
+def _status_field(status: bytes, name: bytes) -> bytes:
+    return status.partition(b"\n%s:\t" % name)[2].partition(b"\n")[0]
+
+
+def _bit(number: int) -> int:
+    return 1 << (number - 1)

@@ -1,0 +1,6 @@
+"""Features that wrap a `Filesystem`, and are one themselves. None knows of another, or of the inside of `vfs`.
+
+forwarding  their base class
+git/        what git needs in order to share a repository with the sandbox
+local/      directories that are kept on this machine
+"""
