@@ -15,7 +15,7 @@ from sandboxmount.remote.connect import connect
 from sandboxmount.remote.connection import Connection, ConnectionState
 from sandboxmount.remote.encoding import decode_change, encode_change
 from sandboxmount.remote.errors import NoAnswer, os_error
-from sandboxmount.remote.model import UNKNOWN_ID, Chunk, Entries, Stat, Usage, User, Version
+from sandboxmount.remote.model import UNKNOWN_ID, Chunk, Entries, Identity, Stat, Usage, User, Version
 from sandboxmount.remote.remote import Remote
 from sandboxmount.remote.transport import MAX_READ, Profile
 from sandboxmount.remote.watches import Watches
@@ -30,6 +30,7 @@ __all__ = [
     "Connection",
     "ConnectionState",
     "Entries",
+    "Identity",
     "NoAnswer",
     "Op",
     "Outcome",

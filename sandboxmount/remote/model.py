@@ -22,6 +22,9 @@ class Version(NamedTuple):
     ctime_ns: int
 
 
+Identity = tuple[int, int, int]
+
+
 class Stat(NamedTuple):
     mode: int
     size: int
@@ -33,11 +36,17 @@ class Stat(NamedTuple):
     device: int = 0
     inode: int = 0
     blocks: int | None = None
+    birth_ns: int = 0  # Tells files that were given the same inode number apart. 0 if the sandbox keeps none.
     target: bytes | None = None
 
     @property
     def version(self) -> Version:
         return Version(self.inode, self.size, self.mtime_ns, self.ctime_ns)
+
+    @property
+    def identity(self) -> Identity:
+        """What a file keeps for life. A filesystem may give a removed file's inode number to the very next one."""
+        return self.device, self.inode, self.birth_ns
 
     @property
     def is_directory(self) -> bool:

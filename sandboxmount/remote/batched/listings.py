@@ -87,7 +87,7 @@ class Scan:
         for name, fields in rows:
             kind = fields[0] & 0o170000
             stat = new(Stat, (*fields, (next(targets, None) or None) if kind == S_IFLNK else None))
-            if is_name(name) and name not in entries and stat.is_plausible and fields[-1] >= 0:
+            if is_name(name) and name not in entries and stat.is_plausible and fields[-2] >= 0:
                 entries[name] = stat
                 if kind == S_IFDIR and self._descend:
                     directory.subdirectories.add(name)

@@ -53,9 +53,11 @@ def _path(text: Any) -> bytes:
 
 def _stat(sent: Any) -> Stat:
     *fields, target = sent
+    if len(fields) == Stat._fields.index("birth_ns"):  # A receipt that an earlier release left.
+        fields.append(0)
     # Packing checks every field's type and range in one call.
     stat = Stat._make((*STAT.unpack(STAT.pack(*fields)), None if target is None else target.encode("latin-1")))
-    require(stat.is_plausible and fields[-1] >= 0 and (target is None or stat.is_symlink), "an implausible stat")
+    require(stat.is_plausible and fields[-2] >= 0 and (target is None or stat.is_symlink), "an implausible stat")
     return stat
 
 

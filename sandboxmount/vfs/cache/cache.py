@@ -79,6 +79,9 @@ class Cache:
     def has_range(self, file: RemoteFile, start: int, stop: int) -> bool:
         return self._contents.has_range(file, start, stop)
 
+    def cached_up_to(self, file: RemoteFile, start: int, stop: int) -> int:
+        return self._contents.cached_up_to(file, start, stop)
+
     def cached_bytes(self, file: RemoteFile, start: int, stop: int) -> bytes:
         """As much of the range's beginning as is cached."""
         return self._contents.read(file, start, stop)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import trio
 
-from sandboxmount.remote import Stat, paths
+from sandboxmount.remote import Stat
 from sandboxmount.vfs.cache.listing import Listing, ListingState
 
 ECHO_SECONDS = 0.5  # An event this soon after our own change to a path is taken to be about that change.
@@ -17,7 +17,6 @@ _TOO_LARGE_SECONDS = 60.0
 _LONGEST_GRACE = 1.0
 _LONGEST_KERNEL_TIMEOUT = 1.0  # Nothing can safely make the kernel forget a name sooner.
 _SAME_CALL_SECONDS = 0.05
-_JUST_SEEN_SECONDS = 0.25
 _SETTLED_NS = 5 * 10**9
 
 
@@ -58,11 +57,6 @@ class Freshness:
     def is_from_same_call(self, seen_at: float) -> bool:
         """Whether something was seen so recently that it was for the system call that is now being answered."""
         return trio.current_time() - seen_at <= _SAME_CALL_SECONDS
-
-    def is_size_trusted(self, path: bytes, seen_at: float) -> bool:
-        """Whether a large file can be opened on the word of that stat, with none of its bytes to confirm it."""
-        until = max(seen_at + _JUST_SEEN_SECONDS, self.watched_until(paths.parent(path), seen_at))
-        return until >= trio.current_time()
 
     def contents_expiry(self, stat: Stat, seen_at: float, *, is_our_write: bool = False) -> float:
         """With whole-second times and no ctime, a rewrite within the same second leaves the version as it is."""

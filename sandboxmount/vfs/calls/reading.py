@@ -28,7 +28,10 @@ class Reading:
         self._lookup = lookup
 
     async def prepare(self, inode: Inode, path: bytes) -> None:
-        """At open: see that the size that is shown belongs with the bytes that will be read."""
+        """At open: see that the size that is shown belongs with the bytes that will be read.
+
+        Unless all of them are cached, some are fetched now. After the open it is too late to change to another file.
+        """
         if self._tree.version_pins.holds(inode):
             await self._tree.version_pins.wait(inode, lambda: self._would_disturb_readers(inode))
         file = self._remote_file(inode)
@@ -46,9 +49,9 @@ class Reading:
             await self._download_small(inode, path)
         elif inode.is_replaced:
             raise os_error(errno.ESTALE)
-        elif not self._cache.freshness.is_size_trusted(path, inode.seen_at):
-            await self._cache.entry_from_sandbox(await self._lookup.locate(inode))
-            await self._lookup.refresh(inode, by_name=True)
+        else:
+            first_missing = self._cache.cached_up_to(file, 0, size)
+            await self._download(inode, first_missing, first_missing + SMALL_FILE)
 
     async def read(self, handle: FileHandle, offset: int, length: int) -> bytes:
         inode = handle.inode
@@ -139,19 +142,19 @@ class Reading:
             await self._pending.wait_for_renames(inode)
             if inode.is_unlinked:
                 raise os_error(errno.ESTALE)
-            path, expected = inode.path, inode.remote_version
+            path, expected, identity = inode.path, inode.remote_version, inode.shown.identity
             try:
                 stat, data, asked = await self._cache.read(RemoteFile(path, inode.remote_stat), start, stop)
             except OSError as error:
                 if error.errno not in _NOT_THAT_FILE:
                     raise
             else:
-                is_same = stat.inode == expected.inode and (expected.inode or self._pending.is_at(inode, path))
+                is_same = stat.identity == identity and (stat.inode or self._pending.is_at(inode, path))
                 if is_same or may_stand_for(inode, stat):
                     self._take_version(inode, stat, expected, asked)
                     return data
             # If we have renamed or rewritten the file meanwhile, that explains it, and it is tried again.
-            if self._pending.is_at(inode, path) and inode.remote_version.inode == expected.inode:
+            if self._pending.is_at(inode, path) and inode.shown.identity == identity:
                 self._cache.mark_stale(path)
                 if inode.parent and inode.other_names:
                     self._tree.mark_name_replaced(Place(inode.parent, inode.name))

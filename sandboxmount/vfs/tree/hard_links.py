@@ -2,13 +2,11 @@
 
 import cachetools
 
-from sandboxmount.remote import Stat
+from sandboxmount.remote import Identity, Stat
 from sandboxmount.vfs.tree.identity import is_same_but_for_ctime
 from sandboxmount.vfs.tree.inode import Inode
 
 _MOST_REMEMBERED = 20_000
-
-_Key = tuple[int, int]  # The device and inode number in the sandbox.
 
 
 class HardLinks:
@@ -16,35 +14,35 @@ class HardLinks:
 
     def __init__(self, *, sandbox_has_inodes: bool) -> None:
         self._sandbox_has_inodes = sandbox_has_inodes
-        self._inodes: dict[_Key, Inode] = {}
-        self._last_seen = cachetools.LRUCache[_Key, tuple[Stat, float]](_MOST_REMEMBERED)
+        self._inodes: dict[Identity, Inode] = {}
+        self._last_seen = cachetools.LRUCache[Identity, tuple[Stat, float]](_MOST_REMEMBERED)
 
     def add(self, inode: Inode) -> None:
         if self._sandbox_has_inodes and inode.shown.may_have_several_names:
-            self._inodes[inode.shown.device, inode.shown.inode] = inode
+            self._inodes[inode.shown.identity] = inode
 
     def remove(self, inode: Inode) -> None:
-        key = inode.shown.device, inode.shown.inode
+        key = inode.shown.identity
         if self._inodes.get(key) is inode:
             del self._inodes[key]
 
     def remember(self, freed: Inode) -> None:
         """A listing that holds one link to a file is not told of a change made through another."""
         if self._sandbox_has_inodes and freed.is_hard_linked and freed.shown.links:
-            self._last_seen[freed.shown.device, freed.shown.inode] = freed.remote_stat, freed.seen_at
+            self._last_seen[freed.shown.identity] = freed.remote_stat, freed.seen_at
 
     def newest(self, stat: Stat, at: float) -> tuple[Stat, float]:
         """This stat and its time, or a later one that was seen through another link."""
-        last = self._last_seen.get((stat.device, stat.inode)) if _has_other_links(stat) else None
+        last = self._last_seen.get(stat.identity) if _has_other_links(stat) else None
         return last if last and last[1] > at else (stat, at)
 
     def find(self, stat: Stat, at: float) -> Inode | None:
-        inode = self._inodes.get((stat.device, stat.inode)) if _has_other_links(stat) else None
+        inode = self._inodes.get(stat.identity) if _has_other_links(stat) else None
         if inode is None or inode.is_replaced:
             return None
         if inode.is_hard_linked and (at < inode.seen_at or inode.has_pending):
             return inode  # Our own changes account for any difference.
-        # The sandbox reuses inode numbers, and a file in use must not turn into another.
+        # With no birth times an identity can be reused, and a file in use must not turn into another.
         is_in_use = inode.handles or inode.has_pending
         return None if is_in_use and not is_same_but_for_ctime(inode.remote_version, stat.version) else inode
 

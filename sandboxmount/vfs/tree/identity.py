@@ -40,4 +40,4 @@ def _is_same_file(inode: Inode, stat: Stat) -> bool:
     if inode.other_names and not stat.inode:
         # With no inode number to go by, names that we linked become separate files as soon as they differ.
         return stat.version == inode.remote_version
-    return not stat.may_have_several_names or (shown.device, shown.inode) == (stat.device, stat.inode)
+    return not stat.may_have_several_names or shown.identity == stat.identity

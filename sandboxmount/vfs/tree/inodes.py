@@ -149,9 +149,9 @@ class Tree:
     def set_remote_version(self, inode: Inode, stat: Stat) -> None:
         """The sandbox has this now, whatever is shown."""
         inode.remote_version = stat.version
-        if (stat.device, stat.inode) != (inode.shown.device, inode.shown.inode):
+        if stat.identity != inode.shown.identity:
             self._hard_links.remove(inode)
-            inode.shown = inode.shown._replace(device=stat.device, inode=stat.inode)
+            inode.shown = inode.shown._replace(device=stat.device, inode=stat.inode, birth_ns=stat.birth_ns)
             self._hard_links.add(inode)
 
     def confirm(self, inode: Inode, stat: Stat | None, *, as_shown: bool) -> None:

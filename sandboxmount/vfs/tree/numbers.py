@@ -9,14 +9,12 @@ from collections.abc import Container
 
 import cachetools
 
-from sandboxmount.remote import Stat
+from sandboxmount.remote import Identity, Stat
 from sandboxmount.vfs.tree.inode import Place
 
 _MOST_REMEMBERED = 200_000
 _DERIVED = 1 << 62
 _COUNTED = 1 << 61
-
-_Key = tuple[int, int]
 
 
 class InodeNumbers:
@@ -24,7 +22,7 @@ class InodeNumbers:
         self._in_use = in_use
         self._sandbox_has_inodes = sandbox_has_inodes
         self._counter = itertools.count(_COUNTED + 2)
-        self._remembered = cachetools.LRUCache[_Key, int](_MOST_REMEMBERED)  # Only those that cannot be derived.
+        self._remembered = cachetools.LRUCache[Identity, int](_MOST_REMEMBERED)  # Only those that cannot be derived.
 
     def for_new_file(self) -> int:
         return next(self._counter)
@@ -39,13 +37,13 @@ class InodeNumbers:
         if ino != _derive(key):
             self._remembered[key] = ino
 
-    def _key(self, stat: Stat, place: Place) -> _Key:
+    def _key(self, stat: Stat, place: Place) -> Identity:
         if self._sandbox_has_inodes:
-            return stat.device, stat.inode
-        return place.directory.ino, zlib.crc32(place.name)
+            return stat.identity
+        return place.directory.ino, zlib.crc32(place.name), 0
 
 
-def _derive(key: _Key) -> int:
+def _derive(key: Identity) -> int:
     """Keeps the low 32 bits of the sandbox's inode number. Git compares those with an index that was made there."""
-    space, inode = key
-    return _DERIVED | (hash((space, inode >> 32)) & 0xFFFFF) << 32 | inode & 0xFFFFFFFF
+    space, inode, birth_ns = key
+    return _DERIVED | (hash((space, inode >> 32, birth_ns)) & 0xFFFFF) << 32 | inode & 0xFFFFFFFF

@@ -27,6 +27,7 @@ class Inode:
     atime_ns: int
     mtime_ns: int
     ctime_ns: int
+    birth_ns: int
     names: int = 0
     data: bytes = b""  # A file's contents, or a symlink's target.
     entries: dict[bytes, "Inode"] = field(default_factory=dict)
@@ -41,7 +42,9 @@ class Inode:
             size, links = 4096, 2 + sum(child.is_directory for child in self.entries.values())
         target = self.data if S_ISLNK(self.mode) else None
         identity = (self.uid, self.gid, links, self.device, self.number)
-        return Stat(self.mode, size, self.mtime_ns, self.ctime_ns, *identity, -(-size // 4096) * 8, target)
+        return Stat(
+            self.mode, size, self.mtime_ns, self.ctime_ns, *identity, -(-size // 4096) * 8, self.birth_ns, target
+        )
 
 
 class Disk:
@@ -197,7 +200,7 @@ class Disk:
     def _new_inode(self, mode, device, data=b""):
         number = min(self._free_numbers) if self._free_numbers else next(self._numbers)
         self._free_numbers.discard(number)
-        return Inode(number, device, mode, self.user.uid, self.user.gid, *[self._now()] * 3, data=bytes(data))
+        return Inode(number, device, mode, self.user.uid, self.user.gid, *[self._now()] * 4, data=bytes(data))
 
     def _release(self, inode):
         if self._reuse_inodes and not inode.names:

@@ -83,7 +83,7 @@ class MemoryTransport:
         if not self._direct:
             return stat
         mtime_ns = stat.mtime_ns // 10**9 * 10**9 if self._box.whole_seconds else stat.mtime_ns
-        return stat._replace(mtime_ns=mtime_ns, ctime_ns=0, links=1, device=0, inode=0, blocks=None)
+        return stat._replace(mtime_ns=mtime_ns, ctime_ns=0, links=1, device=0, inode=0, blocks=None, birth_ns=0)
 
     def _list(self, path):
         return {name: self._describe(paths.join(path, name)) for name in self._disk.listdir(path)}

@@ -11,7 +11,7 @@ DIRECTORY = S_IFDIR | 0o755
 
 
 def fields(mode=S_IFREG | 0o644, size=0, mtime=0, blocks=0):
-    return [mode, size, mtime, 0, 0, 0, 1, 1, 1, blocks]
+    return [mode, size, mtime, 0, 0, 0, 1, 1, 1, blocks, 0]
 
 
 def described(**options):

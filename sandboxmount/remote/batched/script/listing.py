@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from .frames import Frame, Head
 
 _PATH_MAX = 4095
+_DEVICE = 7  # Its place in `protocol.STAT`.
 _FRAME_ENTRIES = 2048
 _FRAME_RUNS = 256
 _COUNTING_SECONDS = 2.0
@@ -55,15 +56,15 @@ class _Listing:
         subdirectories = []
         for name in names:
             try:
-                info = os.lstat(name, dir_fd=descriptor)
+                found = fields(os.fsencode(name), descriptor)
             except OSError:  # Removed meanwhile, or the mount point of something broken.
                 continue
             frame.names.append(name)
-            frame.stats.append(pack(*fields(info)))
-            kind = info.st_mode & 0o170000
+            frame.stats.append(pack(*found))
+            kind = found[0] & 0o170000
             if kind == S_IFLNK:
                 frame.targets.append(self._target(name))
-            elif kind == S_IFDIR and info.st_dev == self.device:
+            elif kind == S_IFDIR and found[_DEVICE] == self.device:
                 subdirectories.append(name)
         return subdirectories
 

@@ -14,5 +14,5 @@ MAX_SPILL = 16 << 20  # Frames in one staged file.
 MAX_DEPTH = 64  # How far a scan descends.
 MAX_LISTED_TARGET = 255  # A listing leaves out longer symlink targets.
 
-# Mode, size, mtime, ctime, uid, gid, links, device, inode, blocks.
-STAT = struct.Struct("<HqqqIIIQQq")
+# Mode, size, mtime, ctime, uid, gid, links, device, inode, blocks, birth time.
+STAT = struct.Struct("<HqqqIIIQQqq")

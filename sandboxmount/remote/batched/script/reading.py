@@ -81,7 +81,7 @@ def _read(path: bytes, offset: int, length: int) -> tuple[tuple[int, ...], bytes
     descriptor = open_regular(path, os.O_RDONLY)
     try:
         if stats.is_pseudo(path):
-            return stats.fields(os.fstat(descriptor)), read_range(descriptor, offset, length)
+            return stats.fields(b"", descriptor), read_range(descriptor, offset, length)
         return _read_steadily(descriptor, offset, length)
     finally:
         os.close(descriptor)
@@ -92,11 +92,11 @@ def _read_steadily(descriptor: int, offset: int, length: int) -> tuple[tuple[int
     for pause in _PAUSES:
         if pause:
             time.sleep(pause)
-        before = stats.fields(os.fstat(descriptor))
+        before = stats.fields(b"", descriptor)
         size = before[1]
         expected = max(0, min(length, size - offset))
         data = read_range(descriptor, offset, expected)
-        after = stats.fields(os.fstat(descriptor))
+        after = stats.fields(b"", descriptor)
         is_full = len(data) == expected
         if after[1:4] == before[1:4]:
             # Some filesystems overstate sizes.

@@ -7,15 +7,13 @@ import os
 from contextlib import ExitStack, suppress
 from stat import S_IMODE, S_ISREG, S_ISVTX
 
-from . import contents, stats
+from . import contents, libc, stats
 from .reading import open_regular, read_range
 
 NOREPLACE = 1
 EXCHANGE = 2
 
 _BLOCK = 1 << 20
-_AT_FDCWD = -100
-_SYS_RENAMEAT2 = {"x86_64": 316, "aarch64": 276}  # For a C library that lacks the function, as musl does.
 _NO_FLAGS = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP)
 
 
@@ -24,7 +22,7 @@ def rename(source: bytes, destination: bytes, flags: int) -> bool:
     if flags not in (0, NOREPLACE, EXCHANGE):
         raise stats.failure(errno.EINVAL)
     if flags:
-        code = _renameat2(source, destination, flags)
+        code = libc.system_call("renameat2")(libc.AT_FDCWD, source, libc.AT_FDCWD, destination, flags)
         if code == 0:
             return True
         if flags == EXCHANGE:
@@ -40,25 +38,6 @@ def rename(source: bytes, destination: bytes, flags: int) -> bool:
             raise
         return False
     return True
-
-
-def _renameat2(source: bytes, destination: bytes, flags: int) -> int:
-    """Returns the errno."""
-    try:
-        import ctypes
-
-        libc = ctypes.CDLL(None, use_errno=True)
-    except (ImportError, OSError):
-        return errno.ENOSYS
-    arguments = (_AT_FDCWD, source, _AT_FDCWD, destination, flags)
-    number = _SYS_RENAMEAT2.get(os.uname().machine)
-    if hasattr(libc, "renameat2"):
-        result = libc.renameat2(*arguments)
-    elif number is not None and ctypes.sizeof(ctypes.c_void_p) == 8:
-        result = libc.syscall(number, *arguments)
-    else:
-        return errno.ENOSYS
-    return ctypes.get_errno() if result else 0
 
 
 def _is_protected(path: bytes) -> bool:

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import errno
 import os
+import struct
 from stat import S_ISLNK
+
+from . import libc
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -12,6 +15,16 @@ if TYPE_CHECKING:
 
 _LATEST = 2**63 - 1
 _PSEUDO_ROOTS = (b"/proc/", b"/sys/", b"/dev/")
+
+# The parts of `struct statx` that `fields` unpacks.
+_STATX = struct.Struct("=I12xIIIH2xQqq24xqI4xqI4xqI4x8xII")
+_STATX_BIRTH = 0x800
+_STATX_WANTED = 0x7FF | _STATX_BIRTH
+_STATX_FLAGS = 0x1900  # AT_SYMLINK_NOFOLLOW, AT_NO_AUTOMOUNT and AT_EMPTY_PATH.
+
+_statx = libc.system_call("statx")
+# Given no buffer, a statx that works says EFAULT. Old kernels and some seccomp filters refuse it.
+_buffer = libc.new_buffer(256) if _statx(libc.AT_FDCWD, b"/", 0, _STATX_WANTED, None) == errno.EFAULT else None
 
 
 def failure(code: int) -> OSError:
@@ -22,37 +35,38 @@ def is_pseudo(path: bytes) -> bool:
     return (path + b"/").startswith(_PSEUDO_ROOTS)
 
 
-def fields(info: os.stat_result) -> tuple[int, ...]:
-    """In the order of `protocol.STAT`."""
-    mtime, ctime = info.st_mtime_ns, info.st_ctime_ns
-    return (
-        info.st_mode,
-        info.st_size,
-        mtime if -_LATEST < mtime < _LATEST else _clamp(mtime),
-        ctime if -_LATEST < ctime < _LATEST else _clamp(ctime),
-        info.st_uid & 0xFFFFFFFF,
-        info.st_gid & 0xFFFFFFFF,
-        info.st_nlink,
-        info.st_dev,
-        info.st_ino,
-        info.st_blocks,
-    )
+def fields(path: bytes, descriptor: int = libc.AT_FDCWD) -> tuple[int, ...]:
+    """In the order of `protocol.STAT`. The path is relative to the descriptor, or empty for that file itself."""
+    if _buffer is None:
+        return _without_birth(os.lstat(path, dir_fd=descriptor) if path else os.fstat(descriptor))
+    code = _statx(descriptor, path, _STATX_FLAGS, _STATX_WANTED, _buffer)
+    if code:
+        raise failure(code)
+    known, links, uid, gid, mode, inode, size, blocks, *times, major, minor = _STATX.unpack_from(_buffer)
+    birth = _clamp(times[0] * 10**9 + times[1]) if known & _STATX_BIRTH else 0
+    ctime, mtime = _clamp(times[2] * 10**9 + times[3]), _clamp(times[4] * 10**9 + times[5])
+    return mode, size, mtime, ctime, uid, gid, links, os.makedev(major, minor), inode, blocks, birth
+
+
+def _without_birth(info: os.stat_result) -> tuple[int, ...]:
+    owners = info.st_uid & 0xFFFFFFFF, info.st_gid & 0xFFFFFFFF
+    return (info.st_mode, *version(info)[1:], *owners, info.st_nlink, info.st_dev, info.st_ino, info.st_blocks, 0)
 
 
 def _clamp(nanoseconds: int) -> int:
-    return _LATEST if nanoseconds > 0 else -_LATEST
+    return nanoseconds if -_LATEST < nanoseconds < _LATEST else _LATEST if nanoseconds > 0 else -_LATEST
 
 
 def version(info: os.stat_result) -> tuple[int, ...]:
     """Inode, size, mtime and ctime."""
-    return (info.st_ino, *fields(info)[1:4])
+    return info.st_ino, info.st_size, _clamp(info.st_mtime_ns), _clamp(info.st_ctime_ns)
 
 
 def describe(path: bytes) -> list[Any]:
     """The fields, then a symlink's target or None."""
-    info = os.lstat(path)
+    found = fields(path)
     target = None
-    if S_ISLNK(info.st_mode):
+    if S_ISLNK(found[0]):
         try:
             target = os.readlink(path).decode("latin-1")
         except OSError as error:
@@ -60,7 +74,7 @@ def describe(path: bytes) -> list[Any]:
                 return describe(path)
             if not is_pseudo(path):  # Links in /proc can be seen by users who may not read them.
                 raise
-    return [*fields(info), target]
+    return [*found, target]
 
 
 def look(path: bytes) -> os.stat_result | None:
