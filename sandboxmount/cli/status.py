@@ -54,6 +54,8 @@ def _rows(report: Message) -> Iterator[tuple[str, str]]:
         yield "Parked", f"{counted(report['parked'], 'change')}: see `sandboxmount unsent list`"
     for path in report["conflicts"]:
         yield "Conflict", path
+    for path in report.get("replaced", ()):  # A mount that an earlier release made does not say.
+        yield "Replaced", path
     yield "Cache", f"{size(report['cache_bytes'])} of {size(report['cache_limit'])}"
     if report["deletes_at"]:
         yield "Deleted at", report["deletes_at"]

@@ -1,4 +1,9 @@
-"""pyfuse3 requests in, calls on a `Filesystem` out. This is the only package that imports pyfuse3."""
+"""pyfuse3 requests in, calls on a `Filesystem` out. This is the only package that imports pyfuse3.
+
+session     mounting, serving and unmounting
+operations  one handler for each request
+interrupts  ending a slow request when its caller is killed
+"""
 
 from sandboxmount.fuse.session import MountError, Session, mounted
 

@@ -46,9 +46,10 @@ async def mounted(fs: Filesystem, mountpoint: Path, *, name: str, options: set[s
     options = options | {"nosuid", "nodev", "subtype=sandboxmount", f"fsname={_mount_name(name)}"}
     if "allow_other" in options:
         options.add("default_permissions")  # Or the kernel would let everyone act as the sandbox's user.
+    operations = Operations(fs)
     with _captured_stderr() as complaints:
         try:
-            pyfuse3.init(Operations(fs), str(mountpoint), options)
+            pyfuse3.init(operations, str(mountpoint), options)
         except RuntimeError as error:
             complaints.seek(0)
             reason = " ".join(os.fsdecode(complaints.read()).split()) or str(error)
@@ -58,6 +59,7 @@ async def mounted(fs: Filesystem, mountpoint: Path, *, name: str, options: set[s
     try:
         async with background() as nursery:
             nursery.start_soon(session._serve)
+            nursery.start_soon(operations.interrupts.run)
             yield session
     finally:
         fs.subscribe(None)

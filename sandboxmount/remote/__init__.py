@@ -7,8 +7,10 @@ from sandboxmount.remote.changes import (
     Change,
     Op,
     Outcome,
+    Save,
     new_change_id,
     new_conflict_name,
+    new_replaced_name,
 )
 from sandboxmount.remote.concurrency import Signal, background, backoff
 from sandboxmount.remote.connect import connect
@@ -36,6 +38,7 @@ __all__ = [
     "Outcome",
     "Profile",
     "Remote",
+    "Save",
     "Signal",
     "Stat",
     "Usage",
@@ -49,6 +52,7 @@ __all__ = [
     "encode_change",
     "new_change_id",
     "new_conflict_name",
+    "new_replaced_name",
     "os_error",
     "paths",
 ]

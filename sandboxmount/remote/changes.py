@@ -25,6 +25,7 @@ class Op(StrEnum):
     UNLINK = "unlink"
     RMDIR = "rmdir"
     SETATTR = "setattr"
+    COPY = "copy"  # Of a regular file, as a hard link where that can be. It is never journalled.
 
 
 def new_change_id() -> str:
@@ -32,8 +33,28 @@ def new_change_id() -> str:
 
 
 def new_conflict_name(name: bytes) -> bytes:
-    suffix = datetime.now(UTC).strftime(".conflict-%Y%m%dT%H%M%S.%fZ").encode()
+    return _name_of_copy(name, "conflict")
+
+
+def new_replaced_name(name: bytes) -> bytes:
+    return _name_of_copy(name, "replaced")
+
+
+def _name_of_copy(name: bytes, kind: str) -> bytes:
+    suffix = datetime.now(UTC).strftime(f".{kind}-%Y%m%dT%H%M%S.%fZ").encode()
     return name[: paths.NAME_MAX - len(suffix)] + suffix
+
+
+class Save(NamedTuple):
+    """Marks a write, rename or unlink as part of a save by a program that had read the file.
+
+    If the file that it destroys is not the version that the program read, the sandbox first copies it to
+    `replaced_name`. A version that was made before the call is then no conflict. A later one still is.
+    """
+
+    called_at_ns: int  # On the sandbox's clock, and never too early.
+    replaced_name: bytes | None = None  # None if the program only moves the file.
+    is_unseen: bool = False  # Even the version that we expect there is not the one that the program read.
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +64,7 @@ class Change:
     op: Op
     path: bytes
     id: str = field(default_factory=new_change_id)
-    destination: bytes | None = None  # The new name made by a rename or link.
+    destination: bytes | None = None  # The new name made by a rename, link or copy.
     target: bytes | None = None
     flags: int = 0
 
@@ -68,6 +89,8 @@ class Change:
     size: int = 0
 
     conflict_name: bytes | None = None  # Where a write or a renamed file goes if the sandbox has changed its place.
+    save: Save | None = None
+    is_optional: bool = False  # If a precondition fails, the change is dropped and not parked.
 
     @property
     def paths(self) -> tuple[bytes, ...]:
@@ -76,6 +99,11 @@ class Change:
     @property
     def conflict_path(self) -> bytes | None:
         return self.conflict_name and paths.join(paths.parent(self.paths[-1]), self.conflict_name)
+
+    @property
+    def replaced_path(self) -> bytes | None:
+        name = self.save.replaced_name if self.save else None
+        return name and paths.join(paths.parent(self.paths[-1]), name)
 
     @property
     def length(self) -> int:
@@ -94,6 +122,7 @@ class Outcome:
     stat: Stat | None = None  # The file afterwards, if it still has a name.
     applied_on_base: bool = False  # The file was at the change's base, so `stat` is that version plus the change.
     conflict: bool = False  # The bytes went to the conflict name instead.
+    kept_replaced: bool = False  # What it destroyed is at the change's `replaced_path`.
     directories: tuple[tuple[bytes, Stat], ...] = ()  # The parents afterwards.
     reached_sandbox: bool = True  # If not, the error is our own, and an earlier attempt's receipt still counts.
 

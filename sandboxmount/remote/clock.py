@@ -1,6 +1,8 @@
-"""Translates our deadlines to the sandbox's clock, which may differ from this machine's by any amount."""
+"""Translates our times to the sandbox's clock, which may differ from this machine's by any amount."""
 
 import math
+
+_LATEST = 9e9  # Seconds. The sandbox may say anything, and this fits 63 bits as nanoseconds.
 
 
 class Clock:
@@ -9,6 +11,7 @@ class Clock:
     def __init__(self, resolution: float = 0.0) -> None:
         self._resolution = resolution
         self._offset = -math.inf  # The least by which the sandbox's clock is ahead of trio's.
+        self._most_offset = math.inf
 
     @property
     def deadline_error(self) -> float:
@@ -24,6 +27,12 @@ class Clock:
         # A slow exchange gives wide bounds, so an earlier, closer one stands until it is contradicted.
         if not least <= self._offset <= most:
             self._offset = least
+        if not least <= self._most_offset <= most:
+            self._most_offset = most
+
+    def latest_ns(self, moment: float) -> int:
+        """The latest that the sandbox's clock can show at a moment on trio's clock."""
+        return math.ceil(min(max(0, moment + self._most_offset), _LATEST) * 1e9)
 
     def in_sandbox(self, deadline: float) -> float:
         """A deadline on trio's clock as Unix time in the sandbox, with a margin so that rounding never shortens it."""

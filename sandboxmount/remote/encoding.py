@@ -6,7 +6,7 @@ The keys are written out here so that renaming a field of `Change` cannot alter 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from sandboxmount.remote.changes import Change, Op
+from sandboxmount.remote.changes import Change, Op, Save
 from sandboxmount.remote.model import Version
 
 
@@ -32,6 +32,18 @@ def _version(value: Any) -> Version:
 
 def _extents(value: Any) -> tuple[tuple[int, int], ...]:
     return tuple((_integer(start), _integer(end)) for start, end in value)
+
+
+def _save(value: Any) -> Save:
+    called_at_ns, name, is_unseen = value
+    return Save(_integer(called_at_ns), None if name is None else _bytes(name), _boolean(is_unseen))
+
+
+def _encode(value: Any) -> Any:
+    """Bytes become Latin-1 text, which loses nothing."""
+    if isinstance(value, Save):
+        return [value.called_at_ns, _encode(value.replaced_name), value.is_unseen]
+    return value.decode("latin-1") if isinstance(value, bytes) else value
 
 
 class _Field(NamedTuple):
@@ -62,16 +74,17 @@ _FIELDS = {
     "extents": _Field("extents", _extents, ()),
     "size": _Field("size", _integer, 0),
     "conflict_name": _Field("conflict_name", _bytes),
+    "save": _Field("save", _save),
+    "optional": _Field("is_optional", _boolean, False),
 }
 _REQUIRED = frozenset({"op", "path", "id"})
 
 
 def encode_change(change: Change) -> dict[str, Any]:
-    """Bytes become Latin-1 text, which loses nothing."""
     encoded = {}
     for key, field in _FIELDS.items():
         if (value := getattr(change, field.attribute)) != field.default:
-            encoded[key] = value.decode("latin-1") if isinstance(value, bytes) else value
+            encoded[key] = _encode(value)
     return encoded
 
 

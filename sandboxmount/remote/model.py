@@ -21,6 +21,10 @@ class Version(NamedTuple):
     mtime_ns: int
     ctime_ns: int
 
+    def has_contents_of(self, other: "Version") -> bool:
+        """Whether they differ at most in ctime, which a rename, a link or a chmod moves."""
+        return self[:3] == other[:3]
+
 
 Identity = tuple[int, int, int]
 

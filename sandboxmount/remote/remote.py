@@ -43,6 +43,9 @@ class Remote:
         self._has_changed = False
         self._unanswered: dict[str, float] = {}  # By change id: until when an unanswered attempt may be carried out.
 
+    def time_ns(self) -> int:
+        return self._transport.time_ns()
+
     async def stat(self, path: bytes) -> Stat:
         return await self.connection.call(lambda: self._transport.stat(path))
 

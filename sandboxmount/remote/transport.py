@@ -70,6 +70,9 @@ def read_exactly(payload: Payload, offset: int, length: int) -> bytes:
 class Transport(Protocol):
     profile: Profile
 
+    def time_ns(self) -> int:
+        """The sandbox's time, with no call. It may be up to a round trip late, but is never early."""
+
     async def stat(self, path: bytes) -> Stat:
         """Describes a symlink itself, with its target."""
 

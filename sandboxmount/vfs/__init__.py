@@ -5,6 +5,7 @@
     remote_changes  what the sandbox's change events mean
     link_rule       the rule that no symlink leads out of the mount
     calls/          the POSIX rules of each call
+    readers/        which version each process has read, so that a save destroys nothing unseen
     pending/        our changes, until the sandbox has them
     tree/ cache/ outbox/    what the kernel holds, what the sandbox has, and what is unsent; none imports another
 

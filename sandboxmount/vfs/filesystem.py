@@ -3,7 +3,7 @@
 import errno
 import itertools
 from collections.abc import AsyncIterator, Iterable
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -14,11 +14,14 @@ from sandboxmount.remote import ConnectionState, Remote, Stat, Usage, Watches, b
 from sandboxmount.vfs import calls
 from sandboxmount.vfs.api import AddEntry, Attributes, Filesystem, KernelListener, LinkTarget, NewAttributes, Opened
 from sandboxmount.vfs.cache import Cache
-from sandboxmount.vfs.outbox import Conflict, Journal, Outbox
+from sandboxmount.vfs.outbox import Journal, KeptCopy, Outbox
 from sandboxmount.vfs.pending import Pending
+from sandboxmount.vfs.readers import Readers
 from sandboxmount.vfs.remote_changes import RemoteChanges
 from sandboxmount.vfs.settings import Settings
 from sandboxmount.vfs.tree import FileHandle, Inode, Place, StaleRetry, Tree
+
+_CHECK_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,8 @@ class Status:
     unsent_changes: int
     unsent_bytes: int
     parked: int
-    conflicts: tuple[Conflict, ...]
+    conflicts: tuple[KeptCopy, ...]
+    replaced: tuple[KeptCopy, ...]
     cache_bytes: int
     cache_limit: int
     inodes: int
@@ -56,12 +60,13 @@ class SandboxFilesystem(Filesystem):
         calls_wait = not settings.write_back or profile.staging is None
         self._pending = pending = Pending(tree, cache, self._outbox, calls_wait=calls_wait)
         self._remote_changes = RemoteChanges(tree, cache)
+        self._readers = Readers(pending, remote.time_ns)
 
         permissions = calls.Permissions(profile.user, settings)
         self._lookup = lookup = calls.Lookup(tree, cache, pending, permissions)
         self._symlinks = calls.Symlinks(cache, lookup, raw=settings.raw_symlinks)
         self._attributes_of = calls.AttributeReader(cache, self._symlinks, permissions).for_kernel
-        self._attribute_writer = calls.AttributeWriter(pending, lookup, permissions)
+        self._attribute_writer = calls.AttributeWriter(pending, lookup, self._readers, permissions)
         self._directories = calls.Directories(cache, pending, lookup, permissions)
         self._reading = calls.Reading(tree, cache, pending, lookup)
         self._files = calls.Files(tree, pending, lookup, self._reading)
@@ -93,11 +98,26 @@ class SandboxFilesystem(Filesystem):
             unsent_changes=outbox.queued_changes + len(drafts),
             unsent_bytes=outbox.queued_bytes + sum(drafts),
             parked=outbox.parked,
-            conflicts=outbox.conflicts,
+            conflicts=tuple(kept for kept in outbox.copies if kept.is_conflict),
+            replaced=tuple(kept for kept in outbox.copies if not kept.is_conflict),
             cache_bytes=self._cache.size,
             cache_limit=self._cache.limit,
             inodes=len(self._tree),
         )
+
+    async def check_copies(self) -> None:
+        """Take out of `status` the copies that the sandbox no longer has. This wakes nothing, and never waits long."""
+
+        async def check(path: bytes) -> None:
+            with suppress(OSError):
+                if not await self._cache.exists(path):
+                    self._outbox.forget_copy(path)
+
+        if not self._remote.connection.is_asleep:
+            with trio.move_on_after(_CHECK_SECONDS):
+                async with trio.open_nursery() as nursery:
+                    for kept in self._outbox.summary().copies:
+                        nursery.start_soon(check, kept.copy)
 
     def note_use(self) -> None:
         self._remote.connection.note_use()
@@ -155,7 +175,7 @@ class SandboxFilesystem(Filesystem):
     async def setattr(self, caller: int, ino: int, wanted: NewAttributes, handle: int | None) -> Attributes:
         inode = self._inode(ino)
         with self._stale_retry.attempt(caller, inode):
-            await self._attribute_writer.set(inode, wanted, None if handle is None else self._file(handle))
+            await self._attribute_writer.set(caller, inode, wanted, None if handle is None else self._file(handle))
         return self._attributes_of(inode)
 
     async def access(self, caller: int, ino: int, mode: int) -> None:
@@ -179,28 +199,32 @@ class SandboxFilesystem(Filesystem):
         return self._retained(await self._creating.link(self._inode(ino), self._place(parent, name)))
 
     async def unlink(self, caller: int, parent: int, name: bytes) -> None:
-        await self._names.unlink(self._place(parent, name))
+        await self._names.unlink(self._readers.of(caller), self._place(parent, name))
 
     async def rmdir(self, caller: int, parent: int, name: bytes) -> None:
         await self._names.rmdir(self._place(parent, name))
 
     async def rename(self, caller: int, parent: int, name: bytes, new_parent: int, new_name: bytes, flags: int) -> None:
-        await self._names.rename(self._place(parent, name), self._place(new_parent, new_name), flags)
+        source, target = self._place(parent, name), self._place(new_parent, new_name)
+        await self._names.rename(self._readers.of(caller), source, target, flags)
 
     async def open(self, caller: int, ino: int, flags: int) -> Opened:
         inode = self._inode(ino)
         with self._stale_retry.attempt(caller, inode):
-            return self._opened(await self._files.open(inode, flags))
+            return self._opened(caller, await self._files.open(inode, flags))
 
     async def create(self, caller: int, parent: int, name: bytes, mode: int, flags: int) -> tuple[Opened, Attributes]:
         handle = await self._creating.create(self._place(parent, name), mode, flags, self._files.open)
-        return self._opened(handle), self._retained(handle.inode)
+        return self._opened(caller, handle), self._retained(handle.inode)
 
     async def read(self, handle: int, offset: int, length: int) -> bytes:
-        return await self._reading.read(self._file(handle), offset, length)
+        data = await self._reading.read(file := self._file(handle), offset, length)
+        self._readers.on_read(file, offset)
+        return data
 
     async def write(self, handle: int, offset: int, data: bytes) -> None:
-        await self._pending.write(self._file(handle), offset, data)
+        await self._pending.write(file := self._file(handle), offset, data)
+        self._readers.on_write(file, offset, len(data))
 
     async def flush(self, handle: int) -> None:
         await self._files.flush(self._file(handle))
@@ -209,7 +233,8 @@ class SandboxFilesystem(Filesystem):
         await self._files.fsync(self._file(handle))
 
     async def release(self, handle: int) -> None:
-        await self._files.release(self._file_handles.pop(handle))
+        self._readers.on_release(file := self._file_handles.pop(handle))
+        await self._files.release(file)
 
     async def opendir(self, caller: int, ino: int) -> int:
         opened = await self._directories.open(self._inode(ino))
@@ -263,7 +288,8 @@ class SandboxFilesystem(Filesystem):
         self._tree.retain(inode)
         return self._attributes_of(inode)
 
-    def _opened(self, handle: FileHandle) -> Opened:
+    def _opened(self, caller: int, handle: FileHandle) -> Opened:
+        self._readers.on_open(self._readers.of(caller), handle)
         number = next(self._handle_numbers)
         self._file_handles[number] = handle
         return Opened(number, handle.bypasses_pages, handle.keeps_pages)

@@ -8,8 +8,9 @@ import subprocess
 
 import pytest
 
-from tests.daemon.support import refused, shell, wait_for
+from tests.daemon.support import refused, shell
 from tests.harness.jail import HIDDEN
+from tests.harness.waiting import wait_for
 
 
 @contextlib.contextmanager

@@ -6,7 +6,8 @@ import os
 import pty
 import subprocess
 
-from tests.daemon.support import park, refused, shell, status_of, succeeds, wait_for
+from tests.daemon.support import park, refused, shell, status_of, succeeds
+from tests.harness.waiting import wait_for
 
 
 def listed(mount):

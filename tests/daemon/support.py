@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import time
 
 import pytest
 
@@ -58,13 +57,6 @@ def shell(mount, script):
 def status_of(mount):
     (report,) = json.loads(succeeds(mount.cli("status", "--json", mount.path)))
     return report
-
-
-def wait_for(condition, seconds=30):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, f"still not so after {seconds} s"
-        time.sleep(0.02)
 
 
 def state_directory(mount):

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.daemon.support import refused, shell, state_directory, status_of, succeeds, wait_for
+from tests.daemon.support import refused, shell, state_directory, status_of, succeeds
 from tests.harness.mounts import is_mounted
+from tests.harness.waiting import wait_for
 
 
 def test_a_background_mount_is_detached_and_private(local):

@@ -16,11 +16,12 @@ from typing import NamedTuple
 from unittest import mock
 
 from sandboxmount import kit, remote, vfs
+from sandboxmount.vfs.api import NO_CALLER
 from tests.harness import memory
 
 # The stand-ins use no TLS, and loading the usual certificates would be most of a Daytona test's time.
 NO_CERTIFICATES = {"SSL_CERT_FILE": "", "SSL_CERT_DIR": "/nonexistent"}
-CALLER = 1
+CALLER = NO_CALLER  # It belongs to no process, so nothing that it reads makes a later write a save.
 
 
 def origin_of(box, directory=""):

@@ -8,10 +8,10 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.daemon.support import wait_for
 from tests.harness.mounts import Mount, mounted
 from tests.harness.sandboxes import Sandbox
 from tests.harness.users import run_bounded
+from tests.harness.waiting import wait_for
 
 SHELL_FUNCTIONS = """
 settle() { sync "$M"; }             # Until nothing is unsent.

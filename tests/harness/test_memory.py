@@ -27,13 +27,13 @@ async def mkdir(remote, name):
 
 
 class Observer(list):
-    def changed(self, path, is_about_name):
+    def on_event(self, path, is_about_name):
         self.append(path)
 
-    def missed(self, top):
+    def on_events_lost(self, top):
         self.append("missed")
 
-    def covered(self, top):
+    def on_watch_started(self, top):
         self.append("covered")
 
     async def news(self):

@@ -1,6 +1,7 @@
 """Waiting for something that gives no signal."""
 
 import inspect
+import time
 
 import trio
 
@@ -13,3 +14,12 @@ async def until(condition, seconds=20):
             if await result if inspect.isawaitable(result) else result:
                 return
             await trio.sleep(0.01)
+
+
+def wait_for(condition, seconds=30):
+    """As `until`, outside trio. Returns the condition's first true value."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"still not so after {seconds} s"
+        time.sleep(0.02)
+    return result

@@ -37,3 +37,11 @@ def test_a_request_is_accepted_in_time_and_refused_beyond_the_stated_error(resol
 @pytest.mark.remotes("python", "coreutils", "busybox")
 async def test_each_remote_states_its_error(site, remote_kind):
     assert site.remote.profile.deadline_error == (2 if remote_kind.startswith("busybox") else 0)
+
+
+@pytest.mark.parametrize("resolution", [0, 1])
+@pytest.mark.parametrize("true_time", [1000.0, 1000.5, 1000.99])
+def test_the_latest_time_is_never_early(true_time, resolution):
+    clock = Clock(resolution)
+    clock.observe(math.floor(true_time) if resolution else true_time, sent_at=10, received_at=10.25)
+    assert true_time + 5 <= clock.latest_ns(15) / 1e9 <= true_time + 5 + resolution

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from sandboxmount.remote import Change, Op, Version, decode_change, encode_change
+from sandboxmount.remote import Change, Op, Save, Version, decode_change, encode_change
 
 EVERYTHING = Change(
     Op.RENAME,
@@ -29,12 +29,14 @@ EVERYTHING = Change(
     extents=((0, 1), (2, 3)),
     size=3,
     conflict_name=b"copy",
+    save=Save(10, b"kept", is_unseen=True),
+    is_optional=True,
 )
 STORED = (
     '{"op": "rename", "path": "/caf\\u00e9", "id": "0123", "destination": "/to", "target": "../up", "flags": 1, '
     '"base": [1, 2, 3, 4], "replaces": [-5, 0, 0, 0], "checked": true, "mode": 0, "uid": 6, "gid": 7, "atime_ns": 8, '
     '"mtime_ns": 9, "create": true, "exclusive": true, "append": true, "keep": 0, "extents": [[0, 1], [2, 3]], '
-    '"size": 3, "conflict_name": "copy"}'
+    '"size": 3, "conflict_name": "copy", "save": [10, "kept", true], "optional": true}'
 )
 
 

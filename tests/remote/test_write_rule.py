@@ -18,7 +18,7 @@ import pytest
 import trio
 
 from sandboxmount import kit
-from sandboxmount.remote import Change, Op, background, batched, direct
+from sandboxmount.remote import Change, Op, Save, background, batched, direct
 from sandboxmount.remote.changes import Payload
 from sandboxmount.remote.direct.files import Files
 from sandboxmount.remote.direct.stats import StatFormat
@@ -92,7 +92,57 @@ UNLINK, RMDIR, MKDIR = {"op": Op.UNLINK}, {"op": Op.RMDIR}, {"op": Op.MKDIR} | B
 RENAME, LINK = {"op": Op.RENAME, "to": "g"}, {"op": Op.LINK, "to": "g"}
 SYMLINK = {"op": Op.SYMLINK, "target": b"ours"}
 
+# Someone else's `meanwhile` comes before the call of SAVE, and after that of EARLY_SAVE.
+SAVE = {"save": Save((LONG_AGO + 2 * DAY) * 10**9, b"kept")}
+EARLY_SAVE = {"save": Save((LONG_AGO + 1) * 10**9, b"kept")}
+UNSEEN = {"save": SAVE["save"]._replace(is_unseen=True)}
+MOVE = {"save": SAVE["save"]._replace(replaced_name=None)}
+BOTH = {"f": OLD, "g": SAME_SIZE}
+
+SAVES = {
+    "rewrite": Case(REWRITE | SAVE, done(f=OURS)),
+    "rewrite of an unseen base": Case(REWRITE | UNSEEN, done(f=OURS, kept=OLD)),
+    "rewrite of a file changed before": Case(REWRITE | SAVE, done(f=OURS, kept=THEIRS), meanwhile={"f": THEIRS}),
+    "rewrite of a file changed after": Case(
+        REWRITE | EARLY_SAVE, conflict(f=THEIRS, copy=OURS), meanwhile={"f": THEIRS}
+    ),
+    "rewrite of a removed file": Case(REWRITE | UNSEEN, done(f=OURS), meanwhile={"f": MISSING}),
+    "rewrite of what is now a symlink": Case(REWRITE | SAVE, conflict(f="g", copy=OURS), meanwhile={"f": "g"}),
+    "truncate of an unseen base": Case(TRUNCATE | UNSEEN, done(f=b"012", kept=OLD)),
+    "truncate of a changed file": Case(
+        TRUNCATE | SAVE, conflict(False, f=THEIRS, copy=b"Fri"), meanwhile={"f": THEIRS}
+    ),
+    "rewrite, killed halfway": Case(REWRITE | UNSEEN, done(f=OURS, kept=OLD), killed={"f": OURS[:4]}),
+    "rewrite, killed and then written": Case(
+        REWRITE | UNSEEN, conflict(f=THEIRS, copy=OURS, kept=OLD), killed={}, then={"f": THEIRS}
+    ),
+    "rewrite whose copy was begun": Case(REWRITE | UNSEEN, done(f=OURS, kept=OLD), meanwhile={"kept": OLD[:4]}),
+    "rename": Case(RENAME | SAVE, done(g=OLD), start=BOTH),
+    "rename over an unseen file": Case(RENAME | UNSEEN, done(g=OLD, kept=SAME_SIZE), start=BOTH),
+    "rename over a file changed before": Case(RENAME | SAVE, done(g=OLD, kept=THEIRS), BOTH, meanwhile={"g": THEIRS}),
+    "rename over a file made before": Case(RENAME | SAVE, done(g=OLD, kept=THEIRS), meanwhile={"g": THEIRS}),
+    "rename over a file changed after": Case(
+        RENAME | EARLY_SAVE, refused(errno.ESTALE, f=OLD, g=THEIRS), BOTH, meanwhile={"g": THEIRS}
+    ),
+    "blind rename over a file changed after": Case(
+        RENAME | EARLY_SAVE | BLIND, done(g=OLD, kept=THEIRS), BOTH, meanwhile={"g": THEIRS}
+    ),
+    "rename, killed when finished": Case(RENAME | UNSEEN, done(g=OLD, kept=SAME_SIZE), BOTH, killed={}),
+    "move of a file changed before": Case(RENAME | MOVE, done(False, g=THEIRS), meanwhile={"f": THEIRS}),
+    "move of a file changed after": Case(RENAME | EARLY_SAVE, refused(errno.ESTALE, f=THEIRS), meanwhile={"f": THEIRS}),
+    "unlink": Case(UNLINK | SAVE, done()),
+    "unlink of an unseen base": Case(UNLINK | UNSEEN, done(kept=OLD)),
+    "unlink of a file changed before": Case(UNLINK | SAVE, done(False, kept=THEIRS), meanwhile={"f": THEIRS}),
+    "unlink of a file changed after": Case(
+        UNLINK | EARLY_SAVE, refused(errno.ESTALE, f=THEIRS), meanwhile={"f": THEIRS}
+    ),
+}
+
 UNINTERRUPTED = {
+    "copy": Case({"op": Op.COPY, "to": "g"}, done(False, f=OLD, g=OLD)),
+    "copy of a file that has grown": Case(
+        {"op": Op.COPY, "to": "g"}, done(False, f=OLD + THEIRS, g=OLD + THEIRS), meanwhile={"f": OLD + THEIRS}
+    ),
     "rewrite": Case(REWRITE, done(f=OURS)),
     "rewrite of a changed file": Case(REWRITE, conflict(f=THEIRS, copy=OURS), meanwhile={"f": THEIRS}),
     "rewrite of a removed file": Case(REWRITE, done(f=OURS), meanwhile={"f": MISSING}),
@@ -213,10 +263,16 @@ INTERRUPTED_AND_THEN_WRITTEN = {
 
 CASES = {
     **UNINTERRUPTED,
+    **{f"saving {name}": case for name, case in SAVES.items()},
     **{f"killed {name}": case for name, case in INTERRUPTED.items()},
     **{f"written after a killed {name}": case for name, case in INTERRUPTED_AND_THEN_WRITTEN.items()},
 }
-NEED_A_SHELL = (Op.RENAME, Op.LINK, Op.SYMLINK)  # Without one they are refused, which test_direct.py checks.
+
+
+def needs_a_shell(change):
+    """Without one these are refused, which test_direct.py checks. So no file is ever moved aside and then removed."""
+    op = change["op"]
+    return op in (Op.RENAME, Op.LINK, Op.SYMLINK, Op.COPY) or (op is Op.UNLINK and "save" in change)
 
 
 class WithReceipts:
@@ -338,7 +394,7 @@ def make_step(directory, base, *, op, pieces=None, to=None, **fields):
         (implementation, name)
         for implementation in IMPLEMENTATIONS
         for name, case in CASES.items()
-        if implementation != NO_SHELL or case.change["op"] not in NEED_A_SHELL
+        if implementation != NO_SHELL or not needs_a_shell(case.change)
     ],
 )
 async def test_the_rule(sandbox, implementation, name, tmp_path):
@@ -348,7 +404,8 @@ async def test_the_rule(sandbox, implementation, name, tmp_path):
     if case.change["op"] is not Op.WRITE and case.start.get("f") == OLD:
         os.link(directory / "f", tmp_path / "original")  # So that the file can be put back after it has lost its name.
     base = (await sandbox.stat(bytes(directory / "f"))).version if case.start else None
-    step = make_step(directory, base, **case.change)
+    replaces = (await sandbox.stat(bytes(directory / "g"))).version if "g" in case.start else None
+    step = make_step(directory, base, replaces=replaces, **case.change)
     lay_out(directory, case.meanwhile, LONG_AGO + DAY)
     if case.killed is not None:
         began = time.time()
@@ -363,3 +420,4 @@ async def test_the_rule(sandbox, implementation, name, tmp_path):
     files = {path.name: describe(path) for path in directory.iterdir()}
     found = Result(files, outcome.error, outcome.conflict, outcome.applied_on_base)
     assert (found if expected.on_base is not None else replace(found, on_base=None)) == expected
+    assert outcome.kept_replaced == ("kept" in files) or outcome.conflict

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.daemon.support import wait_for
+from tests.harness.waiting import wait_for
 
 
 @pytest.mark.every_mode

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tests.daemon.support import wait_for
+from tests.harness.waiting import wait_for
 
 
 def start_watching(scene):

@@ -13,11 +13,11 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from sandboxmount.vfs.calls.link_rule import BLOCKED
-from tests.daemon.support import wait_for
+from sandboxmount.vfs.link_rule import BLOCKED
 from tests.harness.sandboxes import sandbox
 from tests.harness.scene import scene_of
 from tests.harness.trees import make_files
+from tests.harness.waiting import wait_for
 
 DIRECTORIES = ["", "a", "a/b", "a/b/a", "b"]
 LINKS = ["k", "l"]
@@ -86,7 +86,7 @@ def test_no_link_leads_out_whatever_is_renamed(scene, links, moves):
         assert is_within(scene, arrival)
         if arrival:
             assert true and arrival[1].relative_to(scene.mount.path) == true[1].relative_to(scene.scratch)
-        elif true and len(links) == 1 and ".." not in target and target.startswith(("./", "{top}")):
+        elif true and len(links) == 1 and target.startswith(("./", "{top}")) and target.count("..") <= 1:
             pytest.fail(f"{target} is harmless, but leads nowhere")
 
     with contextlib.ExitStack() as stack:
@@ -111,7 +111,7 @@ def test_no_link_leads_out_whatever_is_renamed(scene, links, moves):
 def test_the_reserved_name_can_be_neither_reached_nor_made(scene):
     here, there, _ = plant(scene, {("", "l"): "/"})
     make_files(there, f"a/{BLOCKED.decode()}", "b/seen")
-    assert os.readlink(here / "l") == BLOCKED.decode()
+    assert os.readlink(here / "l") == f"{BLOCKED.decode()}//"
     reserved = here / "a" / BLOCKED.decode()
     for attempt in (reserved.stat, reserved.touch, reserved.mkdir, lambda: (here / "f").rename(reserved)):
         with pytest.raises(PermissionError):

@@ -20,6 +20,8 @@ from sandboxmount.daemon.requests.status import encode_status
 from sandboxmount.daemon.shutdown import Shutdown
 
 _VOLUME_SECONDS = 600
+_CONFLICT = "the sandbox changed a file at the same time, so your changes are in"
+_REPLACED = "a save replaced a version that its program had not read, which is kept in"
 _LINK_CODES = {"down": ExitCode.UNREACHABLE, "stopped": ExitCode.STOPPED, "gone": ExitCode.GONE}
 
 
@@ -35,7 +37,7 @@ class Handlers:
         self._shutdown = shutdown
         self._log_file = log_file
         self._commands: dict[str, RemoteCommand] = {}
-        self._last_conflict_reported = 0
+        self._last_copy_reported = 0
         self._handlers: dict[str, Callable[..., Awaitable[Any]]] = {
             "status": self._status,
             "sync": self._sync,
@@ -65,6 +67,7 @@ class Handlers:
         return await handler(channel, **arguments)
 
     async def _status(self, _: Channel) -> Message:
+        await self._fs.check_copies()
         return encode_status(self._attached, self._log_file)
 
     async def _sync(self, channel: Channel) -> Message:
@@ -74,11 +77,11 @@ class Handlers:
             status = self._fs.status()
             message = f"cannot deliver {counted(status.unsent_changes, 'change')}: {describe(error)}"
             raise Failure(message, _LINK_CODES.get(status.link, ExitCode.FAILED)) from error
-        for number, copy in self._fs.status().conflicts:
-            if number > self._last_conflict_reported:
-                self._last_conflict_reported = number
-                warning = f"the sandbox changed a file at the same time, so your changes are in {os.fsdecode(copy)}"
-                await channel.send({"warning": warning})
+        status = self._fs.status()
+        for number, copy, is_conflict in sorted(status.conflicts + status.replaced):
+            if number > self._last_copy_reported:
+                self._last_copy_reported = number
+                await channel.send({"warning": f"{_CONFLICT if is_conflict else _REPLACED} {os.fsdecode(copy)}"})
         return await self._status(channel)
 
     async def _unmount(self, channel: Channel, mountpoint: str, keep: bool, force: bool) -> Message:

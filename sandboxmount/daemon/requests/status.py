@@ -31,6 +31,7 @@ def encode_status(attached: AttachedSandbox, log_file: Path | None) -> Message:
         "unsent_bytes": status.unsent_bytes,
         "parked": status.parked,
         "conflicts": [os.fsdecode(conflict.copy) for conflict in status.conflicts],
+        "replaced": [os.fsdecode(kept.copy) for kept in status.replaced],
         "cache_bytes": status.cache_bytes,
         "cache_limit": status.cache_limit,
         "deletes_at": deletes_at.isoformat() if deletes_at else None,

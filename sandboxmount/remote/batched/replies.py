@@ -135,5 +135,6 @@ def _outcome(sent: Any, change: Change) -> Outcome:
         stat=None if sent["stat"] is None else _stat(sent["stat"]),
         applied_on_base=sent["based"] is True,
         conflict=conflict,
+        kept_replaced=sent.get("replaced") is True and change.replaced_path is not None,
         directories=tuple((path, parent) for path, parent in parents.items() if parent.is_directory),
     )

@@ -55,6 +55,9 @@ class BatchedTransport:
         self._workers = workers
         self._clock = clock
 
+    def time_ns(self) -> int:
+        return self._clock.latest_ns(trio.current_time())
+
     async def stat(self, path: bytes) -> Stat:
         head, _ = await _call(self._workers, Request(requests.stat(path)))
         return replies.stat(head)

@@ -1,8 +1,11 @@
 """Chooses, for each call, between Kit and a snippet."""
 
 import errno
+import time
 from collections.abc import Sequence
 from dataclasses import replace
+
+import trio
 
 from sandboxmount.remote import paths
 from sandboxmount.remote.changes import Change, Op, Outcome
@@ -31,6 +34,7 @@ class DirectTransport:
     def __init__(self, pool: Pool, found: Survey) -> None:
         self._files = Files(pool, found.stat_format)
         self._file_call_changes = FileCallChanges(self._files)
+        self._clock = found.clock
         self._shell: Shell | None = None
         self._shell_changes: ShellChanges | None = None
         self._reader: RangeReader | WholeReader = WholeReader(self._files)
@@ -53,6 +57,10 @@ class DirectTransport:
             ),
             deadline_error=found.clock.deadline_error if found.clock else 0.0,
         )
+
+    def time_ns(self) -> int:
+        """With no shell to tell the time, this machine's has to do."""
+        return self._clock.latest_ns(trio.current_time()) if self._clock else time.time_ns()
 
     async def stat(self, path: bytes) -> Stat:
         found = await self._files.stat(path)

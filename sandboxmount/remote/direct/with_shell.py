@@ -16,7 +16,7 @@ from sandboxmount.remote.clock import Clock
 from sandboxmount.remote.direct import limits
 from sandboxmount.remote.direct.files import Files
 from sandboxmount.remote.direct.shell import Reply, Shell, Value, parse_time
-from sandboxmount.remote.direct.stats import SECOND
+from sandboxmount.remote.direct.stats import MICROSECOND, SECOND
 from sandboxmount.remote.errors import BadReply, RequestEnded, StagingLost, os_error
 from sandboxmount.remote.model import is_link_target
 from sandboxmount.remote.transport import Step
@@ -28,7 +28,7 @@ _LONGEST_LISTS = 6 << 10
 _BLOCK = 1 << 20
 _LATEST_DEADLINE = 1e15  # Seconds. In milliseconds it still fits the shell's arithmetic.
 _MOST_TIDIED = 2000  # In one call.
-_DETAILS = re.compile(rb"([01]) ([01])(?: (.+))?")
+_DETAILS = re.compile(rb"([01]) ([012])(?: (.+))?")  # See `succeed` in once.sh.
 _DEFAULT_MODES = {Op.MKDIR: 0o755}
 
 
@@ -60,6 +60,7 @@ class ShellChanges:
             "base_is_required": change.base_is_required,
             "base": self._files.stat_format.bounds(change.base),
             **_attributes(change),
+            **_save_arguments(change),
             **op_arguments,
             "deadline": math.floor(min(self._clock.in_sandbox(expires), _LATEST_DEADLINE) * 1000),
         }
@@ -143,7 +144,11 @@ class ShellChanges:
         if not all(parent.is_directory for _, parent in directories):
             raise BadReply("a file's parent is said to be no directory")
         return Outcome(
-            stat=found, applied_on_base=details[1] == b"1", conflict=copy is not None, directories=tuple(directories)
+            stat=found,
+            applied_on_base=details[1] == b"1",
+            conflict=copy is not None,
+            kept_replaced=details[2] == b"2" and change.replaced_path is not None,
+            directories=tuple(directories),
         )
 
 
@@ -151,6 +156,15 @@ def _parents(change: Change) -> list[bytes]:
     """The directories whose entries the change may alter."""
     altered = () if change.op is Op.SETATTR else change.paths[-1:] if change.op is Op.LINK else change.paths
     return list(dict.fromkeys(map(paths.parent, altered)))
+
+
+def _save_arguments(change: Change) -> dict[str, Value]:
+    save = change.save
+    return {
+        "called_at": save.called_at_ns // MICROSECOND if save else None,
+        "replaced_path": change.replaced_path,
+        "is_unseen": bool(save and save.is_unseen),
+    }
 
 
 def _attributes(change: Change) -> dict[str, Value]:

@@ -29,10 +29,15 @@ class _Upload:
     path: bytes
     applied_on_base: bool
     conflict: bool
+    kept_replaced: bool
 
     @property
     def contents(self) -> Path:
         return Path(self.directory.name, "contents")
+
+    def outcome(self, found: Stat | None, *, is_ours: bool) -> Outcome:
+        on_base = self.applied_on_base and is_ours
+        return Outcome(stat=found, applied_on_base=on_base, conflict=self.conflict, kept_replaced=self.kept_replaced)
 
 
 class FileCallChanges:
@@ -119,9 +124,9 @@ class FileCallChanges:
         path, applied_on_base = await self._decide(change, found)
         if path is None:
             return Outcome(stat=found)
-        upload = _Upload(
-            tempfile.TemporaryDirectory(prefix="sandboxmount-"), path, applied_on_base, path != change.path
-        )
+        is_conflict = path != change.path
+        kept = found is not None and not is_conflict and await self._keep_if_unseen(change, found)
+        upload = _Upload(tempfile.TemporaryDirectory(prefix="sandboxmount-"), path, applied_on_base, is_conflict, kept)
         try:
             if found is not None and not change.is_whole:
                 await download(self._files, change.path, found, upload.contents)
@@ -147,7 +152,7 @@ class FileCallChanges:
             return change.path, at_base
         if change.create and change.size == 0 and not change.exclusive:
             return None, False
-        needs_base = change.base_is_required and change.base is not None
+        needs_base = change.base_is_required and change.base is not None and not _may_replace(change, found)
         if change.create or (not at_base and (needs_base or self._was_changed_since_begun(change, found))):
             copy = change.conflict_path
             if copy is None or not (change.is_whole or found.is_file):
@@ -157,6 +162,16 @@ class FileCallChanges:
             return copy, change.is_whole
         require_file(found)
         return change.path, at_base or change.is_whole
+
+    async def _keep_if_unseen(self, change: Change, found: Stat) -> bool:
+        is_seen = change.save and not change.save.is_unseen and self._is_at_base(found, change)
+        if is_seen or change.replaced_path is None:
+            return False
+        with tempfile.TemporaryDirectory(prefix="sandboxmount-") as directory:
+            local = Path(directory, "theirs")
+            await download(self._files, change.path, found, local)
+            await self._files.upload(local, change.replaced_path)
+        return True
 
     async def _resume(self, upload: _Upload, change: Change) -> Outcome | None:
         """Finish an upload whose reply was lost. None if the file shows no trace of it."""
@@ -172,13 +187,12 @@ class FileCallChanges:
             return await self._send(upload)
         if extra > 0 and not change.append:
             return None
-        return Outcome(stat=found, applied_on_base=upload.applied_on_base and not extra, conflict=upload.conflict)
+        return upload.outcome(found, is_ours=not extra)
 
     async def _send(self, upload: _Upload) -> Outcome:
         await self._files.upload(upload.contents, upload.path)
         found = await self._files.find(upload.path)
-        is_ours = found is not None and found.size == upload.contents.stat().st_size
-        return Outcome(stat=found, applied_on_base=upload.applied_on_base and is_ours, conflict=upload.conflict)
+        return upload.outcome(found, is_ours=found is not None and found.size == upload.contents.stat().st_size)
 
     async def _require_parent(self, path: bytes) -> None:
         """Raises ENOENT for a missing parent, which Kit would otherwise create."""
@@ -196,6 +210,13 @@ class FileCallChanges:
         if base is None or base.inode < 0:
             return False
         return (found.size, found.mtime_ns) == (base.size, self._files.stat_format.round(base.mtime_ns))
+
+
+def _may_replace(change: Change, found: Stat) -> bool:
+    """Whether the write may destroy this file although it is not the base."""
+    if not (change.save and change.replaced_path and change.is_whole):
+        return False
+    return found.is_file and found.mtime_ns <= change.save.called_at_ns
 
 
 def _edit(local: Path, step: Step) -> None:

@@ -51,6 +51,12 @@ class Cache:
         """As `entry`, but it always asks. A symlink's stat then has its target."""
         return await self._lister.stat_alone(*paths.split(path))
 
+    async def exists(self, path: bytes) -> bool:
+        try:
+            return (await self._lister.entry(*paths.split(path), may_scan=False)).stat is not None
+        except NotADirectoryError:
+            return False
+
     async def root_entry(self) -> CachedStat:
         """The root's parent is outside the mount, and is never listed. A watch on the root tells of most changes."""
         root = self._remote.profile.root
@@ -158,6 +164,8 @@ def _apply_to_listings(listings: Listings, change: Change, outcome: Outcome) -> 
         listings.mark_stale(path)
         path = change.conflict_path
     listings.record_our_change(path, stat)
+    if outcome.kept_replaced and change.replaced_path:
+        listings.mark_stale(change.replaced_path)
     if stat is None and change.op not in (Op.UNLINK, Op.RMDIR):
         listings.mark_stale(path)
     if change.op is Op.LINK:

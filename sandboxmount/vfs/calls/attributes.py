@@ -12,6 +12,7 @@ from sandboxmount.vfs.calls.lookup import Lookup
 from sandboxmount.vfs.calls.permissions import Permissions
 from sandboxmount.vfs.calls.symlinks import Symlinks
 from sandboxmount.vfs.pending import Pending
+from sandboxmount.vfs.readers import Readers
 from sandboxmount.vfs.tree import FileHandle, Inode, NameState
 
 _NOW_NS = 10**9  # The kernel's "now" reaches us as a time like any other, so one this near is taken for it.
@@ -39,30 +40,38 @@ class AttributeReader:
 
 
 class AttributeWriter:
-    def __init__(self, pending: Pending, lookup: Lookup, permissions: Permissions) -> None:
+    def __init__(self, pending: Pending, lookup: Lookup, readers: Readers, permissions: Permissions) -> None:
         self._pending = pending
+        self._readers = readers
         self._lookup = lookup
         self._permissions = permissions
 
-    async def set(self, inode: Inode, wanted: NewAttributes, handle: FileHandle | None) -> None:
+    async def set(self, caller: int, inode: Inode, wanted: NewAttributes, handle: FileHandle | None) -> None:
         self._permissions.require_writable_mount()
         if wanted.size is not None:
-            await self._truncate(inode, wanted.size, handle)
+            await self._truncate(caller, inode, wanted.size, handle)
         if wanted != NewAttributes(size=wanted.size):
             await self._lookup.refresh(inode)
             await self._pending.wait_to_submit(inode)
             if values := self._checked_values(inode.shown, wanted):
                 await self._pending.set_attributes(inode, values)
 
-    async def _truncate(self, inode: Inode, size: int, handle: FileHandle | None) -> None:
-        if handle is None:
-            await self._lookup.require_regular_file(inode, os.W_OK, if_special=errno.EINVAL)
+    async def _truncate(self, caller: int, inode: Inode, size: int, handle: FileHandle | None) -> None:
+        if handle:
+            await self._pending.wait_to_submit(inode)
+            self._pending.truncate(inode, handle.base_version, size)
+            self._readers.on_truncate(handle)
+            handle.has_unflushed_writes |= size > 0
+            return
+        await self._lookup.require_regular_file(inode, os.W_OK, if_special=errno.EINVAL)
         await self._pending.wait_to_submit(inode)
-        self._pending.truncate(inode, handle.base_version if handle else inode.remote_version, size)
-        if handle is None:
-            await self._pending.flush_unopened(inode)
-        elif size > 0:
-            handle.has_unflushed_writes = True
+        reader = self._readers.of(caller)
+        save = reader.save_over(inode.path, inode.current_revision())
+        self._pending.truncate(inode, inode.remote_version, size)
+        if save:
+            self._pending.mark_save(inode, save)
+            reader.note_seen(inode)
+        await self._pending.flush_unopened(inode)
 
     def _checked_values(self, stat: Stat, wanted: NewAttributes) -> dict[str, int]:
         """What is to change, with the sandbox's ids. Raises OSError if the sandbox's user may not change it."""

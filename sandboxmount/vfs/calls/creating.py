@@ -9,10 +9,10 @@ from stat import S_IFDIR, S_IFIFO, S_IFLNK, S_IFMT, S_IFREG, S_IFSOCK, S_ISGID
 
 from sandboxmount.remote import Change, Op, Stat, os_error
 from sandboxmount.vfs import link_rule
-from sandboxmount.vfs.calls.lookup import LOCK_SUFFIX, Lookup
+from sandboxmount.vfs.calls.lookup import Lookup
 from sandboxmount.vfs.calls.permissions import Permissions
 from sandboxmount.vfs.pending import Pending
-from sandboxmount.vfs.tree import FileHandle, Inode, Place, Tree
+from sandboxmount.vfs.tree import LOCK_SUFFIX, FileHandle, Inode, Place, Tree
 
 
 class Creating:
@@ -39,8 +39,10 @@ class Creating:
         with self._new_inode(place.directory, S_IFREG | mode & 0o7777) as inode:
             handle = FileHandle(inode, flags, inode.remote_version, has_unflushed_writes=True)
             self._pending.create_file(inode, place, is_exclusive=is_exclusive, is_append=handle.is_appender)
-            if is_exclusive and place.name.endswith(LOCK_SUFFIX):  # Only the sandbox can say who gets a lock.
-                await self._pending.flush_unopened(inode, always_wait=True, must_be_new=True)
+            if is_exclusive and place.name.endswith(LOCK_SUFFIX):
+                await self._pending.take_lock(inode)
+                # Its last holder may have changed the file that it guards an instant ago.
+                self._lookup.require_fresh_look(place.path.removesuffix(LOCK_SUFFIX))
                 handle.base_version, handle.has_unflushed_writes = inode.remote_version, False
             self._tree.open(handle)
         return handle
@@ -75,7 +77,7 @@ class Creating:
         self._pending.submit_drafts(inode)
         shares_inode = inode.shown.may_have_several_names
         change = Change(Op.LINK, inode.path, destination=place.path, base=inode.remote_version)
-        await self._pending.perform(change, inode, target=place if shares_inode else None, always_wait=True)
+        await self._pending.perform(change, inode, target=place if shares_inode else None, is_waited=True)
         if not shares_inode:
             place.directory.show_change(modified=True)
         return await self._lookup.lookup(place)

@@ -35,7 +35,7 @@ class Files:
             except OSError as error:
                 if is_reader or error.errno == errno.ESTALE:  # A writer can do without the old bytes.
                     raise
-        handle.base_version = inode.remote_version
+        handle.base_version, handle.base_revision = inode.remote_version, inode.current_revision()
         if truncates:
             self._pending.truncate(inode, handle.base_version, 0)
         self._tree.open(handle)

@@ -14,9 +14,7 @@ from sandboxmount.vfs import link_rule
 from sandboxmount.vfs.cache import Cache, CachedStat, Listing
 from sandboxmount.vfs.calls.permissions import Permissions
 from sandboxmount.vfs.pending import Pending
-from sandboxmount.vfs.tree import Inode, NameState, Place, Tree, would_change_version
-
-LOCK_SUFFIX = b".lock"
+from sandboxmount.vfs.tree import LOCK_SUFFIX, Inode, NameState, Place, Tree, would_change_version
 
 
 class DirectoryContents(NamedTuple):
@@ -53,21 +51,26 @@ class Lookup:
         return inode
 
     async def find(self, place: Place) -> Inode | None:
-        directory, name = place
-        if len(name) > paths.NAME_MAX or len(place.path) > paths.PATH_MAX:
+        (directory, name), whole_path = place, place.path
+        if len(name) > paths.NAME_MAX or len(whole_path) > paths.PATH_MAX:
             raise os_error(errno.ENAMETOOLONG)
         if name == link_rule.BLOCKED:
             raise os_error(errno.EACCES)
+        await self._pending.wait_for_replayed(partial(paths.within, whole_path))
         may_look_again = True
         while not directory.decides_name(name):
             path = await self.locate(directory)
-            await self._pending.wait_for_replayed(partial(paths.within, paths.join(path, name)))
             try:
                 cached = await self._cache.entry(path, name)
             except (FileNotFoundError, NotADirectoryError) as error:
                 if self._pending.is_at(directory, path):
                     raise self.vanished(directory) from error
                 continue
+            except NoAnswer:
+                # The owner of a lock must be able to reach it, or we would never hear that it wants it removed.
+                if (child := directory.child(name)) and self._tree.own_locks.is_on_the_way_to_one(child):
+                    return child
+                raise
             child = directory.child(name)
             if child and await self._wait_for_readers(child, cached) and may_look_again:
                 may_look_again = False  # Only once, or a file that changes all the time would keep us here.
@@ -163,6 +166,12 @@ class Lookup:
         for inode in inodes:
             if not inode.is_reachable:
                 raise os_error(errno.ENOENT if inode.is_unlinked else errno.ESTALE)
+
+    def require_fresh_look(self, path: bytes) -> None:
+        """The next lookup or open of the path asks the sandbox."""
+        self._cache.mark_stale(path)
+        if inode := self._tree.find(path):
+            self._tree.mark_stale(inode)
 
     def vanished(self, inode: Inode) -> OSError:
         """Note that the sandbox has the inode at its path no longer, and return the error to raise."""

@@ -3,11 +3,12 @@
 import errno
 import os
 
-from sandboxmount.remote import RENAME_EXCHANGE, RENAME_NOREPLACE, Change, Op, new_conflict_name, os_error
+from sandboxmount.remote import RENAME_EXCHANGE, RENAME_NOREPLACE, Change, NoAnswer, Op, new_conflict_name, os_error
 from sandboxmount.vfs.calls.lookup import Lookup
 from sandboxmount.vfs.calls.permissions import Permissions
 from sandboxmount.vfs.calls.reading import Reading
 from sandboxmount.vfs.pending import Pending
+from sandboxmount.vfs.readers import Reader
 from sandboxmount.vfs.tree import Inode, Place
 
 
@@ -23,13 +24,33 @@ class Names:
         self._permissions = permissions
         self._can_exchange = can_exchange
 
-    async def unlink(self, place: Place) -> None:
-        await self._remove(Op.UNLINK, place)
+    async def unlink(self, reader: Reader, place: Place) -> None:
+        self._permissions.require_writable_mount()
+        async with self._lookup.pinned(place) as found:
+            inode, is_waited = await self._check_removal(found, place, as_directory=False)
+            async with self._reading.keeping_readable(inode):
+                await self._lookup.wait_to_submit(place.directory)
+                if inode.shown.is_file and inode.shown.links > 1:  # Its other names must get what was written.
+                    self._pending.submit_drafts(inode)
+                save = reader.save_by_unlink(place.path, inode)
+                if (save and save.is_unseen) or not self._pending.cancel_unsent_create(inode, place):
+                    change = Change(Op.UNLINK, place.path, base=inode.remote_version, save=save)
+                    try:
+                        await self._pending.perform(change, inode, source=place, is_waited=is_waited)
+                    except NoAnswer:
+                        self._pending.release_lock_later(inode)
+                        raise
+                reader.note_unlinked(place.path)
 
     async def rmdir(self, place: Place) -> None:
-        await self._remove(Op.RMDIR, place)
+        self._permissions.require_writable_mount()
+        async with self._lookup.pinned(place) as found:
+            inode, is_waited = await self._check_removal(found, place, as_directory=True)
+            await self._lookup.wait_to_submit(place.directory)
+            change = Change(Op.RMDIR, place.path, base=inode.remote_version)
+            await self._pending.perform(change, inode, source=place, is_waited=is_waited)
 
-    async def rename(self, source: Place, target: Place, flags: int) -> None:
+    async def rename(self, reader: Reader, source: Place, target: Place, flags: int) -> None:
         if flags not in (0, RENAME_NOREPLACE) and not (flags == RENAME_EXCHANGE and self._can_exchange):
             raise os_error(errno.EINVAL)
         self._permissions.require_writable_mount()
@@ -40,20 +61,23 @@ class Names:
                 if displaced and flags == RENAME_NOREPLACE:
                     raise os_error(errno.EEXIST)
                 if displaced is not inode:
-                    await self._rename(inode, source, displaced, target, flags)
+                    await self._rename(reader, inode, source, displaced, target, flags)
 
-    async def _rename(self, inode: Inode, source: Place, displaced: Inode | None, target: Place, flags: int) -> None:
+    async def _rename(
+        self, reader: Reader, inode: Inode, source: Place, displaced: Inode | None, target: Place, flags: int
+    ) -> None:
         is_exchange = flags == RENAME_EXCHANGE
         self._check_rename(inode, source, displaced, target, is_exchange)
         removed = None if is_exchange else displaced
+        is_waited = self._pending.should_wait_to_rename(inode, displaced)
         if removed:
-            await self._require_removable(removed, as_directory=inode.shown.is_directory)
+            await self._require_removable(removed, as_directory=inode.shown.is_directory, is_waited=is_waited)
         async with self._reading.keeping_readable(removed):
             await self._lookup.wait_to_submit(source.directory, target.directory)
             self._pending.submit_drafts(inode)
             if displaced and (is_exchange or displaced.shown.links > 1):
                 self._pending.submit_drafts(displaced)
-            may_conflict = inode.shown.is_file and not (is_exchange or self._pending.calls_wait)
+            may_conflict = inode.shown.is_file and not (is_exchange or is_waited)
             change = Change(
                 Op.RENAME,
                 source.path,
@@ -62,8 +86,13 @@ class Names:
                 base=inode.remote_version,
                 replaces=displaced.remote_version if displaced else None,
                 conflict_name=new_conflict_name(target.name) if may_conflict else None,
+                save=reader.save_by_rename(source.path, target.path, displaced, flags),
             )
-            await self._pending.perform(change, inode, source=source, target=target, displaced=displaced)
+            moved = inode.current_revision()
+            await self._pending.perform(
+                change, inode, source=source, target=target, displaced=displaced, is_waited=is_waited
+            )
+            reader.note_renamed(source.path, target.path, moved, flags)
 
     def _check_rename(
         self, inode: Inode, source: Place, displaced: Inode | None, target: Place, is_exchange: bool
@@ -84,25 +113,20 @@ class Names:
             if moved and moved.shown.is_directory and source.directory is not target.directory:
                 self._permissions.require(moved.shown, os.W_OK)  # Its ".." changes.
 
-    async def _remove(self, op: Op, place: Place) -> None:
-        self._permissions.require_writable_mount()
-        async with self._lookup.pinned(place) as inode:
-            if inode is None:
-                raise os_error(errno.ENOENT)
-            self._permissions.require_removal(place.directory.shown, inode.shown)
-            await self._require_removable(inode, as_directory=op is Op.RMDIR)
-            async with self._reading.keeping_readable(inode):
-                await self._lookup.wait_to_submit(place.directory)
-                if inode.shown.is_file and inode.shown.links > 1:  # Its other names must get what was written.
-                    self._pending.submit_drafts(inode)
-                if not self._pending.cancel_unsent_create(inode, place):
-                    await self._pending.perform(Change(op, place.path, base=inode.remote_version), inode, source=place)
+    async def _check_removal(self, inode: Inode | None, place: Place, *, as_directory: bool) -> tuple[Inode, bool]:
+        """The inode, and whether the call is to wait for the sandbox."""
+        if inode is None:
+            raise os_error(errno.ENOENT)
+        self._permissions.require_removal(place.directory.shown, inode.shown)
+        is_waited = self._pending.should_wait_to_rename(None, inode)
+        await self._require_removable(inode, as_directory=as_directory, is_waited=is_waited)
+        return inode, is_waited
 
-    async def _require_removable(self, inode: Inode, *, as_directory: bool) -> None:
+    async def _require_removable(self, inode: Inode, *, as_directory: bool, is_waited: bool) -> None:
         if inode.shown.is_directory != as_directory:
             raise os_error(errno.ENOTDIR if as_directory else errno.EISDIR)
         if any(child.has_pending for child in (inode.children or {}).values()):
             raise os_error(errno.ENOTEMPTY)
         # A call that waits hears this from the sandbox.
-        if as_directory and not self._pending.calls_wait and (await self._lookup.list_directory(inode)).names:
+        if as_directory and not is_waited and (await self._lookup.list_directory(inode)).names:
             raise os_error(errno.ENOTEMPTY)

@@ -68,20 +68,25 @@ class Reading:
 
     @asynccontextmanager
     async def keeping_readable(self, inode: Inode | None) -> AsyncIterator[None]:
-        """Around the removal of a name. An open file is copied first, or what is not cached would give ESTALE."""
+        """Around the removal of a name. An open file is copied first, or what is not cached would give ESTALE.
+
+        The kernel locks the directory meanwhile, so a file that would take long to fetch is copied in the sandbox.
+        """
         if inode is None or inode.other_names or inode.shown.size > self._cache.limit or not _has_readers(inode):
             yield
             return
-        with suppress(OSError):
-            await self._copy(inode)
         try:
+            if not await self._copy_in_sandbox(inode):
+                with suppress(OSError):
+                    await self._copy(inode)
             yield
         finally:
             if inode.names or not inode.handles:
-                self._pending.drop_removed_copy(inode)
+                self._pending.removed.drop(inode)
 
     def _remote_file(self, inode: Inode) -> RemoteFile:
-        return RemoteFile(self._pending.sandbox_path(inode), inode.remote_stat)
+        copy = self._pending.removed.sandbox_copy(inode)
+        return copy or RemoteFile(self._pending.sandbox_path(inode), inode.remote_stat)
 
     def _is_cached(self, inode: Inode) -> bool:
         return self._cache.has_range(self._remote_file(inode), 0, inode.remote_version.size)
@@ -110,10 +115,11 @@ class Reading:
                 return
 
     def _read_ahead(self, inode: Inode, position: int, sequential_bytes: int) -> None:
-        if not (inode.is_unlinked or self._pending.has_all_bytes(inode)):
-            file = self._remote_file(inode)
-            if self._pending.is_at(inode, file.path):
-                self._cache.read_ahead(file, position, sequential_bytes)
+        file = self._remote_file(inode)
+        has_copy = self._pending.removed.sandbox_copy(inode) is not None
+        is_there = has_copy if inode.is_unlinked else self._pending.is_at(inode, file.path)
+        if is_there and not self._pending.has_all_bytes(inode):
+            self._cache.read_ahead(file, position, sequential_bytes)
 
     async def _read_shown(self, inode: Inode, start: int, stop: int) -> bytes:
         if not self._pending.has_overlay(inode):
@@ -141,7 +147,7 @@ class Reading:
         while True:
             await self._pending.wait_for_renames(inode)
             if inode.is_unlinked:
-                raise os_error(errno.ESTALE)
+                return await self._pending.removed.download(inode, start, stop)
             path, expected, identity = inode.path, inode.remote_version, inode.shown.identity
             try:
                 stat, data, asked = await self._cache.read(RemoteFile(path, inode.remote_stat), start, stop)
@@ -171,6 +177,17 @@ class Reading:
         self._tree.observe(inode, stat, asked)
         self._tree.mark_stale(inode)
 
+    async def _copy_in_sandbox(self, inode: Inode) -> bool:
+        """False if that is not needed, or cannot be done."""
+        if inode.remote_version.size <= SMALL_FILE or self._pending.has_all_bytes(inode) or self._is_cached(inode):
+            return False
+        try:
+            await self._pending.wait_to_submit(inode)
+            await self._pending.removed.copy_in_sandbox(inode)
+        except OSError:
+            return False
+        return True
+
     async def _copy(self, inode: Inode) -> None:
         with open(self._cache.nameless_file(), "wb") as copy:
             for start in range(0, inode.shown.size, MAX_READ):
@@ -181,7 +198,7 @@ class Reading:
                 copy.write(await self._read_shown(inode, start, start + MAX_READ))
             copy.flush()
             if _has_readers(inode):
-                self._pending.keep_removed_copy(inode, os.dup(copy.fileno()), copy.tell())
+                self._pending.removed.keep_local_copy(inode, os.dup(copy.fileno()), copy.tell())
 
     async def _read_generated(self, handle: FileHandle, offset: int, length: int) -> bytes:
         if handle.snapshot is None or offset == 0:

@@ -5,14 +5,14 @@ queue          every unsent change, in memory and in the journal
 queued_change  one of those, and how far it has got
 sender         the loop that delivers them, and what a failure does
 ordering       which changes may travel together, or pass each other
-failures       the log of conflicts, and of failures that no caller heard of
+failures       the log of copies that were kept, and of failures that no caller heard of
 journal        the format on disk
 spool          the file that holds a write's bytes
 export         saving unsent changes as ordinary files
 """
 
 from sandboxmount.vfs.outbox.export import describe_changes, export_changes
-from sandboxmount.vfs.outbox.failures import Conflict
+from sandboxmount.vfs.outbox.failures import KeptCopy
 from sandboxmount.vfs.outbox.journal import (
     DamagedRow,
     Journal,
@@ -30,13 +30,13 @@ from sandboxmount.vfs.outbox.spool import Spool
 
 __all__ = [
     "ChangeState",
-    "Conflict",
     "DamagedRow",
     "Journal",
     "JournalBusy",
     "JournalContents",
     "JournalError",
     "JournalRow",
+    "KeptCopy",
     "Origin",
     "Outbox",
     "QueuedChange",

@@ -25,7 +25,7 @@ from typing import Any, Self
 
 from sandboxmount.remote import Change, Op, decode_change, encode_change
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 BYTES_MISSING = "its bytes are missing from the journal"
 
 _DATABASE = "journal.sqlite3"
@@ -143,9 +143,11 @@ class Journal:
                 stack.enter_context(_locked(directory, origin))
                 database.touch(mode=0o600)
                 connection = stack.enter_context(closing(_connect(database)))
-                if not _format_of(connection, database):
+                if not (version := _format_of(connection, database)):
                     _create(connection, origin)
                 journal = cls(directory, connection)
+                if 0 < version < FORMAT_VERSION:  # Each format so far only adds fields that a change may have.
+                    connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
                 journal._park_after_damage()
                 journal._sweep_spool()
             yield journal
@@ -336,6 +338,7 @@ def _decode_change(text: object) -> Change | None:
         and all(path.startswith(b"/") and b"\0" not in path for path in change.paths)
         and (change.destination is not None) == (change.op in (Op.RENAME, Op.LINK))
         and (change.target is not None) == (change.op is Op.SYMLINK)
+        and change.op is not Op.COPY
         and all(0 <= start <= end <= _LARGEST_OFFSET for start, end in change.extents)
         and all(0 <= offset <= _LARGEST_OFFSET for offset in (change.size, change.keep or 0))
     )

@@ -1,16 +1,17 @@
 """The interface of the outbox."""
 
+import errno
 from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 import trio
 
-from sandboxmount.remote import Change, NoAnswer, Remote, paths
-from sandboxmount.vfs.outbox.failures import Conflict, FailureLog
+from sandboxmount.remote import Change, NoAnswer, Remote, new_change_id, os_error, paths
+from sandboxmount.vfs.outbox.failures import FailureLog, KeptCopy
 from sandboxmount.vfs.outbox.journal import Journal
 from sandboxmount.vfs.outbox.queue import Queue
-from sandboxmount.vfs.outbox.queued_change import QueuedChange
+from sandboxmount.vfs.outbox.queued_change import ChangeState, QueuedChange
 from sandboxmount.vfs.outbox.sender import Listener, Sender
 from sandboxmount.vfs.outbox.spool import Spool
 
@@ -22,7 +23,7 @@ class OutboxSummary(NamedTuple):
     queued_changes: int
     queued_bytes: int
     parked: int
-    conflicts: tuple[Conflict, ...]
+    copies: tuple[KeptCopy, ...]
     last_unreported_failure: int  # This rises with each failure that no caller was waiting to hear of.
 
 
@@ -46,7 +47,10 @@ class Outbox:
     def summary(self) -> OutboxSummary:
         queue, failures = self._queue, self._failures
         counts = len(queue.queued), queue.queued_bytes, queue.parked_count
-        return OutboxSummary(*counts, tuple(failures.conflicts), failures.last_unreported)
+        return OutboxSummary(*counts, tuple(failures.copies), failures.last_unreported)
+
+    def forget_copy(self, path: bytes) -> None:
+        self._failures.remove_copy(path)
 
     def queued_below(self, top: bytes) -> list[QueuedChange]:
         queue = self._queue.queued.values()
@@ -68,6 +72,11 @@ class Outbox:
     def cancel_upload(self, spool: Spool) -> None:
         if spool.path:
             self._remote.abandon(spool.path)
+
+    def new_staged_path(self) -> bytes | None:
+        """For a file of our own in the sandbox. The end of the mount removes it, as it does every name with a dot."""
+        staging = self._remote.profile.staging
+        return staging and paths.join(staging, f"{new_change_id()}.copy".encode())
 
     # Queueing.
 
@@ -97,6 +106,13 @@ class Outbox:
             self._queue.drop(queued)
         self._sender.progress.notify()
         self._sender.commit()
+
+    def withdraw(self, queued: QueuedChange) -> None:
+        """Its caller has stopped waiting. It fails if it has never left, and holds none of the user's bytes."""
+        if queued.state is ChangeState.QUEUED and not queued.is_journalled:
+            self._sender.fail(queued, os_error(errno.EINTR))
+            self._sender.progress.notify()
+            self._sender.send_soon()
 
     def claim(self, queued: QueuedChange) -> None:
         """A caller now waits for the change, and will be told how it ends."""

@@ -63,6 +63,22 @@ class Sender:
         if queued.row.spool:
             self._remote.abandon(queued.row.spool)
 
+    def fail(self, first: QueuedChange, error: OSError) -> None:
+        """End the change, and those that depend on it."""
+        for queued in with_dependents(self._queue.queued.values(), [first], _is_relied_on):
+            if not queued.unanswered_tries:  # Otherwise the sandbox may be reading the staged bytes this very moment.
+                self.drop_staged_bytes(queued)
+            if queued.is_journalled and not queued.change.is_optional:
+                reason = _explain(error) if queued is first else f"it follows change {first.number}"
+                self._queue.park(queued, error, reason)
+                self._failures.add(queued)
+                path = os.fsdecode(queued.change.path)
+                log.warning("parked change %d (%s %s): %s", queued.number, queued.change.op, path, reason)
+            else:
+                self._queue.drop(queued, error)
+            with _logging_faults(queued):
+                self._listener.on_failed(queued, error)
+
     async def run(self, listener: Listener) -> NoReturn:
         self._listener = listener
         try:
@@ -147,17 +163,25 @@ class Sender:
         delivered = [(queued, outcome) for queued, outcome in answered if not outcome.error]
         self._queue.acknowledge(delivered)
         for queued, outcome in delivered:
-            if outcome.conflict and (copy := queued.change.conflict_path):
-                names = map(os.fsdecode, (queued.change.paths[-1], copy))
-                log.warning("%s changed in the sandbox too: your changes are in %s", *names)
-                self._failures.add(queued, copy)
+            self._log_copies(queued, outcome)
             with _logging_faults(queued):
                 self._listener.on_delivered(queued, outcome)
         for queued, outcome in answered:
             if outcome.error and not queued.has_ended:
                 if outcome.reached_sandbox:
                     self._queue.renew_id(queued)  # The old id's receipt would answer a retry with the same error.
-                self._fail(queued, os_error(outcome.error))
+                self.fail(queued, os_error(outcome.error))
+
+    def _log_copies(self, queued: QueuedChange, outcome: Outcome) -> None:
+        change = queued.change
+        self._failures.follow(change)
+        if outcome.conflict and (copy := change.conflict_path):
+            names = map(os.fsdecode, (change.paths[-1], copy))
+            log.warning("%s changed in the sandbox too: your changes are in %s", *names)
+            self._failures.add(queued, copy)
+        if outcome.kept_replaced and (copy := change.replaced_path):
+            log.warning("a save replaced a version that its program had not read: that is in %s", os.fsdecode(copy))
+            self._failures.add_replaced(copy)
 
     def _note_no_answer(self, changes: Collection[QueuedChange], error: NoAnswer) -> None:
         """What nobody waits for is tried again later. A caller is told now, even one further down the queue."""
@@ -173,23 +197,7 @@ class Sender:
             queued.last_no_answer = error
         for queued in stuck:
             if queued.is_waited and not queued.has_ended:
-                self._fail(queued, error)
-
-    def _fail(self, first: QueuedChange, error: OSError) -> None:
-        """End the change, and those that depend on it."""
-        for queued in with_dependents(self._queue.queued.values(), [first], _is_relied_on):
-            if not queued.unanswered_tries:  # Otherwise the sandbox may be reading the staged bytes this very moment.
-                self.drop_staged_bytes(queued)
-            if queued.is_journalled:
-                reason = _explain(error) if queued is first else f"it follows change {first.number}"
-                self._queue.park(queued, error, reason)
-                self._failures.add(queued)
-                path = os.fsdecode(queued.change.path)
-                log.warning("parked change %d (%s %s): %s", queued.number, queued.change.op, path, reason)
-            else:
-                self._queue.drop(queued, error)
-            with _logging_faults(queued):
-                self._listener.on_failed(queued, error)
+                self.fail(queued, error)
 
 
 @contextmanager
@@ -207,7 +215,7 @@ def _pauses() -> Iterator[float]:
 
 def _is_relied_on(queued: QueuedChange) -> bool:
     """Whether later changes were made in the belief that this one would happen, and need it."""
-    return queued.is_journalled and queued.change.op is not Op.SETATTR
+    return queued.is_journalled and queued.change.op is not Op.SETATTR and not queued.change.is_optional
 
 
 def _explain(error: OSError) -> str:

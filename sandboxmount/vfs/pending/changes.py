@@ -1,8 +1,11 @@
 """Puts changes in the outbox, and remembers which inodes each is about until it ends."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 
-from sandboxmount.remote import Change, NoAnswer, Op, paths
+import trio
+
+from sandboxmount.remote import Change, NoAnswer, Op, Version, paths
 from sandboxmount.vfs.outbox import ChangeState, Outbox, QueuedChange
 from sandboxmount.vfs.pending.overlay import Layer
 from sandboxmount.vfs.pending.records import PendingChange, PendingFiles, Subjects
@@ -13,7 +16,8 @@ class Changes:
     """A change that nobody waits for is shown at once. One that is waited for is shown when it has happened.
 
     A write is always shown already, since its draft was. A change from an earlier mount's journal, or one that the
-    user retries, is "replayed": no inode shows it, so a lookup near it waits for it instead.
+    user retries, is "replayed": no inode shows it, so a lookup near it waits for it instead. The same goes for our
+    own tidying up, and for a change whose caller was killed.
     """
 
     def __init__(self, tree: Tree, files: PendingFiles, outbox: Outbox) -> None:
@@ -37,6 +41,28 @@ class Changes:
             self.show(pending)
         self._track(pending)
         return queued
+
+    def submit_unshown(self, change: Change, file_id: int, *, is_waited: bool) -> QueuedChange:
+        """Raises OSError, having done nothing."""
+        queued = self._outbox.submit(change, file_id, 0, None, is_waited=is_waited)
+        self._replayed[queued.number] = queued
+        return queued
+
+    def remove_later(self, path: bytes, version: Version | None, file_id: int = 0) -> None:
+        """Remove a file of ours whenever the sandbox can be reached, unless it has another version by then."""
+        change = Change(Op.UNLINK, path, base=version, base_is_required=True, is_optional=True)
+        with suppress(OSError):
+            self.submit_unshown(change, file_id, is_waited=False)
+
+    async def wait_for_success(self, queued: QueuedChange) -> None:
+        """If the caller is cancelled, the change is withdrawn unless it has left already."""
+        try:
+            await self._outbox.wait_for_success([queued])
+        except trio.Cancelled:
+            self._outbox.withdraw(queued)
+            if not (queued.has_ended or queued.is_journalled):
+                self._replayed[queued.number] = queued  # The kernel no longer locks its directory.
+            raise
 
     def replace_write(self, earlier: PendingChange, change: Change, layer: Layer) -> QueuedChange:
         """Raises OSError, having done nothing."""

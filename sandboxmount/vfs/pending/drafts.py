@@ -174,6 +174,7 @@ class Drafts:
             extents=tuple(layer.extents),
             size=layer.size,
             conflict_name=new_conflict_name(inode.name) if may_conflict else None,
+            save=draft.save,
             **attributes,
         )
 
@@ -190,7 +191,7 @@ class Drafts:
 
     def _last_unsent_write(self, inode: Inode, change: Change) -> PendingChange | None:
         last = next(reversed(self._files.get(inode).changes.values()), None)
-        if last is None or not last.queued.is_replaceable:
+        if last is None or not last.queued.is_replaceable or (change.save and change.save.is_unseen):
             return None
         earlier = last.queued.change
         return last if (earlier.op, earlier.path, earlier.base) == (Op.WRITE, change.path, change.base) else None
@@ -228,7 +229,7 @@ class Drafts:
 def _inherit(change: Change, earlier: Change) -> Change:
     """The change, which is to take the earlier one's place, with what only that one would have done."""
     kept = {name: getattr(earlier, name) for name in _INHERITED_ATTRIBUTES if getattr(change, name) is None}
-    return replace(change, create=earlier.create, exclusive=earlier.exclusive, **kept)
+    return replace(change, create=earlier.create, exclusive=earlier.exclusive, save=earlier.save or change.save, **kept)
 
 
 def _join_appends(earlier: Layer, later: Layer) -> Layer | None:

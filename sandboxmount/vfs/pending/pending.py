@@ -7,17 +7,22 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, NoReturn
 
-from sandboxmount.remote import Change, Op, Version, os_error
+import trio
+
+from sandboxmount.remote import Change, NoAnswer, Op, Save, Version, os_error
 from sandboxmount.vfs.cache import Cache
-from sandboxmount.vfs.outbox import Outbox, Spool
+from sandboxmount.vfs.outbox import ChangeState, Outbox, QueuedChange
 from sandboxmount.vfs.pending.changes import Changes
 from sandboxmount.vfs.pending.drafts import Drafts
-from sandboxmount.vfs.pending.overlay import Extent, Layer, read_layers
+from sandboxmount.vfs.pending.overlay import Extent, read_layers
 from sandboxmount.vfs.pending.records import PendingFiles, Subjects
+from sandboxmount.vfs.pending.removed import RemovedFiles
 from sandboxmount.vfs.pending.results import Results
 from sandboxmount.vfs.tree import FileHandle, Inode, Place, Tree
 
 log = logging.getLogger(__name__)
+
+_LONG_UPLOAD = 1 << 20
 
 
 class Pending:
@@ -31,6 +36,7 @@ class Pending:
         self._changes = Changes(tree, self._files, outbox)
         self._drafts = Drafts(tree, cache, outbox, self._files, self._changes)
         self._results = Results(tree, cache, self._files, self._changes, self._drafts)
+        self.removed = RemovedFiles(cache, outbox, self._files, self._changes)
 
     async def run(self) -> NoReturn:
         await self._outbox.run(self._results)
@@ -80,15 +86,26 @@ class Pending:
         source: Place | None = None,
         target: Place | None = None,
         displaced: Inode | None = None,
-        always_wait: bool = False,
+        is_waited: bool | None = None,
     ) -> None:
         """The change takes the name `source` from the inode, and gives it `target`, which `displaced` had."""
-        is_waited = self.calls_wait or always_wait
+        is_waited = self.calls_wait if is_waited is None else is_waited
         if not is_waited:  # It may be delivered long after it was made, so it must not act on a newer file.
             change = replace(change, base_is_required=True)
         queued = self._changes.submit(change, Subjects(inode, source, target, displaced), None, is_waited=is_waited)
         if is_waited:
-            await self._outbox.wait_for_success([queued])
+            await self._changes.wait_for_success(queued)
+
+    def should_wait_to_rename(self, moved: Inode | None, removed: Inode | None) -> bool:
+        """Whether a rename or removal waits for the sandbox. The kernel locks the directories meanwhile.
+
+        So one that must follow a long upload does not wait. It is journalled, and goes as soon as the bytes have.
+        """
+        if not self.calls_wait:
+            return False
+        moving, leaving = self._files.below(moved), self._files.below(removed)
+        queued = sum(pending.queued.length for file in (*moving, *leaving) for pending in file.changes.values())
+        return queued + sum(file.draft.layer.length for file in moving if file.draft) <= _LONG_UPLOAD
 
     def cancel_unsent_create(self, inode: Inode, place: Place) -> bool:
         """Remove a file that the sandbox has not heard of, so that it never does. False if it may have."""
@@ -128,17 +145,17 @@ class Pending:
     def truncate(self, inode: Inode, base: Version, size: int) -> None:
         self._drafts.truncate(inode, base, size)
 
-    async def flush_unopened(self, inode: Inode, *, always_wait: bool = False, must_be_new: bool = False) -> None:
+    def mark_save(self, inode: Inode, save: Save) -> None:
+        """The draft destroys what the file held. If several programs share it, one that had not read that counts."""
+        if (draft := self._drafts.get(inode)) and not (draft.save and draft.save.is_unseen):
+            draft.save = save
+
+    async def flush_unopened(self, inode: Inode, *, must_be_new: bool = False) -> None:
         """Submit a draft that no handle will flush. With `must_be_new`, a caller who waits hears of a taken name."""
-        is_waited = self.calls_wait or always_wait
-        try:
-            queued = self._drafts.submit(inode, is_waited=is_waited, may_conflict=not (must_be_new and is_waited))
-        except OSError:
-            if not inode.handles:
-                self._drafts.discard(inode)
-            raise
+        is_waited = self.calls_wait
+        queued = self._submit_unopened(inode, is_waited=is_waited, may_conflict=not (must_be_new and is_waited))
         if queued and is_waited:
-            await self._outbox.wait_for_success([queued])
+            await self._changes.wait_for_success(queued)
 
     async def flush(self, handle: FileHandle, *, always_wait: bool = False) -> None:
         inode, is_waited = handle.inode, self.calls_wait or always_wait
@@ -186,7 +203,7 @@ class Pending:
         """Its last handle has closed, so what was kept only for its handles can go."""
         if inode.has_pending:
             self._drafts.discard(inode)
-            self.drop_removed_copy(inode)
+        self.removed.drop(inode)
 
     def submit_drafts(self, top: Inode) -> None:
         """A release may come late or never, so this precedes whatever must see the files as they are shown."""
@@ -206,6 +223,26 @@ class Pending:
     def discard(self, numbers: Iterable[int]) -> None:
         self._changes.discard(numbers)
 
+    # Lock files. Only the sandbox can say who gets one, and one that is left behind stops the agent.
+
+    async def take_lock(self, inode: Inode) -> None:
+        queued = self._submit_unopened(inode, is_waited=True, may_conflict=False)
+        assert queued is not None
+        try:
+            await self._changes.wait_for_success(queued)
+        except (NoAnswer, trio.Cancelled):
+            if queued.unanswered_tries or queued.state is not ChangeState.DROPPED:
+                # The file may have been made, with nobody to remove it. We know it by the mtime that we gave it.
+                self._changes.remove_later(queued.change.path, Version(0, 0, queued.change.mtime_ns or 0, 0))
+            raise
+        self._tree.keep_lock(inode)
+
+    def release_lock_later(self, inode: Inode) -> None:
+        """For a file whose removal got no answer. Does nothing unless it is a lock that we made."""
+        if inode in self._tree.own_locks:
+            self._tree.own_locks.discard(inode)
+            self._changes.remove_later(inode.path, inode.remote_version, inode.file_id)
+
     # Reading what we wrote.
 
     def read_overlay(self, inode: Inode, start: int, stop: int) -> tuple[bytearray, list[Extent]]:
@@ -219,17 +256,13 @@ class Pending:
         """Whether reading it needs nothing from the sandbox."""
         return inode.has_pending and any(layer.is_whole for layer in self._files.get(inode).layers)
 
-    def keep_removed_copy(self, inode: Inode, descriptor: int, size: int) -> None:
-        """Take over a file that holds all of the inode's bytes, for its readers once it has lost its name."""
-        self.drop_removed_copy(inode)
-        self._files.edit(inode).removed_copy = Layer(size, 0, spool=Spool(None, descriptor), extents=[(0, size)])
-
-    def drop_removed_copy(self, inode: Inode) -> None:
-        file = self._files.get(inode)
-        if file.removed_copy:
-            file.removed_copy.close()
-            file.removed_copy = None
-            self._files.drop_if_empty(inode)
+    def _submit_unopened(self, inode: Inode, *, is_waited: bool, may_conflict: bool) -> QueuedChange | None:
+        try:
+            return self._drafts.submit(inode, is_waited=is_waited, may_conflict=may_conflict)
+        except OSError:
+            if not inode.handles:
+                self._drafts.discard(inode)
+            raise
 
     async def _wait_for_waited_renames(self, *inodes: Inode) -> None:
         """Wait for any rename of these files, or of a directory above them, so that a change gets the right path.

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sandboxmount.remote import RENAME_EXCHANGE, Version
+from sandboxmount.remote import RENAME_EXCHANGE, Save, Version
 from sandboxmount.vfs.outbox import QueuedChange
 from sandboxmount.vfs.pending.overlay import Layer
 from sandboxmount.vfs.tree import Inode, Place
@@ -43,6 +43,7 @@ class Draft:
     creates: bool = False
     is_exclusive: bool = False
     shortens: bool = False
+    save: Save | None = None
     attributes: dict[str, int] = field(default_factory=dict)  # By the names of their fields in `Change`.
     uploaded: int | None = 0  # How many bytes from the start may be on their way. None once any were rewritten.
     local_error: int = 0  # The last write failed on this machine, so the draft is not what its writer meant.
@@ -77,6 +78,12 @@ class PendingFiles:
     def get(self, inode: Inode) -> PendingFile:
         """For reading only: a file with nothing pending gets a blank record that is not kept."""
         return self._files.get(inode) or PendingFile()
+
+    def below(self, top: Inode | None) -> list[PendingFile]:
+        """The records of a file, or of all that is in a directory."""
+        if top is None or not top.shown.is_directory:
+            return [self.get(top)] if top else []
+        return [file for inode, file in self._files.items() if top in inode.self_and_ancestors()]
 
     def edit(self, inode: Inode) -> PendingFile:
         """For adding something to the record."""

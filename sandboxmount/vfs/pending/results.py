@@ -26,7 +26,8 @@ class Results:
     def on_delivered(self, queued: QueuedChange, outcome: Outcome) -> None:
         change, pending = queued.change, self._changes.get(queued.number)
         if pending is None:
-            self._cache.apply(change, outcome, queued.row.spool)
+            if change.op is not Op.COPY:
+                self._cache.apply(change, outcome, queued.row.spool)
             self._end_replayed(queued)
             return
         inode = pending.subjects.inode

@@ -5,6 +5,8 @@
     identity      whether a new stat describes the same file
     hard_links    finding the inode for another name of a file
     numbers       choosing inode numbers
+    revision      whether a file still holds what a program saw in it
+    own_locks     the lock files that we have made
     handles       one open of a file
     version_pins  keeping a file at one version while it is read
     stale_retry   recognising the kernel's repeat of a call that got ESTALE
@@ -16,6 +18,19 @@ from sandboxmount.vfs.tree.handles import FileHandle
 from sandboxmount.vfs.tree.identity import may_stand_for, would_change_version
 from sandboxmount.vfs.tree.inode import Inode, NameState, Place
 from sandboxmount.vfs.tree.inodes import Tree
+from sandboxmount.vfs.tree.own_locks import LOCK_SUFFIX
+from sandboxmount.vfs.tree.revision import Revision
 from sandboxmount.vfs.tree.stale_retry import StaleRetry
 
-__all__ = ["FileHandle", "Inode", "NameState", "Place", "StaleRetry", "Tree", "may_stand_for", "would_change_version"]
+__all__ = [
+    "LOCK_SUFFIX",
+    "FileHandle",
+    "Inode",
+    "NameState",
+    "Place",
+    "Revision",
+    "StaleRetry",
+    "Tree",
+    "may_stand_for",
+    "would_change_version",
+]

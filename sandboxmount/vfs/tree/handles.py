@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from sandboxmount.remote import Version
+from sandboxmount.vfs.tree.revision import Revision
 
 if TYPE_CHECKING:
     from sandboxmount.vfs.tree.inode import Inode
@@ -17,6 +18,7 @@ class FileHandle:
     flags: int
     # The sandbox's version at open. Only our own changes move it on, so anyone else's is a conflict for a writer.
     base_version: Version
+    base_revision: Revision | None = None  # What the file held at open, before O_TRUNC. None if the open made it.
     has_unflushed_writes: bool = False
     unreported_error: int = 0  # For the next flush or fsync.
 

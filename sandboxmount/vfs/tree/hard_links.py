@@ -3,7 +3,6 @@
 import cachetools
 
 from sandboxmount.remote import Identity, Stat
-from sandboxmount.vfs.tree.identity import is_same_but_for_ctime
 from sandboxmount.vfs.tree.inode import Inode
 
 _MOST_REMEMBERED = 20_000
@@ -44,7 +43,7 @@ class HardLinks:
             return inode  # Our own changes account for any difference.
         # With no birth times an identity can be reused, and a file in use must not turn into another.
         is_in_use = inode.handles or inode.has_pending
-        return None if is_in_use and not is_same_but_for_ctime(inode.remote_version, stat.version) else inode
+        return None if is_in_use and not inode.remote_version.has_contents_of(stat.version) else inode
 
 
 def _has_other_links(stat: Stat) -> bool:

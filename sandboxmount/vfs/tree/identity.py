@@ -2,16 +2,12 @@
 
 from stat import S_IFMT
 
-from sandboxmount.remote import Stat, Version
+from sandboxmount.remote import Stat
 from sandboxmount.vfs.tree.inode import Inode
 
 
 def is_same_type(one: Stat, other: Stat) -> bool:
     return S_IFMT(one.mode) == S_IFMT(other.mode)
-
-
-def is_same_but_for_ctime(one: Version, other: Version) -> bool:
-    return (one.inode, one.size, one.mtime_ns) == (other.inode, other.size, other.mtime_ns)
 
 
 def may_stand_for(inode: Inode, stat: Stat) -> bool:

@@ -11,6 +11,7 @@ import trio
 
 from sandboxmount.remote import Stat, Version, paths
 from sandboxmount.vfs.tree.handles import FileHandle
+from sandboxmount.vfs.tree.revision import Revision
 
 
 class NameState(Enum):
@@ -68,6 +69,7 @@ class Inode:
     remote_version: Version  # What the sandbox has. It is made up while `is_local_only`.
     seen_at: float  # A stat that was asked for before this time is older than `shown`.
     expires: float = -math.inf  # When `shown` must be checked again.
+    revision: Revision | None = None  # None stands for that of `remote_version`. See `current_revision`.
 
     parent: "Inode | None" = None
     name: bytes = b""
@@ -131,6 +133,10 @@ class Inode:
             return shown
         return shown._replace(size=version.size, mtime_ns=version.mtime_ns, ctime_ns=version.ctime_ns)
 
+    def current_revision(self) -> Revision:
+        self.revision = self.revision or Revision(self.remote_version)
+        return self.revision
+
     def child(self, name: bytes) -> "Inode | None":
         return self.children.get(name) if self.children else None
 
@@ -187,7 +193,7 @@ class Inode:
     def show_write(self, size: int) -> None:
         now = time.time_ns()
         self.shown = self.shown._replace(size=size, mtime_ns=now, ctime_ns=now)
-        self.seen_at = trio.current_time()
+        self.seen_at, self.revision = trio.current_time(), Revision(None)
 
     def show_attributes(self, mode: int | None, uid: int | None, gid: int | None, mtime_ns: int | None) -> None:
         self.show_change()

@@ -13,9 +13,11 @@ from sandboxmount.remote import Stat, Version, os_error, paths
 from sandboxmount.vfs.api import ROOT, KernelListener
 from sandboxmount.vfs.tree.handles import FileHandle
 from sandboxmount.vfs.tree.hard_links import HardLinks
-from sandboxmount.vfs.tree.identity import is_same_but_for_ctime, is_same_type, keeps_inode, would_change_version
+from sandboxmount.vfs.tree.identity import is_same_type, keeps_inode, would_change_version
 from sandboxmount.vfs.tree.inode import Inode, NameState, Place
 from sandboxmount.vfs.tree.numbers import InodeNumbers
+from sandboxmount.vfs.tree.own_locks import OwnLocks
+from sandboxmount.vfs.tree.revision import Revision
 from sandboxmount.vfs.tree.version_pins import VersionPins
 
 
@@ -30,6 +32,7 @@ class Tree:
         self.root = Inode(ROOT, next(self._file_ids), root_stat, root_stat.version, -math.inf, name=root_path)
         self.root.name_state, self.root.lookups = NameState.LINKED, 1
         self.version_pins = VersionPins()
+        self.own_locks = OwnLocks()
         self._inodes = {ROOT: self.root}
         self._numbers = InodeNumbers(self._inodes, sandbox_has_inodes=sandbox_has_inodes)
         self._hard_links = HardLinks(sandbox_has_inodes=sandbox_has_inodes)
@@ -83,7 +86,10 @@ class Tree:
         if stat is shown:
             return
         if stat.version != inode.remote_version:
-            if inode.is_hard_linked and is_same_but_for_ctime(stat.version, inode.remote_version):
+            if not stat.version.has_contents_of(inode.remote_version):
+                inode.revision = None
+                self.own_locks.discard(inode)
+            elif inode.is_hard_linked:
                 inode.advance_handles(inode.remote_version, stat.version)
             self.set_remote_version(inode, stat)
             inode.kernel.note_pages_outdated()
@@ -159,6 +165,10 @@ class Tree:
         inode.is_local_only, inode.seen_at = False, trio.current_time()
         if stat is None:
             return
+        if not (as_shown or stat.version.has_contents_of(inode.remote_version)):
+            inode.revision = Revision(None)
+        if inode.revision and not inode.has_pending:
+            inode.revision.version = stat.version
         self.set_remote_version(inode, stat)
         shown = inode.shown
         if inode.has_pending or inode.is_unlinked or not is_same_type(stat, shown):
@@ -174,6 +184,7 @@ class Tree:
     def revert(self, inode: Inode, size: int | None = None) -> None:
         """A change that was shown has failed. `size` is what the file's other unsent writes leave."""
         inode.kernel.note_pages_outdated()
+        inode.revision = Revision(None) if inode.has_pending else None
         if not inode.has_pending:
             inode.shown, inode.seen_at = inode.remote_stat, -math.inf
             if inode.is_local_only:
@@ -221,6 +232,10 @@ class Tree:
         inode.handles = tuple(other for other in inode.handles if other is not handle)
         self.version_pins.note_close()
 
+    def keep_lock(self, lock: Inode) -> None:
+        if oldest := self.own_locks.add(lock):
+            self.free_if_unused(oldest)
+
     def free_if_unused(self, inode: Inode) -> None:
         """Free the inode if nothing needs it, and then its directories likewise."""
         stack = [inode]
@@ -265,6 +280,7 @@ class Tree:
     def _detach(self, place: Place, if_last_name: NameState) -> Inode:
         assert place.directory.children is not None
         inode = place.directory.children.pop(place.name)
+        self.own_locks.discard(inode)
         if others := [other for other in inode.names if other != place]:
             (inode.parent, inode.name), inode.other_names = others[0], tuple(others[1:])
         else:
@@ -279,7 +295,7 @@ class Tree:
         """False if something needs the inode, or it has been freed already."""
         if inode.lookups or inode.pins or inode.handles or inode.children or inode.whiteouts or inode.has_pending:
             return False
-        if self._inodes.get(inode.ino) is not inode:
+        if self._inodes.get(inode.ino) is not inode or inode in self.own_locks:
             return False
         del self._inodes[inode.ino]
         self._hard_links.remove(inode)

@@ -2,6 +2,7 @@
 
 import errno
 from contextlib import suppress
+from dataclasses import replace
 from stat import S_IFDIR, S_IFMT, S_IMODE, S_ISFIFO, S_ISSOCK
 
 from sandboxmount.remote import RENAME_EXCHANGE, RENAME_NOREPLACE, Op, Outcome, os_error, paths
@@ -26,9 +27,10 @@ class Batch:
 
     def perform(self, change, data):
         try:
-            return self._write(change, data) if change.op is Op.WRITE else self._change_name(change)
+            outcome = self._write(change, data) if change.op is Op.WRITE else self._change_name(change)
         except OSError as error:
             return Outcome(error.errno)
+        return replace(outcome, kept_replaced=bool(change.replaced_path and self._disk.find(change.replaced_path)))
 
     def advance(self, change, outcome):
         """Later changes of the batch that have this change's base are meant for its result."""
@@ -51,8 +53,10 @@ class Batch:
             return self._outcome(path, False) if change.create else self._written(change, path, is_at_base)
         if change.create and not change.size and not change.exclusive:
             return self._outcome(path, on_base=False)
-        if change.create or (change.base_is_required and change.base and not is_at_base):
+        may_overwrite = is_at_base or (change.is_whole and _may_replace(change, theirs))
+        if change.create or (change.base_is_required and change.base and not may_overwrite):
             return self._write_beside(change, data, theirs)
+        self._keep_if_unseen(change, theirs, change.base)
         disk.write(path, _patched(disk.regular(path).data, change, data))
         return self._written(change, path, is_at_base or change.is_whole)
 
@@ -73,19 +77,27 @@ class Batch:
     def _change_name(self, change):
         op, source = change.op, self._find(change.path)
         destination = change.destination and self._find(change.destination)
-        on_base = op in _MAKERS or self._is_at(source, change.base)
+        on_base = op in _MAKERS or (op is not Op.COPY and self._is_at(source, change.base))
         is_already_so = source is None if op in _REMOVERS else op is Op.MKDIR and source and source.is_directory
         if change.base_is_required and is_already_so:
             on_base = False
         elif change.base_is_required and not self._preconditions_hold(change, source, destination):
             raise os_error(errno.ESTALE)
         else:
+            if source:
+                doomed = (source, change.base) if op is Op.UNLINK else (destination, change.replaces)
+                self._keep_if_unseen(change, *doomed)
             self._act(change)
             bystander = source if op is Op.UNLINK else destination
             if bystander and (bystander.links > 1 or change.flags & RENAME_EXCHANGE):
                 self._disturbed.add(bystander.version[:3])
         altered = {Op.SETATTR: (), Op.LINK: change.paths[1:]}.get(op, change.paths)
         return self._outcome(None if op in _REMOVERS else change.paths[-1], on_base, altered)
+
+    def _keep_if_unseen(self, change, doomed, expected):
+        is_kept = change.replaced_path and doomed and doomed.is_file
+        if is_kept and (change.save.is_unseen or not self._is_at(doomed, expected)):
+            self._disk.create(change.replaced_path, self._disk.read(change.paths[-1]), doomed.mode & 0o777)
 
     def _act(self, change):
         disk, path = self._disk, change.path
@@ -98,7 +110,7 @@ class Batch:
                 disk.make(path, S_IFMT(change.mode) | S_IMODE(change.mode))
             case Op.SYMLINK:
                 disk.symlink(change.target, path)
-            case Op.LINK:
+            case Op.LINK | Op.COPY:
                 disk.link(path, change.destination)
             case Op.UNLINK | Op.RMDIR:
                 disk.remove(path, is_directory=change.op is Op.RMDIR)
@@ -113,11 +125,14 @@ class Batch:
                 disk.rename(path, change.destination, exchange=change.flags == RENAME_EXCHANGE)
 
     def _preconditions_hold(self, change, source, destination):
-        if change.op is Op.RENAME and destination and not self._is_at(destination, change.replaces):
+        is_replacing = change.op is Op.RENAME and destination
+        if is_replacing and not (self._is_at(destination, change.replaces) or _may_replace(change, destination)):
             return False
+        if (_predates_call if change.op is Op.RENAME else _may_replace)(change, source):
+            return True
         if change.base is None or change.op in _MAKERS:
             return True
-        return (self._is_same_file if change.op is Op.SETATTR else self._is_at)(source, change.base)
+        return (self._is_same_file if change.op in (Op.SETATTR, Op.COPY) else self._is_at)(source, change.base)
 
     def _is_same_file(self, stat, base):
         if stat is None:
@@ -150,6 +165,14 @@ class Batch:
         return Outcome(
             stat=path and self._find(path), applied_on_base=on_base, conflict=conflict, directories=directories
         )
+
+
+def _predates_call(change, stat):
+    return change.save and stat and stat.is_file and stat.mtime_ns <= change.save.called_at_ns
+
+
+def _may_replace(change, stat):
+    return change.replaced_path and _predates_call(change, stat)
 
 
 def _key(base, stat):

@@ -131,7 +131,7 @@ class Disk:
         if inode.uid != self.user.uid:
             self._require(inode, WRITE)
         inode.data = bytes(data)
-        inode.mtime_ns = inode.ctime_ns = self._now()
+        inode.mtime_ns = inode.ctime_ns = self.now()
         self._tell(EventKind.MODIFIED, path)
 
     def link(self, source, destination):
@@ -188,10 +188,10 @@ class Disk:
         keeps_our_group = given.get("gid", inode.gid) in (inode.gid, self.user.gid, *self.user.groups)
         if self._checks_rights and not (is_ours and keeps_our_group):
             _fail(errno.EPERM)
-        vars(inode).update(given, ctime_ns=self._now())
+        vars(inode).update(given, ctime_ns=self.now())
         self._tell(EventKind.MODIFIED, path)
 
-    def _now(self):
+    def now(self):
         """Follows trio's clock, but never gives the same time twice."""
         elapsed = trio.current_time() if trio.lowlevel.in_trio_run() else 0
         self._time_ns = max(self._time_ns + _TICK_NS, self._epoch_ns + int(elapsed * 1000) * _TICK_NS)
@@ -200,7 +200,7 @@ class Disk:
     def _new_inode(self, mode, device, data=b""):
         number = min(self._free_numbers) if self._free_numbers else next(self._numbers)
         self._free_numbers.discard(number)
-        return Inode(number, device, mode, self.user.uid, self.user.gid, *[self._now()] * 4, data=bytes(data))
+        return Inode(number, device, mode, self.user.uid, self.user.gid, *[self.now()] * 4, data=bytes(data))
 
     def _release(self, inode):
         if self._reuse_inodes and not inode.names:
@@ -209,12 +209,12 @@ class Disk:
     def _attach(self, directory, name, inode):
         directory.entries[name] = inode
         inode.names += 1
-        inode.ctime_ns = directory.mtime_ns = directory.ctime_ns = self._now()
+        inode.ctime_ns = directory.mtime_ns = directory.ctime_ns = self.now()
 
     def _detach(self, directory, name):
         inode = directory.entries.pop(name)
         inode.names -= 1
-        inode.ctime_ns = directory.mtime_ns = directory.ctime_ns = self._now()
+        inode.ctime_ns = directory.mtime_ns = directory.ctime_ns = self.now()
         return inode
 
     def _at(self, resolved):

@@ -29,6 +29,9 @@ class MemoryTransport:
         name, batch_size, lanes = ("direct", 1, 8) if direct else ("batched", 256, 3)
         self.profile = Profile(name, root, box.disk.user, box.staging, 512 << 10, batch_size, lanes)
 
+    def time_ns(self):
+        return self._disk.now()
+
     async def stat(self, path):
         return await self._call("stat", [path], self._describe, path)
 

@@ -7,7 +7,7 @@ import os
 import time
 from contextlib import closing, suppress
 
-from . import names, staging, stats, writes
+from . import names, saves, staging, stats, writes
 from .payload import Payload
 from .receipts import Receipt
 from .step import Step
@@ -84,7 +84,9 @@ def _perform(step: Step, payload: Payload, receipt: Receipt, versions: Versions)
     outcome = {"stat": effect.path and _describe(effect.path), "based": effect.applied_on_base}
     if effect.conflict:
         outcome["conflict"] = True
-    if effect.changed_directory:
+    if saves.has_kept(step):
+        outcome["replaced"] = True
+    if effect.changed_directory or "replaced" in outcome:
         # The parents of the path and of the destination. A link leaves the first as it was.
         paths = (b"" if step.op == "link" else step.path, step.destination)
         outcome["parents"] = [_describe(os.path.dirname(path)) if path else None for path in paths]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from stat import S_IMODE, S_IWUSR
 
 from . import stats
@@ -105,6 +105,23 @@ def copy(source: int, destination: int, length: int, *, sparse: bool = True) -> 
     if sparse:
         os.ftruncate(destination, length)
         os.lseek(destination, 0, os.SEEK_SET)
+
+
+def duplicate(source: bytes, destination: bytes) -> None:
+    """Make a new file with the same bytes, permissions and mtime, whole or not at all."""
+    with closing(open_regular(source, os.O_RDONLY)) as original:
+        info = os.fstat(original)
+        require_room(destination, info.st_blocks * 512)
+        descriptor = open_to_write(destination, os.O_CREAT | os.O_EXCL, info.st_mode & 0o777)
+        try:
+            with closing(descriptor):
+                copy(original, descriptor, info.st_size, sparse=info.st_size - info.st_blocks * 512 > _BLOCK)
+        except OSError:
+            with suppress(OSError):
+                os.unlink(destination)
+            raise
+    with suppress(OSError):
+        os.utime(destination, ns=(info.st_atime_ns, info.st_mtime_ns))
 
 
 def _advance(descriptor: int, position: int, target: int, sparse: bool) -> None:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import errno
 import os
+from contextlib import suppress
 from stat import S_IFDIR, S_IFLNK, S_IFMT, S_ISDIR, S_ISFIFO, S_ISSOCK
 
-from . import attributes, renames, stats
+from . import attributes, contents, renames, saves, stats
 from .step import Effect
 
 TYPE_CHECKING = False
@@ -33,6 +34,10 @@ def perform(step: Step, receipt: Receipt, versions: Versions) -> Effect:
             return _effect(step, False)
         if not _preconditions_hold(step, source, destination, versions):
             raise stats.failure(errno.ESTALE)
+    if step.op == "unlink":
+        saves.keep_if_unseen(step, source, is_expected=applied_on_base)
+    elif step.op == "rename" and source is not None:
+        saves.keep_if_unseen(step, destination, is_expected=versions.is_at(destination, step.replaces))
     mark = {
         "source": _inode(source),
         "destination": _inode(destination),
@@ -68,6 +73,8 @@ def _act(step: Step) -> None:
         os.symlink(step.target, step.path)
     elif step.op == "link":
         os.link(step.path, step.destination, follow_symlinks=False)
+    elif step.op == "copy":
+        _copy(step.path, step.destination)
     elif step.op == "unlink":
         os.unlink(step.path)
     elif step.op == "rmdir":
@@ -77,21 +84,33 @@ def _act(step: Step) -> None:
         attributes.set_all(step.path, step)
 
 
+def _copy(source: bytes, destination: bytes) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(destination)  # A killed delivery may have begun it.
+    try:
+        os.link(source, destination, follow_symlinks=False)
+    except OSError:
+        contents.duplicate(source, destination)
+
+
 def _effect(step: Step, applied_on_base: bool) -> Effect:
     path = None if step.op in _REMOVING_OPS else step.destination or step.path
+    applied_on_base = applied_on_base and step.op != "copy"  # A copy is no new version of the file.
     return Effect(path, applied_on_base=applied_on_base, changed_directory=step.op != "setattr")
 
 
 def _preconditions_hold(
     step: Step, source: os.stat_result | None, destination: os.stat_result | None, versions: Versions
 ) -> bool:
-    if step.op == "rename" and destination is not None and not versions.is_at(destination, step.replaces):
+    is_replacing = step.op == "rename" and destination is not None
+    if is_replacing and not (versions.is_at(destination, step.replaces) or saves.may_replace(step, destination)):
         return False
     if step.base is None or step.op in _CREATING_OPS:
         return True
-    if step.op == "setattr":
+    if step.op in ("setattr", "copy"):
         return versions.is_same_file(source, step.base)
-    return versions.is_at(source, step.base)
+    is_forgiven = saves.predates_call(step, source) if step.op == "rename" else saves.may_replace(step, source)
+    return is_forgiven or versions.is_at(source, step.base)
 
 
 def _resume(step: Step, before: Head, source: os.stat_result | None, destination: os.stat_result | None) -> bool:
@@ -121,7 +140,7 @@ def _is_visible(step: Step, before: Head, source: os.stat_result | None, destina
     if before.get("directory") and source is not None and not S_ISDIR(source.st_mode):
         return True
     has_arrived: bool = _inode(destination) == before["source"] != before["destination"]
-    if step.op == "link":
+    if step.op in ("link", "copy"):
         return has_arrived
     return step.op != "setattr" and (has_arrived or _inode(source) != before["source"])
 

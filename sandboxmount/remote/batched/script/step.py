@@ -35,6 +35,10 @@ class Step:
         self.extents: list[list[int]] = sent.get("extents", [])
         self.size: int = sent.get("size", 0)
         self.conflict_name = _bytes(sent, "conflict_name")
+        called_at_ns, replaced_name, is_unseen = sent.get("save", (None, None, False))
+        self.called_at_ns: int | None = called_at_ns
+        self.replaced_name: bytes = (replaced_name or "").encode("latin-1")
+        self.is_unseen: bool = is_unseen
         self.parts: list[tuple[str, int]] = sent.get("parts", [])
         self.length = sum(end - start for start, end in self.extents)
 

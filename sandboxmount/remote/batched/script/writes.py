@@ -7,7 +7,7 @@ import os
 from contextlib import contextmanager, suppress
 from stat import S_ISREG
 
-from . import appends, attributes, contents, interrupted, stats
+from . import appends, attributes, contents, interrupted, saves, stats
 from .reading import open_regular, require_regular
 from .step import Effect
 
@@ -51,9 +51,11 @@ def write(step: Step, payload: Payload, receipt: Receipt, versions: Versions) ->
     is_at_base = S_ISREG(theirs.st_mode) and versions.is_at(theirs, step.base)
     # After a kill, even a write with no precondition must not replace what was written since.
     needs_base = mark is not None or (step.base_is_required and step.base is not None)
-    if step.create or (needs_base and not is_at_base):
+    may_replace = mark is None and step.is_whole and saves.may_replace(step, theirs)
+    if step.create or (needs_base and not (is_at_base or may_replace)):
         return _save_conflict_copy(step, payload, receipt, theirs)
     require_regular(theirs)
+    saves.keep_if_unseen(step, theirs, is_expected=is_at_base)
     applied_on_base = is_at_base or step.is_whole
     receipt.try_begin({"plan": "overwrite", "based": applied_on_base, **interrupted.note(theirs)})
     return _overwrite(step, payload, theirs, applied_on_base=applied_on_base, changed_directory=False)

@@ -48,6 +48,7 @@ remove_by() {
     [ -n "$begun" ] && [ "$begun" != remove ] && [ "$begun" != "$mark" ] && stat_line= && succeed
     [ "$1" = rmdir ] && [ $kind != directory ] && fail 'Not a directory'
     check_base
+    keep_if_unseen "$path" "$base"
     note begun "$mark"
     must "$1" "$path"
     stat_line=
@@ -113,6 +114,14 @@ do_link() {
     succeed_with "$destination"
 }
 
+do_copy() {
+    result_path=$destination
+    lstat_or_fail "$path"
+    require_file
+    try link "$path" "$destination" || duplicate "$path" "$destination"
+    succeed_with "$destination"
+}
+
 do_rename() {
     result_path=$destination
     succeed_if_named $begun
@@ -126,6 +135,7 @@ do_rename() {
     must stat -c %d "${path%/*}/." "${destination%/*}/."
     set -- $output
     [ "$1" = "$2" ] || fail 'Invalid cross-device link'
+    keep_if_unseen "$destination" "$replaces"
     note_source
     move
     succeed_with "$destination"
@@ -133,7 +143,7 @@ do_rename() {
 
 # mv words these refusals in its own way.
 check_replacement() {
-    [ -z "$base_is_required" ] || is_at "$replaces" || fail_stale
+    [ -z "$base_is_required" ] || is_at "$replaces" || may_replace || fail_stale
     [ -z "$keep_destination" ] || fail 'File exists'
     [ $kind = $source_kind ] && [ "$inode" = "$source_inode" ] && succeed
     [ $source_kind = directory ] && [ $kind != directory ] && fail 'Not a directory'

@@ -1,6 +1,6 @@
 # Makes one change at most once. `deliver` runs the function named by `op`, which ends in `succeed` or `fail`.
 # Takes op, id, staging, forget, parts, deadline, path, parent, other_parent, base, base_is_required,
-# and attributes for `set_attributes`.
+# attributes for `set_attributes`, and called_at, replaced_path and is_unseen, which are a `Save`'s.
 #
 # The receipt is only ever appended to: "claim PID" by each delivery, "begun MARK" before anything changes,
 # and last "done VERDICT". A delivery acts only when those that claimed before it have died.
@@ -99,8 +99,10 @@ fail() {
     answer "failed $1"
 }
 
+# The second word is 1 for a conflict copy, and 2 for a copy of what the change replaced.
 succeed() {
-    outcome="$applied_on_base $conflict $stat_line"
+    [ $conflict = 0 ] && [ -e "$replaced_path" ] && copy_made=2 || copy_made=$conflict
+    outcome="$applied_on_base $copy_made $stat_line"
     for directory in "$parent" "$other_parent"; do
         [ -n "$directory" ] && lstat "$directory/." || stat_line=
         outcome=$outcome,$stat_line
@@ -132,8 +134,36 @@ check_base() {
     if is_at "$base"; then
         applied_on_base=1
     elif [ -n "$base_is_required" ] && [ -n "$base" ]; then
-        fail_stale
+        if [ "$op" = rename ]; then predates_call; else may_replace; fi || fail_stale
     fi
+}
+
+# These three are about the file last looked at.
+predates_call() {
+    [ -n "$called_at" ] && [ $kind = file ] && [ "$microseconds" -le "$called_at" ]
+}
+
+may_replace() {
+    [ -n "$replaced_path" ] && predates_call
+}
+
+# Takes its path, and the version that is expected there.
+keep_if_unseen() {
+    [ -n "$replaced_path" ] && [ $kind = file ] || return
+    [ -z "$is_unseen" ] && is_at "$2" || duplicate "$1" "$replaced_path"
+}
+
+# Copies the file last looked at, $1, to $2, whole or not at all. A killed delivery may have begun it.
+duplicate() {
+    rm -f "$2" 2>/dev/null
+    try copy_bytes "$1" "$2" || { rm -f "$2" 2>/dev/null; fail "$reason"; }
+    try chmod "$(printf %o $((bits & 0777)))" "$2"
+    try touch -r "$1" "$2"
+}
+
+copy_bytes() {
+    set -C
+    cat "$1" >"$2"
 }
 
 # Runs each command through $1. chown comes first because it clears setuid bits.

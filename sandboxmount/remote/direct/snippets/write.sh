@@ -120,8 +120,11 @@ decide() {
     fi
     [ $kind = file ] && is_at "$base" && applied_on_base=1
     [ -n "$append" ] && append_to_file
-    [ $applied_on_base = 0 ] && [ -n "$base_is_required" ] && [ -n "$base" ] && save_conflict
-    [ $applied_on_base = 0 ] && [ -n "$interrupted" ] && save_conflict
+    if [ $applied_on_base = 0 ]; then
+        [ -n "$interrupted" ] && save_conflict
+        [ -z "$base_is_required" ] || [ -z "$base" ] || { [ -n "$whole" ] && may_replace; } || save_conflict
+    fi
+    keep_if_unseen "$path" "$base"
     [ -n "$whole" ] && applied_on_base=1
     replace
 }

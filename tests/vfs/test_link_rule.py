@@ -1,8 +1,10 @@
 """What a symlink's target is shown as. tests/security checks the rule against the kernel."""
 
+import posixpath
+
 import pytest
 
-from sandboxmount.vfs.calls.link_rule import BLOCKED, contain
+from sandboxmount.vfs.link_rule import BLOCKED, contain, placeholder
 
 
 @pytest.mark.parametrize(
@@ -22,4 +24,12 @@ from sandboxmount.vfs.calls.link_rule import BLOCKED, contain
     ids=lambda value: str(value)[:12],
 )
 def test_what_a_target_is_shown_as(target, root, depth, shown):
-    assert contain(target.encode(), root.encode(), depth) == (shown.encode() if shown else BLOCKED)
+    assert contain(target.encode(), root.encode(), depth) == (shown and shown.encode())
+
+
+@pytest.mark.parametrize("target", [b"/etc/passwd", b"../../x", b"a/./../..", b"../" * 1365, b"x/..y" * 819])
+def test_a_placeholder_leads_nowhere_even_when_normalised(target):
+    shown = placeholder(target)
+    assert len(shown) <= 4095
+    assert posixpath.normpath(shown).split(b"/")[0] == BLOCKED
+    assert shown.replace(b"(..)", b"..").startswith(BLOCKED + b"/" + target[:100])

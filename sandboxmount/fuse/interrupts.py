@@ -1,0 +1,95 @@
+"""Ends a slow request when a signal comes for the program that waits for it.
+
+pyfuse3 passes on none of the kernel's interrupts, and the kernel then waits for our answer even after SIGKILL.
+So /proc is asked about each request that takes long, and the request is cancelled and answered with EINTR.
+"""
+
+import errno
+from enum import Enum, auto
+from types import TracebackType
+from typing import NoReturn
+
+import trio
+
+from sandboxmount import callers
+from sandboxmount.remote import Signal, os_error
+
+_CHECK_SECONDS = 0.15
+
+
+class Until(Enum):
+    """What ends a request."""
+
+    # A change may still happen, so a caller who lives on must hear its true result. Nor may a mapped page fail to load.
+    KILLED = auto()
+    CTRL_C = auto()  # Also a SIGINT that the program handles, as Python and git do.
+
+
+class Wait:
+    """A `with` block around one request. It raises EINTR if the request is interrupted."""
+
+    __slots__ = ("_interrupts", "_is_opener", "_thread", "_until", "scope")
+
+    def __init__(self, interrupts: "Interrupts", thread: int, until: Until, is_opener: bool) -> None:
+        self._interrupts, self._thread, self._until, self._is_opener = interrupts, thread, until, is_opener
+        self.scope = trio.CancelScope()
+
+    def __enter__(self) -> None:
+        self.scope.__enter__()
+        self._interrupts.add(self)
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self._interrupts.remove(self)
+        if self.scope.__exit__(kind, error, trace):
+            raise os_error(errno.EINTR)
+
+    def is_interrupted(self) -> bool:
+        """A request on an open file does not name its caller. That is some thread of the opener or of its descendants.
+
+        So it ends only if all of those that wait for us are interrupted.
+        """
+        threads = list(callers.waiting_threads(self._thread)) if self._is_opener else [self._thread]
+        signals, heeds_ctrl_c = map(callers.signals_of, threads), self._until is Until.CTRL_C
+        return bool(threads) and all(each.is_fatal or (each.is_ctrl_c and heeds_ctrl_c) for each in signals)
+
+
+class Interrupts:
+    def __init__(self) -> None:
+        self._waits: set[Wait] = set()
+        self._openers: dict[int, int] = {}  # By handle.
+        self._is_idle = False
+        self._busy = Signal()
+
+    def of_caller(self, thread: int, until: Until) -> Wait:
+        return Wait(self, thread, until, is_opener=False)
+
+    def of_handle(self, handle: int, until: Until) -> Wait:
+        return Wait(self, self._openers.get(handle, 0), until, is_opener=True)
+
+    def note_open(self, handle: int, thread: int) -> None:
+        self._openers[handle] = thread
+
+    def note_release(self, handle: int) -> None:
+        self._openers.pop(handle, None)
+
+    def add(self, wait: Wait) -> None:
+        self._waits.add(wait)
+        if self._is_idle:
+            self._is_idle = False
+            self._busy.notify()
+
+    def remove(self, wait: Wait) -> None:
+        self._waits.remove(wait)
+
+    async def run(self) -> NoReturn:
+        while True:
+            earlier = set(self._waits)
+            await trio.sleep(_CHECK_SECONDS)
+            for wait in earlier & self._waits:
+                if wait.is_interrupted():
+                    wait.scope.cancel()
+            if not self._waits:
+                self._is_idle = True
+                await self._busy.wait()

@@ -1,0 +1,93 @@
+"""Which process a request comes from, and what it does with the files that it has open."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import trio
+
+from sandboxmount import callers
+from sandboxmount.remote import Save, new_replaced_name
+from sandboxmount.vfs.pending import Pending
+from sandboxmount.vfs.readers.history import History
+from sandboxmount.vfs.readers.reader import Reader
+from sandboxmount.vfs.tree import FileHandle
+
+_THREAD_SECONDS = 1.0  # Too short for the kernel to give a thread's id to another.
+
+
+@dataclass(slots=True)
+class _OpenFile:
+    reader: Reader
+    opened_at_ns: int = 0
+    size_at_open: int = 0
+    save: Save | None = None  # What overwriting the file would be. None if its process has not read it, or has done so.
+    knows_contents: bool = False  # Its process has seen all that the file holds, so its own writes keep that true.
+    overwritten: int = 0  # How many bytes from the start.
+
+
+class Readers:
+    """A save in place truncates the file, or overwrites all of it. Any other write leaves the rest as it is."""
+
+    def __init__(self, pending: Pending, sandbox_time_ns: Callable[[], int]) -> None:
+        self._pending = pending
+        self._sandbox_time_ns = sandbox_time_ns
+        self._history = History()
+        self._open_files: dict[FileHandle, _OpenFile] = {}
+        self._by_thread: dict[int, Reader] = {}
+        self._threads_expire = 0.0
+
+    def of(self, caller: int) -> Reader:
+        if (now := trio.current_time()) >= self._threads_expire:
+            self._by_thread, self._threads_expire = {}, now + _THREAD_SECONDS
+        if caller not in self._by_thread:
+            self._by_thread[caller] = Reader(callers.process_of(caller), self._history, self._sandbox_time_ns)
+        return self._by_thread[caller]
+
+    def on_open(self, reader: Reader, handle: FileHandle) -> None:
+        inode, is_emptied = handle.inode, handle.truncates or handle.base_revision is None
+        if handle.is_generated:
+            return
+        # The kernel may answer every read from its own pages, so a read-only open counts as reading.
+        if not is_emptied and handle.is_reader and not (handle.is_writer and inode.shown.size):
+            reader.note_seen(inode)
+        opened = self._open_files[handle] = _OpenFile(reader)
+        if not (handle.is_writer or is_emptied):
+            return
+        opened.opened_at_ns, opened.size_at_open = self._sandbox_time_ns(), inode.shown.size
+        opened.save = reader.save_over(inode.path, handle.base_revision)
+        opened.knows_contents = opened.save is not None and not opened.save.is_unseen
+        if is_emptied:
+            self.on_truncate(handle)
+        elif handle.is_reader and not opened.knows_contents:
+            handle.keeps_pages = False  # Some editors save through O_RDWR without reading, so we must see if it reads.
+
+    def on_read(self, handle: FileHandle, offset: int) -> None:
+        if offset == 0 and (opened := self._open_files.get(handle)):
+            opened.reader.note_seen(handle.inode)
+            if handle.is_writer:
+                opened.save = Save(opened.opened_at_ns, new_replaced_name(handle.inode.name))
+                opened.knows_contents = True
+
+    def on_write(self, handle: FileHandle, offset: int, length: int) -> None:
+        if (opened := self._open_files.get(handle)) is None:
+            return
+        if opened.save and not handle.is_appender and offset <= opened.overwritten:
+            opened.overwritten = max(opened.overwritten, offset + length)
+            if opened.overwritten >= opened.size_at_open:
+                self._mark_save(opened, handle)
+        if opened.knows_contents:
+            opened.reader.note_seen(handle.inode)
+
+    def on_truncate(self, handle: FileHandle) -> None:
+        if opened := self._open_files.get(handle):
+            self._mark_save(opened, handle)
+            if opened.knows_contents:
+                opened.reader.note_seen(handle.inode)
+
+    def on_release(self, handle: FileHandle) -> None:
+        self._open_files.pop(handle, None)
+
+    def _mark_save(self, opened: _OpenFile, handle: FileHandle) -> None:
+        if opened.save:
+            self._pending.mark_save(handle.inode, opened.save)
+            opened.save, opened.knows_contents = None, True

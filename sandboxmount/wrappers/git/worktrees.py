@@ -1,0 +1,155 @@
+"""The two files in which a worktree and its repository point at each other.
+
+    WORKTREE/.git                     gitdir: /ROOT/REPO/.git/worktrees/NAME
+    REPO/.git/worktrees/NAME/gitdir   /ROOT/WORKTREE/.git
+
+The sandbox stores those paths as it sees them. Every program on this machine sees the mountpoint in place of ROOT.
+"""
+
+import os
+import re
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from stat import S_ISREG
+
+from sandboxmount.remote import paths
+from sandboxmount.vfs.api import NO_CALLER, AddEntry, Attributes, Filesystem, NewAttributes, Opened
+from sandboxmount.wrappers.forwarding import Forwarding
+
+_NAMES = (b".git", b"gitdir")
+_POINTER_PATH = re.compile(rb".*/(\.git|worktrees/[^/]+/gitdir)", re.DOTALL)
+_POINTER = re.compile(rb"(gitdir: |)(/[^\r\n]*)(\r?\n?)")
+_LONGEST = len(b"gitdir: \r\n") + paths.PATH_MAX
+
+
+def translate(contents: bytes, old_top: bytes, new_top: bytes) -> bytes:
+    """The contents with `new_top` in place of `old_top`. Anything but one path below `old_top` stays as it is."""
+    found = _POINTER.fullmatch(contents)
+    if found is None or not paths.within(found[2], old_top):
+        return contents
+    return found[1] + (new_top.rstrip(b"/") + found[2].removeprefix(old_top.rstrip(b"/")) or b"/") + found[3]
+
+
+@dataclass
+class _OpenPointer:
+    ino: int
+    is_appender: bool
+    shown: bytes
+
+
+class WorktreePaths(Forwarding):
+    """An open pointer is held whole, and each write stores it anew.
+
+    Only `getattr` reads a pointer to learn its shown size. So the kernel may keep neither its attributes nor its pages.
+    """
+
+    def __init__(self, inner: Filesystem, *, root: bytes, mountpoint: bytes) -> None:
+        super().__init__(inner)
+        self._root = root
+        self._mountpoint = mountpoint
+        self._pointers: dict[int, _OpenPointer] = {}  # By handle.
+
+    async def lookup(self, caller: int, parent: int, name: bytes) -> Attributes:
+        found = await self._inner.lookup(caller, parent, name)
+        return self._uncached_if_pointer(found) if name in _NAMES else found
+
+    async def readdir(self, handle: int, offset: int, add: AddEntry) -> None:
+        def add_entry(name: bytes, found: Attributes, next_offset: int) -> bool:
+            return add(name, self._uncached_if_pointer(found) if name in _NAMES else found, next_offset)
+
+        await self._inner.readdir(handle, offset, add_entry)
+
+    async def getattr(self, caller: int, ino: int) -> Attributes:
+        found = await self._inner.getattr(caller, ino)
+        if not self._is_pointer(found):
+            return found
+        with suppress(OSError):  # A file that cannot be read still has attributes.
+            handle = (await self.open(NO_CALLER, ino, os.O_RDONLY)).handle
+            if pointer := self._pointers.get(handle):
+                found = found._replace(size=len(pointer.shown))
+            await self.release(handle)
+        return found._replace(valid_for=0)
+
+    async def setattr(self, caller: int, ino: int, wanted: NewAttributes, handle: int | None) -> Attributes:
+        if handle in self._pointers and wanted.size is not None:
+            shown = self._pointers[handle].shown
+            if wanted.size > _LONGEST:
+                await self._stop_translating(handle)
+            else:
+                await self._store(handle, shown[: wanted.size].ljust(wanted.size, b"\0"))
+                wanted = replace(wanted, size=None)
+        return self._uncached_if_pointer(await self._inner.setattr(caller, ino, wanted, handle))
+
+    async def open(self, caller: int, ino: int, flags: int) -> Opened:
+        if not _is_pointer_path(self._inner.path_of(ino)):
+            return await self._inner.open(caller, ino, flags)
+        return await self._hold(await self._inner.open(caller, ino, _for_rewriting(flags)), ino, flags)
+
+    async def create(self, caller: int, parent: int, name: bytes, mode: int, flags: int) -> tuple[Opened, Attributes]:
+        if not (name in _NAMES and _is_pointer_path(paths.join(self._inner.path_of(parent), name))):
+            return await self._inner.create(caller, parent, name, mode, flags)
+        opened, found = await self._inner.create(caller, parent, name, mode, _for_rewriting(flags))
+        try:
+            return await self._hold(opened, found.ino, flags), found._replace(valid_for=0)
+        except BaseException:
+            self._inner.forget(found.ino, 1)
+            raise
+
+    async def read(self, handle: int, offset: int, length: int) -> bytes:
+        if pointer := self._pointers.get(handle):
+            return pointer.shown[offset : offset + length]
+        return await self._inner.read(handle, offset, length)
+
+    async def write(self, handle: int, offset: int, data: bytes) -> None:
+        if pointer := self._pointers.get(handle):
+            offset = len(pointer.shown) if pointer.is_appender else offset
+            if offset + len(data) <= _LONGEST:
+                before, after = pointer.shown[:offset].ljust(offset, b"\0"), pointer.shown[offset + len(data) :]
+                await self._store(handle, before + data + after)
+                return
+            await self._stop_translating(handle)
+        await self._inner.write(handle, offset, data)
+
+    async def release(self, handle: int) -> None:
+        self._pointers.pop(handle, None)
+        await self._inner.release(handle)
+
+    async def _hold(self, opened: Opened, ino: int, flags: int) -> Opened:
+        try:
+            stored = await self._inner.read(opened.handle, 0, _LONGEST + 1)
+        except BaseException:
+            await self._inner.release(opened.handle)
+            raise
+        if len(stored) > _LONGEST:
+            return opened
+        shown = translate(stored, self._root, self._mountpoint)
+        self._pointers[opened.handle] = _OpenPointer(ino, bool(flags & os.O_APPEND), shown)
+        return opened._replace(bypasses_pages=True)
+
+    async def _store(self, handle: int, shown: bytes) -> None:
+        self._pointers[handle].shown = shown
+        await self._rewrite(handle, translate(shown, self._mountpoint, self._root))
+
+    async def _stop_translating(self, handle: int) -> None:
+        """The file is about to be too long for a pointer, so from now on it is stored as it is written."""
+        await self._rewrite(handle, self._pointers[handle].shown)
+        del self._pointers[handle]
+
+    async def _rewrite(self, handle: int, stored: bytes) -> None:
+        await self._inner.setattr(NO_CALLER, self._pointers[handle].ino, NewAttributes(size=0), handle)
+        await self._inner.write(handle, 0, stored)
+
+    def _is_pointer(self, found: Attributes) -> bool:
+        return S_ISREG(found.mode) and found.size <= _LONGEST and _is_pointer_path(self._inner.path_of(found.ino))
+
+    def _uncached_if_pointer(self, found: Attributes) -> Attributes:
+        return found._replace(valid_for=0) if self._is_pointer(found) else found
+
+
+def _is_pointer_path(path: bytes) -> bool:
+    return path.endswith(_NAMES) and _POINTER_PATH.fullmatch(path) is not None
+
+
+def _for_rewriting(flags: int) -> int:
+    """A writer must be able to read the pointer, and to write at its start."""
+    return flags if flags & os.O_ACCMODE == os.O_RDONLY else flags & ~(os.O_ACCMODE | os.O_APPEND) | os.O_RDWR

@@ -1,0 +1,1 @@
+"""A save destroys no version that its program has not read."""

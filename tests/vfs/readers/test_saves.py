@@ -1,0 +1,232 @@
+"""Each way of saving, in both modes and on both remotes."""
+
+import errno
+import os
+import threading
+
+import pytest
+import trio
+
+from tests.harness import editors, memory
+from tests.harness.driver import Driver, unmounted
+from tests.harness.editors import SAVES, editor_on, other_program_on
+from tests.harness.errnos import errno_of
+from tests.harness.watching import NEVER
+
+every_mode = pytest.mark.parametrize(
+    "mode",
+    [{}, {"write_back": True}, {"direct": True}, {"direct": True, "write_back": True}],
+    ids=lambda mode: "-".join(mode) or "plain",
+)
+every_save = pytest.mark.parametrize("save", SAVES)
+
+
+@pytest.fixture
+def box():
+    """No event arrives, so the mount learns of the agent's changes only when a test says so."""
+    box = memory.Box(rtt=0.001, watches="off")
+    (box.files / "f").put(b"base")
+    return box
+
+
+async def settled(drive, box):
+    """The sandbox's files, with the time left out of a copy's name."""
+    await drive.fs.sync()
+    assert drive.fs.status().parked == 0
+    contents = box.files.contents()
+    found = {name.partition("-")[0]: data for name, data in contents.items()}
+    assert len(found) == len(contents), contents
+    return found
+
+
+@every_mode
+@every_save
+@pytest.mark.parametrize("is_known", [True, False], ids=["known", "an instant before"])
+async def test_an_unread_version_is_kept(save, mode, is_known, box, tmp_path, autojump_clock):
+    async with unmounted(box, tmp_path, ttl=NEVER, **mode) as drive:
+        editor = editor_on(drive)
+        await editor.read_file("f")
+        (box.files / "f").append(b" theirs")
+        if is_known:
+            drive.fs.refresh(drive.fs.root)
+            assert await other_program_on(drive).read_file("f") == b"base theirs"
+        await save(editor, "f", b"base mine")
+        assert await settled(drive, box) == {"f": b"base mine", "f.replaced": b"base theirs"}
+        assert await drive.listdir() == box.files.names()
+
+        await save(editor, "f", b"base mine again")
+        assert await settled(drive, box) == {"f": b"base mine again", "f.replaced": b"base theirs"}
+
+
+@every_mode
+@every_save
+async def test_ordinary_saves_leave_no_copy_and_cost_no_more_calls(save, mode, box, tmp_path, autojump_clock):
+    async def calls_to_save(program):
+        await program.read_file("f")
+        box.network.calls.clear()
+        for text in (b"one", b"and two", b"3"):
+            await save(program, "f", text)
+        assert await settled(drive, box) == {"f": b"3"}
+        return len(box.network.calls)
+
+    async with unmounted(box, tmp_path, ttl=NEVER, **mode) as drive:
+        await calls_to_save(drive)  # Both of the next two then start with the same things cached.
+        assert await calls_to_save(editor_on(drive)) == await calls_to_save(drive)
+
+
+@every_mode
+@every_save
+async def test_a_program_that_has_read_the_change_or_nothing_leaves_no_copy(save, mode, box, tmp_path, autojump_clock):
+    async with unmounted(box, tmp_path, ttl=0, **mode) as drive:
+        editor, blind = editor_on(drive), other_program_on(drive)
+        await editor.read_file("f")
+        (box.files / "f").replace_with(b"theirs")
+        await save(editor, "f", await editor.read_file("f") + b" mine")
+        assert await settled(drive, box) == {"f": b"theirs mine"}
+        for text in (b"blind", b"blind again"):
+            (box.files / "f").append(b" more")
+            await save(blind, "f", text)
+            assert await settled(drive, box) == {"f": text}
+
+
+@every_mode
+@every_save
+async def test_another_local_programs_version_is_kept_even_if_unsent(save, mode, box, tmp_path, autojump_clock):
+    async with unmounted(box, tmp_path, ttl=NEVER, **mode) as drive:
+        await editor_on(drive).read_file("f")
+        await other_program_on(drive).write_file("f", b"other")
+        await save(editor_on(drive), "f", b"mine")
+        assert await settled(drive, box) == {"f": b"mine", "f.replaced": b"other"}
+
+
+@pytest.mark.parametrize("write_back", [False, True])
+async def test_a_save_by_exchange(write_back, box, tmp_path, autojump_clock):
+    async with unmounted(box, tmp_path, ttl=0, write_back=write_back) as drive:
+        editor = editor_on(drive)
+        await editor.read_file("f")
+        await editors.exchanging(editor, "f", b"one")
+        assert await settled(drive, box) == {"f": b"one"}
+        (box.files / "f").write_bytes(b"theirs")
+        await editors.exchanging(editor, "f", b"two")
+        assert await settled(drive, box) == {"f": b"two", "f.replaced": b"theirs"}
+
+
+async def test_any_thread_of_the_process_counts(box, tmp_path, autojump_clock):
+    done = threading.Event()
+    thread = threading.Thread(target=done.wait)
+    thread.start()
+    try:
+        async with unmounted(box, tmp_path, ttl=0) as drive:
+            await Driver(drive.fs, thread.native_id).read_file("f")
+            (box.files / "f").write_bytes(b"theirs")
+            await editor_on(drive).write_file("f", b"mine")
+            assert await settled(drive, box) == {"f": b"mine", "f.replaced": b"theirs"}
+    finally:
+        done.set()
+        thread.join()
+
+
+@every_mode
+async def test_a_change_after_the_open_is_still_a_conflict(mode, box, tmp_path, autojump_clock):
+    async with unmounted(box, tmp_path, ttl=NEVER, **mode) as drive:
+        editor = editor_on(drive)
+        await editor.read_file("f")
+        file = await editor.open("f", os.O_WRONLY | os.O_TRUNC)
+        await editor.write(file, 0, b"mine")
+        (box.files / "f").write_bytes(b"theirs")
+        assert await errno_of(editor.close(file)) == (0 if mode.get("write_back") else errno.ESTALE)
+        assert await settled(drive, box) == {"f": b"theirs", "f.conflict": b"mine"}
+
+
+async def test_a_queued_save_never_replaces_a_later_version(box, tmp_path, autojump_clock):
+    async with unmounted(box, tmp_path, ttl=NEVER, write_back=True) as drive:
+        editor = editor_on(drive)
+        await editor.read_file("f")
+        await editors.renaming_over(editor, "f", b"mine")
+        (box.files / "f").write_bytes(b"theirs")
+        assert await settled(drive, box) == {"f": b"theirs", "f.conflict": b"mine"}
+
+
+@every_save
+async def test_a_journalled_save_is_still_one_for_the_next_mount(save, box, tmp_path, autojump_clock):
+    async with unmounted(box, tmp_path, ttl=NEVER, write_back=True) as drive:
+        await editor_on(drive).read_file("f")
+        (box.files / "f").write_bytes(b"theirs")
+        await save(editor_on(drive), "f", b"mine")
+    assert box.files.contents() == {"f": b"theirs"}
+    async with unmounted(box, tmp_path) as drive:
+        assert await settled(drive, box) == {"f": b"mine", "f.replaced": b"theirs"}
+
+
+async def test_reading_through_the_writing_descriptor_counts(box, tmp_path, autojump_clock):
+    async with unmounted(box, tmp_path, ttl=0) as drive:
+        editor = editor_on(drive)
+        await editor.read_file("f")
+        (box.files / "f").write_bytes(b"theirs")
+        async with editor.inode("f") as ino:
+            await drive.read_file("f")
+            opened = await drive.fs.open(editor.caller, ino, os.O_RDWR)
+            assert not opened.keeps_pages, "the kernel would answer the read without telling us"
+            await drive.fs.write(opened.handle, 0, await drive.fs.read(opened.handle, 0, 100) + b" mine")
+            await drive.fs.release(opened.handle)
+        assert await settled(drive, box) == {"f": b"theirs mine"}
+
+
+async def test_what_is_no_save_leaves_no_copy(box, tmp_path, autojump_clock):
+    async def after_their_change(act):
+        await editor.read_file("f")
+        (box.files / "f").write_bytes(b"theirs")
+        await act
+        return await settled(drive, box)
+
+    async with unmounted(box, tmp_path, ttl=0) as drive:
+        editor = editor_on(drive)
+        assert await after_their_change(editor.append("f", b"+")) == {"f": b"theirs+"}
+        assert await after_their_change(editor.write_file("f", b"T", flags=0)) == {"f": b"Theirs"}
+        assert await after_their_change(editor.unlink("f")) == {}
+
+
+async def test_overwriting_every_byte_or_truncating_by_name_is_a_save(box, tmp_path, autojump_clock):
+    async with unmounted(box, tmp_path, ttl=0) as drive:
+        editor = editor_on(drive)
+        for name in "ab":
+            (box.files / name).put(b"base")
+            await editor.read_file(name)
+            (box.files / name).write_bytes(b"theirs")
+        await editor.write_file("a", b"all of it", flags=0)
+        await editor.truncate("b", 0)
+        copies = {"a.replaced": b"theirs", "b.replaced": b"theirs"}
+        assert await settled(drive, box) == {"a": b"all of it", "b": b"", "f": b"base", **copies}
+
+
+async def test_a_chmod_on_either_side_is_no_new_version(box, tmp_path, autojump_clock):
+    async with unmounted(box, tmp_path, ttl=0) as drive:
+        await editor_on(drive).read_file("f")
+        (box.files / "f").chmod(0o600)
+        await other_program_on(drive).set("f", mode=0o755)
+        await editor_on(drive).write_file("f", b"mine")
+        assert await settled(drive, box) == {"f": b"mine"}
+
+
+async def test_status_lists_copies_only_while_they_exist(box, tmp_path, autojump_clock):
+    async def listed():
+        await drive.fs.check_copies()
+        return [kept.copy.decode().removeprefix("/workspace/") for kept in drive.fs.status().replaced]
+
+    async with unmounted(box, tmp_path, ttl=0, idle=60) as drive:
+        editor = editor_on(drive)
+        for name in ("d/a", "d/b", "d/c"):
+            (box.files / name).put(b"base")
+            await editor.read_file(name)
+            (box.files / name).write_bytes(b"theirs")
+            await editor.write_file(name, b"mine")
+        await drive.rename("d", "e")
+        first, second, third = await listed()
+        assert [first, second, third] == [name for name in box.files.contents() if "replaced" in name]
+        await drive.unlink(first)
+        (box.files / second).unlink()
+        assert await listed() == [third]
+
+        await trio.sleep(61)
+        box.network.calls.clear()
+        assert (await listed(), box.network.calls) == ([third], [])

@@ -1,0 +1,62 @@
+"""An inode stands for one file, even if the sandbox gives its number to the next."""
+
+import errno
+
+import pytest
+
+from tests.harness import memory
+from tests.harness.driver import unmounted
+from tests.harness.errnos import raises_errno
+from tests.harness.marks import both_remotes
+from tests.harness.watching import NEVER
+
+LARGE = 1 << 20
+
+
+@pytest.fixture
+def box():
+    return memory.Box(rtt=0.001, watches="off", reuse_inodes=True)
+
+
+def remake(file, data):
+    number = file.lstat().st_ino
+    file.unlink()
+    file.write_bytes(data)
+    assert file.lstat().st_ino == number
+
+
+async def test_a_cached_open_file_outlives_its_successor_with_the_same_number(box, tmp_path, autojump_clock):
+    file = (box.files / "f").put(b"the old program")
+    async with unmounted(box, tmp_path, ttl=0) as drive, drive.opened("f") as running:
+        remake(file, b"new")
+        assert await drive.read_file("f") == b"new"
+        assert (await drive.fstat(running)).size == 15
+        assert await drive.read(running, 0, 100) == b"the old program"
+        successor = await drive.stat("f")
+        assert successor.ino != running.ino
+        assert successor.ino & 0xFFFFFFFF == file.lstat().st_ino, "git compares these bits with the agent's index"
+
+
+async def test_what_is_not_cached_never_comes_from_the_successor(box, tmp_path, autojump_clock):
+    file = (box.files / "f").put(b"o" * LARGE)
+    async with unmounted(box, tmp_path, ttl=NEVER) as drive, drive.opened("f") as reader:
+        remake(file, b"n" * LARGE)
+        with raises_errno(errno.ESTALE):
+            await drive.read(reader, LARGE - 10, 10)
+
+
+@both_remotes
+@pytest.mark.parametrize("has_start_cached", [False, True])
+async def test_a_large_file_opened_just_after_its_replacement_reads_whole(
+    has_start_cached, direct, box, tmp_path, autojump_clock
+):
+    file = (box.files / "f").put(b"o" * 4 * LARGE)
+    async with unmounted(box, tmp_path, ttl=NEVER, direct=direct) as drive:
+        await drive.stat("f")
+        if has_start_cached:
+            async with drive.opened("f") as reader:
+                await drive.read(reader, 0, 10)
+        file.replace_with(b"n" * LARGE)
+        async with drive.opened("f") as reader:
+            assert (await drive.fstat(reader)).size == LARGE
+            assert await drive.read(reader, 0, 2 * LARGE) == b"n" * LARGE

@@ -1,0 +1,1 @@
+"""Sharing a repository with git in the sandbox."""
