@@ -6,7 +6,7 @@ import logging
 import math
 import os
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -49,12 +49,14 @@ class Remote:
     async def stat(self, path: bytes) -> Stat:
         return await self.connection.call(lambda: self._transport.stat(path))
 
-    async def scan(self, directories: Sequence[bytes], budget: int, descend: bool, found: OnListing) -> None:
+    async def scan(
+        self, directories: Sequence[bytes], budget: int, descend: bool, found: OnListing, skip: Collection[bytes] = ()
+    ) -> None:
         def on_listing(path: bytes, entries: Entries) -> None:
             self.connection.heard()
             found(path, entries)
 
-        await self.connection.call(lambda: self._transport.scan(directories, budget, descend, on_listing))
+        await self.connection.call(lambda: self._transport.scan(directories, budget, descend, on_listing, skip))
 
     async def read(self, path: bytes, offset: int, length: int, expected: Stat) -> Chunk:
         size = min(length, max(0, expected.size - offset))

@@ -7,7 +7,7 @@ when no usable answer came. All that it returns has been checked: names by `path
 """
 
 import errno
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
@@ -76,11 +76,14 @@ class Transport(Protocol):
     async def stat(self, path: bytes) -> Stat:
         """Describes a symlink itself, with its target."""
 
-    async def scan(self, directories: Sequence[bytes], budget: int, descend: bool, found: OnListing) -> None:
+    async def scan(
+        self, directories: Sequence[bytes], budget: int, descend: bool, found: OnListing, skip: Collection[bytes] = ()
+    ) -> None:
         """List the first directory or raise; EOVERFLOW means that it is too large to list.
 
         Then, while the `budget` of entries lasts, list the others and, if `descend`, what is below them all,
         breadth first. These are extras: any may be left out, and none is on another device or a pseudo path.
+        It does not descend into a directory whose name is in `skip`.
         `found` gets each listing whole as soon as it arrives, a parent before its children.
         A symlink's target may be None here.
         """

@@ -305,7 +305,7 @@ async def open_filesystem(
         raise os_error(errno.ENOTDIR)
     with ExitStack() as after_tasks:
         async with background() as nursery:
-            cache = Cache(remote, watches, cache_directory, nursery, ttl=settings.ttl, limit=settings.cache_size)
+            cache = Cache(remote, watches, cache_directory, nursery, settings)
             after_tasks.callback(cache.close)
             fs = SandboxFilesystem(remote, watches, cache, journal, root, settings)
             nursery.start_soon(fs.run)

@@ -12,10 +12,12 @@ class RemoteChanges:
 
     def on_event(self, path: bytes, is_about_name: bool) -> None:
         """`is_about_name` if the name was made, removed or renamed, and not only its file altered."""
+        cache, root, directory = self._cache, self._tree.root, paths.parent(path)
+        if cache.exclusion.covers(directory):
+            return
         if paths.may_be_mangled(path):
             self.on_events_lost(paths.parent(path.partition(paths.REPLACEMENT_CHARACTER)[0] + b"?"))
             return
-        cache, root, directory = self._cache, self._tree.root, paths.parent(path)
         # The event for our own change needs no fetch now. It might hide another's, so it is checked a moment later.
         is_ours = cache.did_we_just_change(path)
         cache.mark_stale(path, grace=is_ours)

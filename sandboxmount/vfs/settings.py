@@ -18,3 +18,4 @@ class Settings:
     map_owners: bool = True
     direct: bool = False
     start: bool = False
+    local_names: frozenset[bytes] = frozenset()  # The sandbox's directories with these names are of no interest.

@@ -116,6 +116,16 @@ async def test_a_scan_gives_whole_listings_with_parents_first(site):
 
 
 @EVERY_KIND
+async def test_a_scan_lists_a_skipped_name_but_does_not_descend_into_it(site):
+    for name in ("a/modulés/deep/file", "a/src/file"):
+        site.put(name)
+    found, skipped = {}, "modulés".encode()
+    await site.remote.scan([site.path("a")], 100, True, found.__setitem__, {skipped})
+    assert found[site.path("a")][skipped].is_directory
+    assert found.keys() == {site.path("a"), *[site.path("a/src")] * site.remote.profile.is_exact}
+
+
+@EVERY_KIND
 async def test_a_pack_keeps_order_and_leaves_out_what_it_cannot_bring(site):
     for name in "cabde":
         site.put(name, name.encode() * 3)

@@ -1,6 +1,6 @@
 """The head of each request, with its keys written out. `script/main.py` and `script/step.py` read them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from sandboxmount.remote.batched.worker import Head
 from sandboxmount.remote.encoding import encode_change
@@ -16,13 +16,14 @@ def stat(path: bytes) -> Head:
     return {"call": "stat", "path": _text(path)}
 
 
-def scan(directories: Sequence[bytes], budget: int, descend: bool) -> Head:
+def scan(directories: Sequence[bytes], budget: int, descend: bool, skip: Collection[bytes] = ()) -> Head:
     return {
         "call": "scan",
         "directories": [_text(path) for path in directories],
         "most": MAX_DIRECTORY_ENTRIES,
         "budget": budget,
         "descend": descend,
+        "skip": [_text(name) for name in sorted(skip)],
     }
 
 

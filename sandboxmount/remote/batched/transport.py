@@ -2,7 +2,7 @@
 
 import errno
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import trio
 
@@ -62,7 +62,9 @@ class BatchedTransport:
         head, _ = await _call(self._workers, Request(requests.stat(path)))
         return replies.stat(head)
 
-    async def scan(self, directories: Sequence[bytes], budget: int, descend: bool, found: OnListing) -> None:
+    async def scan(
+        self, directories: Sequence[bytes], budget: int, descend: bool, found: OnListing, skip: Collection[bytes] = ()
+    ) -> None:
         def deliver(head: Head, blob: bytes) -> None:
             for path, entries in scan.parse(head, blob):
                 found(path, entries)
@@ -72,7 +74,7 @@ class BatchedTransport:
         if not has_extras:
             directories, budget, descend = directories[:1], 0, False
         scan = Scan(directories, budget, descend)
-        head = requests.scan(directories, budget, descend)
+        head = requests.scan(directories, budget, descend, skip)
         deliver(*await _call(self._workers, Request(head, limit=scan.limit, bulk=has_extras), deliver))
         scan.finish()
 

@@ -2,7 +2,7 @@
 
 import errno
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import trio
@@ -69,7 +69,9 @@ class DirectTransport:
             return found._replace(target=target if is_link_target(target) else None)
         return found
 
-    async def scan(self, directories: Sequence[bytes], budget: int, descend: bool, found: OnListing) -> None:
+    async def scan(
+        self, directories: Sequence[bytes], budget: int, descend: bool, found: OnListing, skip: Collection[bytes] = ()
+    ) -> None:
         await prefetch.scan(self._files, directories, budget, found)
 
     async def read(self, path: bytes, offset: int, length: int, expected: Stat) -> Chunk:

@@ -2,6 +2,7 @@
 
 cache              `Cache`: the interface, and what a delivered change does to listings and contents
 freshness          how long anything is believed
+exclusion          the directories that are never listed, because `--local` hides them
 lister             answering from listings, and fetching them
 listings, listing  the listings that are held
 prefetch_listings  which directories to list ahead

@@ -12,27 +12,30 @@ from sandboxmount.vfs.cache.content_store import ContentStore
 from sandboxmount.vfs.cache.contents import Contents, RemoteFile
 from sandboxmount.vfs.cache.disk_usage import DiskUsage
 from sandboxmount.vfs.cache.downloads import Downloaded, Downloads
+from sandboxmount.vfs.cache.exclusion import Exclusion
 from sandboxmount.vfs.cache.freshness import Freshness
 from sandboxmount.vfs.cache.lister import CachedStat, Lister
 from sandboxmount.vfs.cache.listing import Listing, ListingState
 from sandboxmount.vfs.cache.listings import Listings
 from sandboxmount.vfs.cache.prefetch_files import FilePrefetcher
 from sandboxmount.vfs.cache.prefetch_listings import ListingPrefetcher
+from sandboxmount.vfs.settings import Settings
 
 
 class Cache:
     """All paths are absolute, in the sandbox. A method that is not async never makes its caller wait for it."""
 
     def __init__(
-        self, remote: Remote, watches: Watches, directory: Path, nursery: trio.Nursery, *, ttl: float, limit: int
+        self, remote: Remote, watches: Watches, directory: Path, nursery: trio.Nursery, settings: Settings
     ) -> None:
-        self.freshness = freshness = Freshness(ttl, watches.covers)
+        self.freshness = freshness = Freshness(settings.ttl, watches.covers)
+        self.exclusion = exclusion = Exclusion(remote.profile.root, settings.local_names)
         self._remote = remote
         self._listings = listings = Listings(freshness)
-        self._store = ContentStore(directory, limit)
+        self._store = ContentStore(directory, settings.cache_size)
         self._contents = contents = Contents(self._store, freshness, sandbox_has_inodes=remote.profile.is_exact)
-        walks = ListingPrefetcher(listings, freshness)
-        self._lister = Lister(remote, listings, freshness, walks, watches.want, nursery)
+        walks = ListingPrefetcher(listings, freshness, exclusion)
+        self._lister = Lister(remote, listings, freshness, exclusion, walks, watches.want, nursery)
         self._downloads = Downloads(remote, contents, listings, nursery)
         self._file_prefetcher = FilePrefetcher(remote, listings, walks, contents, nursery)
         self._disk_usage = DiskUsage(remote, walks)

@@ -8,6 +8,7 @@ from typing import NamedTuple, NoReturn
 import trio
 
 from sandboxmount.remote import Entries, NoAnswer, Remote, Signal, Stat, os_error, paths
+from sandboxmount.vfs.cache.exclusion import Exclusion
 from sandboxmount.vfs.cache.freshness import Freshness
 from sandboxmount.vfs.cache.listing import Listing, ListingState
 from sandboxmount.vfs.cache.listings import EditsDuringScan, Listings
@@ -49,6 +50,7 @@ class Lister:
         remote: Remote,
         listings: Listings,
         freshness: Freshness,
+        exclusion: Exclusion,
         prefetcher: ListingPrefetcher,
         want_watch: Callable[[bytes], None],
         nursery: trio.Nursery,
@@ -56,6 +58,7 @@ class Lister:
         self._remote = remote
         self._listings = listings
         self._freshness = freshness
+        self._exclusion = exclusion
         self._prefetcher = prefetcher
         self._want_watch = want_watch
         self._nursery = nursery
@@ -92,7 +95,7 @@ class Lister:
             if listing.single_stats < allowance or (is_fresh and listing.state is ListingState.UNLISTABLE):
                 listing.note_single_stat()
                 return await self.stat_alone(directory, name)
-        if may_scan:
+        if may_scan and not self._exclusion.covers(directory):
             listing = await self._fetch(directory, is_read_whole=False)
             listing.note_use()
             if listing.state is ListingState.COMPLETE:
@@ -152,7 +155,7 @@ class Lister:
             scan.listed[path] = self._listings.put_scanned(path, entries, scan.edits, error)
             self._progress.notify()
 
-        fetch = self._remote.scan([directory, *plan.extras], plan.budget, plan.descend, found)
+        fetch = self._remote.scan([directory, *plan.extras], plan.budget, plan.descend, found, self._exclusion.names)
         scan.error = await error_of(fetch, directory) or os_error(errno.EIO)
         if scan.error.errno in _UNLISTABLE and directory not in scan.listed:
             found(directory, {}, scan.error.errno)

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import trio
 
 from sandboxmount.remote import paths
+from sandboxmount.vfs.cache.exclusion import Exclusion
 from sandboxmount.vfs.cache.freshness import Freshness
 from sandboxmount.vfs.cache.listing import Listing, ListingState
 from sandboxmount.vfs.cache.listings import Listings
@@ -34,9 +35,10 @@ class ScanPlan(NamedTuple):
 
 
 class ListingPrefetcher:
-    def __init__(self, listings: Listings, freshness: Freshness) -> None:
+    def __init__(self, listings: Listings, freshness: Freshness, exclusion: Exclusion) -> None:
         self._listings = listings
         self._freshness = freshness
+        self._exclusion = exclusion
         self._read: dict[bytes, float] = {}  # Directories lately read, oldest first.
         self._misses: deque[tuple[float, bytes]] = deque(maxlen=16)
         self._started = self._stepped = -math.inf
@@ -137,7 +139,7 @@ class ListingPrefetcher:
         while stack:
             path = stack.pop()
             listing = self._listings.get(path)
-            if listing and listing.used_at >= self._started:
+            if (listing and listing.used_at >= self._started) or self._exclusion.covers(path):
                 yield None
             elif listing and self._listings.get_fresh(path):
                 yield None

@@ -3,6 +3,7 @@
 import errno
 from collections import deque
 from contextlib import suppress
+from functools import partial
 
 import trio
 
@@ -35,8 +36,9 @@ class MemoryTransport:
     async def stat(self, path):
         return await self._call("stat", [path], self._describe, path)
 
-    async def scan(self, directories, budget, descend, found):
-        for path, entries in await self._call("scan", directories, self._scan, list(directories), budget, descend):
+    async def scan(self, directories, budget, descend, found, skip=()):
+        scan = partial(self._scan, skip=skip)
+        for path, entries in await self._call("scan", directories, scan, list(directories), budget, descend):
             found(path, entries)
             await trio.lowlevel.checkpoint()
 
@@ -91,7 +93,7 @@ class MemoryTransport:
     def _list(self, path):
         return {name: self._describe(paths.join(path, name)) for name in self._disk.listdir(path)}
 
-    def _scan(self, directories, budget, descend):
+    def _scan(self, directories, budget, descend, skip):
         first, listings = directories[0], {}
         queue = deque(directories[:_DIRECT_LISTINGS] if self._direct else directories)
         while queue and (budget > 0 or not listings):
@@ -101,7 +103,8 @@ class MemoryTransport:
                 listings[path] = entries
                 budget -= len(entries)
                 if descend and not self._direct:
-                    queue += (paths.join(path, name) for name, stat in entries.items() if stat.is_directory)
+                    below = (name for name, stat in entries.items() if stat.is_directory and name not in skip)
+                    queue += (paths.join(path, name) for name in below)
         return listings.items()
 
     def _list_extra(self, path, first, budget):

@@ -20,7 +20,7 @@ STEPS = [Step(WRITE, parts=(Part("part.0", 5),)), Step(Change(Op.UNLINK, b"/f", 
         (requests.stat(PATH), '{"call": "stat", "path": "/café"}'),
         (
             requests.scan([PATH], 7, True),
-            '{"call": "scan", "directories": ["/café"], "most": 250000, "budget": 7, "descend": true}',
+            '{"call": "scan", "directories": ["/café"], "most": 250000, "budget": 7, "descend": true, "skip": []}',
         ),
         (requests.read(PATH, 1, 2), '{"call": "read", "path": "/café", "offset": 1, "length": 2}'),
         (requests.pack([(PATH, 9)]), '{"call": "pack", "files": [["/café", 9]]}'),

@@ -123,6 +123,7 @@ def scan(request: Head, reply: Reply) -> Frame:
     queue: deque[tuple[bytes, int, int | None, str | int]] = deque(
         (path, 0, None, index) for index, path in enumerate(asked)
     )
+    skip = {name.encode("latin-1") for name in request["skip"]}
     seen = set()
     listed = 0
     while queue and (budget > 0 or not listed):
@@ -138,7 +139,8 @@ def scan(request: Head, reply: Reply) -> Frame:
             budget -= len(listing.names)
         if request["descend"] and depth < protocol.MAX_DEPTH and budget > 0:
             for child in map(os.fsencode, subdirectories):
-                queue.append((os.path.join(path, child), depth + 1, listed, child.decode("latin-1")))
+                if child not in skip:
+                    queue.append((os.path.join(path, child), depth + 1, listed, child.decode("latin-1")))
         if not listed and queue and budget > 0:
             reply.send(*frame.take())  # Someone is waiting for this one.
         listed += 1
