@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 # What the service needs of this shell's environment, beside the provider's own variables.
 _COPIED_VARIABLES = frozenset(
-    {"XDG_STATE_HOME", "XDG_CACHE_HOME", "SSL_CERT_FILE", "SSL_CERT_DIR"}
+    {"XDG_STATE_HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME", "SSL_CERT_FILE", "SSL_CERT_DIR"}
     | {"HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "NO_PROXY"}
 )
 

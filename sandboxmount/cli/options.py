@@ -1,6 +1,7 @@
 """A mount's options. Each has two spellings: `--cache-size 1G` and `-o cache_size=1G`."""
 
 import difflib
+import os
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -14,7 +15,10 @@ if TYPE_CHECKING:
     from sandboxmount.daemon import MountConfig
 
 Choices = dict[str, Any]
-"""Only what the user chose, by each option's `-o` name. The defaults belong to `vfs.Settings`."""
+"""Only what the user chose, by each option's `-o` name. The defaults belong to `vfs.Settings`.
+
+An option that can be repeated has a tuple.
+"""
 
 
 def _flag(names: str, text: str) -> click.Option:
@@ -36,6 +40,12 @@ SHARED = [
     _flag("--write-back", "Return from a write once it is on local disk; deliver it moments later."),
     _flag("--untrusted", "Keep programs and git hooks in the mount from running."),
     _flag("--start", "Start the sandbox when it is stopped."),
+    click.Option(
+        ["--local"],
+        type=values.DirectoryName(),
+        multiple=True,
+        help="Keep directories of this name, such as .venv, on this machine. Repeat it for more names.",
+    ),
     _valued("--ttl", _duration(0), "How long to trust what no watch covers. [default: 1s]"),
     _valued("--timeout", _duration(0.1), "How long to wait for the sandbox. [default: 30s]"),
     _valued("--idle", _duration(0), "Go quiet after this long unused; 0 never does. [default: 60s]"),
@@ -48,7 +58,7 @@ SHARED = [
     _flag("-v --verbose", "Log in detail."),
     click.Option(["-o", "listed"], multiple=True, metavar="OPTION,...", help="Options as mount(8) gives them."),
 ]
-_BY_NAME = {str(option.name): option for option in (FOREGROUND, *SHARED) if not option.multiple}
+_BY_NAME = {str(option.name): option for option in (FOREGROUND, *SHARED) if option.name != "listed"}
 
 _KERNEL_FLAGS = ("noexec", "noatime", "sync", "dirsync", "default_permissions")
 _SWITCHES = {
@@ -68,11 +78,13 @@ _WITHOUT_EFFECT = frozenset(
 
 
 def choose(listed: tuple[str, ...], **given: Any) -> Choices:
-    """Within `-o` the last word wins, and a long option wins over `-o`."""
+    """Within `-o` the last word wins, and a long option wins over `-o`. A repeatable option adds up."""
+    words = filter(None, map(str.strip, ",".join(listed).split(",")))
+    pairs = [pair for word in words for pair in _parse(word).items()]
+    pairs += [(name, value) for name, value in given.items() if value not in (None, ()) and value is not False]
     choices: Choices = {}
-    for word in filter(None, map(str.strip, ",".join(listed).split(","))):
-        choices.update(_parse(word))
-    choices.update((name, value) for name, value in given.items() if value is not None and value is not False)
+    for name, value in pairs:
+        choices[name] = tuple(dict.fromkeys(choices.get(name, ()) + value)) if isinstance(value, tuple) else value
     return {name: value for name, value in choices.items() if value is not False}
 
 
@@ -92,9 +104,10 @@ def _parse(word: str) -> Choices:
     if not value:
         raise _invalid(spelled, f"it needs a value, as in {spelled}=VALUE")
     try:
-        return {name: option.type.convert(value, None, None)}
+        converted = option.type.convert(value, None, None)
     except click.BadParameter as error:
         raise _invalid(spelled, error.message) from error
+    return {name: (converted,) if option.multiple else converted}
 
 
 def _invalid(name: str, problem: str) -> Failure:
@@ -105,6 +118,8 @@ def as_argument(choices: Choices) -> str:
     """The `-o` argument that gives these choices."""
 
     def word(name: str, value: object) -> str:
+        if isinstance(value, tuple):
+            return ",".join(word(name, each) for each in value)
         if isinstance(value, float):
             value = f"{value:f}".rstrip("0").rstrip(".")
         return name if value is True else f"{name}={value}"
@@ -122,6 +137,7 @@ def make_config(source: Source, mountpoint: str, choices: Choices) -> "MountConf
         raw_symlinks=choices.get("symlinks") == "raw",
         map_owners=choices.get("idmap") != "none",
         direct=choices.get("remote") == "direct",
+        local_names=frozenset(map(os.fsencode, choices.get("local", ()))),
     )
     kernel = {name for name in (*_KERNEL_FLAGS, "allow_other") if name in choices}
     kernel |= {name for name, wanted in (("ro", settings.read_only), ("noexec", settings.untrusted)) if wanted}

@@ -57,6 +57,8 @@ def _rows(report: Message) -> Iterator[tuple[str, str]]:
     for path in report.get("replaced", ()):  # A mount that an earlier release made does not say.
         yield "Replaced", path
     yield "Cache", f"{size(report['cache_bytes'])} of {size(report['cache_limit'])}"
+    if report.get("local_store"):  # A daemon that an earlier release started does not say.
+        yield "Local", f"{', '.join(report['local_names'])} in {report['local_store']}"
     if report["deletes_at"]:
         yield "Deleted at", report["deletes_at"]
     if report["log"]:

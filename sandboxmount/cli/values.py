@@ -1,5 +1,8 @@
 """Argument types."""
 
+import os
+import re
+
 import click
 import humanfriendly
 from click.shell_completion import CompletionItem
@@ -37,6 +40,40 @@ class CacheSize(click.ParamType[int]):
         if count < MIN_CACHE_SIZE:
             self.fail(f"it must be at least {MIN_CACHE_SIZE >> 20}M, and a bare number is bytes", param, ctx)
         return count
+
+
+class DirectoryName(click.ParamType[str]):
+    """One name, which must also survive being spelled with `-o` in a service's settings."""
+
+    name = "name"
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        name = re.sub(r"^(\./+)+(?=[^/])", "", value).rstrip("/") or value  # Shells complete `.venv` to `./.venv/`.
+        if problem := self._problem(name):
+            self.fail(problem, param, ctx)
+        return name
+
+    def _problem(self, name: str) -> str | None:
+        from sandboxmount.remote.paths import NAME_MAX
+        from sandboxmount.vfs.link_rule import BLOCKED
+
+        if not name.isprintable():
+            return "the name must be UTF-8, with no control characters"
+        if len(os.fsencode(name)) > NAME_MAX:
+            return f"a name can be at most {NAME_MAX} bytes long"
+        if not name.strip():
+            return "the name is empty"
+        if "/" in name or name in (".", ".."):
+            return f"'{name}' is a path: give only a name, such as .venv, which then applies at any depth"
+        if "," in name:
+            return f"'{name}' has a comma: repeat the option for each name"
+        if "*" in name or "?" in name:
+            return f"'{name}' is a pattern: repeat the option for each exact name"
+        if name != name.strip():
+            return f"'{name}' starts or ends with a space"
+        if os.fsencode(name) == BLOCKED:
+            return f"'{name}' is reserved for blocked links"
+        return None
 
 
 class LocalPath(click.ParamType[str]):

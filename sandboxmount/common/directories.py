@@ -30,6 +30,17 @@ def config() -> Path:
     return platformdirs.user_config_path(_APPLICATION)
 
 
+def local_stores() -> Path:
+    return platformdirs.user_data_path(_APPLICATION) / "local"
+
+
+def local_store(provider: str, sandbox_id: str, root: bytes) -> Path:
+    """Where `--local` keeps the directories of one source. Its name must be the same in every release."""
+    digest = hashlib.sha256(b"\0".join([os.fsencode(provider), os.fsencode(sandbox_id), root])).hexdigest()[:16]
+    parts = (sandbox_id, os.fsdecode(os.path.basename(root)))
+    return local_stores() / "-".join([*filter(None, map(_readable, parts)), digest])
+
+
 def runtime() -> Path:
     with warnings.catch_warnings(action="ignore"):  # Outside a login session it warns of its fallback.
         return platformdirs.user_runtime_path(_APPLICATION)
@@ -44,8 +55,11 @@ def runtime_candidates() -> list[Path]:
 
 def label(mountpoint: Path) -> str:
     """A short name that stands for a mountpoint, and needs no quoting in a file name or a unit name."""
-    readable = re.sub("[^A-Za-z0-9]+", "_", mountpoint.name)[:40]
-    return f"{readable}-{hashlib.sha256(os.fsencode(mountpoint)).hexdigest()[:8]}"
+    return f"{_readable(mountpoint.name)}-{hashlib.sha256(os.fsencode(mountpoint)).hexdigest()[:8]}"
+
+
+def _readable(name: str) -> str:
+    return re.sub("[^A-Za-z0-9]+", "_", name)[:40]
 
 
 def make_private(directory: Path) -> Path:

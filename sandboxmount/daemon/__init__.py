@@ -6,6 +6,7 @@ Each file imports only those on the lines below it:
     kernel_mount   Mounts with FUSE, and later removes that mount and no other
     requests/      Answers commands on the control socket
     process/       Makes the process a Unix service
+    wrapping       Puts the wrappers that the options call for around the filesystem
     attach         Opens a source: its sandbox, journal, cache and filesystem
     shutdown       `Shutdown`: the state that signals and `unmount` share with the daemon
     config         `MountConfig`: what the command line chose

@@ -25,6 +25,8 @@ def test_the_json_has_exactly_the_documented_keys(place):
         "root": mount.box.root,
         "read_only": False,
         "write_back": True,
+        "local_names": [],
+        "local_store": None,
         "link": "up",
         "remote": "batched",
         "limits": [],

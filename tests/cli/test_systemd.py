@@ -52,7 +52,9 @@ def test_systemd_finds_no_fault_in_the_unit(local):
 def test_an_enabled_mount_runs_from_the_units_own_lines(place):
     mount = place("daytona", name=ODD_NAME)
     calls, config = fake_systemctl(mount), mount.state / "config"
-    succeeds(mount.cli("enable", mount.box.source, mount.path, "--write-back", "-o", "ttl=250ms,noexec"))
+    succeeds(
+        mount.cli("enable", mount.box.source, mount.path, "--local=a $b", "--write-back", "-o", "ttl=250ms,noexec")
+    )
     name = calls.read_text().split()[-1]
     instance = re.fullmatch(r"sandboxmount@([\w-]+)\.service", name, re.ASCII)[1]
     assert calls.read_text().splitlines()[1:] == [
@@ -76,7 +78,8 @@ def test_an_enabled_mount_runs_from_the_units_own_lines(place):
             assert b"link up" in message
 
         start()
-        assert "noexec" in shell(mount, "echo one >f; findmnt -no OPTIONS -T .")
+        assert "noexec" in shell(mount, "echo one >f; mkdir 'a $b'; findmnt -no OPTIONS -T .")
+        assert list(mount.state.glob("data/sandboxmount/local/*/a $b"))
         mount.crash()
         succeeds(mount.user.run(*exec_line("ExecStopPost", env), env=env))
         assert not mount.is_mounted

@@ -64,11 +64,15 @@ def _check_allow_other() -> None:
 def _check_nothing_hidden(config: MountConfig) -> None:
     """A daemon that touches its own mount waits for itself, for ever."""
     ours = [directories.state(), directories.cache(), directories.runtime(), Path(tempfile.gettempdir())]
+    if config.settings.local_names:
+        ours.append(directories.local_stores())
     for needed in (*ours, *map(Path, sys.path), Path(__file__).parents[1]):
         if config.mountpoint in (needed, *needed.parents) or _contains(config.mountpoint, needed):
             raise _usage_error(
                 f"a mount on {config.mountpoint} would hide {needed}, which it needs: use another directory"
             )
+    if config.settings.local_names and _contains(directories.local_stores().resolve(), config.mountpoint):
+        raise _usage_error(f"{config.mountpoint} is where local directories are stored: use another directory")
     source = Path(config.source.path)
     if config.source.provider == LOCAL and (
         config.mountpoint.is_relative_to(source) or _contains(config.mountpoint, source)

@@ -8,12 +8,13 @@ from pathlib import Path
 
 from sandboxmount.control.protocol import Message
 from sandboxmount.daemon.attach import AttachedSandbox
+from sandboxmount.daemon.wrapping import local_store
 
 
 def encode_status(attached: AttachedSandbox, log_file: Path | None) -> Message:
     """The command adds `mountpoint` and `error`, which it knows even if the daemon is dead."""
     sandbox, fs, settings = attached.sandbox, attached.fs, attached.settings
-    status, deletes_at = fs.status(), sandbox.traits.deletes_at
+    status, deletes_at, store = fs.status(), sandbox.traits.deletes_at, local_store(attached)
     return {
         "source": str(attached.source),
         "provider": sandbox.provider,
@@ -23,6 +24,8 @@ def encode_status(attached: AttachedSandbox, log_file: Path | None) -> Message:
         "root": os.fsdecode(fs.root),
         "read_only": settings.read_only,
         "write_back": settings.write_back,
+        "local_names": sorted(map(os.fsdecode, settings.local_names)),
+        "local_store": str(store) if store else None,
         "link": status.link,
         "remote": status.remote,
         "limits": list(status.limits),

@@ -1,0 +1,1 @@
+"""`--local`: directories that are kept on this machine."""
