@@ -13,3 +13,4 @@ class MountConfig:
     mountpoint: Path
     settings: vfs.Settings
     kernel_options: frozenset[str]
+    supports_git: bool

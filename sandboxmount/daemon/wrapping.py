@@ -6,6 +6,7 @@ from sandboxmount import vfs
 from sandboxmount.common import directories
 from sandboxmount.daemon.attach import AttachedSandbox
 from sandboxmount.daemon.config import MountConfig
+from sandboxmount.wrappers.git import wrap_for_git
 from sandboxmount.wrappers.local import LocalDirectories
 
 
@@ -17,6 +18,8 @@ def wrap(attached: AttachedSandbox, config: MountConfig) -> vfs.Filesystem:
         directories.make_private(store.parent)
         directories.make_private(store)
         fs = LocalDirectories(fs, settings.local_names, store, raw_symlinks=settings.raw_symlinks)
+    if config.supports_git:  # It is outermost, so that git sees the stored target of a link into a local directory.
+        fs = wrap_for_git(fs, root=attached.fs.root, mountpoint=bytes(config.mountpoint))
     return fs
 
 

@@ -42,7 +42,7 @@ class Wait:
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         self._interrupts.remove(self)
-        if self.scope.__exit__(kind, error, trace):
+        if self.scope.__exit__(kind, error, trace) and error is not None:
             raise os_error(errno.EINTR)
 
     def is_interrupted(self) -> bool:

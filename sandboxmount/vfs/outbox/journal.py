@@ -146,10 +146,10 @@ class Journal:
                 if not (version := _format_of(connection, database)):
                     _create(connection, origin)
                 journal = cls(directory, connection)
-                if 0 < version < FORMAT_VERSION:  # Each format so far only adds fields that a change may have.
-                    connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
                 journal._park_after_damage()
                 journal._sweep_spool()
+                if 0 < version < FORMAT_VERSION:  # Each format so far only adds fields that a change may have.
+                    connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
             yield journal
             if not (journal.rows() or journal.damaged_rows()):
                 connection.close()

@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from stat import S_ISDIR
 
+import trio
+
 from sandboxmount.remote import RENAME_EXCHANGE, os_error, paths
 from sandboxmount.vfs.api import NO_CALLER, AddEntry, Attributes, Filesystem, LinkTarget, NewAttributes
 from sandboxmount.vfs.link_rule import placeholder
@@ -110,7 +112,9 @@ class LocalDirectories(Routing):
         async with self._paths.renaming(parent, name, new_parent, new_name) as (old, new):
             if not flags and old != new:
                 await self._require_no_tops(caller, new_parent, new_name, new)
-            await self._inner.rename(caller, parent, name, new_parent, new_name, flags)
+            # The sandbox may finish a rename whose caller was killed, and the store would then never follow it.
+            with trio.CancelScope(shield=self._mirrors.exists(old) or self._mirrors.exists(new)):
+                await self._inner.rename(caller, parent, name, new_parent, new_name, flags)
             if old != new:
                 self._mirrors.follow_rename(old, new, is_exchange=flags == RENAME_EXCHANGE)
 

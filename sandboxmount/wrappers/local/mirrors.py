@@ -39,6 +39,10 @@ class Mirrors:
         finally:
             os.close(mirror)
 
+    def exists(self, path: bytes) -> bool:
+        parent, name = paths.split(path)
+        return bool(self.directories_in(parent, [name]))
+
     def get(self, path: bytes) -> Inode:
         """The mirror, which is made if need be."""
         self._inodes.store.mkdir(_PRIVATE, parents=True, exist_ok=True)  # The user may have removed it.
@@ -66,7 +70,7 @@ class Mirrors:
     def follow_rename(self, old: bytes, new: bytes, *, is_exchange: bool) -> None:
         """The sandbox's directory has been renamed, so a failure here is logged and not raised."""
         try:
-            has_old, has_new = self._exists(old), self._exists(new)
+            has_old, has_new = self.exists(old), self.exists(new)
             if has_old and has_new and is_exchange:
                 self._rename(old, new, RENAME_EXCHANGE)
             elif has_new and is_exchange:
@@ -88,10 +92,6 @@ class Mirrors:
         (old_parent, old_name), (new_parent, new_name) = paths.split(old), paths.split(new)
         with self.changing(old_parent) as source, self.changing(new_parent) as target:
             self._inodes.rename(Place(source, old_name), Place(target, new_name), flags)
-
-    def _exists(self, path: bytes) -> bool:
-        parent, name = paths.split(path)
-        return bool(self.directories_in(parent, [name]))
 
     def _on_disk(self, path: bytes) -> str:
         return f"{self._inodes.store}{os.fsdecode(path)}"

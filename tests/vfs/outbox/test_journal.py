@@ -1,4 +1,7 @@
-"""The journal on disk. `format1` is a state directory that every release must deliver: never regenerate it."""
+"""The journal on disk. `format1` and `format2` are state directories that every release must deliver.
+
+Never regenerate them.
+"""
 
 import contextlib
 import dataclasses
@@ -18,6 +21,7 @@ from tests.harness.servers import REPOSITORY
 from tests.harness.workspaces import with_write_back
 
 FORMAT_1 = Path(__file__).with_name("format1")
+FORMAT_2 = Path(__file__).with_name("format2")
 ORIGIN = vfs.Origin("daytona", "sbx_5Xq3mW8kTn2RbY7cLd9Fhe", "/workspace")
 OLD = b"0123456789"
 OLD_FILES = "overwritten patched appended truncated linked renamed replaced unlinked attributes conflicted"
@@ -74,24 +78,41 @@ async def test_format_1_is_delivered(recorded):
     assert not ORIGIN.directory_in(recorded.state / "state").exists()
 
 
-def test_the_fixture_and_the_manual_cover_the_whole_format(state):
-    """A new field or kind of change is a new format: raise FORMAT_VERSION, and add a fixture beside this one."""
-    [journal], _ = vfs.list_unsent(state)
-    origin, records = journal.origin, journal.rows
-    assert journal.damaged == []
-    fields = {name for record in records for name in encode_change(record.change)}
-    assert origin == ORIGIN
-    assert {record.change.op for record in records} == set(Op)
+async def test_format_2_is_delivered(recorded, state):
+    shutil.rmtree(state)
+    shutil.copytree(FORMAT_2, state)
+    async with recorded.mount() as drive:
+        await drive.fs.sync()
+        assert recorded.unsent() == []
+    files = {path.name: path.read_bytes() for path in recorded.files.iterdir() if path.is_file()}
+    assert (files["overwritten"], files["overwritten.replaced-1"]) == (b"saved\n", OLD)
+    assert "unlinked" not in files and "linked" in files
+
+
+def test_an_earlier_format_is_raised_so_that_an_earlier_release_refuses_it(state):
+    with vfs.Journal.open(state, ORIGIN) as journal:
+        rows = journal.rows()
+    assert execute(state, "PRAGMA user_version") == [(2,)]
+    assert vfs.list_unsent(state)[0][0].rows == rows != []
+
+
+def test_the_samples_and_the_manual_cover_the_whole_format(state, tmp_path):
+    """A new field or kind of change is a new format: raise FORMAT_VERSION, and add a sample beside these."""
+    journals = [vfs.list_unsent(each)[0][0] for each in (state, shutil.copytree(FORMAT_2, tmp_path / "second"))]
+    assert [(journal.origin, journal.damaged) for journal in journals] == [(ORIGIN, [])] * 2
+    changes = [row.change for journal in journals for row in journal.rows]
+    fields, ops = {name for change in changes for name in encode_change(change)}, {change.op for change in changes}
+    assert ops == set(Op) - {Op.COPY}
     assert len(fields) == len(dataclasses.fields(Change))
     columns = {row[1] for table in ("origin", "changes") for row in execute(state, f"PRAGMA table_info({table})")}
     manual = (REPOSITORY / "docs/journal.md").read_text()
-    assert [name for name in (*fields, *columns, *Op) if f"`{name}`" not in manual] == []
+    assert [name for name in (*fields, *columns, *ops) if f"`{name}`" not in manual] == []
 
 
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        ("PRAGMA user_version = 2", "has format 2, and this release reads up to 1: upgrade sandboxmount"),
+        ("PRAGMA user_version = 3", "has format 3, and this release reads up to 2: upgrade sandboxmount"),
         ("DROP TABLE changes", "cannot use the journal"),
         ("DELETE FROM origin", "`origin` is damaged"),
         ("UPDATE origin SET provider = CAST(x'ff' AS TEXT)", "`origin` is damaged"),

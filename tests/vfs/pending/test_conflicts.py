@@ -24,7 +24,7 @@ async def test_a_waiter_gets_estale_and_carries_on_in_the_copy(workspace, caplog
             await drive.write(handle, 4, b" too")
         await drive.fs.sync()
         assert await drive.read_file("f") == b"theirs"
-        [(_, copy)] = drive.fs.status().conflicts
+        [(_, copy, _)] = drive.fs.status().conflicts
     assert workspace.contents() == {"f": b"theirs", "f.conflict": b"ours too"}
     assert os.fsdecode(copy) in caplog.text
     assert workspace.unsent() == []
@@ -67,7 +67,7 @@ async def test_a_save_by_rename_becomes_the_copy(workspace, existed, autojump_cl
             (workspace.files / "f").write_bytes(b"theirs")
         await drive.fs.sync()
         assert await drive.read_file("f") == b"theirs"
-        [(_, copy)] = drive.fs.status().conflicts
+        [(_, copy, _)] = drive.fs.status().conflicts
         assert await drive.read_file(os.path.basename(copy)) == b"ours+"
     assert (workspace.contents(), workspace.unsent()) == ({"f": b"theirs", "f.conflict": b"ours+"}, [])
 
