@@ -13,13 +13,13 @@ import trio
 from sandboxmount.remote import ConnectionState, Remote, Stat, Usage, Watches, background, os_error
 from sandboxmount.vfs import calls
 from sandboxmount.vfs.api import AddEntry, Attributes, Filesystem, KernelListener, LinkTarget, NewAttributes, Opened
-from sandboxmount.vfs.cache import Cache
+from sandboxmount.vfs.cache import SMALL_FILE, Cache
 from sandboxmount.vfs.outbox import Journal, KeptCopy, Outbox
 from sandboxmount.vfs.pending import Pending
 from sandboxmount.vfs.readers import Readers
 from sandboxmount.vfs.remote_changes import RemoteChanges
 from sandboxmount.vfs.settings import Settings
-from sandboxmount.vfs.tree import FileHandle, Inode, Place, StaleRetry, Tree
+from sandboxmount.vfs.tree import FileHandle, FreshLookups, Inode, Place, StaleRetry, Tree
 
 _CHECK_SECONDS = 1.0
 
@@ -74,6 +74,7 @@ class SandboxFilesystem(Filesystem):
         self._names = calls.Names(pending, lookup, self._reading, permissions, can_exchange=profile.is_exact)
 
         self._stale_retry = StaleRetry()
+        self._fresh_lookups = FreshLookups()
         self._handle_numbers = itertools.count(1)
         self._file_handles: dict[int, FileHandle] = {}
         self._directory_handles: dict[int, calls.DirectoryHandle] = {}
@@ -161,7 +162,10 @@ class SandboxFilesystem(Filesystem):
         return path if self.root == b"/" else path.removeprefix(self.root) or b"/"
 
     async def lookup(self, caller: int, parent: int, name: bytes) -> Attributes:
-        return self._retained(await self._lookup.lookup(self._place(parent, name)))
+        began = trio.current_time()
+        inode = await self._lookup.lookup(self._place(parent, name))
+        is_fresh = inode.shown.size > SMALL_FILE and self._fresh_lookups.note(caller, inode, began)
+        return self._retained(inode)._replace(valid_for=0) if is_fresh else self._retained(inode)
 
     def forget(self, ino: int, count: int) -> None:
         self._tree.release(ino, count)
@@ -210,8 +214,9 @@ class SandboxFilesystem(Filesystem):
 
     async def open(self, caller: int, ino: int, flags: int) -> Opened:
         inode = self._inode(ino)
+        is_just_seen = inode.shown.size > SMALL_FILE and self._fresh_lookups.take(caller, inode)
         with self._stale_retry.attempt(caller, inode):
-            return self._opened(caller, await self._files.open(inode, flags))
+            return self._opened(caller, await self._files.open(inode, flags, is_just_seen))
 
     async def create(self, caller: int, parent: int, name: bytes, mode: int, flags: int) -> tuple[Opened, Attributes]:
         handle = await self._creating.create(self._place(parent, name), mode, flags, self._files.open)

@@ -19,7 +19,7 @@ class Files:
         self._lookup = lookup
         self._reading = reading
 
-    async def open(self, inode: Inode, flags: int) -> FileHandle:
+    async def open(self, inode: Inode, flags: int, is_just_seen: bool = False) -> FileHandle:
         handle = FileHandle(inode, flags, inode.remote_version)
         is_reader, truncates = handle.is_reader, handle.truncates
         wanted = (os.R_OK if is_reader else 0) | (os.X_OK if flags & _FOR_EXEC else 0)
@@ -31,7 +31,7 @@ class Files:
         handle.is_generated = paths.has_generated_contents(path)
         if not (truncates or handle.is_generated) and (is_reader or not handle.is_appender):
             try:
-                await self._reading.prepare(inode, path)
+                await self._reading.prepare(inode, path, is_just_seen=is_just_seen)
             except OSError as error:
                 if is_reader or error.errno == errno.ESTALE:  # A writer can do without the old bytes.
                     raise

@@ -27,10 +27,11 @@ class Reading:
         self._pending = pending
         self._lookup = lookup
 
-    async def prepare(self, inode: Inode, path: bytes) -> None:
+    async def prepare(self, inode: Inode, path: bytes, *, is_just_seen: bool) -> None:
         """At open: see that the size that is shown belongs with the bytes that will be read.
 
         Unless all of them are cached, some are fetched now. After the open it is too late to change to another file.
+        A large file needs none if `is_just_seen`: this very system call has had its stat from the sandbox.
         """
         if self._tree.version_pins.holds(inode):
             await self._tree.version_pins.wait(inode, lambda: self._would_disturb_readers(inode))
@@ -49,7 +50,7 @@ class Reading:
             await self._download_small(inode, path)
         elif inode.is_replaced:
             raise os_error(errno.ESTALE)
-        else:
+        elif not is_just_seen:
             first_missing = self._cache.cached_up_to(file, 0, size)
             await self._download(inode, first_missing, first_missing + SMALL_FILE)
 

@@ -76,7 +76,8 @@ class Queue:
         old = queued.row
         row = JournalRow(old.number, change, old.file, old.replaced_file, spool)
         self.save(row)
-        _remove_spool(old)
+        if old.spool != spool:
+            _remove_spool(old)
         self.queued_bytes += change.length - queued.length
         queued.set_row(row)
 

@@ -26,8 +26,13 @@ class Spool:
         return cls(path, os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600))
 
     def write(self, offset: int, data: bytes) -> None:
-        assert self._descriptor is not None
-        if os.pwrite(self._descriptor, data, offset) != len(data):
+        if self._descriptor is not None:
+            written = os.pwrite(self._descriptor, data, offset)
+        else:
+            assert self.path is not None
+            with self.path.open("r+b", buffering=0) as file:
+                written = os.pwrite(file.fileno(), data, offset)
+        if written != len(data):
             raise os_error(errno.ENOSPC)
 
     def truncate(self, length: int) -> None:
@@ -46,7 +51,7 @@ class Spool:
         return data
 
     def close(self) -> None:
-        """It can still be read by its name. Thousands of spools may be unsent, and cannot all stay open."""
+        """It can still be used by its name. Thousands of spools may be unsent, and cannot all stay open."""
         if self._descriptor is not None:
             os.close(self._descriptor)
             self._descriptor = None

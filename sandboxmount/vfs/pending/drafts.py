@@ -17,7 +17,7 @@ from sandboxmount.vfs.tree import FileHandle, Inode, Tree
 T = TypeVar("T")
 
 _INHERITED_ATTRIBUTES = ("mode", "uid", "gid", "atime_ns")
-_LONGEST_JOINED_APPEND = 64 << 10  # Joining copies the earlier bytes, so this bounds the cost of one append.
+_LONGEST_JOINED_APPEND = 4 << 20
 _MOST_RESTORED = 64 << 20  # Nothing else runs while they are copied.
 
 
@@ -186,7 +186,11 @@ class Drafts:
                 return self._changes.replace_write(earlier, _inherit(change, earlier.queued.change), layer)
             if joined := _join_appends(earlier.layer, layer):
                 change = replace(change, extents=tuple(joined.extents))
-                return self._changes.replace_write(earlier, _inherit(change, earlier.queued.change), joined)
+                queued = self._changes.replace_write(earlier, _inherit(change, earlier.queued.change), joined)
+                if layer.spool:
+                    self._outbox.cancel_upload(layer.spool)
+                    layer.spool.remove()
+                return queued
         return self._changes.submit(change, Subjects(inode), layer, is_waited=is_waited)
 
     def _last_unsent_write(self, inode: Inode, change: Change) -> PendingChange | None:
@@ -233,14 +237,17 @@ def _inherit(change: Change, earlier: Change) -> Change:
 
 
 def _join_appends(earlier: Layer, later: Layer) -> Layer | None:
-    """One layer for both, in the later one's spool. Neither of them changes, in case the journal refuses it."""
+    """One layer for both, in the earlier one's spool. Neither of them changes, in case the journal refuses it.
+
+    The bytes that this adds to the spool lie past what the earlier change names, so a crash meanwhile does no harm.
+    """
     are_adjacent = earlier.is_append and later.is_append and earlier.size == later.keep
-    if not (are_adjacent and later.spool and earlier.length + later.length <= _LONGEST_JOINED_APPEND):
+    if not (are_adjacent and earlier.spool and earlier.length + later.length <= _LONGEST_JOINED_APPEND):
         return None
-    joined = replace(later, keep=earlier.keep, extents=list(later.extents))
+    joined = replace(earlier, extents=list(earlier.extents))
     try:
-        for start, end in earlier.extents:
-            joined.write(start, earlier.read(start, end))
+        for start, end in later.extents:
+            joined.write(start, later.read(start, end))
     except OSError:
         return None
     return joined

@@ -1,19 +1,21 @@
 """Tracks the inodes, names and open files that the kernel holds. It knows nothing of the network or the journal.
 
-    inodes        `Tree`: which inode has which name, and when an inode is freed
-    inode         one file's record
-    identity      whether a new stat describes the same file
-    hard_links    finding the inode for another name of a file
-    numbers       choosing inode numbers
-    revision      whether a file still holds what a program saw in it
-    own_locks     the lock files that we have made
-    handles       one open of a file
-    version_pins  keeping a file at one version while it is read
-    stale_retry   recognising the kernel's repeat of a call that got ESTALE
+    inodes         `Tree`: which inode has which name, and when an inode is freed
+    inode          one file's record
+    identity       whether a new stat describes the same file
+    hard_links     finding the inode for another name of a file
+    numbers        choosing inode numbers
+    revision       whether a file still holds what a program saw in it
+    own_locks      the lock files that we have made
+    handles        one open of a file
+    version_pins   keeping a file at one version while it is read
+    stale_retry    recognising the kernel's repeat of a call that got ESTALE
+    fresh_lookups  recognising an open whose own lookup has just asked the sandbox
 
 Only this package assigns to the fields of an `Inode`.
 """
 
+from sandboxmount.vfs.tree.fresh_lookups import FreshLookups
 from sandboxmount.vfs.tree.handles import FileHandle
 from sandboxmount.vfs.tree.identity import may_stand_for, would_change_version
 from sandboxmount.vfs.tree.inode import Inode, NameState, Place
@@ -25,6 +27,7 @@ from sandboxmount.vfs.tree.stale_retry import StaleRetry
 __all__ = [
     "LOCK_SUFFIX",
     "FileHandle",
+    "FreshLookups",
     "Inode",
     "NameState",
     "Place",

@@ -5,10 +5,7 @@ import sys
 
 import pytest
 
-JOINED, TOO_LARGE_TO_JOIN = 2000, 33_000
-ONE_CHANGE_PER_REQUEST = pytest.mark.xfail(
-    strict=True, reason="each request's result is written to the row of every change to the file that is still queued"
-)
+from tests.harness.workspaces import with_write_back
 
 
 async def count_calls(awaitable):
@@ -40,15 +37,8 @@ async def cost_of_delivering_appends(workspace, name, count, size):
     return cost
 
 
-@pytest.mark.parametrize(
-    ("mode", "size"),
-    [
-        ("batched-writeback", JOINED),
-        ("direct-writeback", JOINED),
-        ("batched-writeback", TOO_LARGE_TO_JOIN),
-        pytest.param("direct-writeback", TOO_LARGE_TO_JOIN, marks=ONE_CHANGE_PER_REQUEST),
-    ],
-)
+@with_write_back
+@pytest.mark.parametrize("size", [2000, 33_000])
 async def test_delivering_queued_appends_to_one_file_takes_linear_work(workspace, size, autojump_clock):
     workspace.box.watches.mode = "off"
     few = await cost_of_delivering_appends(workspace, "few", 30, size)

@@ -60,3 +60,9 @@ async def test_a_large_file_opened_just_after_its_replacement_reads_whole(
         async with drive.opened("f") as reader:
             assert (await drive.fstat(reader)).size == LARGE
             assert await drive.read(reader, 0, 2 * LARGE) == b"n" * LARGE
+
+
+async def test_an_open_whose_own_lookup_asked_the_sandbox_fetches_nothing(box, tmp_path, autojump_clock):
+    (box.files / "f").put(b"o" * LARGE)
+    async with unmounted(box, tmp_path) as drive, drive.opened("f"):
+        assert not box.network.made("read")
