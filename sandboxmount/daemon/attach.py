@@ -63,7 +63,7 @@ async def retry_unmounted(origin: vfs.Origin, numbers: list[int]) -> None:
     """
     source, settings = Source(origin.provider, origin.sandbox_id, origin.root), vfs.Settings()
     with vfs.Journal.open(directories.state(), origin) as journal:
-        vfs.retry_unmounted(journal, numbers)
+        vfs.requeue_parked(journal, numbers)
         async with open_sandbox(source, settings.timeout) as sandbox:
             await ensure_running(sandbox, start=False, timeout=settings.timeout)
             async with _open_filesystem(sandbox, origin.root, settings, journal) as fs:

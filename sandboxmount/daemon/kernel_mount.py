@@ -28,10 +28,6 @@ async def kernel_mount(
     The entry is None if the mount was removed or moved before it could be looked up.
     """
     name, options, ours = str(config.source), set(config.kernel_options), None
-    if config.settings.untrusted:
-        options.add("noexec")
-    if config.settings.read_only:
-        options.add("ro")
     try:
         async with fuse.mounted(fs, config.mountpoint, name=name, options=options) as session:
             ours = mount_table.at(config.mountpoint)

@@ -86,7 +86,7 @@ class MountDaemon:
         config, shutdown, fs = self._config, self._shutdown, attached.fs
         directories.make_private(directories.runtime())
         preflight.ensure_vacant(config.mountpoint)  # Something may have been mounted there while we connected.
-        async with kernel_mount(wrap(attached, config), config) as (session, entry):
+        async with kernel_mount(wrap(attached, config, nursery), config) as (session, entry):
             self._is_starting = False
             if entry:
                 await nursery.start(server.serve, entry, Handlers(attached, shutdown, self._log_file))

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import trio
+
 from sandboxmount import vfs
 from sandboxmount.common import directories
 from sandboxmount.daemon.attach import AttachedSandbox
@@ -10,14 +12,14 @@ from sandboxmount.wrappers.git import wrap_for_git
 from sandboxmount.wrappers.local import LocalDirectories
 
 
-def wrap(attached: AttachedSandbox, config: MountConfig) -> vfs.Filesystem:
+def wrap(attached: AttachedSandbox, config: MountConfig, nursery: trio.Nursery) -> vfs.Filesystem:
     """The filesystem that the kernel is to see."""
     fs: vfs.Filesystem = attached.fs
     settings = config.settings
     if store := local_store(attached):
         directories.make_private(store.parent)
         directories.make_private(store)
-        fs = LocalDirectories(fs, settings.local_names, store, raw_symlinks=settings.raw_symlinks)
+        fs = LocalDirectories(fs, settings.local_names, store, nursery, raw_symlinks=settings.raw_symlinks)
     if config.supports_git:  # It is outermost, so that git sees the stored target of a link into a local directory.
         fs = wrap_for_git(fs, root=attached.fs.root, mountpoint=bytes(config.mountpoint))
     return fs

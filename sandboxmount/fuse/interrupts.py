@@ -15,9 +15,10 @@ from sandboxmount import callers
 from sandboxmount.remote import Signal, os_error
 
 _CHECK_SECONDS = 0.15
+_CTRL_C_CHECKS = 4  # Few programs repeat a stat after EINTR, so a request that is merely slow gets time to finish.
 
 
-class Until(Enum):
+class InterruptOn(Enum):
     """What ends a request."""
 
     # A change may still happen, so a caller who lives on must hear its true result. Nor may a mapped page fail to load.
@@ -25,13 +26,14 @@ class Until(Enum):
     CTRL_C = auto()  # Also a SIGINT that the program handles, as Python and git do.
 
 
-class Wait:
+class Request:
     """A `with` block around one request. It raises EINTR if the request is interrupted."""
 
-    __slots__ = ("_interrupts", "_is_opener", "_thread", "_until", "scope")
+    __slots__ = ("_ctrl_c_checks", "_interrupts", "_is_opener", "_thread", "_until", "scope")
 
-    def __init__(self, interrupts: "Interrupts", thread: int, until: Until, is_opener: bool) -> None:
+    def __init__(self, interrupts: "Interrupts", thread: int, until: InterruptOn, is_opener: bool) -> None:
         self._interrupts, self._thread, self._until, self._is_opener = interrupts, thread, until, is_opener
+        self._ctrl_c_checks = 0
         self.scope = trio.CancelScope()
 
     def __enter__(self) -> None:
@@ -51,22 +53,25 @@ class Wait:
         So it ends only if all of those that wait for us are interrupted.
         """
         threads = list(callers.waiting_threads(self._thread)) if self._is_opener else [self._thread]
-        signals, heeds_ctrl_c = map(callers.signals_of, threads), self._until is Until.CTRL_C
-        return bool(threads) and all(each.is_fatal or (each.is_ctrl_c and heeds_ctrl_c) for each in signals)
+        signals = list(map(callers.signals_of, threads))
+        if self._until is InterruptOn.CTRL_C and any(each.is_ctrl_c for each in signals):
+            self._ctrl_c_checks += 1
+        heeds_ctrl_c = self._ctrl_c_checks >= _CTRL_C_CHECKS
+        return bool(signals) and all(each.is_fatal or (each.is_ctrl_c and heeds_ctrl_c) for each in signals)
 
 
 class Interrupts:
     def __init__(self) -> None:
-        self._waits: set[Wait] = set()
+        self._requests: set[Request] = set()
         self._openers: dict[int, int] = {}  # By handle.
         self._is_idle = False
         self._busy = Signal()
 
-    def of_caller(self, thread: int, until: Until) -> Wait:
-        return Wait(self, thread, until, is_opener=False)
+    def of_caller(self, thread: int, until: InterruptOn) -> Request:
+        return Request(self, thread, until, is_opener=False)
 
-    def of_handle(self, handle: int, until: Until) -> Wait:
-        return Wait(self, self._openers.get(handle, 0), until, is_opener=True)
+    def of_handle(self, handle: int, until: InterruptOn) -> Request:
+        return Request(self, self._openers.get(handle, 0), until, is_opener=True)
 
     def note_open(self, handle: int, thread: int) -> None:
         self._openers[handle] = thread
@@ -74,22 +79,22 @@ class Interrupts:
     def note_release(self, handle: int) -> None:
         self._openers.pop(handle, None)
 
-    def add(self, wait: Wait) -> None:
-        self._waits.add(wait)
+    def add(self, request: Request) -> None:
+        self._requests.add(request)
         if self._is_idle:
             self._is_idle = False
             self._busy.notify()
 
-    def remove(self, wait: Wait) -> None:
-        self._waits.remove(wait)
+    def remove(self, request: Request) -> None:
+        self._requests.remove(request)
 
     async def run(self) -> NoReturn:
         while True:
-            earlier = set(self._waits)
+            earlier = set(self._requests)
             await trio.sleep(_CHECK_SECONDS)
-            for wait in earlier & self._waits:
-                if wait.is_interrupted():
-                    wait.scope.cancel()
-            if not self._waits:
+            for request in earlier & self._requests:
+                if request.is_interrupted():
+                    request.scope.cancel()
+            if not self._requests:
                 self._is_idle = True
                 await self._busy.wait()

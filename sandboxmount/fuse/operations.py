@@ -10,7 +10,7 @@ from typing import Any, ParamSpec, TypeVar
 import pyfuse3
 from pyfuse3 import EntryAttributes, FileInfo, FUSEError, RequestContext
 
-from sandboxmount.fuse.interrupts import Interrupts, Until, Wait
+from sandboxmount.fuse.interrupts import InterruptOn, Interrupts, Request
 from sandboxmount.remote import paths
 from sandboxmount.vfs.api import Attributes, Filesystem, NewAttributes, Opened
 
@@ -22,14 +22,14 @@ _BLOCK_SIZE = 1 << 20  # Programs size their writes by it.
 _UNINTERRUPTED = contextlib.nullcontext()
 
 
-def _request(until: Until | None) -> Callable[[Callable[P, Awaitable[T]]], Callable[P, Coroutine[Any, Any, T]]]:
+def _request(until: InterruptOn | None) -> Callable[[Callable[P, Awaitable[T]]], Callable[P, Coroutine[Any, Any, T]]]:
     """Guards a handler, since any exception but FUSEError would end the mount. `until` says what interrupts it."""
 
     def guard(handler: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine[Any, Any, T]]:
         @functools.wraps(handler)
         async def guarded(*arguments: P.args, **keywords: P.kwargs) -> T:
             try:
-                with _wait_of(until, *arguments) if until else _UNINTERRUPTED:
+                with _interruptible(until, *arguments) if until else _UNINTERRUPTED:
                     return await handler(*arguments, **keywords)
             except OSError as error:
                 # ENOSYS would make the kernel stop sending this kind of request.
@@ -43,7 +43,7 @@ def _request(until: Until | None) -> Callable[[Callable[P, Awaitable[T]]], Calla
     return guard
 
 
-def _wait_of(until: Until, *arguments: Any) -> Wait:
+def _interruptible(until: InterruptOn, *arguments: Any) -> Request:
     """A request either ends with its caller's context, or begins with a handle."""
     interrupts: Interrupts = arguments[0].interrupts
     if isinstance(context := arguments[-1], RequestContext):
@@ -59,7 +59,7 @@ class Operations(pyfuse3.Operations):
         self._fs = fs
         self.interrupts = Interrupts()
 
-    @_request(Until.CTRL_C)
+    @_request(InterruptOn.CTRL_C)
     async def lookup(self, parent: int, name: bytes, context: RequestContext) -> EntryAttributes:
         return _entry(await self._fs.lookup(context.pid, parent, name))
 
@@ -70,11 +70,11 @@ class Operations(pyfuse3.Operations):
             except Exception:  # The kernel takes no reply to this request, so even FUSEError would end the mount.
                 log.exception("forget failed")
 
-    @_request(Until.CTRL_C)
+    @_request(InterruptOn.CTRL_C)
     async def getattr(self, ino: int, context: RequestContext) -> EntryAttributes:
         return _entry(await self._fs.getattr(context.pid, ino))
 
-    @_request(Until.KILLED)
+    @_request(InterruptOn.KILLED)
     async def setattr(
         self, ino: int, new: EntryAttributes, fields: pyfuse3.SetattrFields, fh: int | None, context: RequestContext
     ) -> EntryAttributes:
@@ -88,52 +88,52 @@ class Operations(pyfuse3.Operations):
         )
         return _entry(await self._fs.setattr(context.pid, ino, wanted, fh))
 
-    @_request(Until.CTRL_C)
+    @_request(InterruptOn.CTRL_C)
     async def access(self, ino: int, mode: int, context: RequestContext) -> bool:
         await self._fs.access(context.pid, ino, mode)
         return True
 
-    @_request(Until.CTRL_C)
+    @_request(InterruptOn.CTRL_C)
     async def readlink(self, ino: int, context: RequestContext) -> bytes:
         return (await self._fs.readlink(context.pid, ino)).shown
 
-    @_request(Until.KILLED)
+    @_request(InterruptOn.KILLED)
     async def mknod(self, parent: int, name: bytes, mode: int, device: int, context: RequestContext) -> EntryAttributes:
         return _entry(await self._fs.mknod(context.pid, parent, name, mode))
 
-    @_request(Until.KILLED)
+    @_request(InterruptOn.KILLED)
     async def mkdir(self, parent: int, name: bytes, mode: int, context: RequestContext) -> EntryAttributes:
         return _entry(await self._fs.mkdir(context.pid, parent, name, mode))
 
-    @_request(Until.KILLED)
+    @_request(InterruptOn.KILLED)
     async def symlink(self, parent: int, name: bytes, target: bytes, context: RequestContext) -> EntryAttributes:
         return _entry(await self._fs.symlink(context.pid, parent, name, target))
 
-    @_request(Until.KILLED)
+    @_request(InterruptOn.KILLED)
     async def link(self, ino: int, parent: int, name: bytes, context: RequestContext) -> EntryAttributes:
         return _entry(await self._fs.link(context.pid, ino, parent, name))
 
-    @_request(Until.KILLED)
+    @_request(InterruptOn.KILLED)
     async def unlink(self, parent: int, name: bytes, context: RequestContext) -> None:
         await self._fs.unlink(context.pid, parent, name)
 
-    @_request(Until.KILLED)
+    @_request(InterruptOn.KILLED)
     async def rmdir(self, parent: int, name: bytes, context: RequestContext) -> None:
         await self._fs.rmdir(context.pid, parent, name)
 
-    @_request(Until.KILLED)
+    @_request(InterruptOn.KILLED)
     async def rename(
         self, parent: int, name: bytes, new_parent: int, new_name: bytes, flags: int, context: RequestContext
     ) -> None:
         await self._fs.rename(context.pid, parent, name, new_parent, new_name, flags)
 
-    @_request(Until.CTRL_C)
+    @_request(InterruptOn.CTRL_C)
     async def open(self, ino: int, flags: int, context: RequestContext) -> FileInfo:
         opened = await self._fs.open(context.pid, ino, flags)
         self.interrupts.note_open(opened.handle, context.pid)
         return _file_info(opened)
 
-    @_request(Until.CTRL_C)
+    @_request(InterruptOn.CTRL_C)
     async def create(
         self, parent: int, name: bytes, mode: int, flags: int, context: RequestContext
     ) -> tuple[FileInfo, EntryAttributes]:
@@ -141,20 +141,20 @@ class Operations(pyfuse3.Operations):
         self.interrupts.note_open(opened.handle, context.pid)
         return _file_info(opened), _entry(attributes)
 
-    @_request(Until.KILLED)
+    @_request(InterruptOn.KILLED)
     async def read(self, fh: int, offset: int, length: int) -> bytes:
         return await self._fs.read(fh, offset, length)
 
-    @_request(Until.KILLED)
+    @_request(InterruptOn.KILLED)
     async def write(self, fh: int, offset: int, data: bytes) -> int:
         await self._fs.write(fh, offset, data)
         return len(data)
 
-    @_request(Until.CTRL_C)
+    @_request(InterruptOn.CTRL_C)
     async def flush(self, fh: int) -> None:
         await self._fs.flush(fh)
 
-    @_request(Until.CTRL_C)
+    @_request(InterruptOn.CTRL_C)
     async def fsync(self, fh: int, only_data: bool) -> None:
         await self._fs.fsync(fh)
 
@@ -163,20 +163,20 @@ class Operations(pyfuse3.Operations):
         self.interrupts.note_release(fh)
         await self._fs.release(fh)
 
-    @_request(Until.CTRL_C)
+    @_request(InterruptOn.CTRL_C)
     async def opendir(self, ino: int, context: RequestContext) -> int:
         handle = await self._fs.opendir(context.pid, ino)
         self.interrupts.note_open(handle, context.pid)
         return handle
 
-    @_request(Until.CTRL_C)
+    @_request(InterruptOn.CTRL_C)
     async def readdir(self, fh: int, offset: int, token: pyfuse3.ReaddirToken) -> None:
         def add(name: bytes, attributes: Attributes, next_offset: int) -> bool:
             return pyfuse3.readdir_reply(token, name, _entry(attributes), next_offset)
 
         await self._fs.readdir(fh, offset, add)
 
-    @_request(Until.CTRL_C)
+    @_request(InterruptOn.CTRL_C)
     async def fsyncdir(self, fh: int, only_data: bool) -> None:
         await self._fs.fsyncdir(fh)
 
@@ -185,7 +185,7 @@ class Operations(pyfuse3.Operations):
         self.interrupts.note_release(fh)
         await self._fs.releasedir(fh)
 
-    @_request(Until.CTRL_C)
+    @_request(InterruptOn.CTRL_C)
     async def statfs(self, context: RequestContext) -> pyfuse3.StatvfsData:
         usage, data = await self._fs.statfs(), pyfuse3.StatvfsData()
         data.f_bsize = data.f_frsize = usage.block_size

@@ -1,4 +1,19 @@
-"""Few round trips and safe retries between `vfs` and Kit."""
+"""Few round trips and safe retries between `vfs` and Kit.
+
+remote       `Remote`: the interface
+connect      choosing between the two remotes
+transport    what each of them implements: one attempt at each call
+batched/     the remote that runs our script in the sandbox
+direct/      the remote that needs only Kit's file calls
+connection   deadlines, retries, and whether the sandbox can be reached
+watches      which of the sandbox's trees are watched
+stager       uploading a large write ahead of its change
+pool         Kit handles, each of which serves one call at a time
+clock        the sandbox's time
+changes      what can be changed, and `encoding` its form as JSON
+model        stats, versions and the like
+errors, paths, concurrency    small tools that `vfs` uses too
+"""
 
 from sandboxmount.remote import paths
 from sandboxmount.remote.changes import (
@@ -12,7 +27,7 @@ from sandboxmount.remote.changes import (
     new_conflict_name,
     new_replaced_name,
 )
-from sandboxmount.remote.concurrency import Signal, background, backoff
+from sandboxmount.remote.concurrency import Signal, background, backoff, outliving_caller
 from sandboxmount.remote.connect import connect
 from sandboxmount.remote.connection import Connection, ConnectionState
 from sandboxmount.remote.encoding import decode_change, encode_change
@@ -54,5 +69,6 @@ __all__ = [
     "new_conflict_name",
     "new_replaced_name",
     "os_error",
+    "outliving_caller",
     "paths",
 ]

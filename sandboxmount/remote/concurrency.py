@@ -1,7 +1,7 @@
 """Small tools for trio tasks: waiting for a condition, background tasks, and pauses between retries."""
 
 import random
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager
 
 import trio
@@ -38,6 +38,23 @@ async def background() -> AsyncIterator[trio.Nursery]:
             nursery.cancel_scope.cancel()
     if failure is not None:
         raise failure
+
+
+async def outliving_caller(act: Callable[[], Awaitable[None]], nursery: trio.Nursery) -> None:
+    """Run `act` and raise its error. If the caller is cancelled, it goes on in the nursery."""
+    done, errors = trio.Event(), list[Exception]()
+
+    async def run() -> None:
+        try:
+            await act()
+        except Exception as error:
+            errors.append(error)
+        done.set()
+
+    nursery.start_soon(run)
+    await done.wait()
+    if errors:
+        raise errors[0]
 
 
 def backoff(first: float, longest: float) -> Iterator[float]:

@@ -3,6 +3,7 @@
     api             the `Filesystem` protocol, which is all that `fuse` sees
     filesystem      its implementation for one sandbox, which puts the packages below together
     remote_changes  what the sandbox's change events mean
+    settings        what a user can choose
     link_rule       the rule that no symlink leads out of the mount
     calls/          the POSIX rules of each call
     readers/        which version each process has read, so that a save destroys nothing unseen
@@ -35,7 +36,7 @@ from sandboxmount.vfs.outbox import (
     discard_unmounted,
     export_changes,
     list_unsent,
-    retry_unmounted,
+    requeue_parked,
 )
 from sandboxmount.vfs.settings import MIN_CACHE_SIZE, Settings
 
@@ -64,5 +65,5 @@ __all__ = [
     "export_changes",
     "list_unsent",
     "open_filesystem",
-    "retry_unmounted",
+    "requeue_parked",
 ]

@@ -37,7 +37,7 @@ class Status:
     replaced: tuple[KeptCopy, ...]
     cache_bytes: int
     cache_limit: int
-    inodes: int
+    inodes: int  # How many the tree holds, by which tests find a leak.
 
 
 class SandboxFilesystem(Filesystem):

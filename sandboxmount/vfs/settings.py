@@ -18,4 +18,4 @@ class Settings:
     map_owners: bool = True
     direct: bool = False
     start: bool = False
-    local_names: frozenset[bytes] = frozenset()  # The sandbox's directories with these names are of no interest.
+    local_names: frozenset[bytes] = frozenset()  # `--local`: the sandbox's directories of these names are not listed.

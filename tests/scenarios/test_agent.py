@@ -25,7 +25,8 @@ def test_real_saves_keep_what_their_program_never_read(scene):
         for command in 'sed -i s/two/2/ a' 'cp b a' 'cat b >a'; do
             echo more >>"$R/a"; sandboxmount refresh .; eval "$command"; settle
         done
-        test "$(ls -A "$R" | xargs)" = 'a b'
+        echo one >c; settle; echo more >>"$R/c"; sandboxmount refresh .; echo two >c; settle
+        test "$(ls -A "$R" | xargs)" = 'a b c'
     """)
 
 
@@ -87,7 +88,7 @@ def test_git_alone_sees_links_as_they_are_stored(scene):
 
 def check_git_support_is_off(scene):
     scene.sh("""
-        echo "gitdir: $W/repo" >.git; holds .git "gitdir: $W/repo"
+        echo "gitdir: $W/repo" >"$R/.git"; sandboxmount refresh .; holds .git "gitdir: $W/repo"
         ln -s /usr/bin/env out; settle; cd /; fails git hash-object "$M/out"
     """)
 

@@ -10,6 +10,9 @@ downloads          fetching ranges of a file, and reading ahead
 contents           the bytes that are held, by file version
 content_store      those bytes on local disk
 prefetch_files     which small files to fetch ahead
+root               the stat of the mounted directory itself
+shared_fetch       running a fetch that several callers wait for
+path_map           a bounded mapping by path, which can give a whole subtree
 disk_usage         what `df` shows
 """
 

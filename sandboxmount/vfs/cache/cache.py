@@ -19,6 +19,7 @@ from sandboxmount.vfs.cache.listing import Listing, ListingState
 from sandboxmount.vfs.cache.listings import Listings
 from sandboxmount.vfs.cache.prefetch_files import FilePrefetcher
 from sandboxmount.vfs.cache.prefetch_listings import ListingPrefetcher
+from sandboxmount.vfs.cache.root import RootStat
 from sandboxmount.vfs.settings import Settings
 
 
@@ -36,6 +37,7 @@ class Cache:
         self._contents = contents = Contents(self._store, freshness, sandbox_has_inodes=remote.profile.is_exact)
         walks = ListingPrefetcher(listings, freshness, exclusion)
         self._lister = Lister(remote, listings, freshness, exclusion, walks, watches.want, nursery)
+        self._root_stat = RootStat(remote.profile.root, self._lister, freshness, nursery)
         self._downloads = Downloads(remote, contents, listings, nursery)
         self._file_prefetcher = FilePrefetcher(remote, listings, walks, contents, nursery)
         self._disk_usage = DiskUsage(remote, walks)
@@ -60,11 +62,8 @@ class Cache:
         except NotADirectoryError:
             return False
 
-    async def root_entry(self) -> CachedStat:
-        """The root's parent is outside the mount, and is never listed. A watch on the root tells of most changes."""
-        root = self._remote.profile.root
-        cached = await self._lister.entry(*paths.split(root), may_scan=False)
-        return cached._replace(expires=max(cached.expires, self.freshness.watched_until(root, cached.at)))
+    async def root_entry(self) -> CachedStat | None:
+        return await self._root_stat.entry()
 
     async def listing(self, path: bytes) -> Listing:
         return await self._lister.listing(path)

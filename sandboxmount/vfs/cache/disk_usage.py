@@ -22,7 +22,7 @@ class DiskUsage:
     async def usage(self) -> Usage:
         """Desktops ask every mount for this all day, so it is not use, and wakes nothing."""
         # grep, find and rm ask as they enter a tree, only to learn what kind of filesystem it is.
-        ttl = _TTL_DURING_A_WALK if self._prefetcher.has_just_stepped else _TTL
+        ttl = _TTL_DURING_A_WALK if self._prefetcher.is_walk_in_progress else _TTL
         if self._asked_at + ttl < trio.current_time() and not self._remote.connection.is_asleep:
             self._asked_at = trio.current_time()
             with suppress(OSError):

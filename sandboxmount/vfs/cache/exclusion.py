@@ -1,6 +1,7 @@
 """The sandbox's directories that the mount does not show, and so spends nothing on."""
 
 from dataclasses import dataclass
+from itertools import takewhile
 
 from sandboxmount.remote import paths
 
@@ -11,7 +12,8 @@ class Exclusion:
     names: frozenset[bytes]
 
     def covers(self, directory: bytes) -> bool:
-        """Whether the directory has one of the names, or is below one that has."""
+        """Whether the directory has one of the names, or is below one that has. Those in `.git` do not count."""
         if not (self.names and paths.within(directory, self.root)):
             return False
-        return not self.names.isdisjoint(directory[len(self.root) :].split(b"/"))
+        names = takewhile(lambda name: name != b".git", directory[len(self.root) :].split(b"/"))
+        return not self.names.isdisjoint(names)

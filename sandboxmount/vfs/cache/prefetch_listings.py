@@ -45,7 +45,7 @@ class ListingPrefetcher:
         self._budget = _FIRST_BUDGET
 
     @property
-    def has_just_stepped(self) -> bool:
+    def is_walk_in_progress(self) -> bool:
         return trio.current_time() - self._stepped < _INSTANT
 
     def note_read(self, path: bytes) -> None:

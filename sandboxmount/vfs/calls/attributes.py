@@ -70,7 +70,7 @@ class AttributeWriter:
         self._pending.truncate(inode, inode.remote_version, size)
         if save:
             self._pending.mark_save(inode, save)
-            reader.note_seen(inode)
+            reader.note_written(inode)
         await self._pending.flush_unopened(inode)
 
     def _checked_values(self, stat: Stat, wanted: NewAttributes) -> dict[str, int]:

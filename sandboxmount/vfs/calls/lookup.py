@@ -56,7 +56,7 @@ class Lookup:
             raise os_error(errno.ENAMETOOLONG)
         if name == link_rule.BLOCKED:
             raise os_error(errno.EACCES)
-        await self._pending.wait_for_replayed(partial(paths.within, whole_path))
+        await self._pending.wait_for_unshown(partial(paths.within, whole_path))
         may_look_again = True
         while not directory.decides_name(name):
             path = await self.locate(directory)
@@ -68,7 +68,7 @@ class Lookup:
                 continue
             except NoAnswer:
                 # The owner of a lock must be able to reach it, or we would never hear that it wants it removed.
-                if (child := directory.child(name)) and self._tree.own_locks.is_on_the_way_to_one(child):
+                if (child := directory.child(name)) and self._tree.own_locks.is_lock_or_ancestor(child):
                     return child
                 raise
             child = directory.child(name)
@@ -97,7 +97,7 @@ class Lookup:
         path, listing = directory.path, None
         while not (directory.is_local_only or directory.is_unlinked):
             path = await self.locate(directory)
-            await self._pending.wait_for_replayed(partial(_affects_listing, path))
+            await self._pending.wait_for_unshown(partial(_affects_listing, path))
             try:
                 listing = await self._cache.listing(path)
             except (FileNotFoundError, NotADirectoryError) as error:
@@ -199,9 +199,9 @@ class Lookup:
             raise os_error(errno.ESTALE)
 
     async def _refresh_root(self, root: Inode) -> None:
-        if root.expires > trio.current_time():
+        if root.expires > trio.current_time() or (cached := await self._cache.root_entry()) is None:
             return
-        stat, at, expires = await self._cache.root_entry()
+        stat, at, expires = cached
         if stat is None or not stat.is_directory:
             raise os_error(errno.ESTALE)
         self._tree.observe(root, stat, at)

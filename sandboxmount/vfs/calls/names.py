@@ -28,7 +28,7 @@ class Names:
         self._permissions.require_writable_mount()
         async with self._lookup.pinned(place) as found:
             inode, is_waited = await self._check_removal(found, place, as_directory=False)
-            async with self._reading.keeping_readable(inode):
+            async with self._reading.keeping_readable(inode, is_waited=is_waited):
                 await self._lookup.wait_to_submit(place.directory)
                 if inode.shown.is_file and inode.shown.links > 1:  # Its other names must get what was written.
                     self._pending.submit_drafts(inode)
@@ -38,7 +38,7 @@ class Names:
                     try:
                         await self._pending.perform(change, inode, source=place, is_waited=is_waited)
                     except NoAnswer:
-                        self._pending.release_lock_later(inode)
+                        self._pending.locks.release_later(inode)
                         raise
                 reader.note_unlinked(place.path)
 
@@ -69,10 +69,10 @@ class Names:
         is_exchange = flags == RENAME_EXCHANGE
         self._check_rename(inode, source, displaced, target, is_exchange)
         removed = None if is_exchange else displaced
-        is_waited = self._pending.should_wait_to_rename(inode, displaced)
+        is_waited = self._pending.should_wait_for_name_change(inode, displaced)
         if removed:
             await self._require_removable(removed, as_directory=inode.shown.is_directory, is_waited=is_waited)
-        async with self._reading.keeping_readable(removed):
+        async with self._reading.keeping_readable(removed, is_waited=is_waited):
             await self._lookup.wait_to_submit(source.directory, target.directory)
             self._pending.submit_drafts(inode)
             if displaced and (is_exchange or displaced.shown.links > 1):
@@ -92,7 +92,7 @@ class Names:
             await self._pending.perform(
                 change, inode, source=source, target=target, displaced=displaced, is_waited=is_waited
             )
-            reader.note_renamed(source.path, target.path, moved, flags)
+            reader.note_renamed(source.path, target.path, moved, flags, was_vacant=displaced is None)
 
     def _check_rename(
         self, inode: Inode, source: Place, displaced: Inode | None, target: Place, is_exchange: bool
@@ -118,7 +118,7 @@ class Names:
         if inode is None:
             raise os_error(errno.ENOENT)
         self._permissions.require_removal(place.directory.shown, inode.shown)
-        is_waited = self._pending.should_wait_to_rename(None, inode)
+        is_waited = self._pending.should_wait_for_name_change(None, inode)
         await self._require_removable(inode, as_directory=as_directory, is_waited=is_waited)
         return inode, is_waited
 

@@ -10,7 +10,7 @@ from sandboxmount.remote import MAX_READ, Stat, Version, os_error
 from sandboxmount.vfs.cache import SMALL_FILE, Cache, RemoteFile
 from sandboxmount.vfs.calls.lookup import Lookup
 from sandboxmount.vfs.pending import Pending
-from sandboxmount.vfs.tree import FileHandle, Inode, Place, Tree, may_stand_for
+from sandboxmount.vfs.tree import FileHandle, Inode, Place, Tree, can_adopt_replacement
 
 _SEQUENCE_SLACK = 1 << 20  # The kernel's own read-ahead arrives a little out of order.
 _SHORTEST_SEQUENCE = 128 << 10
@@ -68,7 +68,7 @@ class Reading:
         return await self._read_shown(inode, offset, offset + length)
 
     @asynccontextmanager
-    async def keeping_readable(self, inode: Inode | None) -> AsyncIterator[None]:
+    async def keeping_readable(self, inode: Inode | None, *, is_waited: bool) -> AsyncIterator[None]:
         """Around the removal of a name. An open file is copied first, or what is not cached would give ESTALE.
 
         The kernel locks the directory meanwhile, so a file that would take long to fetch is copied in the sandbox.
@@ -77,7 +77,7 @@ class Reading:
             yield
             return
         try:
-            if not await self._copy_in_sandbox(inode):
+            if not await self._copy_in_sandbox(inode, is_waited):
                 with suppress(OSError):
                     await self._copy(inode)
             yield
@@ -157,7 +157,7 @@ class Reading:
                     raise
             else:
                 is_same = stat.identity == identity and (stat.inode or self._pending.is_at(inode, path))
-                if is_same or may_stand_for(inode, stat):
+                if is_same or can_adopt_replacement(inode, stat):
                     self._take_version(inode, stat, expected, asked)
                     return data
             # If we have renamed or rewritten the file meanwhile, that explains it, and it is tried again.
@@ -178,13 +178,13 @@ class Reading:
         self._tree.observe(inode, stat, asked)
         self._tree.mark_stale(inode)
 
-    async def _copy_in_sandbox(self, inode: Inode) -> bool:
+    async def _copy_in_sandbox(self, inode: Inode, is_waited: bool) -> bool:
         """False if that is not needed, or cannot be done."""
         if inode.remote_version.size <= SMALL_FILE or self._pending.has_all_bytes(inode) or self._is_cached(inode):
             return False
         try:
             await self._pending.wait_to_submit(inode)
-            await self._pending.removed.copy_in_sandbox(inode)
+            await self._pending.removed.copy_in_sandbox(inode, is_waited=is_waited)
         except OSError:
             return False
         return True

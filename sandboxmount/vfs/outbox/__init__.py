@@ -24,7 +24,7 @@ from sandboxmount.vfs.outbox.journal import (
     list_unsent,
 )
 from sandboxmount.vfs.outbox.outbox import Outbox
-from sandboxmount.vfs.outbox.queue import discard_unmounted, retry_unmounted
+from sandboxmount.vfs.outbox.queue import discard_unmounted, requeue_parked
 from sandboxmount.vfs.outbox.queued_change import ChangeState, QueuedChange
 from sandboxmount.vfs.outbox.spool import Spool
 
@@ -45,5 +45,5 @@ __all__ = [
     "discard_unmounted",
     "export_changes",
     "list_unsent",
-    "retry_unmounted",
+    "requeue_parked",
 ]

@@ -34,7 +34,7 @@ class FailureLog:
     def remove_copy(self, path: bytes) -> None:
         self.copies = [kept for kept in self.copies if kept.copy != path]
 
-    def follow(self, delivered: Change) -> None:
+    def note_delivered(self, delivered: Change) -> None:
         """A copy that the user removes or renames has been dealt with. One whose directory moves has not."""
         if not self.copies or delivered.op not in (Op.UNLINK, Op.RENAME):
             return

@@ -74,7 +74,7 @@ class Outbox:
             self._remote.abandon(spool.path)
 
     def new_staged_path(self) -> bytes | None:
-        """For a file of our own in the sandbox. The end of the mount removes it, as it does every name with a dot."""
+        """For a file of our own in the sandbox. The end of the mount removes it, with all that is staged."""
         staging = self._remote.profile.staging
         return staging and paths.join(staging, f"{new_change_id()}.copy".encode())
 
@@ -108,8 +108,10 @@ class Outbox:
         self._sender.commit()
 
     def withdraw(self, queued: QueuedChange) -> None:
-        """Its caller has stopped waiting. It fails if it has never left, and holds none of the user's bytes."""
-        if queued.state is ChangeState.QUEUED and not queued.is_journalled:
+        """Its caller has stopped waiting. The user's bytes still go, and anything else only if it has left."""
+        if queued.is_journalled:
+            queued.is_waited = False
+        elif queued.state is ChangeState.QUEUED:
             self._sender.fail(queued, os_error(errno.EINTR))
             self._sender.progress.notify()
             self._sender.send_soon()

@@ -236,7 +236,7 @@ class Queue:
                 del self._by_file[file]
 
 
-def retry_unmounted(journal: Journal, numbers: Iterable[int]) -> None:
+def requeue_parked(journal: Journal, numbers: Iterable[int]) -> None:
     """Queue parked changes for the next mount. Raises OSError."""
     queue = Queue(journal)
     for number in queue.retryable(numbers):

@@ -174,7 +174,7 @@ class Sender:
 
     def _log_copies(self, queued: QueuedChange, outcome: Outcome) -> None:
         change = queued.change
-        self._failures.follow(change)
+        self._failures.note_delivered(change)
         if outcome.conflict and (copy := change.conflict_path):
             names = map(os.fsdecode, (change.paths[-1], copy))
             log.warning("%s changed in the sandbox too: your changes are in %s", *names)

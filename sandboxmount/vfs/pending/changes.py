@@ -15,9 +15,9 @@ from sandboxmount.vfs.tree import Inode, Tree
 class Changes:
     """A change that nobody waits for is shown at once. One that is waited for is shown when it has happened.
 
-    A write is always shown already, since its draft was. A change from an earlier mount's journal, or one that the
-    user retries, is "replayed": no inode shows it, so a lookup near it waits for it instead. The same goes for our
-    own tidying up, and for a change whose caller was killed.
+    A write is always shown already, since its draft was. Some changes are "unshown": those from an earlier mount's
+    journal, those that the user retries, our own tidying up, and those whose caller was killed. No inode shows them,
+    so a lookup near one waits for it instead.
     """
 
     def __init__(self, tree: Tree, files: PendingFiles, outbox: Outbox) -> None:
@@ -26,7 +26,7 @@ class Changes:
         self._outbox = outbox
         self._by_number: dict[int, PendingChange] = {}
         self._renames: dict[Inode, dict[int, PendingChange]] = {}  # Queued changes that take one of its names away.
-        self._replayed = {queued.number: queued for queued in outbox.queued_below(b"/")}
+        self._unshown = {queued.number: queued for queued in outbox.queued_below(b"/")}
 
     def get(self, number: int) -> PendingChange | None:
         return self._by_number.get(number)
@@ -45,7 +45,7 @@ class Changes:
     def submit_unshown(self, change: Change, file_id: int, *, is_waited: bool) -> QueuedChange:
         """Raises OSError, having done nothing."""
         queued = self._outbox.submit(change, file_id, 0, None, is_waited=is_waited)
-        self._replayed[queued.number] = queued
+        self._unshown[queued.number] = queued
         return queued
 
     def remove_later(self, path: bytes, version: Version | None, file_id: int = 0) -> None:
@@ -61,7 +61,7 @@ class Changes:
         except trio.Cancelled:
             self._outbox.withdraw(queued)
             if not (queued.has_ended or queued.is_journalled):
-                self._replayed[queued.number] = queued  # The kernel no longer locks its directory.
+                self._unshown[queued.number] = queued  # The kernel no longer locks its directory.
             raise
 
     def replace_write(self, earlier: PendingChange, change: Change, layer: Layer) -> QueuedChange:
@@ -90,7 +90,7 @@ class Changes:
 
     def forget(self, number: int) -> PendingChange | None:
         """Stop tracking the change, and stop showing its bytes."""
-        self._replayed.pop(number, None)
+        self._unshown.pop(number, None)
         if pending := self._by_number.pop(number, None):
             file = self._files.get(pending.subjects.inode)
             file.parked_writes.pop(number, None)
@@ -121,11 +121,11 @@ class Changes:
         assert all(renames.keys() <= self._files.get(inode).changes.keys() for inode, renames in self._renames.items())
         queued = {each.number for each in self._outbox.queued_below(b"/")}
         tracked = {number for number, pending in self._by_number.items() if not pending.queued.has_ended}
-        assert queued == tracked | self._replayed.keys(), "the outbox has other changes than those that are pending"
+        assert queued == tracked | self._unshown.keys(), "the outbox has other changes than those that are pending"
 
     # Where the sandbox has a file.
 
-    def is_being_renamed(self, inode: Inode) -> bool:
+    def is_losing_name(self, inode: Inode) -> bool:
         return inode in self._renames
 
     def is_at(self, inode: Inode, path: bytes) -> bool:
@@ -148,9 +148,9 @@ class Changes:
         while renames := [queued for inode in inodes for queued in self._renames_above(inode)]:
             await self._outbox.wait(renames)
 
-    async def wait_for_replayed(self, matters: Callable[[bytes], bool]) -> None:
-        if self._replayed:
-            await self._outbox.wait([each for each in self._replayed.values() if any(map(matters, each.change.paths))])
+    async def wait_for_unshown(self, matters: Callable[[bytes], bool]) -> None:
+        if self._unshown:
+            await self._outbox.wait([each for each in self._unshown.values() if any(map(matters, each.change.paths))])
 
     # Parked changes.
 
@@ -186,7 +186,7 @@ class Changes:
                 self._track(pending)
             else:
                 self.forget(number)
-                self._replayed[number] = self._outbox.retry(number)
+                self._unshown[number] = self._outbox.retry(number)
         self._outbox.commit()
 
     def discard(self, numbers: Iterable[int]) -> None:

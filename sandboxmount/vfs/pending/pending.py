@@ -9,11 +9,12 @@ from typing import Any, NoReturn
 
 import trio
 
-from sandboxmount.remote import Change, NoAnswer, Op, Save, Version, os_error
+from sandboxmount.remote import Change, Op, Save, Version, os_error
 from sandboxmount.vfs.cache import Cache
-from sandboxmount.vfs.outbox import ChangeState, Outbox, QueuedChange
+from sandboxmount.vfs.outbox import Outbox, QueuedChange
 from sandboxmount.vfs.pending.changes import Changes
 from sandboxmount.vfs.pending.drafts import Drafts
+from sandboxmount.vfs.pending.locks import Locks
 from sandboxmount.vfs.pending.overlay import Extent, read_layers
 from sandboxmount.vfs.pending.records import PendingFiles, Subjects
 from sandboxmount.vfs.pending.removed import RemovedFiles
@@ -35,7 +36,8 @@ class Pending:
         self._files = PendingFiles()
         self._changes = Changes(tree, self._files, outbox)
         self._drafts = Drafts(tree, cache, outbox, self._files, self._changes)
-        self._results = Results(tree, cache, self._files, self._changes, self._drafts)
+        self.locks = Locks(tree, self._changes)
+        self._results = Results(tree, cache, self._files, self._changes, self._drafts, self.locks)
         self.removed = RemovedFiles(cache, outbox, self._files, self._changes)
 
     async def run(self) -> NoReturn:
@@ -64,9 +66,9 @@ class Pending:
         """Return at a moment when the sandbox has the inode at the path that is shown."""
         await self._changes.wait_for_renames(inode)
 
-    async def wait_for_replayed(self, matters: Callable[[bytes], bool]) -> None:
+    async def wait_for_unshown(self, matters: Callable[[bytes], bool]) -> None:
         """Wait for those changes that no inode shows, and that have a path which matters to the caller."""
-        await self._changes.wait_for_replayed(matters)
+        await self._changes.wait_for_unshown(matters)
 
     async def wait_for_room(self) -> None:
         await self._outbox.wait_for_room()
@@ -96,7 +98,7 @@ class Pending:
         if is_waited:
             await self._changes.wait_for_success(queued)
 
-    def should_wait_to_rename(self, moved: Inode | None, removed: Inode | None) -> bool:
+    def should_wait_for_name_change(self, moved: Inode | None, removed: Inode | None) -> bool:
         """Whether a rename or removal waits for the sandbox. The kernel locks the directories meanwhile.
 
         So one that must follow a long upload does not wait. It is journalled, and goes as soon as the bytes have.
@@ -157,6 +159,11 @@ class Pending:
         if queued and is_waited:
             await self._changes.wait_for_success(queued)
 
+    async def take_lock(self, inode: Inode) -> None:
+        creation = self._submit_unopened(inode, is_waited=True, may_conflict=False)
+        assert creation is not None
+        await self.locks.take(inode, creation)
+
     async def flush(self, handle: FileHandle, *, always_wait: bool = False) -> None:
         inode, is_waited = handle.inode, self.calls_wait or always_wait
         await self._wait_for_waited_renames(inode)
@@ -175,6 +182,11 @@ class Pending:
             await self._outbox.wait_for_success([queued for queued in changes if queued.is_journalled])
         except OSError:
             handle.unreported_error = 0
+            raise
+        except trio.Cancelled:
+            for queued in changes:
+                if queued.is_journalled:
+                    self._outbox.withdraw(queued)
             raise
 
     def parked_write_error(self, inode: Inode) -> int:
@@ -222,26 +234,6 @@ class Pending:
 
     def discard(self, numbers: Iterable[int]) -> None:
         self._changes.discard(numbers)
-
-    # Lock files. Only the sandbox can say who gets one, and one that is left behind stops the agent.
-
-    async def take_lock(self, inode: Inode) -> None:
-        queued = self._submit_unopened(inode, is_waited=True, may_conflict=False)
-        assert queued is not None
-        try:
-            await self._changes.wait_for_success(queued)
-        except (NoAnswer, trio.Cancelled):
-            if queued.unanswered_tries or queued.state is not ChangeState.DROPPED:
-                # The file may have been made, with nobody to remove it. We know it by the mtime that we gave it.
-                self._changes.remove_later(queued.change.path, Version(0, 0, queued.change.mtime_ns or 0, 0))
-            raise
-        self._tree.keep_lock(inode)
-
-    def release_lock_later(self, inode: Inode) -> None:
-        """For a file whose removal got no answer. Does nothing unless it is a lock that we made."""
-        if inode in self._tree.own_locks:
-            self._tree.own_locks.discard(inode)
-            self._changes.remove_later(inode.path, inode.remote_version, inode.file_id)
 
     # Reading what we wrote.
 

@@ -1,14 +1,21 @@
 """Keeps a file's bytes for those who still have it open when we take its last name away."""
 
 import errno
+from dataclasses import dataclass
 
 from sandboxmount.remote import Change, Op, os_error
 from sandboxmount.vfs.cache import Cache, RemoteFile
-from sandboxmount.vfs.outbox import Outbox, Spool
+from sandboxmount.vfs.outbox import ChangeState, Outbox, QueuedChange, Spool
 from sandboxmount.vfs.pending.changes import Changes
 from sandboxmount.vfs.pending.overlay import Layer
 from sandboxmount.vfs.pending.records import PendingFiles
 from sandboxmount.vfs.tree import Inode
+
+
+@dataclass
+class _SandboxCopy:
+    file: RemoteFile
+    making: QueuedChange
 
 
 class RemovedFiles:
@@ -19,38 +26,43 @@ class RemovedFiles:
         self._outbox = outbox
         self._files = files
         self._changes = changes
-        self._in_sandbox: dict[Inode, RemoteFile] = {}
+        self._in_sandbox: dict[Inode, _SandboxCopy] = {}
 
     def keep_local_copy(self, inode: Inode, descriptor: int, size: int) -> None:
         """Take over a file that holds all of the inode's bytes."""
         self.drop(inode)
         self._files.edit(inode).removed_copy = Layer(size, 0, spool=Spool(None, descriptor), extents=[(0, size)])
 
-    async def copy_in_sandbox(self, inode: Inode) -> None:
+    async def copy_in_sandbox(self, inode: Inode, *, is_waited: bool) -> None:
+        """The copy is ahead of the removal in the outbox. If nobody waits, only the readers hear of its failure."""
         if (path := self._outbox.new_staged_path()) is None:
             raise os_error(errno.EROFS)
         self.drop(inode)
         change = Change(Op.COPY, inode.path, destination=path, base=inode.remote_version, base_is_required=True)
-        await self._changes.wait_for_success(self._changes.submit_unshown(change, inode.file_id, is_waited=True))
-        self._in_sandbox[inode] = RemoteFile(path, inode.remote_stat)
+        making = self._changes.submit_unshown(change, inode.file_id, is_waited=True)  # So that it is not journalled.
+        self._in_sandbox[inode] = _SandboxCopy(RemoteFile(path, inode.remote_stat), making)
+        if is_waited:
+            await self._changes.wait_for_success(making)
 
     def sandbox_copy(self, inode: Inode) -> RemoteFile | None:
-        return self._in_sandbox.get(inode) if inode.is_unlinked else None
+        copy = self._in_sandbox.get(inode) if inode.is_unlinked else None
+        return copy.file if copy and copy.making.state is ChangeState.DELIVERED else None
 
     async def download(self, inode: Inode, start: int, stop: int) -> bytes:
-        if (copy := self.sandbox_copy(inode)) is None:
+        if copy := self._in_sandbox.get(inode):
+            await self._outbox.wait([copy.making])
+        if not (copy and self.sandbox_copy(inode)):
             raise os_error(errno.ESTALE)
         try:
-            stat, data, _ = await self._cache.read(copy, start, stop)
+            stat, data, _ = await self._cache.read(copy.file, start, stop)
         except FileNotFoundError as error:  # The sandbox has lost its temporary directory.
             raise os_error(errno.ESTALE) from error
-        if inode in self._in_sandbox:
-            self._in_sandbox[inode] = RemoteFile(copy.path, stat)
+        copy.file = copy.file._replace(stat=stat)
         return data
 
     def drop(self, inode: Inode) -> None:
         if copy := self._in_sandbox.pop(inode, None):
-            self._changes.remove_later(copy.path, None)
+            self._changes.remove_later(copy.file.path, None)
         if inode.has_pending and (file := self._files.get(inode)).removed_copy:
             file.removed_copy.close()
             file.removed_copy = None

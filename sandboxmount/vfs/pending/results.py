@@ -9,6 +9,7 @@ from sandboxmount.vfs.cache import Cache
 from sandboxmount.vfs.outbox import ChangeState, QueuedChange
 from sandboxmount.vfs.pending.changes import Changes
 from sandboxmount.vfs.pending.drafts import Drafts
+from sandboxmount.vfs.pending.locks import Locks
 from sandboxmount.vfs.pending.records import PendingChange, PendingFiles
 from sandboxmount.vfs.tree import Inode, Tree
 
@@ -16,19 +17,22 @@ from sandboxmount.vfs.tree import Inode, Tree
 class Results:
     """The outbox's listener. No method awaits, so no call sees a result that is half applied."""
 
-    def __init__(self, tree: Tree, cache: Cache, files: PendingFiles, changes: Changes, drafts: Drafts) -> None:
+    def __init__(
+        self, tree: Tree, cache: Cache, files: PendingFiles, changes: Changes, drafts: Drafts, locks: Locks
+    ) -> None:
         self._tree = tree
         self._cache = cache
         self._files = files
         self._changes = changes
         self._drafts = drafts
+        self._locks = locks
 
     def on_delivered(self, queued: QueuedChange, outcome: Outcome) -> None:
         change, pending = queued.change, self._changes.get(queued.number)
         if pending is None:
             if change.op is not Op.COPY:
                 self._cache.apply(change, outcome, queued.row.spool)
-            self._end_replayed(queued)
+            self._end_unshown(queued)
             return
         inode = pending.subjects.inode
         # A patch's conflict copy is the sandbox's new bytes with ours on top. Writing the old bytes over the rest
@@ -43,6 +47,7 @@ class Results:
             with suppress(OSError):  # The copy still has our changes.
                 self._drafts.submit(inode, is_waited=False)
             self._drafts.discard(inode)
+        self._locks.on_ended(queued)
         self._free_inodes(pending)
 
     def on_failed(self, queued: QueuedChange, error: OSError) -> None:
@@ -53,7 +58,7 @@ class Results:
                 self._cache.drop_listings(path)
                 self._cache.mark_contents_stale(path, subtree=True)
         if pending is None:
-            self._end_replayed(queued)
+            self._end_unshown(queued)
             return
         inode, layer = pending.subjects.inode, pending.layer
         if layer:
@@ -65,6 +70,7 @@ class Results:
         self._changes.forget(queued.number)
         if pending.is_shown:
             self._undo(pending)
+        self._locks.on_ended(queued)
         self._free_inodes(pending)
 
     def _apply_to_tree(self, pending: PendingChange, outcome: Outcome) -> None:
@@ -81,7 +87,7 @@ class Results:
         self._tree.confirm(inode, stat, as_shown=outcome.applied_on_base)
         if outcome.conflict:
             _tell_writers(inode, errno.ESTALE)
-            has_same_name = inode.name == paths.split(change.paths[-1])[1] and not self._changes.is_being_renamed(inode)
+            has_same_name = inode.name == paths.split(change.paths[-1])[1] and not self._changes.is_losing_name(inode)
             if change.conflict_name and has_same_name:
                 self._tree.follow_conflict_copy(inode, change.conflict_name)
         inode.set_expiry(self._cache.freshness.expiry_after_delivery())
@@ -111,7 +117,7 @@ class Results:
                 self._tree.mark_replaced(inode)
             self._tree.revert(inode)
 
-    def _end_replayed(self, queued: QueuedChange) -> None:
+    def _end_unshown(self, queued: QueuedChange) -> None:
         self._changes.forget(queued.number)
         for path in queued.change.paths:
             if inode := self._tree.find(path):

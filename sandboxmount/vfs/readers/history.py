@@ -12,7 +12,8 @@ MOST_PROCESSES = 2_000
 
 class LastSeen(NamedTuple):
     revision: Revision
-    moved_from: bytes | None = None  # The name that the process took this file from, perhaps to save a new one there.
+    was_read: bool = True  # If not, the process only made the file.
+    moved_from: bytes | None = None  # The path that the process took this file from, perhaps to save a new one there.
 
 
 class History:

@@ -22,6 +22,7 @@ class _OpenFile:
     size_at_open: int = 0
     save: Save | None = None  # What overwriting the file would be. None if its process has not read it, or has done so.
     knows_contents: bool = False  # Its process has seen all that the file holds, so its own writes keep that true.
+    awaits_read: bool = False  # The kernel was told to drop its pages, so that we see whether it reads.
     overwritten: int = 0  # How many bytes from the start.
 
 
@@ -47,26 +48,38 @@ class Readers:
         inode, is_emptied = handle.inode, handle.truncates or handle.base_revision is None
         if handle.is_generated:
             return
-        # The kernel may answer every read from its own pages, so a read-only open counts as reading.
-        if not is_emptied and handle.is_reader and not (handle.is_writer and inode.shown.size):
-            reader.note_seen(inode)
         opened = self._open_files[handle] = _OpenFile(reader)
+        if not is_emptied and handle.is_reader:
+            # The kernel may answer every read from its own pages, so an open counts as reading where that is harmless.
+            # A writer may never read, and a process that saw another version may only be probing the file.
+            may_not_read = handle.is_writer or reader.has_seen_another_version(inode)
+            if may_not_read and inode.shown.size:
+                handle.keeps_pages, opened.awaits_read = False, True
+            else:
+                reader.note_read(inode)
         if not (handle.is_writer or is_emptied):
             return
         opened.opened_at_ns, opened.size_at_open = self._sandbox_time_ns(), inode.shown.size
         opened.save = reader.save_over(inode.path, handle.base_revision)
-        opened.knows_contents = opened.save is not None and not opened.save.is_unseen
+        if opened.save:
+            opened.knows_contents = not opened.save.is_unseen
+        elif handle.base_revision is None:
+            opened.knows_contents = reader.keeps_what_it_writes()
         if is_emptied:
             self.on_truncate(handle)
-        elif handle.is_reader and not opened.knows_contents:
-            handle.keeps_pages = False  # Some editors save through O_RDWR without reading, so we must see if it reads.
 
     def on_read(self, handle: FileHandle, offset: int) -> None:
-        if offset == 0 and (opened := self._open_files.get(handle)):
-            opened.reader.note_seen(handle.inode)
-            if handle.is_writer:
-                opened.save = Save(opened.opened_at_ns, new_replaced_name(handle.inode.name))
-                opened.knows_contents = True
+        """The pages that this read fills also serve the other readers, whose reads we then never see."""
+        if offset != 0:
+            return
+        for each in handle.inode.handles:
+            opened = self._open_files.get(each)
+            if opened and (each is handle or (opened.awaits_read and not each.is_writer)):
+                opened.reader.note_read(handle.inode)
+                opened.awaits_read = False
+                if each.is_writer:
+                    opened.save = Save(opened.opened_at_ns, new_replaced_name(handle.inode.name))
+                    opened.knows_contents = True
 
     def on_write(self, handle: FileHandle, offset: int, length: int) -> None:
         if (opened := self._open_files.get(handle)) is None:
@@ -76,13 +89,13 @@ class Readers:
             if opened.overwritten >= opened.size_at_open:
                 self._mark_save(opened, handle)
         if opened.knows_contents:
-            opened.reader.note_seen(handle.inode)
+            opened.reader.note_written(handle.inode)
 
     def on_truncate(self, handle: FileHandle) -> None:
         if opened := self._open_files.get(handle):
             self._mark_save(opened, handle)
             if opened.knows_contents:
-                opened.reader.note_seen(handle.inode)
+                opened.reader.note_written(handle.inode)
 
     def on_release(self, handle: FileHandle) -> None:
         self._open_files.pop(handle, None)

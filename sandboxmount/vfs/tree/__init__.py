@@ -17,7 +17,7 @@ Only this package assigns to the fields of an `Inode`.
 
 from sandboxmount.vfs.tree.fresh_lookups import FreshLookups
 from sandboxmount.vfs.tree.handles import FileHandle
-from sandboxmount.vfs.tree.identity import may_stand_for, would_change_version
+from sandboxmount.vfs.tree.identity import can_adopt_replacement, would_change_version
 from sandboxmount.vfs.tree.inode import Inode, NameState, Place
 from sandboxmount.vfs.tree.inodes import Tree
 from sandboxmount.vfs.tree.own_locks import LOCK_SUFFIX
@@ -34,6 +34,6 @@ __all__ = [
     "Revision",
     "StaleRetry",
     "Tree",
-    "may_stand_for",
+    "can_adopt_replacement",
     "would_change_version",
 ]

@@ -10,7 +10,7 @@ def is_same_type(one: Stat, other: Stat) -> bool:
     return S_IFMT(one.mode) == S_IFMT(other.mode)
 
 
-def may_stand_for(inode: Inode, stat: Stat) -> bool:
+def can_adopt_replacement(inode: Inode, stat: Stat) -> bool:
     """Whether the inode can take on a file that has replaced it, since nothing depends on the old one."""
     is_in_use = inode.handles or inode.other_names or inode.has_pending
     return inode.shown.is_file and stat.is_file and stat.links <= 1 and not is_in_use
@@ -18,7 +18,7 @@ def may_stand_for(inode: Inode, stat: Stat) -> bool:
 
 def keeps_inode(inode: Inode, stat: Stat) -> bool:
     """Whether the inode stays when the sandbox is seen to have this at its name."""
-    return _is_same_file(inode, stat) or (inode.stale_retries > 0 and may_stand_for(inode, stat))
+    return _is_same_file(inode, stat) or (inode.stale_retries > 0 and can_adopt_replacement(inode, stat))
 
 
 def would_change_version(inode: Inode, stat: Stat | None, at: float) -> bool:

@@ -31,6 +31,7 @@ class Tree:
         self._file_ids = itertools.count(secrets.randbits(61) + 1)
         self.root = Inode(ROOT, next(self._file_ids), root_stat, root_stat.version, -math.inf, name=root_path)
         self.root.name_state, self.root.lookups = NameState.LINKED, 1
+        self.sandbox_has_inodes = sandbox_has_inodes
         self.version_pins = VersionPins()
         self.own_locks = OwnLocks()
         self._inodes = {ROOT: self.root}

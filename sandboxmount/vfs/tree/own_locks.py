@@ -27,5 +27,5 @@ class OwnLocks:
     def discard(self, inode: Inode) -> None:
         self._locks.pop(inode, None)
 
-    def is_on_the_way_to_one(self, inode: Inode) -> bool:
+    def is_lock_or_ancestor(self, inode: Inode) -> bool:
         return any(inode in lock.self_and_ancestors() for lock in self._locks)

@@ -22,12 +22,27 @@ _POINTER = re.compile(rb"(gitdir: |)(/[^\r\n]*)(\r?\n?)")
 _LONGEST = len(b"gitdir: \r\n") + paths.PATH_MAX
 
 
-def translate(contents: bytes, old_top: bytes, new_top: bytes) -> bytes:
-    """The contents with `new_top` in place of `old_top`. Anything but one path below `old_top` stays as it is."""
-    found = _POINTER.fullmatch(contents)
-    if found is None or not paths.within(found[2], old_top):
-        return contents
-    return found[1] + (new_top.rstrip(b"/") + found[2].removeprefix(old_top.rstrip(b"/")) or b"/") + found[3]
+def as_shown(stored: bytes, root: bytes, mountpoint: bytes) -> bytes:
+    """Anything but one absolute path stays as it is."""
+    if (found := _POINTER.fullmatch(stored)) is None:
+        return stored
+    path = found[2][1:] if found[2].startswith(b"//") else _moved(found[2], root, mountpoint)
+    return found[1] + path + found[3]
+
+
+def as_stored(shown: bytes, root: bytes, mountpoint: bytes) -> bytes:
+    """A path of this machine that would be taken for one below the root gets a second slash, which git ignores."""
+    if (found := _POINTER.fullmatch(shown)) is None:
+        return shown
+    path = found[2]
+    is_ambiguous = not paths.within(path, mountpoint) and (paths.within(path, root) or path.startswith(b"//"))
+    return found[1] + (b"/" + path if is_ambiguous else _moved(path, mountpoint, root)) + found[3]
+
+
+def _moved(path: bytes, old_top: bytes, new_top: bytes) -> bytes:
+    if not paths.within(path, old_top):
+        return path
+    return new_top.rstrip(b"/") + path.removeprefix(old_top.rstrip(b"/")) or b"/"
 
 
 @dataclass
@@ -86,7 +101,7 @@ class WorktreePaths(Forwarding):
         return await self._hold(await self._inner.open(caller, ino, _for_rewriting(flags)), ino, flags)
 
     async def create(self, caller: int, parent: int, name: bytes, mode: int, flags: int) -> tuple[Opened, Attributes]:
-        if not (name in _NAMES and _is_pointer_path(paths.join(self._inner.path_of(parent), name))):
+        if not self._names_pointer(parent, name):
             return await self._inner.create(caller, parent, name, mode, flags)
         opened, found = await self._inner.create(caller, parent, name, mode, _for_rewriting(flags))
         try:
@@ -94,6 +109,12 @@ class WorktreePaths(Forwarding):
         except BaseException:
             self._inner.forget(found.ino, 1)
             raise
+
+    async def rename(self, caller: int, parent: int, name: bytes, new_parent: int, new_name: bytes, flags: int) -> None:
+        if self._names_pointer(new_parent, new_name) and not self._names_pointer(parent, name):
+            with suppress(PermissionError):  # A read-only file can still be renamed.
+                await self._translate_temporary(parent, name)
+        await self._inner.rename(caller, parent, name, new_parent, new_name, flags)
 
     async def read(self, handle: int, offset: int, length: int) -> bytes:
         if pointer := self._pointers.get(handle):
@@ -122,13 +143,28 @@ class WorktreePaths(Forwarding):
             raise
         if len(stored) > _LONGEST:
             return opened
-        shown = translate(stored, self._root, self._mountpoint)
+        shown = as_shown(stored, self._root, self._mountpoint)
         self._pointers[opened.handle] = _OpenPointer(ino, bool(flags & os.O_APPEND), shown)
         return opened._replace(bypasses_pages=True)
 
+    async def _translate_temporary(self, parent: int, name: bytes) -> None:
+        """The file was written under another name, as by `sed -i`, and is about to become a pointer."""
+        found = await self._inner.lookup(NO_CALLER, parent, name)
+        try:
+            if S_ISREG(found.mode) and found.size <= _LONGEST:
+                handle = (await self._inner.open(NO_CALLER, found.ino, os.O_RDWR)).handle
+                try:
+                    self._pointers[handle] = _OpenPointer(found.ino, False, b"")
+                    await self._store(handle, await self._inner.read(handle, 0, _LONGEST))
+                    await self._inner.flush(handle)
+                finally:
+                    await self.release(handle)
+        finally:
+            self._inner.forget(found.ino, 1)
+
     async def _store(self, handle: int, shown: bytes) -> None:
         self._pointers[handle].shown = shown
-        await self._rewrite(handle, translate(shown, self._mountpoint, self._root))
+        await self._rewrite(handle, as_stored(shown, self._root, self._mountpoint))
 
     async def _stop_translating(self, handle: int) -> None:
         """The file is about to be too long for a pointer, so from now on it is stored as it is written."""
@@ -138,6 +174,9 @@ class WorktreePaths(Forwarding):
     async def _rewrite(self, handle: int, stored: bytes) -> None:
         await self._inner.setattr(NO_CALLER, self._pointers[handle].ino, NewAttributes(size=0), handle)
         await self._inner.write(handle, 0, stored)
+
+    def _names_pointer(self, parent: int, name: bytes) -> bool:
+        return name in _NAMES and _is_pointer_path(paths.join(self._inner.path_of(parent), name))
 
     def _is_pointer(self, found: Attributes) -> bool:
         return S_ISREG(found.mode) and found.size <= _LONGEST and _is_pointer_path(self._inner.path_of(found.ino))

@@ -13,7 +13,7 @@ from stat import S_ISDIR
 
 import trio
 
-from sandboxmount.remote import RENAME_EXCHANGE, os_error, paths
+from sandboxmount.remote import RENAME_EXCHANGE, os_error, outliving_caller, paths
 from sandboxmount.vfs.api import NO_CALLER, AddEntry, Attributes, Filesystem, LinkTarget, NewAttributes
 from sandboxmount.vfs.link_rule import placeholder
 from sandboxmount.wrappers.local.disk import Disk
@@ -36,13 +36,16 @@ class _OpenDirectory:
 class LocalDirectories(Routing):
     """With `raw_symlinks`, the sandbox's links may lead into local directories."""
 
-    def __init__(self, inner: Filesystem, names: Iterable[bytes], store: Path, *, raw_symlinks: bool) -> None:
+    def __init__(
+        self, inner: Filesystem, names: Iterable[bytes], store: Path, nursery: trio.Nursery, *, raw_symlinks: bool
+    ) -> None:
         inodes = Inodes(store)
         super().__init__(inner, Disk(inodes))
         self._mirrors = Mirrors(inodes)
         self._paths = SandboxPaths(inner.path_of)
         self._names = frozenset(names)
         self._names_in_order = sorted(self._names)
+        self._nursery = nursery
         self._raw_symlinks = raw_symlinks
         self._open_directories: dict[int, _OpenDirectory] = {}
 
@@ -51,7 +54,7 @@ class LocalDirectories(Routing):
     async def lookup(self, caller: int, parent: int, name: bytes) -> Attributes:
         if parent & LOCAL_BIT:
             return await self._disk.lookup(caller, parent, name)
-        if name not in self._names:
+        if not self._is_local_name(parent, name):
             return self._contained(await self._inner.lookup(caller, parent, name))
         if top := await self._lookup_top(caller, parent, name):
             return top
@@ -62,7 +65,7 @@ class LocalDirectories(Routing):
         return self._contained(attributes)
 
     async def mkdir(self, caller: int, parent: int, name: bytes, mode: int) -> Attributes:
-        if parent & LOCAL_BIT or name not in self._names:
+        if parent & LOCAL_BIT or not self._is_local_name(parent, name):
             return await super().mkdir(caller, parent, name, mode)
         if await self._peek(caller, parent, name):
             raise os_error(errno.EEXIST)
@@ -74,7 +77,7 @@ class LocalDirectories(Routing):
     async def rmdir(self, caller: int, parent: int, name: bytes) -> None:
         if parent & LOCAL_BIT:
             await self._disk.rmdir(caller, parent, name)
-        elif name in self._names:
+        elif self._is_local_name(parent, name):
             await self._remove_top(caller, parent, name)
         else:
             [path] = await self._paths.of(parent)
@@ -84,10 +87,14 @@ class LocalDirectories(Routing):
     async def rename(self, caller: int, parent: int, name: bytes, new_parent: int, new_name: bytes, flags: int) -> None:
         if (parent | new_parent) & LOCAL_BIT:
             await super().rename(caller, parent, name, new_parent, new_name, flags)
-        elif self._names.isdisjoint((name, new_name)):
+        elif not (self._is_local_name(parent, name) or self._is_local_name(new_parent, new_name)):
             await self._rename_in_sandbox(caller, parent, name, new_parent, new_name, flags)
         else:
             await self._rename_with_local_name(caller, parent, name, new_parent, new_name, flags)
+
+    def _is_local_name(self, parent: int, name: bytes) -> bool:
+        """Never in `.git`, where a directory can be a branch, and git would prune the commits of one that is hidden."""
+        return name in self._names and b".git" not in self._inner.path_of(parent).split(b"/")
 
     async def _lookup_top(self, caller: int, parent: int, name: bytes) -> Attributes | None:
         [path] = await self._paths.of(parent)
@@ -109,14 +116,18 @@ class LocalDirectories(Routing):
         self, caller: int, parent: int, name: bytes, new_parent: int, new_name: bytes, flags: int
     ) -> None:
         """The top directories below a renamed directory go with it."""
-        async with self._paths.renaming(parent, name, new_parent, new_name) as (old, new):
-            if not flags and old != new:
-                await self._require_no_tops(caller, new_parent, new_name, new)
-            # The sandbox may finish a rename whose caller was killed, and the store would then never follow it.
-            with trio.CancelScope(shield=self._mirrors.exists(old) or self._mirrors.exists(new)):
+
+        async def rename() -> None:
+            async with self._paths.renaming(parent, name, new_parent, new_name) as (old, new):
+                if not flags and old != new:
+                    await self._require_no_tops(caller, new_parent, new_name, new)
                 await self._inner.rename(caller, parent, name, new_parent, new_name, flags)
-            if old != new:
-                self._mirrors.follow_rename(old, new, is_exchange=flags == RENAME_EXCHANGE)
+                if old != new:
+                    self._mirrors.follow_rename(old, new, is_exchange=flags == RENAME_EXCHANGE)
+
+        both = map(paths.join, await self._paths.of(parent, new_parent), (name, new_name))
+        # The sandbox may finish a rename whose caller was killed, and the store must still follow it.
+        await (outliving_caller(rename, self._nursery) if any(map(self._mirrors.exists, both)) else rename())
 
     async def _rename_with_local_name(
         self, caller: int, parent: int, name: bytes, new_parent: int, new_name: bytes, flags: int
@@ -127,8 +138,9 @@ class LocalDirectories(Routing):
             raise os_error(errno.ENOENT)
         if displaced and (moved.ino ^ displaced.ino) & LOCAL_BIT:
             raise os_error(errno.EXDEV)
-        for each, destination in ((moved, new_name), (displaced if flags == RENAME_EXCHANGE else None, name)):
-            if each and S_ISDIR(each.mode) and bool(each.ino & LOCAL_BIT) != (destination in self._names):
+        swapped = displaced if flags == RENAME_EXCHANGE else None
+        for each, directory, to in ((moved, new_parent, new_name), (swapped, parent, name)):
+            if each and S_ISDIR(each.mode) and bool(each.ino & LOCAL_BIT) != self._is_local_name(directory, to):
                 raise os_error(errno.EXDEV)
         if not moved.ino & LOCAL_BIT:
             if flags == RENAME_EXCHANGE and displaced is None:  # The sandbox may have a hidden directory there.
@@ -176,7 +188,7 @@ class LocalDirectories(Routing):
         if offset == 0 or directory.tops is None:
             [path] = await self._paths.of(directory.ino)
             directory.tops = self._mirrors.directories_in(path, self._names_in_order)
-        if offset < _FIRST_TOP_OFFSET and not await self._add_sandbox_entries(handle, offset, add, directory.tops):
+        if offset < _FIRST_TOP_OFFSET and not await self._add_sandbox_entries(handle, offset, add, directory):
             return
         for index in range(max(offset - _FIRST_TOP_OFFSET, 0), len(directory.tops)):
             name = directory.tops[index]
@@ -189,13 +201,14 @@ class LocalDirectories(Routing):
         self._open_directories.pop(handle, None)
         await super().releasedir(handle)
 
-    async def _add_sandbox_entries(self, handle: int, offset: int, add: AddEntry, tops: list[bytes]) -> bool:
+    async def _add_sandbox_entries(self, handle: int, offset: int, add: AddEntry, directory: _OpenDirectory) -> bool:
         """False if there was no room for them all."""
         names, hidden, has_room = self._names, list[int](), True
 
         def add_unless_hidden(name: bytes, attributes: Attributes, next_offset: int) -> bool:
             nonlocal has_room
-            if name in names and (name in tops or S_ISDIR(attributes.mode)):
+            is_local = name in names and self._is_local_name(directory.ino, name)
+            if is_local and (name in (directory.tops or ()) or S_ISDIR(attributes.mode)):
                 hidden.append(attributes.ino)
             else:
                 has_room = add(name, self._contained(attributes) if attributes.target else attributes, next_offset)

@@ -8,6 +8,7 @@ import trio
 from tests.harness.driver import unmounted
 from tests.harness.marks import both_remotes
 from tests.harness.trees import make_files
+from tests.harness.waiting import until
 
 CHANGES = {
     "write": (lambda drive: drive.write_file("f", b"new"), {"f": b"new"}),
@@ -34,8 +35,8 @@ async def test_a_change_that_has_left(name, applied, direct, box, tmp_path, auto
     async with unmounted(box, tmp_path, direct=direct) as drive:
         with box.network.holding("apply", applied=applied):
             await killed(act(drive))
-        assert await drive.listdir() == sorted(expected)
         await drive.fs.sync()
+        assert await drive.listdir() == sorted(expected)
         assert box.files.contents() == {name: await drive.read_file(name) for name in expected} == expected
         assert drive.fs.status().inodes == 1
 
@@ -68,3 +69,12 @@ async def test_a_fetch_goes_on_for_the_next_caller(kind, box, tmp_path, autojump
             await killed(drive.read_file("d/f"))
         assert await drive.read_file("d/f") == b"d/f"
         assert drive.fs.status().inodes == 1
+
+
+async def test_a_killed_writers_bytes_go_when_the_link_returns(box, tmp_path, autojump_clock):
+    async with unmounted(box, tmp_path, idle=0) as drive:
+        await drive.listdir()
+        with box.down():
+            await killed(drive.write_file("f", b"new"))
+            await trio.sleep(100)
+        await until(lambda: box.files.contents() == {"f": b"new"}, 60)

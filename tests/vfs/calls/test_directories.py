@@ -2,6 +2,8 @@
 
 import stat
 
+import trio
+
 from sandboxmount.remote import RENAME_EXCHANGE
 from tests.harness.driver import unmounted
 from tests.harness.trees import make_files
@@ -19,3 +21,13 @@ async def test_an_exchange_that_lands_while_a_directory_is_open_hides_neither_na
             kinds = {name: stat.S_IFMT(shown.mode) for name, shown in (await drive.entries(handle)).items()}
         assert kinds == {"a": stat.S_IFREG, "b": stat.S_IFDIR}
         assert await drive.read_file("a") == b"b"
+
+
+async def test_a_stat_of_the_root_does_not_wait_for_a_dead_link(box, tmp_path, autojump_clock):
+    async with unmounted(box, tmp_path, ttl=0) as drive:
+        before = await drive.stat("")
+        box.files.chmod(0o700)
+        with box.network.holding("stat"), trio.fail_after(1):
+            assert [(await drive.stat("")).mode for _ in range(3)] == [before.mode] * 3
+        await trio.sleep(1)
+        assert (await drive.stat("")).mode & 0o777 == 0o700

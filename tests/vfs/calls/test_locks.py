@@ -84,7 +84,20 @@ async def test_a_lock_whose_maker_heard_of_failure(applied, direct, box, tmp_pat
             if not applied:
                 (box.files / LOCK).touch()  # The agent's.
         await recovery(drive)
-        assert (box.files / LOCK).exists() != applied
+        assert (box.files / LOCK).exists() == (direct or not applied), "Direct cannot tell whose it is"
+
+
+@both_remotes
+async def test_a_killed_maker_leaves_the_agents_lock_alone(direct, box, tmp_path, autojump_clock):
+    box.whole_seconds = True
+    async with unmounted(box, tmp_path, direct=direct) as drive:
+        with box.network.holding("apply") as held:
+            with trio.move_on_after(1):
+                await take(drive)
+            (box.files / LOCK).touch()
+            (box.files / LOCK).utime(held.calls[0].arguments[0][0][0].mtime_ns)
+        await recovery(drive)
+    assert (box.files / LOCK).exists()
 
 
 async def test_the_holder_reads_the_guarded_file_as_it_is(box, index, tmp_path, autojump_clock):

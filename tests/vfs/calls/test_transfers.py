@@ -38,6 +38,14 @@ async def test_removing_an_open_file_fetches_none_of_it(
         await until(lambda: not staging.names())
 
 
+async def test_with_write_back_the_copy_is_not_waited_for(box, tmp_path, autojump_clock):
+    (box.files / "f").put(DATA)
+    async with unmounted(box, tmp_path, write_back=True) as drive, drive.opened("f") as reader:
+        with box.network.holding("apply"), trio.fail_after(1):
+            await drive.unlink("f")
+        assert await drive.read(reader, 0, len(DATA)) == DATA
+
+
 async def test_with_no_room_in_the_sandbox_it_is_fetched(box, tmp_path, autojump_clock):
     (box.files / "f").put(DATA)
     async with unmounted(box, tmp_path) as drive, drive.opened("f") as reader:

@@ -170,7 +170,7 @@ def test_damage_to_any_column_costs_one_row_and_none_of_its_bytes(state, tmp_pat
     execute(state, f"UPDATE changes SET {damage} WHERE number = 17")
     with vfs.Journal.open(state, ORIGIN) as journal:
         assert [row.number for row in journal.rows()] == [*range(1, 17), 18]
-        vfs.retry_unmounted(journal, [17])
+        vfs.requeue_parked(journal, [17])
         vfs.discard_unmounted(journal, [*range(1, 17), 18])
     [contents], errors = vfs.list_unsent(state)
     [damaged] = contents.damaged
@@ -200,7 +200,7 @@ def test_retry_and_discard_need_no_mount(state):
     with vfs.Journal.open(state, ORIGIN) as journal:
         spool = journal.rows()[16].spool
         vfs.discard_unmounted(journal, range(1, 18))
-        vfs.retry_unmounted(journal, [18])
+        vfs.requeue_parked(journal, [18])
     [contents], _ = vfs.list_unsent(state)
     [record] = contents.rows
     assert (record.number, record.parked, os.listdir(spool.parent)) == (18, None, [])

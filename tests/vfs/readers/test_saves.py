@@ -83,7 +83,8 @@ async def test_a_program_that_has_read_the_change_or_nothing_leaves_no_copy(save
         (box.files / "f").replace_with(b"theirs")
         await save(editor, "f", await editor.read_file("f") + b" mine")
         assert await settled(drive, box) == {"f": b"theirs mine"}
-        for text in (b"blind", b"blind again"):
+        # A program that moves the file aside makes the next one, and so knows what that holds.
+        for text in [b"blind"] if "aside" in save.__name__ else [b"blind", b"blind again"]:
             (box.files / "f").append(b" more")
             await save(blind, "f", text)
             assert await settled(drive, box) == {"f": text}
@@ -230,3 +231,33 @@ async def test_status_lists_copies_only_while_they_exist(box, tmp_path, autojump
         await trio.sleep(61)
         box.network.calls.clear()
         assert (await listed(), box.network.calls) == ([third], [])
+
+
+@every_mode
+@every_save
+@pytest.mark.parametrize("first_save", [editors.in_place, editors.renaming_over])
+async def test_a_file_that_the_editor_made_is_protected(first_save, save, mode, box, tmp_path, autojump_clock):
+    async with unmounted(box, tmp_path, ttl=0, **mode) as drive:
+        await first_save(editor_on(drive), "new", b"mine")
+        await drive.fs.sync()
+        (box.files / "new").append(b" theirs")
+        await save(editor_on(drive), "new", b"mine again")
+        assert await settled(drive, box) == {"f": b"base", "new": b"mine again", "new.replaced": b"mine theirs"}
+
+
+async def test_removing_a_file_that_it_made_by_renaming_leaves_nothing(box, tmp_path, autojump_clock):
+    async with unmounted(box, tmp_path, ttl=0) as drive:
+        await editors.renaming_over(editor_on(drive), "new", b"mine")
+        (box.files / "new").append(b" theirs")
+        await editor_on(drive).unlink("new")
+        assert await settled(drive, box) == {"f": b"base"}
+
+
+async def test_opening_without_reading_is_not_seeing(box, tmp_path, autojump_clock):
+    async with unmounted(box, tmp_path, ttl=0) as drive:
+        editor = editor_on(drive)
+        await editor.read_file("f")
+        (box.files / "f").write_bytes(b"theirs")
+        await editor.close(await editor.open("f"))
+        await editor.write_file("f", b"mine")
+        assert await settled(drive, box) == {"f": b"mine", "f.replaced": b"theirs"}

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from sandboxmount.wrappers.git.worktrees import WorktreePaths, translate
+from sandboxmount.wrappers.git.worktrees import WorktreePaths, as_shown, as_stored
 from tests.harness import memory
 from tests.harness.driver import Driver, unmounted
 
@@ -27,19 +27,25 @@ async def wrapped(box, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("contents", "old", "new", "expected"),
+    ("root", "stored", "shown"),
     [
-        ("/w/a/.git\n", "/w", "/mnt", "/mnt/a/.git\n"),
-        ("gitdir: /a/.git\r\n", "/", "/mnt", "gitdir: /mnt/a/.git\r\n"),
-        ("gitdir: /mnt/a/.git", "/mnt", "/", "gitdir: /a/.git"),
-        ("/mnt", "/mnt", "/", "/"),
-        ("/work/a/.git\n", "/w", "/mnt", None),
-        ("gitdir: ../.git/modules/a\n", "/", "/mnt", None),
-        ("/w/a\n/w/b\n", "/w", "/mnt", None),
+        (b"/w", b"/w/a/.git\n", b"/mnt/a/.git\n"),
+        (b"/", b"gitdir: /a/.git\r\n", b"gitdir: /mnt/a/.git\r\n"),
+        (b"/", b"//tmp/mine/.git\n", b"/tmp/mine/.git\n"),
+        (b"/w", b"/work/a/.git\n", b"/work/a/.git\n"),
+        (b"/", b"gitdir: ../.git/modules/a\n", b"gitdir: ../.git/modules/a\n"),
+        (b"/w", b"/w/a\n/w/b\n", b"/w/a\n/w/b\n"),
     ],
 )
-def test_translate(contents, old, new, expected):
-    assert translate(contents.encode(), old.encode(), new.encode()).decode() == (expected or contents)
+def test_both_ways(root, stored, shown):
+    assert (as_shown(stored, root, b"/mnt"), as_stored(shown, root, b"/mnt")) == (shown, stored)
+
+
+async def test_a_file_that_is_renamed_into_place(box, tmp_path, autojump_clock):
+    async with wrapped(box, tmp_path) as drive:
+        await drive.write_file("w/temporary", SHOWN)
+        await drive.rename("w/temporary", "w/.git")
+    assert box.files.contents() == {"w/.git": STORED}
 
 
 @pytest.mark.parametrize(

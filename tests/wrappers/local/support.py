@@ -3,6 +3,7 @@
 import contextlib
 import os
 
+from sandboxmount.remote import background
 from sandboxmount.wrappers.local import LocalDirectories
 from tests.harness.driver import Driver, unmounted
 
@@ -13,8 +14,10 @@ NAMES = frozenset({b".venv", b"node_modules"})
 async def with_local(box, state, directory="", **settings):
     """The store is `state`/store. Leaving fails if a descriptor of anything in it is still open."""
     (store := state / "store").mkdir(exist_ok=True)
-    async with unmounted(box, state, directory, local_names=NAMES, **settings) as inner:
-        yield Driver(LocalDirectories(inner.fs, NAMES, store, raw_symlinks=settings.get("raw_symlinks", False)))
+    async with unmounted(box, state, directory, local_names=NAMES, **settings) as inner, background() as nursery:
+        yield Driver(
+            LocalDirectories(inner.fs, NAMES, store, nursery, raw_symlinks=settings.get("raw_symlinks", False))
+        )
         await inner.fs.sync()
         assert inner.fs.status().inodes == 1, "a reference to one of the sandbox's inodes was not given back"
     assert open_in(store) == []

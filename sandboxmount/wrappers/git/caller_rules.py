@@ -8,10 +8,10 @@ from sandboxmount.wrappers.forwarding import Forwarding
 from sandboxmount.wrappers.git import commands
 
 
-class AsGit(Forwarding):
-    """Git would commit the target that the link rule shows, so it gets the stored one.
+class GitCallerRules(Forwarding):
+    """Git is refused the index's lock if it only looks, and gets a link's stored target, since it may commit that.
 
-    That gives the sandbox no new power, since git runs its hooks anyway. Links in `.git` are never committed.
+    The target gives the sandbox no new power, since git runs its hooks anyway. Links in `.git` are never committed.
     """
 
     async def create(self, caller: int, parent: int, name: bytes, mode: int, flags: int) -> tuple[Opened, Attributes]:
