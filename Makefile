@@ -4,7 +4,7 @@ BIN := .venv/bin
 TEST_PACKAGES := bubblewrap busybox curl git rsync sqlite3 systemd vim-tiny
 BENCH_PACKAGES := bubblewrap git openssh-sftp-server sshfs $(if $(shell command -v rclone),,rclone)
 # Tests on a mount mostly wait, so more workers than cores finish sooner.
-WORKERS ?= $(shell n=$$(($$(nproc) * 2 + 1)); echo $$((n < 16 ? n : 16)))
+WORKERS ?= $(shell n=$$(($$(nproc) * 3)); echo $$((n < 16 ? n : 16)))
 
 # The tests start hundreds of Python processes, and each would compile our code again.
 unexport PYTHONDONTWRITEBYTECODE

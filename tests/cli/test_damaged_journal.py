@@ -101,7 +101,7 @@ def test_a_later_change_to_the_damaged_changes_file_waits_for_the_user(local):
     assert files_in(local.box.backing) == {"log": b"one\nthree\n"}
 
 
-@pytest.mark.parametrize("problem", ["not a database", "has format 2"])
+@pytest.mark.parametrize("problem", ["not a database", "has format 99"])
 def test_an_unreadable_journal_is_reported_and_hides_no_other(local, problem):
     park(local, {"a": b"A", "b": b"B"})
     park(local, {"x": b"X"}, root="/elsewhere")
@@ -109,7 +109,7 @@ def test_an_unreadable_journal_is_reported_and_hides_no_other(local, problem):
     if problem == "not a database":
         bad.write_text("some text, " * 100)
     else:
-        execute(bad, "PRAGMA user_version = 2")
+        execute(bad, "PRAGMA user_version = 99")
     before, good = files_in(bad.parent), ("--source", local.box.source)
 
     refused(done := local.cli("unsent", "list", "--json"), 2, bad, problem)

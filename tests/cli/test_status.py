@@ -34,6 +34,7 @@ def test_the_json_has_exactly_the_documented_keys(place):
         "unsent_bytes": 0,
         "parked": 1,
         "conflicts": [],
+        "replaced": [],
         "cache_bytes": 0,
         "cache_limit": 5 << 20,
         "deletes_at": None,

@@ -82,7 +82,7 @@ def test_readers_of_a_file_that_is_replaced_all_the_time(provider, remote, patie
         held[-1].write(version(number))
         (box.backing / "next").rename(box.backing / "f")
         if len(held) > 500:
-            held.popleft().close()  # InterruptOn now, no other file could have its inode number.
+            held.popleft().close()  # Until now, no other file could have its inode number.
         time.sleep(0.005)
 
     def read(_):

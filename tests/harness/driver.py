@@ -19,8 +19,6 @@ from sandboxmount import kit, remote, vfs
 from sandboxmount.vfs.api import NO_CALLER
 from tests.harness import memory
 
-# The stand-ins use no TLS, and loading the usual certificates would be most of a Daytona test's time.
-NO_CERTIFICATES = {"SSL_CERT_FILE": "", "SSL_CERT_DIR": "/nonexistent"}
 CALLER = NO_CALLER  # It belongs to no process, so nothing that it reads makes a later write a save.
 
 
@@ -50,7 +48,7 @@ async def _connected(box, root, settings, journal):
         async with memory.connect(box, root, direct=settings.direct, **options) as both:
             yield both
         return
-    with mock.patch.dict(os.environ, box.env | NO_CERTIFICATES):
+    with mock.patch.dict(os.environ, box.env):
         async with kit.Client(box.provider) as client:
             sandbox = await client.get(box.id)
             connection = remote.Connection(sandbox, **options)

@@ -11,6 +11,9 @@ LOOPBACK_ONLY = {
     "MODAL_DISABLE_API_PROXY": "1",
     "NO_PROXY": "127.0.0.1",
     "no_proxy": "127.0.0.1",
+    # The stand-ins use no TLS, and loading the usual certificates would be much of a Daytona test's time.
+    "SSL_CERT_FILE": "",
+    "SSL_CERT_DIR": "/nonexistent",
 }
 
 

@@ -49,8 +49,9 @@ def default_targets(case, needs, every_mode):
     """One target, or one each for Batched, Direct and write-back. Running everything everywhere takes too long.
 
     The case's name decides which provider plays which part, so adding a case moves no other.
+    Daytona's SDK takes three times as long to load, so it comes first in one case of four.
     """
-    first, second = ("daytona", "modal") if zlib.crc32(case.encode()) % 2 else ("modal", "daytona")
+    first, second = ("modal", "daytona") if zlib.crc32(case.encode()) % 4 else ("daytona", "modal")
     modes = [(first, second), (f"{second}-nopython", f"{first}-nopython"), ("local-writeback", f"{first}-writeback")]
     chosen = [target for mode in modes for target in applicable(mode, needs)[:1]]
     return chosen if every_mode else chosen[:1]

@@ -68,9 +68,6 @@ def shared_boxes(tmp_path_factory):
 def _point_at(box, monkeypatch):
     for name, value in box.env.items():
         monkeypatch.setenv(name, value)
-    # The stand-ins use no TLS, and loading the usual certificates would be most of a Daytona test's time.
-    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
-    monkeypatch.setenv("SSL_CERT_DIR", "/nonexistent")
     return box
 
 

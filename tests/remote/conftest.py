@@ -77,9 +77,6 @@ def remote_box(remote_kind, remote_boxes, request, monkeypatch):
     box = remote_boxes(provider, "python" if provider == "local" else image, options)
     for name, value in box.env.items():
         monkeypatch.setenv(name, value)
-    # The stand-ins use no TLS, and loading the usual certificates would be most of a Daytona test's time.
-    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
-    monkeypatch.setenv("SSL_CERT_DIR", "/nonexistent")
     yield box
     if box.server:
         box.link.release()

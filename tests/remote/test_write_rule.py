@@ -112,7 +112,13 @@ SAVES = {
     "truncate of a changed file": Case(
         TRUNCATE | SAVE, conflict(False, f=THEIRS, copy=b"Fri"), meanwhile={"f": THEIRS}
     ),
-    "rewrite, killed halfway": Case(REWRITE | UNSEEN, done(f=OURS, kept=OLD), killed={"f": OURS[:4]}),
+    "rewrite, killed halfway": Case(
+        REWRITE | UNSEEN,
+        done(f=OURS, kept=OLD),
+        killed={"f": OURS[:4]},
+        # Its interruption comes at the copy, before it has written anything that it could recognise.
+        differs={NO_SHELL: conflict(f=OURS[:4], kept=OLD, copy=OURS)},
+    ),
     "rewrite, killed and then written": Case(
         REWRITE | UNSEEN, conflict(f=THEIRS, copy=OURS, kept=OLD), killed={}, then={"f": THEIRS}
     ),
@@ -261,11 +267,11 @@ INTERRUPTED_AND_THEN_WRITTEN = {
     ),
 }
 
-CASES = {
-    **UNINTERRUPTED,
-    **{f"saving {name}": case for name, case in SAVES.items()},
-    **{f"killed {name}": case for name, case in INTERRUPTED.items()},
-    **{f"written after a killed {name}": case for name, case in INTERRUPTED_AND_THEN_WRITTEN.items()},
+TABLES = {
+    "uninterrupted": UNINTERRUPTED,
+    "saves": SAVES,
+    "killed": INTERRUPTED,
+    "killed and then written": INTERRUPTED_AND_THEN_WRITTEN,
 }
 
 
@@ -388,21 +394,25 @@ def make_step(directory, base, *, op, pieces=None, to=None, **fields):
     return Step(change, Payload(spool, change.extents))
 
 
-@pytest.mark.parametrize(
-    ("implementation", "name"),
-    [
-        (implementation, name)
-        for implementation in IMPLEMENTATIONS
-        for name, case in CASES.items()
-        if implementation != NO_SHELL or not needs_a_shell(case.change)
-    ],
-)
-async def test_the_rule(sandbox, implementation, name, tmp_path):
-    case, directory = CASES[name], tmp_path / "files"
-    directory.mkdir()
+@pytest.mark.parametrize("implementation", IMPLEMENTATIONS)
+@pytest.mark.parametrize("table", TABLES)
+async def test_the_rule(sandbox, implementation, table, tmp_path):
+    """A table's cases share one connection, which costs more than any of them."""
+    found, expected = {}, {}
+    for number, (name, case) in enumerate(TABLES[table].items()):
+        if implementation != NO_SHELL or not needs_a_shell(case.change):
+            expected[name] = case.differs.get(implementation, case.result)
+            result = await result_of(case, sandbox, tmp_path / str(number))
+            found[name] = replace(result, on_base=None) if expected[name].on_base is None else result
+    assert found == expected != {}
+
+
+async def result_of(case, sandbox, scratch):
+    directory = scratch / "files"
+    directory.mkdir(parents=True)
     lay_out(directory, case.start, LONG_AGO)
     if case.change["op"] is not Op.WRITE and case.start.get("f") == OLD:
-        os.link(directory / "f", tmp_path / "original")  # So that the file can be put back after it has lost its name.
+        os.link(directory / "f", scratch / "original")  # So that the file can be put back after it has lost its name.
     base = (await sandbox.stat(bytes(directory / "f"))).version if case.start else None
     replaces = (await sandbox.stat(bytes(directory / "g"))).version if "g" in case.start else None
     step = make_step(directory, base, replaces=replaces, **case.change)
@@ -416,8 +426,6 @@ async def test_the_rule(sandbox, implementation, name, tmp_path):
 
     outcome = await sandbox.deliver(step)
 
-    expected = case.differs.get(implementation, case.result)
     files = {path.name: describe(path) for path in directory.iterdir()}
-    found = Result(files, outcome.error, outcome.conflict, outcome.applied_on_base)
-    assert (found if expected.on_base is not None else replace(found, on_base=None)) == expected
     assert outcome.kept_replaced == ("kept" in files) or outcome.conflict
+    return Result(files, outcome.error, outcome.conflict, outcome.applied_on_base)

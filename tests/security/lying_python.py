@@ -17,5 +17,6 @@ def lstat(path, **options):
 
 
 os.lstat = lstat
+sys.modules["ctypes"] = None  # The script then has no statx, as on some images, and uses lstat.
 del sys.argv[: sys.argv.index("-c") + 1]
 exec(sys.argv[0], {"__name__": "__main__"})

@@ -12,8 +12,8 @@ import pytest
 
 from tests.harness.mounts import mounted
 from tests.harness.sandboxes import sandbox
+from tests.harness.scene import Scene
 from tests.harness.users import ordinary_user
-from tests.scenarios.scene import Scene
 
 OPTIONS = ["--local", ".venv/", "-o", "local=node_modules"]
 
