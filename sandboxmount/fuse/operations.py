@@ -4,6 +4,7 @@ import contextlib
 import errno
 import functools
 import logging
+import os
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any, ParamSpec, TypeVar
 
@@ -57,6 +58,7 @@ class Operations(pyfuse3.Operations):
     def __init__(self, fs: Filesystem) -> None:
         super().__init__()
         self._fs = fs
+        self._writers: set[int] = set()  # Handles.
         self.interrupts = Interrupts()
 
     @_request(InterruptOn.CTRL_C)
@@ -130,7 +132,7 @@ class Operations(pyfuse3.Operations):
     @_request(InterruptOn.CTRL_C)
     async def open(self, ino: int, flags: int, context: RequestContext) -> FileInfo:
         opened = await self._fs.open(context.pid, ino, flags)
-        self.interrupts.note_open(opened.handle, context.pid)
+        self._note_open(opened.handle, flags, context)
         return _file_info(opened)
 
     @_request(InterruptOn.CTRL_C)
@@ -138,7 +140,7 @@ class Operations(pyfuse3.Operations):
         self, parent: int, name: bytes, mode: int, flags: int, context: RequestContext
     ) -> tuple[FileInfo, EntryAttributes]:
         opened, attributes = await self._fs.create(context.pid, parent, name, mode, flags)
-        self.interrupts.note_open(opened.handle, context.pid)
+        self._note_open(opened.handle, flags, context)
         return _file_info(opened), _entry(attributes)
 
     @_request(InterruptOn.KILLED)
@@ -150,9 +152,11 @@ class Operations(pyfuse3.Operations):
         await self._fs.write(fh, offset, data)
         return len(data)
 
-    @_request(InterruptOn.CTRL_C)
+    @_request(None)
     async def flush(self, fh: int) -> None:
-        await self._fs.flush(fh)
+        # Most closes are a reader's, which never waits, and watching a request costs as much as answering that one.
+        with self.interrupts.of_handle(fh, InterruptOn.CTRL_C) if fh in self._writers else _UNINTERRUPTED:
+            await self._fs.flush(fh)
 
     @_request(InterruptOn.CTRL_C)
     async def fsync(self, fh: int, only_data: bool) -> None:
@@ -160,6 +164,7 @@ class Operations(pyfuse3.Operations):
 
     @_request(None)
     async def release(self, fh: int) -> None:
+        self._writers.discard(fh)
         self.interrupts.note_release(fh)
         await self._fs.release(fh)
 
@@ -169,12 +174,13 @@ class Operations(pyfuse3.Operations):
         self.interrupts.note_open(handle, context.pid)
         return handle
 
-    @_request(InterruptOn.CTRL_C)
+    @_request(None)
     async def readdir(self, fh: int, offset: int, token: pyfuse3.ReaddirToken) -> None:
         def add(name: bytes, attributes: Attributes, next_offset: int) -> bool:
             return pyfuse3.readdir_reply(token, name, _entry(attributes), next_offset)
 
-        await self._fs.readdir(fh, offset, add)
+        with _UNINTERRUPTED if offset else self.interrupts.of_handle(fh, InterruptOn.CTRL_C):
+            await self._fs.readdir(fh, offset, add)
 
     @_request(InterruptOn.CTRL_C)
     async def fsyncdir(self, fh: int, only_data: bool) -> None:
@@ -193,6 +199,11 @@ class Operations(pyfuse3.Operations):
         data.f_files, data.f_ffree, data.f_favail = usage.files, usage.free_files, usage.free_files
         data.f_namemax = paths.NAME_MAX
         return data
+
+    def _note_open(self, handle: int, flags: int, context: RequestContext) -> None:
+        self.interrupts.note_open(handle, context.pid)
+        if flags & (os.O_ACCMODE | os.O_CREAT):
+            self._writers.add(handle)
 
 
 def _file_info(opened: Opened) -> FileInfo:

@@ -200,7 +200,11 @@ class SandboxFilesystem(Filesystem):
         return self._retained(await self._creating.symlink(self._place(parent, name), target))
 
     async def link(self, caller: int, ino: int, parent: int, name: bytes) -> Attributes:
-        return self._retained(await self._creating.link(self._inode(ino), self._place(parent, name)))
+        inode, place = self._inode(ino), self._place(parent, name)
+        old_path = inode.path
+        linked = await self._creating.link(inode, place)
+        self._readers.of(caller).note_linked(inode, old_path, place.path)
+        return self._retained(linked)
 
     async def unlink(self, caller: int, parent: int, name: bytes) -> None:
         await self._names.unlink(self._readers.of(caller), self._place(parent, name))
@@ -228,8 +232,9 @@ class SandboxFilesystem(Filesystem):
         return data
 
     async def write(self, handle: int, offset: int, data: bytes) -> None:
-        await self._pending.write(file := self._file(handle), offset, data)
-        self._readers.on_write(file, offset, len(data))
+        before = (file := self._file(handle)).inode.current_revision()
+        await self._pending.write(file, offset, data)
+        self._readers.on_write(file, offset, len(data), before)
 
     async def flush(self, handle: int) -> None:
         await self._files.flush(self._file(handle))

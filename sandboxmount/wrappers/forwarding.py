@@ -9,6 +9,10 @@ class Forwarding(Filesystem):
 
     def __init__(self, inner: Filesystem) -> None:
         self._inner = inner
+        # A method that is not overridden goes straight to the inner one, which saves a call on every request.
+        for name, method in vars(Forwarding).items():
+            if not name.startswith("_") and getattr(type(self), name) is method:
+                setattr(self, name, getattr(inner, name))
 
     def subscribe(self, listener: KernelListener | None) -> None:
         self._inner.subscribe(listener)

@@ -185,7 +185,9 @@ def _apply_to_listings(listings: Listings, change: Change, outcome: Outcome) -> 
             listings.drop_tree(each)
     parents = dict(outcome.directories)
     for parent in {paths.parent(each) for each in change.paths}:
-        if parent in parents:
+        if parent in parents and listings.may_hold_later(parent, parents[parent]):
+            listings.mark_stale(parent)  # Replies about one directory can arrive in any order.
+        elif parent in parents:
             listings.record_our_change(parent, parents[parent])
         elif change.create or change.op not in (Op.WRITE, Op.SETATTR):
             listings.mark_stale(parent, grace=True)

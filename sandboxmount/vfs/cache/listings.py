@@ -95,6 +95,15 @@ class Listings:
         self._just_changed[path] = None
         self._edit(directory, lambda listing: listing.record(name, stat, now, grace), is_ours=True)
 
+    def may_hold_later(self, path: bytes, stat: Stat) -> bool:
+        """Whether we hold another stat of the path, which is no older than this one by its ctime."""
+        directory, name = paths.split(path)
+        listing = self._listings.get(directory)
+        held = listing.entries.get(name) if listing else None
+        if held is None or held.ctime_ns == stat.ctime_ns:
+            return held is not None and held.links != stat.links
+        return held.ctime_ns > stat.ctime_ns
+
     def record_our_new_directory(self, path: bytes) -> None:
         listing = Listing({}, trio.current_time())
         listing.expires_by = self._freshness.stale_from(grace=True)  # Events in it may have come before this reply.

@@ -54,20 +54,23 @@ class AttributeWriter:
             await self._lookup.refresh(inode)
             await self._pending.wait_to_submit(inode)
             if values := self._checked_values(inode.shown, wanted):
+                self._readers.of(caller).note_own_change(inode, inode.current_revision())
                 await self._pending.set_attributes(inode, values)
 
     async def _truncate(self, caller: int, inode: Inode, size: int, handle: FileHandle | None) -> None:
         if handle:
             await self._pending.wait_to_submit(inode)
+            before = inode.current_revision()
             self._pending.truncate(inode, handle.base_version, size)
-            self._readers.on_truncate(handle)
+            self._readers.on_truncate(handle, before)
             handle.has_unflushed_writes |= size > 0
             return
         await self._lookup.require_regular_file(inode, os.W_OK, if_special=errno.EINVAL)
         await self._pending.wait_to_submit(inode)
-        reader = self._readers.of(caller)
-        save = reader.save_over(inode.path, inode.current_revision())
+        reader, before = self._readers.of(caller), inode.current_revision()
+        save = reader.save_over(inode.path, inode)
         self._pending.truncate(inode, inode.remote_version, size)
+        reader.note_own_change(inode, before)
         if save:
             self._pending.mark_save(inode, save)
             reader.note_written(inode)

@@ -56,7 +56,8 @@ class Lookup:
             raise os_error(errno.ENAMETOOLONG)
         if name == link_rule.BLOCKED:
             raise os_error(errno.EACCES)
-        await self._pending.wait_for_unshown(partial(paths.within, whole_path))
+        if self._pending.has_unshown:
+            await self._pending.wait_for_unshown(partial(paths.within, whole_path))
         may_look_again = True
         while not directory.decides_name(name):
             path = await self.locate(directory)
@@ -77,7 +78,7 @@ class Lookup:
                 continue
             is_same_place = self._pending.is_at(directory, path) and directory.child(name) is child
             if is_same_place and not directory.decides_name(name):
-                return self._tree.observe_name(place, *cached)
+                return self._observe(place, cached)
         return directory.child(name)
 
     @asynccontextmanager
@@ -91,7 +92,7 @@ class Lookup:
         """As `find`, for a caller who has the directory's listing already."""
         if cached is None or place.directory.decides_name(place.name):
             return place.directory.child(place.name)
-        return self._tree.observe_name(place, *cached)
+        return self._observe(place, cached)
 
     async def list_directory(self, directory: Inode) -> DirectoryContents:
         path, listing = directory.path, None
@@ -179,6 +180,13 @@ class Lookup:
         self._cache.drop_listings(inode.path)
         self._tree.mark_replaced(inode)
         return os_error(errno.ESTALE)
+
+    def _observe(self, place: Place, cached: CachedStat) -> Inode | None:
+        is_new_name = place.directory.child(place.name) is None
+        inode = self._tree.observe_name(place, *cached)
+        if inode and inode.handles and is_new_name:
+            self._pending.removed.drop(inode)  # If we removed it while open, it has turned out to have another link.
+        return inode
 
     async def _wait_for_readers(self, inode: Inode, cached: CachedStat) -> bool:
         """True if the stat is of a new version, and had to wait for programs that were reading the old one."""

@@ -93,6 +93,8 @@ class Names:
                 change, inode, source=source, target=target, displaced=displaced, is_waited=is_waited
             )
             reader.note_renamed(source.path, target.path, moved, flags, was_vacant=displaced is None)
+            if inode.shown.is_directory or (displaced and displaced.shown.is_directory):
+                reader.note_directory_renamed(source.path, target.path, flags)
 
     def _check_rename(
         self, inode: Inode, source: Place, displaced: Inode | None, target: Place, is_exchange: bool

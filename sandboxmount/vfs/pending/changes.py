@@ -148,6 +148,10 @@ class Changes:
         while renames := [queued for inode in inodes for queued in self._renames_above(inode)]:
             await self._outbox.wait(renames)
 
+    @property
+    def has_unshown(self) -> bool:
+        return bool(self._unshown)
+
     async def wait_for_unshown(self, matters: Callable[[bytes], bool]) -> None:
         if self._unshown:
             await self._outbox.wait([each for each in self._unshown.values() if any(map(matters, each.change.paths))])

@@ -66,6 +66,10 @@ class Pending:
         """Return at a moment when the sandbox has the inode at the path that is shown."""
         await self._changes.wait_for_renames(inode)
 
+    @property
+    def has_unshown(self) -> bool:
+        return self._changes.has_unshown
+
     async def wait_for_unshown(self, matters: Callable[[bytes], bool]) -> None:
         """Wait for those changes that no inode shows, and that have a path which matters to the caller."""
         await self._changes.wait_for_unshown(matters)

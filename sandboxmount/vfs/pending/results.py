@@ -84,7 +84,10 @@ class Results:
                 draft.base = stat.version
         if stat and stat.is_file and not _has_bytes_as_shown(inode, change, outcome):
             inode.kernel.note_pages_outdated()
-        self._tree.confirm(inode, stat, as_shown=outcome.applied_on_base)
+        file = self._files.get(inode)
+        self._tree.confirm(
+            inode, stat, as_shown=outcome.applied_on_base, has_unsent_bytes=bool(file.writes or file.draft)
+        )
         if outcome.conflict:
             _tell_writers(inode, errno.ESTALE)
             has_same_name = inode.name == paths.split(change.paths[-1])[1] and not self._changes.is_losing_name(inode)

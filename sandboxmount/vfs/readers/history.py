@@ -9,6 +9,8 @@ from sandboxmount.vfs.tree import Revision
 MOST_FILES = 50_000  # For all processes together.
 MOST_PROCESSES = 2_000
 
+Key = bytes | int  # A path, or the inode number of a file that has several.
+
 
 class LastSeen(NamedTuple):
     revision: Revision
@@ -20,25 +22,31 @@ class History:
     """Ended processes give way first, and then the one that has read most. So `grep -r` costs an editor nothing."""
 
     def __init__(self) -> None:
-        self._by_process: dict[Process, dict[bytes, LastSeen]] = {}  # Each process's files are oldest first.
+        self._by_process: dict[Process, dict[Key, LastSeen]] = {}  # Each process's files are oldest first.
         self._count = 0
 
     def __len__(self) -> int:
         return self._count
 
-    def get(self, process: Process, path: bytes) -> LastSeen | None:
+    def get(self, process: Process, key: Key) -> LastSeen | None:
         files = self._by_process.get(process)
-        return files.get(path) if files else None
+        return files.get(key) if files else None
 
-    def put(self, process: Process, path: bytes, seen: LastSeen) -> None:
+    def put(self, process: Process, key: Key, seen: LastSeen) -> None:
         files = self._by_process.setdefault(process, {})
-        self._count += files.pop(path, None) is None
-        files[path] = seen
+        self._count += files.pop(key, None) is None
+        files[key] = seen
         if self._count > MOST_FILES or len(self._by_process) > MOST_PROCESSES:
             self._make_room()
 
-    def remove(self, process: Process, path: bytes) -> None:
-        self._count -= self._by_process.get(process, {}).pop(path, None) is not None
+    def remove(self, process: Process, key: Key) -> None:
+        self._count -= self._by_process.get(process, {}).pop(key, None) is not None
+
+    def pop_below(self, process: Process, directory: bytes) -> dict[bytes, LastSeen]:
+        files, prefix = self._by_process.get(process, {}), directory + b"/"
+        below = [key for key in files if isinstance(key, bytes) and key.startswith(prefix)]
+        self._count -= len(below)
+        return {path.removeprefix(directory): files.pop(path) for path in below}
 
     def _make_room(self) -> None:
         """Frees a tenth at least, so that this is seldom needed."""
@@ -47,6 +55,6 @@ class History:
         self._count = sum(map(len, self._by_process.values()))
         while self._count > MOST_FILES * 9 // 10:
             files = max(self._by_process.values(), key=len)
-            for path in list(islice(files, len(files) // 10 + 1)):
-                del files[path]
+            for key in list(islice(files, len(files) // 10 + 1)):
+                del files[key]
                 self._count -= 1

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from sandboxmount import callers
 from sandboxmount.callers import Process
 from sandboxmount.remote import RENAME_EXCHANGE, Save, new_replaced_name, paths
-from sandboxmount.vfs.readers.history import History, LastSeen
+from sandboxmount.vfs.readers.history import History, Key, LastSeen
 from sandboxmount.vfs.tree import LOCK_SUFFIX, Inode, Revision
 
 # These make files without keeping what they wrote, so writing one again is no save.
@@ -23,32 +23,49 @@ class Reader:
         self._sandbox_time_ns = sandbox_time_ns
 
     def note_read(self, inode: Inode) -> None:
-        self._put(inode.path, LastSeen(inode.current_revision()))
+        self._note_read(inode, inode.path)
+
+    def note_read_unless_outdated(self, inode: Inode) -> bool:
+        """False if the process last saw another version."""
+        path, revision = inode.path, inode.current_revision()
+        if self._get(path) and not self._knows(inode, path, revision):
+            return False
+        self._note_read(inode, path)
+        return True
 
     def note_written(self, inode: Inode) -> None:
         """The process knows all that the file holds now."""
-        before = self._get(path := inode.path)
-        self._put(path, LastSeen(inode.current_revision(), was_read=bool(before and before.was_read)))
+        before, revision = self._get(path := inode.path), inode.current_revision()
+        if inode.names:  # Otherwise the path may be another file's.
+            self._put(path, before._replace(revision=revision) if before else LastSeen(revision, was_read=False))
+        if inode.shown.links > 1 or self._get(inode.ino) or not inode.names:
+            self._put(inode.ino, LastSeen(revision))
 
-    def has_seen_another_version(self, inode: Inode) -> bool:
-        seen = self._get(inode.path)
-        return seen is not None and not seen.revision.matches(inode.current_revision())
+    def note_own_change(self, inode: Inode, before: Revision) -> None:
+        """The process has changed the file. If it knew what that held before, it still does."""
+        if self._knows(inode, inode.path, before):
+            self.note_written(inode)
+
+    def note_linked(self, inode: Inode, old_path: bytes, new_path: bytes) -> None:
+        self._remove(new_path)
+        if self._knows(inode, old_path, inode.current_revision()):
+            self._put(inode.ino, LastSeen(inode.current_revision()))
 
     def keeps_what_it_writes(self) -> bool:
         """Whether it may be an editor, whose buffer is the first version of a file that it makes."""
         return self._process is not None and callers.program_of(self._process.pid) not in _KEEP_NO_TEXT
 
-    def save_over(self, path: bytes, current: Revision | None, name: bytes | None = None) -> Save | None:
-        """For a change that destroys `current`, or whatever else the sandbox has at the path."""
-        if (seen := self._get(path)) is None:
+    def save_over(self, path: bytes, inode: Inode | None, current: Revision | None = None) -> Save | None:
+        """For a change that destroys the inode's contents, which were `current`, or whatever else is at the path."""
+        if self._get(path) is None:
             return None
-        is_unseen = current is not None and not seen.revision.matches(current)
-        return Save(self._sandbox_time_ns(), new_replaced_name(name or paths.split(path)[1]), is_unseen)
+        is_unseen = inode is not None and not self._knows(inode, path, current or inode.current_revision())
+        return Save(self._sandbox_time_ns(), new_replaced_name(paths.split(path)[1]), is_unseen)
 
     def save_by_rename(self, source: bytes, target: bytes, displaced: Inode | None, flags: int) -> Save | None:
         if source.endswith(LOCK_SUFFIX):
             return None  # The lock has kept other writers out. A copy beside one of git's refs would be a new branch.
-        save = None if flags else self.save_over(target, displaced.current_revision() if displaced else None)
+        save = None if flags else self.save_over(target, displaced)
         return save or (Save(self._sandbox_time_ns()) if self._get(source) else None)
 
     def note_renamed(self, source: bytes, target: bytes, moved: Revision, flags: int, *, was_vacant: bool) -> None:
@@ -58,8 +75,17 @@ class Reader:
         # Putting a temporary file in the place of one that it never read is overwriting, and not making.
         if was_read or at_target or (at_source and was_vacant):
             self._put(target, LastSeen(at_source.revision if at_source else moved, was_read, moved_from=source))
-        if at_target and flags == RENAME_EXCHANGE:
+        if flags == RENAME_EXCHANGE and at_target:
             self._put(source, at_target._replace(moved_from=target))
+        elif flags == RENAME_EXCHANGE:
+            self._remove(source)
+
+    def note_directory_renamed(self, source: bytes, target: bytes, flags: int) -> None:
+        if self._process:
+            moved, displaced = (self._history.pop_below(self._process, top) for top in (source, target))
+            for top, files in ((target, moved), (source, displaced if flags == RENAME_EXCHANGE else {})):
+                for below, seen in files.items():
+                    self._put(top + below, seen._replace(moved_from=None))
 
     def save_by_unlink(self, path: bytes, inode: Inode) -> Save | None:
         """A removal ends a save only if it moved the file aside, and has put another in its place."""
@@ -67,15 +93,27 @@ class Reader:
         successor = self._get(seen.moved_from) if seen and seen.moved_from else None
         if not (seen and seen.moved_from and successor) or successor.revision is seen.revision:
             return None
-        return self.save_over(path, inode.current_revision(), paths.split(seen.moved_from)[1])
+        save = self.save_over(path, inode)
+        return save and save._replace(replaced_name=new_replaced_name(paths.split(seen.moved_from)[1]))
 
     def note_unlinked(self, path: bytes) -> None:
-        if self._process and (seen := self._get(path)) and seen.moved_from:
-            self._history.remove(self._process, path)
+        self._remove(path)
 
-    def _get(self, path: bytes) -> LastSeen | None:
-        return self._history.get(self._process, path) if self._process else None
+    def _note_read(self, inode: Inode, path: bytes) -> None:
+        self._put(path, seen := LastSeen(inode.current_revision()))
+        if inode.shown.links > 1:
+            self._put(inode.ino, seen)
 
-    def _put(self, path: bytes, seen: LastSeen) -> None:
+    def _knows(self, inode: Inode, path: bytes, revision: Revision) -> bool:
+        return any(seen and seen.revision.matches(revision) for seen in (self._get(path), self._get(inode.ino)))
+
+    def _get(self, key: Key) -> LastSeen | None:
+        return self._history.get(self._process, key) if self._process else None
+
+    def _put(self, key: Key, seen: LastSeen) -> None:
         if self._process:
-            self._history.put(self._process, path, seen)
+            self._history.put(self._process, key, seen)
+
+    def _remove(self, key: Key) -> None:
+        if self._process:
+            self._history.remove(self._process, key)

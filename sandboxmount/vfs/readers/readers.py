@@ -10,7 +10,7 @@ from sandboxmount.remote import Save, new_replaced_name
 from sandboxmount.vfs.pending import Pending
 from sandboxmount.vfs.readers.history import History
 from sandboxmount.vfs.readers.reader import Reader
-from sandboxmount.vfs.tree import FileHandle
+from sandboxmount.vfs.tree import FileHandle, Revision
 
 _THREAD_SECONDS = 1.0  # Too short for the kernel to give a thread's id to another.
 
@@ -21,7 +21,6 @@ class _OpenFile:
     opened_at_ns: int = 0
     size_at_open: int = 0
     save: Save | None = None  # What overwriting the file would be. None if its process has not read it, or has done so.
-    knows_contents: bool = False  # Its process has seen all that the file holds, so its own writes keep that true.
     awaits_read: bool = False  # The kernel was told to drop its pages, so that we see whether it reads.
     overwritten: int = 0  # How many bytes from the start.
 
@@ -52,21 +51,18 @@ class Readers:
         if not is_emptied and handle.is_reader:
             # The kernel may answer every read from its own pages, so an open counts as reading where that is harmless.
             # A writer may never read, and a process that saw another version may only be probing the file.
-            may_not_read = handle.is_writer or reader.has_seen_another_version(inode)
-            if may_not_read and inode.shown.size:
-                handle.keeps_pages, opened.awaits_read = False, True
-            else:
+            if not inode.shown.size:
                 reader.note_read(inode)
+            elif handle.is_writer or not reader.note_read_unless_outdated(inode):
+                handle.keeps_pages, opened.awaits_read = False, True
         if not (handle.is_writer or is_emptied):
             return
         opened.opened_at_ns, opened.size_at_open = self._sandbox_time_ns(), inode.shown.size
-        opened.save = reader.save_over(inode.path, handle.base_revision)
-        if opened.save:
-            opened.knows_contents = not opened.save.is_unseen
-        elif handle.base_revision is None:
-            opened.knows_contents = reader.keeps_what_it_writes()
+        opened.save = reader.save_over(inode.path, inode if handle.base_revision else None, handle.base_revision)
+        if handle.base_revision is None and (opened.save or reader.keeps_what_it_writes()):
+            reader.note_written(inode)
         if is_emptied:
-            self.on_truncate(handle)
+            self.on_truncate(handle, handle.base_revision or inode.current_revision())
 
     def on_read(self, handle: FileHandle, offset: int) -> None:
         """The pages that this read fills also serve the other readers, whose reads we then never see."""
@@ -79,23 +75,20 @@ class Readers:
                 opened.awaits_read = False
                 if each.is_writer:
                     opened.save = Save(opened.opened_at_ns, new_replaced_name(handle.inode.name))
-                    opened.knows_contents = True
 
-    def on_write(self, handle: FileHandle, offset: int, length: int) -> None:
+    def on_write(self, handle: FileHandle, offset: int, length: int, before: Revision) -> None:
         if (opened := self._open_files.get(handle)) is None:
             return
+        opened.reader.note_own_change(handle.inode, before)
         if opened.save and not handle.is_appender and offset <= opened.overwritten:
             opened.overwritten = max(opened.overwritten, offset + length)
             if opened.overwritten >= opened.size_at_open:
                 self._mark_save(opened, handle)
-        if opened.knows_contents:
-            opened.reader.note_written(handle.inode)
 
-    def on_truncate(self, handle: FileHandle) -> None:
+    def on_truncate(self, handle: FileHandle, before: Revision) -> None:
         if opened := self._open_files.get(handle):
+            opened.reader.note_own_change(handle.inode, before)
             self._mark_save(opened, handle)
-            if opened.knows_contents:
-                opened.reader.note_written(handle.inode)
 
     def on_release(self, handle: FileHandle) -> None:
         self._open_files.pop(handle, None)
@@ -103,4 +96,5 @@ class Readers:
     def _mark_save(self, opened: _OpenFile, handle: FileHandle) -> None:
         if opened.save:
             self._pending.mark_save(handle.inode, opened.save)
-            opened.save, opened.knows_contents = None, True
+            opened.save = None
+            opened.reader.note_written(handle.inode)

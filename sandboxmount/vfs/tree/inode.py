@@ -97,12 +97,12 @@ class Inode:
     @property
     def path(self) -> bytes:
         """Its absolute path in the sandbox, once our unsent renames are delivered."""
-        names = []
-        inode = self
+        if (inode := self.parent) is None:
+            return self.name
+        path = self.name
         while inode.parent:
-            names.append(inode.name)
-            inode = inode.parent
-        return paths.join(inode.name, b"/".join(reversed(names))) if names else inode.name
+            path, inode = inode.name + b"/" + path, inode.parent
+        return paths.join(inode.name, path)
 
     @property
     def is_reachable(self) -> bool:

@@ -161,15 +161,16 @@ class Tree:
             inode.shown = inode.shown._replace(device=stat.device, inode=stat.inode, birth_ns=stat.birth_ns)
             self._hard_links.add(inode)
 
-    def confirm(self, inode: Inode, stat: Stat | None, *, as_shown: bool) -> None:
+    def confirm(self, inode: Inode, stat: Stat | None, *, as_shown: bool, has_unsent_bytes: bool) -> None:
         """A change was delivered, and left the file with this stat. `as_shown` if nobody else had a part in that."""
         inode.is_local_only, inode.seen_at = False, trio.current_time()
+        version = stat.version if stat else inode.remote_version
+        if not (as_shown or version.has_contents_of(inode.remote_version)):
+            inode.revision = Revision(None)
+        if inode.revision and not has_unsent_bytes:
+            inode.revision.version = version
         if stat is None:
             return
-        if not (as_shown or stat.version.has_contents_of(inode.remote_version)):
-            inode.revision = Revision(None)
-        if inode.revision and not inode.has_pending:
-            inode.revision.version = stat.version
         self.set_remote_version(inode, stat)
         shown = inode.shown
         if inode.has_pending or inode.is_unlinked or not is_same_type(stat, shown):

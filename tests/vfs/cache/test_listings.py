@@ -59,3 +59,15 @@ async def test_a_partial_listing_never_beats_a_real_scan(box, tmp_path, autojump
                 drive.fs.refresh(drive.fs.root)
             await wait_all_tasks_blocked()
     assert listed == ["changed", "unchanged"]
+
+
+async def test_a_late_reply_does_not_bring_back_an_older_stat_of_the_directory(box, tmp_path, autojump_clock):
+    box.watches.mode = "off"
+    (box.files / "d").mkdir()
+    async with unmounted(box, tmp_path, ttl=600) as drive:
+        async with trio.open_nursery() as nursery:
+            with box.network.holding("apply", "first", applied=True) as held:
+                nursery.start_soon(drive.mkdir, "d/first")
+                await held.reached()
+                await drive.mkdir("d/second")
+        assert (await drive.stat("d")).links == 4
