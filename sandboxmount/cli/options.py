@@ -40,6 +40,7 @@ SHARED = [
     _flag("--write-back", "Return from a write once it is on local disk; deliver it moments later."),
     _flag("--untrusted", "Keep programs and git hooks in the mount from running."),
     _flag("--no-git", "Give git no special treatment; it may then get in the way of git in the sandbox."),
+    _flag("--no-events", "Raise no inotify events for the sandbox's changes."),
     _flag("--start", "Start the sandbox when it is stopped."),
     click.Option(
         ["--local"],
@@ -143,4 +144,5 @@ def make_config(source: Source, mountpoint: str, choices: Choices) -> "MountConf
     kernel = {name for name in (*_KERNEL_FLAGS, "allow_other") if name in choices}
     kernel |= {name for name, wanted in (("ro", settings.read_only), ("noexec", settings.untrusted)) if wanted}
     supports_git = not (settings.untrusted or "no_git" in choices)
-    return MountConfig(source, mount_table.resolve(mountpoint), settings, frozenset(kernel), supports_git)
+    path = mount_table.resolve(mountpoint)
+    return MountConfig(source, path, settings, frozenset(kernel), supports_git, "no_events" not in choices)

@@ -10,6 +10,7 @@ import click
 from click.shell_completion import CompletionItem
 
 from sandboxmount.cli import (
+    changes,
     disable,
     doctor,
     enable,
@@ -28,7 +29,7 @@ from sandboxmount.cli.output import say_error
 from sandboxmount.common.errors import ExitCode, Failure
 from sandboxmount.common.text import describe
 
-_COMMANDS = (mount, unmount, status, sync, unsent, execute, refresh, url, listing, doctor, enable, disable)
+_COMMANDS = (mount, unmount, status, sync, unsent, execute, changes, refresh, url, listing, doctor, enable, disable)
 _HELP = ["-h", "--help"]
 
 

@@ -16,6 +16,12 @@ _FRESHNESS = {
     "ttl": "on expiry: the sandbox's changes show within --ttl",
     "asleep": "asleep: unused, so making no calls",
 }
+_EVENTS = {
+    "on": "",
+    "off": "; no inotify events, because of --no-events",
+    "read-only": "; inotify events cannot be raised on a read-only mount",
+    "failed": "; inotify events could not be raised: see the log",
+}
 
 
 @click.command("status")
@@ -48,6 +54,8 @@ def _rows(report: Message) -> Iterator[tuple[str, str]]:
     for limit in report["limits"]:
         yield "Limit", limit
     yield "Freshness", _FRESHNESS[report["freshness"]]
+    if "watchers" in report:  # A daemon that an earlier release started does not say.
+        yield "Watchers", f"{report['watchers']}{_EVENTS[report['events']]}"
     yield "Writes", "read-only" if report["read_only"] else "write-back" if report["write_back"] else "waited for"
     yield "Unsent", f"{counted(report['unsent_changes'], 'change')}, {size(report['unsent_bytes'])}"
     if report["parked"]:

@@ -23,6 +23,10 @@ class MountEntry:
     root: Path  # Not "/" for a bind mount of a directory inside.
     uid: int
 
+    @property
+    def device_number(self) -> int:
+        return os.makedev(*map(int, self.device.split(":")))
+
     def is_dead(self) -> bool:
         """Whether its daemon was killed. This does ask the mount, so try its control socket first."""
         try:

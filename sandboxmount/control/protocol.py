@@ -5,6 +5,7 @@ A connection carries one request. Each message is a line of JSON.
     client  {"request": NAME, "arguments": {…}}, then for `exec`: {"stdin": BASE64}, where "" is the end
     daemon  {"progress": {…}} a few times a second, so that each side notices if the other is lost
             {"stdout" | "stderr": BASE64} for `exec`, and {"warning": TEXT}
+            {"ready": true} once, and {"changes": [{…}]}, for `changes`
             and last {"result": …} or {"error": TEXT, "code": EXIT_CODE}
 """
 

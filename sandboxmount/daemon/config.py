@@ -14,3 +14,4 @@ class MountConfig:
     settings: vfs.Settings
     kernel_options: frozenset[str]
     supports_git: bool
+    raises_events: bool

@@ -21,6 +21,7 @@ from sandboxmount.daemon.requests import server
 from sandboxmount.daemon.requests.handlers import Handlers
 from sandboxmount.daemon.shutdown import Shutdown
 from sandboxmount.daemon.wrapping import wrap
+from sandboxmount.remote import background
 
 log = logging.getLogger(__name__)
 
@@ -86,10 +87,13 @@ class MountDaemon:
         config, shutdown, fs = self._config, self._shutdown, attached.fs
         directories.make_private(directories.runtime())
         preflight.ensure_vacant(config.mountpoint)  # Something may have been mounted there while we connected.
-        async with kernel_mount(wrap(attached, config, nursery), config) as (session, entry):
+        outermost, inotify = wrap(attached, config, nursery)
+        async with kernel_mount(outermost, config) as (session, entry), background() as while_mounted:
             self._is_starting = False
             if entry:
-                await nursery.start(server.serve, entry, Handlers(attached, shutdown, self._log_file))
+                await nursery.start(server.serve, entry, Handlers(attached, inotify, shutdown, self._log_file))
+            if entry and inotify:
+                while_mounted.start_soon(inotify.run, entry.device_number)
             self._report_ready(fs, nursery)
             await _first_of(shutdown.requested.wait, session.wait_unmounted, fs.wait_gone)
             shutdown.requested.set()

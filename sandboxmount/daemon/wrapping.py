@@ -1,6 +1,7 @@
 """Puts the wrappers that a mount's options call for around the sandbox's filesystem."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import trio
 
@@ -9,20 +10,28 @@ from sandboxmount.common import directories
 from sandboxmount.daemon.attach import AttachedSandbox
 from sandboxmount.daemon.config import MountConfig
 from sandboxmount.wrappers.git import wrap_for_git
+from sandboxmount.wrappers.inotify import Inotify
 from sandboxmount.wrappers.local import LocalDirectories
 
 
-def wrap(attached: AttachedSandbox, config: MountConfig, nursery: trio.Nursery) -> vfs.Filesystem:
-    """The filesystem that the kernel is to see."""
+class Wrapped(NamedTuple):
+    fs: vfs.Filesystem  # The one that the kernel is to see.
+    inotify: Inotify | None
+
+
+def wrap(attached: AttachedSandbox, config: MountConfig, nursery: trio.Nursery) -> Wrapped:
     fs: vfs.Filesystem = attached.fs
     settings = config.settings
     if store := local_store(attached):
         directories.make_private(store.parent)
         directories.make_private(store)
         fs = LocalDirectories(fs, settings.local_names, store, nursery, raw_symlinks=settings.raw_symlinks)
-    if config.supports_git:  # It is outermost, so that git sees the stored target of a link into a local directory.
+    if config.supports_git:  # It is outside, so that git sees the stored target of a link into a local directory.
         fs = wrap_for_git(fs, root=attached.fs.root, mountpoint=bytes(config.mountpoint))
-    return fs
+    if not config.raises_events or settings.read_only:  # The kernel refuses the calls that would raise them.
+        return Wrapped(fs, None)
+    inotify = Inotify(fs, attached.fs.follow_inodes, bytes(config.mountpoint))
+    return Wrapped(inotify.fs, inotify)
 
 
 def local_store(attached: AttachedSandbox) -> Path | None:

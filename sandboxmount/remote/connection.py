@@ -3,7 +3,8 @@
 import errno
 import logging
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from enum import StrEnum
 from typing import NoReturn, TypeVar
 
@@ -18,6 +19,7 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 _SLOWEST_RATE = 64 << 10  # Bytes a second. Sets how much longer than the timeout a transfer may take.
+_WATCHED_IDLE = 15 * 60.0
 _PROBE_TIMEOUT = 5.0
 _LONGEST_PROBE_PAUSE = 3.0
 _START_TIMEOUT = 180.0
@@ -56,6 +58,7 @@ class Connection:
         self.state = ConnectionState.UP
         self._sandbox = sandbox
         self._idle = idle or math.inf
+        self._watchers = 0
         self._may_start = start
         self._changed = Signal()
         self._calls: set[trio.CancelScope] = set()
@@ -67,7 +70,7 @@ class Connection:
 
     @property
     def sleeps_at(self) -> float:
-        return self._used_at + self._idle
+        return self._used_at + (max(self._idle, _WATCHED_IDLE) if self._watchers else self._idle)
 
     @property
     def is_asleep(self) -> bool:
@@ -80,6 +83,16 @@ class Connection:
             self.suspect_stopped()
             self._changed.notify()
         self._used_at = now
+
+    @contextmanager
+    def watched(self) -> Iterator[None]:
+        """A local program waits for changes during the block, so the mount is slower to sleep."""
+        self.note_use()
+        self._watchers += 1
+        try:
+            yield
+        finally:
+            self._watchers -= 1
 
     def heard(self) -> None:
         """Record that the sandbox has just answered, so that a slow call is not taken for an outage."""

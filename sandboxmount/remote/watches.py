@@ -38,6 +38,9 @@ class Observer(Protocol):
 
     def on_watch_started(self, top: bytes) -> None: ...
 
+    def on_watch_ended(self, top: bytes) -> None:
+        """We ended it ourselves. One that fails has lost events instead."""
+
 
 @dataclass(eq=False)
 class _Watch:
@@ -157,7 +160,7 @@ class Watches:
         finally:
             self._watches.remove(watch)
         if watch.since < math.inf:
-            observer.on_events_lost(watch.top)
+            (observer.on_watch_ended if watch.scope.cancel_called else observer.on_events_lost)(watch.top)
 
     def _back_off(self, failed: _Watch) -> None:
         """One cut connection ends every watch, and counts as one failure."""

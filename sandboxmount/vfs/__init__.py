@@ -1,10 +1,12 @@
 """The filesystem. It knows nothing of FUSE or of providers, so it runs unmounted, on any remote.
 
     api             the `Filesystem` protocol, which is all that `fuse` sees
-    filesystem      its implementation for one sandbox, which puts the packages below together
-    remote_changes  what the sandbox's change events mean
+    events          what is reported of the sandbox's changes
+    filesystem      the protocol's implementation for one sandbox, which puts the packages below together
+    remote_changes  what the provider's hints of changes make stale
     settings        what a user can choose
     link_rule       the rule that no symlink leads out of the mount
+    feed/           what has changed in the sandbox, for programs that watch
     calls/          the POSIX rules of each call
     readers/        which version each process has read, so that a save destroys nothing unseen
     pending/        our changes, until the sandbox has them
@@ -23,6 +25,8 @@ from sandboxmount.vfs.api import (
     NewAttributes,
     Opened,
 )
+from sandboxmount.vfs.events import FileEvent
+from sandboxmount.vfs.feed import SubtreeFollower
 from sandboxmount.vfs.filesystem import SandboxFilesystem, Status, open_filesystem
 from sandboxmount.vfs.outbox import (
     DamagedRow,
@@ -46,6 +50,7 @@ __all__ = [
     "AddEntry",
     "Attributes",
     "DamagedRow",
+    "FileEvent",
     "Filesystem",
     "Journal",
     "JournalBusy",
@@ -60,6 +65,7 @@ __all__ = [
     "SandboxFilesystem",
     "Settings",
     "Status",
+    "SubtreeFollower",
     "describe_changes",
     "discard_unmounted",
     "export_changes",

@@ -3,17 +3,19 @@
 import errno
 import itertools
 from collections.abc import AsyncIterator, Iterable
-from contextlib import ExitStack, asynccontextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 import trio
 
-from sandboxmount.remote import ConnectionState, Remote, Stat, Usage, Watches, background, os_error
+from sandboxmount.remote import ConnectionState, Remote, Stat, Usage, Watches, background, os_error, paths
 from sandboxmount.vfs import calls
 from sandboxmount.vfs.api import AddEntry, Attributes, Filesystem, KernelListener, LinkTarget, NewAttributes, Opened
 from sandboxmount.vfs.cache import SMALL_FILE, Cache
+from sandboxmount.vfs.events import InodeEvents
+from sandboxmount.vfs.feed import Feed, InodeFollower, Sources, SubtreeFollower
 from sandboxmount.vfs.outbox import Journal, KeptCopy, Outbox
 from sandboxmount.vfs.pending import Pending
 from sandboxmount.vfs.readers import Readers
@@ -58,8 +60,9 @@ class SandboxFilesystem(Filesystem):
         self._outbox = Outbox(remote, journal, most_bytes=settings.cache_size)
         # With nowhere to keep receipts, a sandbox also refuses most changes, and callers must hear of that.
         calls_wait = not settings.write_back or profile.staging is None
-        self._pending = pending = Pending(tree, cache, self._outbox, calls_wait=calls_wait)
-        self._remote_changes = RemoteChanges(tree, cache)
+        self._feed = Feed(remote.connection)
+        self._pending = pending = Pending(tree, cache, self._outbox, self._feed.on_delivered, calls_wait=calls_wait)
+        self._remote_changes = RemoteChanges(tree, cache, self._feed)
         self._readers = Readers(pending, remote.time_ns)
 
         permissions = calls.Permissions(profile.user, settings)
@@ -72,6 +75,7 @@ class SandboxFilesystem(Filesystem):
         self._files = calls.Files(tree, pending, lookup, self._reading)
         self._creating = calls.Creating(tree, pending, lookup, permissions, is_batched=profile.is_exact)
         self._names = calls.Names(pending, lookup, self._reading, permissions, can_exchange=profile.is_exact)
+        self._feed_sources = Sources(remote, cache, tree, self._outbox, lookup)
 
         self._stale_retry = StaleRetry()
         self._fresh_lookups = FreshLookups()
@@ -135,6 +139,20 @@ class SandboxFilesystem(Filesystem):
         """Stop believing what is cached at and below this path in the sandbox."""
         self._remote_changes.refresh(path)
 
+    def follow_inodes(self) -> AbstractContextManager[InodeEvents]:
+        return self._feed.following(InodeFollower(self._feed_sources))
+
+    async def follow_subtree(self, top: bytes) -> AbstractContextManager[SubtreeFollower]:
+        """Raises OSError if the sandbox has no directory at this path that can be followed."""
+        self.note_use()
+        if self._cache.exclusion.covers(top):
+            raise OSError(errno.EXDEV, "it is kept on this machine, by --local")
+        if paths.is_pseudo(top):
+            raise OSError(errno.ENOTSUP, "the sandbox's kernel makes up its contents")
+        await self._outbox.wait([each for each in self._outbox.queued_below(top) if top in each.change.paths])
+        await self._cache.listing(top)
+        return self._feed.following(SubtreeFollower(self._feed_sources, top))
+
     def retry_parked(self, numbers: Iterable[int]) -> None:
         self._pending.retry(numbers)
 
@@ -158,8 +176,7 @@ class SandboxFilesystem(Filesystem):
         self._tree.subscribe(listener)
 
     def path_of(self, ino: int) -> bytes:
-        path = self._tree.get(ino).path
-        return path if self.root == b"/" else path.removeprefix(self.root) or b"/"
+        return self._tree.path_from_root(self._tree.get(ino).path)
 
     async def lookup(self, caller: int, parent: int, name: bytes) -> Attributes:
         began = trio.current_time()

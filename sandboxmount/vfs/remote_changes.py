@@ -2,11 +2,13 @@
 
 from sandboxmount.remote import paths
 from sandboxmount.vfs.cache import Cache
+from sandboxmount.vfs.feed import Feed
 from sandboxmount.vfs.tree import Tree
 
 
 class RemoteChanges:
-    def __init__(self, tree: Tree, cache: Cache) -> None:
+    def __init__(self, tree: Tree, cache: Cache, feed: Feed) -> None:
+        self._feed = feed
         self._tree = tree
         self._cache = cache
 
@@ -18,6 +20,7 @@ class RemoteChanges:
         if paths.may_be_mangled(path):
             self.on_events_lost(paths.parent(path.partition(paths.REPLACEMENT_CHARACTER)[0] + b"?"))
             return
+        self._feed.on_hint(path, is_about_name)
         # The event for our own change needs no fetch now. It might hide another's, so it is checked a moment later.
         is_ours = cache.did_we_just_change(path)
         cache.mark_stale(path, grace=is_ours)
@@ -37,22 +40,30 @@ class RemoteChanges:
         if inode:
             for place in inode.names:  # The event names only one of a file's hard links.
                 cache.mark_stale(place.path)
+                self._feed.on_hint(place.path, False)
             for each in inode.self_and_descendants() if is_about_name else [inode]:
                 self._tree.mark_stale(each)
 
     def on_events_lost(self, top: bytes) -> None:
-        self._cache.expire_listings(top)
-        self._mark_inodes_stale(top)
+        self.on_watch_ended(top)
+        self._feed.on_expired(top, lost_hints=True)
 
     def on_watch_started(self, top: bytes) -> None:
         """The watch knows nothing of what happened since the listings that we hold were made."""
         self._cache.expire_listings(top, grace=True)
+        self._feed.on_expired(top)
+
+    def on_watch_ended(self, top: bytes) -> None:
+        self._cache.expire_listings(top)
+        self._mark_inodes_stale(top)
+        self._feed.on_expired(top)
 
     def refresh(self, top: bytes) -> None:
         """The user says that anything below `top` may have changed, even if it looks the same."""
         self._cache.drop_listings(top)
         self._cache.mark_contents_stale(top, subtree=True)
         self._mark_inodes_stale(top)
+        self._feed.on_expired(top)
 
     def _mark_inodes_stale(self, top: bytes) -> None:
         self._cache.mark_stale(top)

@@ -2,5 +2,6 @@
 
 forwarding  their base class
 git/        what git needs in order to share a repository with the sandbox
+inotify/    events for the sandbox's changes
 local/      directories that are kept on this machine
 """

@@ -33,6 +33,8 @@ class Observer(list):
     def on_events_lost(self, top):
         self.append("missed")
 
+    on_watch_ended = on_events_lost
+
     def on_watch_started(self, top):
         self.append("covered")
 

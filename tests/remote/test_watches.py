@@ -33,6 +33,8 @@ class Watcher:
     def on_events_lost(self, top):
         self.lost.append(top)
 
+    on_watch_ended = on_events_lost
+
     def on_watch_started(self, top):
         pass
 

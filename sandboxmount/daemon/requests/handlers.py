@@ -1,5 +1,6 @@
 """One method for each request that a running mount answers."""
 
+import contextlib
 import inspect
 import os
 import posixpath
@@ -14,10 +15,12 @@ from sandboxmount.common.errors import ExitCode, Failure
 from sandboxmount.common.text import counted, describe
 from sandboxmount.control.protocol import Message
 from sandboxmount.daemon.attach import AttachedSandbox, ensure_running
+from sandboxmount.daemon.requests.changes import report_changes
 from sandboxmount.daemon.requests.channel import Channel
 from sandboxmount.daemon.requests.execute import RemoteCommand
 from sandboxmount.daemon.requests.status import encode_status
 from sandboxmount.daemon.shutdown import Shutdown
+from sandboxmount.wrappers.inotify import Inotify
 
 _VOLUME_SECONDS = 600
 _CONFLICT = "the sandbox changed a file at the same time, so your changes are in"
@@ -31,8 +34,12 @@ class Handlers:
     A `path` argument is relative to the mounted directory.
     """
 
-    def __init__(self, attached: AttachedSandbox, shutdown: Shutdown, log_file: Path | None) -> None:
+    def __init__(
+        self, attached: AttachedSandbox, inotify: Inotify | None, shutdown: Shutdown, log_file: Path | None
+    ) -> None:
         self._attached = attached
+        self._inotify = inotify
+        self._followers = 0  # `changes` commands.
         self._fs = attached.fs
         self._shutdown = shutdown
         self._log_file = log_file
@@ -43,6 +50,7 @@ class Handlers:
             "sync": self._sync,
             "unmount": self._unmount,
             "refresh": self._refresh,
+            "changes": self._changes,
             "url": self._url,
             "retry": self._retry,
             "discard": self._discard,
@@ -68,7 +76,7 @@ class Handlers:
 
     async def _status(self, _: Channel) -> Message:
         await self._fs.check_copies()
-        return encode_status(self._attached, self._log_file)
+        return encode_status(self._attached, self._inotify, self._followers, self._log_file)
 
     async def _sync(self, channel: Channel) -> Message:
         try:
@@ -92,7 +100,8 @@ class Handlers:
         with trio.CancelScope(shield=True):
             if not (force or shutdown.requested.is_set()):
                 command = ["fusermount3", "-u", "--", mountpoint]
-                done = await trio.run_process(command, capture_stderr=True, check=False)
+                async with self._inotify.paused() if self._inotify else contextlib.nullcontext():
+                    done = await trio.run_process(command, capture_stderr=True, check=False)
                 if done.returncode:
                     shutdown.keep = False
                     reason = os.fsdecode(done.stderr).rpartition(": ")[2].strip()
@@ -115,6 +124,14 @@ class Handlers:
                 message = f"{sandbox.provider} does not say which volumes a sandbox has: name each with --volume ID"
                 raise Failure(message, ExitCode.USAGE) from error
         self._fs.refresh(os.fsencode(self._sandbox_path(path)))
+
+    async def _changes(self, channel: Channel, path: str) -> None:
+        """This goes on until the client leaves, or the mount ends."""
+        self._followers += 1
+        try:
+            await report_changes(self._fs, os.fsencode(self._sandbox_path(path)), channel, self._shutdown.requested)
+        finally:
+            self._followers -= 1
 
     async def _url(self, channel: Channel, path: str, seconds: int) -> str:
         await self._sync(channel)

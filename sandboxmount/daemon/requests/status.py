@@ -9,9 +9,10 @@ from pathlib import Path
 from sandboxmount.control.protocol import Message
 from sandboxmount.daemon.attach import AttachedSandbox
 from sandboxmount.daemon.wrapping import local_store
+from sandboxmount.wrappers.inotify import Inotify
 
 
-def encode_status(attached: AttachedSandbox, log_file: Path | None) -> Message:
+def encode_status(attached: AttachedSandbox, inotify: Inotify | None, followers: int, log_file: Path | None) -> Message:
     """The command adds `mountpoint` and `error`, which it knows even if the daemon is dead."""
     sandbox, fs, settings = attached.sandbox, attached.fs, attached.settings
     status, deletes_at, store = fs.status(), sandbox.traits.deletes_at, local_store(attached)
@@ -30,6 +31,8 @@ def encode_status(attached: AttachedSandbox, log_file: Path | None) -> Message:
         "remote": status.remote,
         "limits": list(status.limits),
         "freshness": status.freshness,
+        "events": _events(inotify, settings.read_only),
+        "watchers": followers + (inotify.watchers if inotify else 0),
         "unsent_changes": status.unsent_changes,
         "unsent_bytes": status.unsent_bytes,
         "parked": status.parked,
@@ -39,3 +42,9 @@ def encode_status(attached: AttachedSandbox, log_file: Path | None) -> Message:
         "cache_limit": status.cache_limit,
         "deletes_at": deletes_at.isoformat() if deletes_at else None,
     }
+
+
+def _events(inotify: Inotify | None, is_read_only: bool) -> str:
+    if inotify:
+        return "failed" if inotify.has_failed else "on"
+    return "read-only" if is_read_only else "off"

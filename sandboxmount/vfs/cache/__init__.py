@@ -20,5 +20,6 @@ from sandboxmount.vfs.cache.cache import Cache
 from sandboxmount.vfs.cache.contents import SMALL_FILE, RemoteFile
 from sandboxmount.vfs.cache.lister import CachedStat
 from sandboxmount.vfs.cache.listing import Listing
+from sandboxmount.vfs.cache.path_map import PathMap
 
-__all__ = ["SMALL_FILE", "Cache", "CachedStat", "Listing", "RemoteFile"]
+__all__ = ["SMALL_FILE", "Cache", "CachedStat", "Listing", "PathMap", "RemoteFile"]

@@ -1,13 +1,14 @@
 """The interface of the cache."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import trio
 
-from sandboxmount.remote import RENAME_EXCHANGE, Change, Op, Outcome, Remote, Usage, Watches, paths
+from sandboxmount.remote import RENAME_EXCHANGE, Change, Entries, Op, Outcome, Remote, Usage, Watches, paths
 from sandboxmount.vfs.cache.content_store import ContentStore
 from sandboxmount.vfs.cache.contents import Contents, RemoteFile
 from sandboxmount.vfs.cache.disk_usage import DiskUsage
@@ -21,6 +22,12 @@ from sandboxmount.vfs.cache.prefetch_files import FilePrefetcher
 from sandboxmount.vfs.cache.prefetch_listings import ListingPrefetcher
 from sandboxmount.vfs.cache.root import RootStat
 from sandboxmount.vfs.settings import Settings
+
+
+class HeldListing(NamedTuple):
+    entries: Entries
+    expires: float  # When the first of them is no longer believed.
+    used_at: float
 
 
 class Cache:
@@ -67,6 +74,25 @@ class Cache:
 
     async def listing(self, path: bytes) -> Listing:
         return await self._lister.listing(path)
+
+    async def renew(self, directories: Iterable[bytes]) -> dict[bytes, OSError | None]:
+        """Bring listings up to date in one request. That is not use, so it starts no prefetch and raises only NoAnswer.
+
+        Returns those that are done, each with its error if it has one. All but the first may be left for another call.
+        """
+        return await self._lister.renew(directories)
+
+    def held_listing(self, path: bytes) -> HeldListing | None:
+        """Fresh or not. None if there is no complete one."""
+        listing = self._listings.get(path)
+        if listing is None or listing.state is not ListingState.COMPLETE:
+            return None
+        marks = (mark.effective for mark in listing.stale.values())
+        expires = min(self.freshness.listing_expiry(path, listing), min(marks, default=math.inf))
+        return HeldListing(listing.entries, expires, listing.used_at)
+
+    def is_watched(self, directory: bytes) -> bool:
+        return self.freshness.watched_until(directory, trio.current_time()) > -math.inf
 
     def entries_of(self, path: bytes) -> Callable[[bytes], CachedStat] | None:
         """Answers for names in the directory from its listing, fresh or not. None if there is no complete one."""

@@ -1,7 +1,7 @@
 """Answers questions about sandbox paths from listings, fetching as few as it can."""
 
 import errno
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple, NoReturn
 
@@ -19,6 +19,7 @@ _ENTRIES_PER_ROUND_TRIP = 500  # Listing this many costs about as much as asking
 _MOST_STATS_FOR_A_LISTING = 8
 _STATS_BEFORE_A_NEW_SCAN = 4
 _RENEWAL_SECONDS = 3.0
+_RENEWAL_BUDGET = 8_000  # In entries.
 _UNLISTABLE = (errno.EACCES, errno.EOVERFLOW, errno.EILSEQ)
 
 
@@ -66,16 +67,7 @@ class Lister:
         self._progress = Signal()
 
     async def listing(self, path: bytes) -> Listing:
-        listing = self._listings.get_fresh(path)
-        if listing and listing.stale:
-            now = trio.current_time()
-            stale = [name for name, mark in listing.stale.items() if mark.effective <= now]
-            if len(stale) > min(len(listing.entries) // _ENTRIES_PER_ROUND_TRIP, _MOST_STATS_FOR_A_LISTING):
-                listing = None
-            else:
-                for name in stale:
-                    await self.stat_alone(path, name)
-        listing = listing or await self._fetch(path, is_read_whole=True)
+        listing = await self._without_scan(path) or await self._fetch(path, is_read_whole=True)
         listing.note_use()
         self._prefetcher.note_read(path)
         if listing.state is ListingState.UNLISTABLE:
@@ -126,6 +118,39 @@ class Lister:
             plan = self._prefetcher.plan_renewal(top, trio.current_time() + 2 * _RENEWAL_SECONDS)
             if plan.extras:
                 self._start(plan.extras[0], plan._replace(extras=plan.extras[1:]))
+
+    async def renew(self, directories: Iterable[bytes]) -> dict[bytes, OSError | None]:
+        listed: dict[bytes, Listing | None] = {}
+        for path in directories:
+            try:
+                listed[path] = await self._without_scan(path)
+            except NoAnswer:
+                raise
+            except OSError:
+                listed[path] = None
+        failed: dict[bytes, OSError | None] = {}
+        if stale := [path for path, listing in listed.items() if listing is None]:
+            for path in stale:
+                self._want_watch(path)
+            scan = self._start(stale[0], ScanPlan(stale[1:], _RENEWAL_BUDGET, descend=False))
+            await self._progress.until(lambda: scan.error)
+            if isinstance(scan.error, NoAnswer):
+                raise scan.error
+            listed |= scan.listed
+            failed[stale[0]] = scan.error
+        return failed | {path: os_error(each.error) if each.error else None for path, each in listed.items() if each}
+
+    async def _without_scan(self, path: bytes) -> Listing | None:
+        """The listing, if it is fresh or asking about a few names makes it so."""
+        listing = self._listings.get_fresh(path)
+        if listing and listing.stale:
+            now = trio.current_time()
+            stale = [name for name, mark in listing.stale.items() if mark.effective <= now]
+            if len(stale) > min(len(listing.entries) // _ENTRIES_PER_ROUND_TRIP, _MOST_STATS_FOR_A_LISTING):
+                return None
+            for name in stale:
+                await self.stat_alone(path, name)
+        return listing
 
     async def _fetch(self, path: bytes, *, is_read_whole: bool) -> Listing:
         self._want_watch(path)

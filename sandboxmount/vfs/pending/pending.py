@@ -18,7 +18,7 @@ from sandboxmount.vfs.pending.locks import Locks
 from sandboxmount.vfs.pending.overlay import Extent, read_layers
 from sandboxmount.vfs.pending.records import PendingFiles, Subjects
 from sandboxmount.vfs.pending.removed import RemovedFiles
-from sandboxmount.vfs.pending.results import Results
+from sandboxmount.vfs.pending.results import OnDelivered, Results
 from sandboxmount.vfs.tree import FileHandle, Inode, Place, Tree
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,9 @@ _LONG_UPLOAD = 1 << 20
 class Pending:
     """Both write modes take the same path. They differ only in `calls_wait`: whether a call waits for its change."""
 
-    def __init__(self, tree: Tree, cache: Cache, outbox: Outbox, *, calls_wait: bool) -> None:
+    def __init__(
+        self, tree: Tree, cache: Cache, outbox: Outbox, on_delivered: OnDelivered, *, calls_wait: bool
+    ) -> None:
         self.calls_wait = calls_wait
         self._tree = tree
         self._outbox = outbox
@@ -37,7 +39,7 @@ class Pending:
         self._changes = Changes(tree, self._files, outbox)
         self._drafts = Drafts(tree, cache, outbox, self._files, self._changes)
         self.locks = Locks(tree, self._changes)
-        self._results = Results(tree, cache, self._files, self._changes, self._drafts, self.locks)
+        self._results = Results(tree, cache, self._files, self._changes, self._drafts, self.locks, on_delivered)
         self.removed = RemovedFiles(cache, outbox, self._files, self._changes)
 
     async def run(self) -> NoReturn:

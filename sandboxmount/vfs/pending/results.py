@@ -1,6 +1,7 @@
 """Brings the tree and the cache up to date when a change is delivered or fails."""
 
 import errno
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import takewhile
 
@@ -13,13 +14,23 @@ from sandboxmount.vfs.pending.locks import Locks
 from sandboxmount.vfs.pending.records import PendingChange, PendingFiles
 from sandboxmount.vfs.tree import Inode, Tree
 
+OnDelivered = Callable[[Change, Outcome], None]
+
 
 class Results:
     """The outbox's listener. No method awaits, so no call sees a result that is half applied."""
 
     def __init__(
-        self, tree: Tree, cache: Cache, files: PendingFiles, changes: Changes, drafts: Drafts, locks: Locks
+        self,
+        tree: Tree,
+        cache: Cache,
+        files: PendingFiles,
+        changes: Changes,
+        drafts: Drafts,
+        locks: Locks,
+        on_delivered: OnDelivered,
     ) -> None:
+        self._on_delivered = on_delivered
         self._tree = tree
         self._cache = cache
         self._files = files
@@ -29,6 +40,7 @@ class Results:
 
     def on_delivered(self, queued: QueuedChange, outcome: Outcome) -> None:
         change, pending = queued.change, self._changes.get(queued.number)
+        self._on_delivered(change, outcome)
         if pending is None:
             if change.op is not Op.COPY:
                 self._cache.apply(change, outcome, queued.row.spool)

@@ -100,7 +100,9 @@ class Reader:
         self._remove(path)
 
     def _note_read(self, inode: Inode, path: bytes) -> None:
-        self._put(path, seen := LastSeen(inode.current_revision()))
+        seen = LastSeen(inode.current_revision())
+        if inode.names or not self._get(path):  # It may know the file that has taken the path since this was opened.
+            self._put(path, seen)
         if inode.shown.links > 1:
             self._put(inode.ino, seen)
 

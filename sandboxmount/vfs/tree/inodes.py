@@ -57,6 +57,10 @@ class Tree:
                 inode = inode.child(name)
         return inode
 
+    def path_from_root(self, path: bytes) -> bytes:
+        """A path in the sandbox as one from the mounted directory, which is "/"."""
+        return path if self.root.name == b"/" else path.removeprefix(self.root.name) or b"/"
+
     # What the sandbox was seen to have.
 
     def observe_name(self, place: Place, stat: Stat | None, at: float, expires: float) -> Inode | None:

@@ -47,6 +47,7 @@ async def test_random_calls_leave_no_copy(seed, direct, write_back, tmp_path, au
         "link": lambda one, other: editor.read_file(one) if direct else editor.link(one, other),
         "swap": lambda *_: pause() if direct else editor.rename("d", "e", RENAME_EXCHANGE),
         "pause": lambda *_: pause(),
+        "fread": lambda *_: editor.read(rng.choice(files), 0, 20),
         "fwrite": lambda *_: editor.write(rng.choice(files), rng.choice([0, 5]), text()),
         "ftruncate": lambda *_: editor.fset(rng.choice(files), size=rng.randrange(9)),
         "close": lambda *_: editor.close(files.pop(0)),
@@ -55,10 +56,22 @@ async def test_random_calls_leave_no_copy(seed, direct, write_back, tmp_path, au
         editor = editor_on(drive)
         for _ in range(150):
             history.append((name := rng.choice(list(calls)), *rng.sample(NAMES, 2)))
-            if files or name not in ("fwrite", "ftruncate", "close"):
+            if files or name not in ("fread", "fwrite", "ftruncate", "close"):
                 await errno_of(calls[name](*history[-1][1:]))
             assert not drive.fs.status().replaced, history
         for file in files:
             await editor.close(file)
         await drive.fs.sync()
         assert not drive.fs.status().replaced, history
+
+
+async def test_reading_a_file_that_it_has_replaced_leaves_no_copy(box, tmp_path, autojump_clock):
+    make_files(box.files, "f")
+    async with unmounted(box, tmp_path) as drive:
+        editor = editor_on(drive)
+        async with editor.opened("f") as old:
+            await editor.write_file("new", b"second")
+            await editor.rename("new", "f")
+            assert await editor.read(old, 0, 10) == b"f"
+        await editor.write_file("f", b"third")
+    assert box.files.contents() == {"f": b"third"}

@@ -1,0 +1,224 @@
+"""Decides when to list which of the followed directories, and reports what the listings show."""
+
+import errno
+import heapq
+import math
+import os
+from abc import ABC, abstractmethod
+from contextlib import suppress
+from itertools import chain, islice, zip_longest
+from typing import NamedTuple
+
+import cachetools
+import trio
+
+from sandboxmount.remote import Change, ConnectionState, Entries, NoAnswer, Outcome, Remote, Signal, paths
+from sandboxmount.vfs.cache import Cache
+from sandboxmount.vfs.calls import Lookup
+from sandboxmount.vfs.events import FileEvent
+from sandboxmount.vfs.feed.differences import Difference, differences, events_of
+from sandboxmount.vfs.feed.snapshots import MOST_ENTRIES, Snapshots
+from sandboxmount.vfs.outbox import Outbox
+from sandboxmount.vfs.tree import Tree
+
+_MOST_EVENTS = 512  # In one round.
+_MOST_DIRECTORIES = {"batched": 256, "direct": 8}  # Likewise.
+_GATHER_SECONDS = 0.01  # The two hints of a rename come this close together.
+_QUICK_ROUND = 0.25  # A longer one is followed by a rest, so that a storm leaves the link and the loop half free.
+_LONGEST_REST = 1.0
+_POLL_PAUSE = 0.5  # Between rounds that list directories with no hint.
+_SHORTEST_POLL = 1.0  # Between two such listings of one directory.
+_UNLISTABLE_SECONDS = 60.0
+_SHOWING_SECONDS = 1.5
+_REPEAT_GAP_SECONDS = 300.0
+_NET_ONLY = "what is changed and changed back meanwhile is not reported"
+
+
+class Sources(NamedTuple):
+    remote: Remote
+    cache: Cache
+    tree: Tree
+    outbox: Outbox
+    lookup: Lookup
+
+
+class Follower(ABC):
+    """A directory is listed soon after a hint, and is polled whenever the cache stops believing its listing.
+
+    That one rule covers a watch that died in silence, a directory that no watch reaches, and the end of an outage.
+    All paths are absolute, in the sandbox.
+    """
+
+    _renames_directories: bool
+
+    def __init__(self, sources: Sources) -> None:
+        self._remote, self._cache, self._tree, self._outbox, self._lookup = sources
+        self._snapshots = Snapshots()
+        self._hinted: dict[bytes, None] = {}  # Oldest first.
+        self._poll_at: dict[bytes, float] = {}
+        self._rest_until = self._no_poll_until = -math.inf
+        self._is_cut_off = False
+        self._woken = Signal()
+        self._gaps: list[str] = []
+        self._recent_gaps = cachetools.TTLCache[str, None](16, _REPEAT_GAP_SECONDS, trio.current_time)
+
+    def on_hint(self, path: bytes, is_about_name: bool) -> None:
+        self._list_soon(paths.parent(path))
+        if is_about_name:
+            self.on_expired(path)
+
+    def on_expired(self, top: bytes, *, lost_hints: bool = False) -> None:
+        directories = self._snapshots.below(top)
+        self._poll_at |= dict.fromkeys(directories, -math.inf)
+        if directories:
+            self._woken.notify()
+            if lost_hints:
+                self._note_gap(f"the provider lost some events, so listings are compared: {_NET_ONLY}")
+
+    @abstractmethod
+    def on_delivered(self, change: Change, outcome: Outcome) -> None:
+        """The sandbox has acknowledged a change of ours."""
+
+    def take_gaps(self) -> list[str]:
+        """Why something may have been missed since this was last asked, in sentences for the user."""
+        gaps, self._gaps = self._gaps, []
+        return gaps
+
+    def _on_first_listing(self, directory: bytes, entries: Entries) -> None:
+        self._snapshots.put(directory, entries)
+
+    def _follow(self, directory: bytes, entries: Entries | None) -> None:
+        """Changes are reported from `entries` on, or else from the directory's first listing."""
+        if not (paths.is_pseudo(directory) or self._cache.exclusion.covers(directory)):
+            self._snapshots.put(directory, entries if self._snapshots.has_room(directory, len(entries or ())) else None)
+            self._list_soon(directory)
+
+    def _list_soon(self, directory: bytes) -> None:
+        if directory in self._snapshots:
+            self._hinted[directory] = None
+            self._woken.notify()
+
+    async def _round(self) -> list[FileEvent]:
+        """Wait until some directories are due, and compare them."""
+        connection = self._remote.connection
+        if self._is_cut_off:
+            await trio.sleep(_LONGEST_REST)
+            await connection.until(lambda: connection.state is ConnectionState.UP and not connection.is_asleep)
+            self._is_cut_off = False
+        due = await self._wait_until_due()
+        started = trio.current_time()
+        if connection.is_asleep:
+            return self._cut_off(due, "the mount has gone to sleep, and its next use brings the changes")
+        try:
+            results = await self._cache.renew(due)
+        except NoAnswer as error:
+            return self._cut_off(due, f"{error.strerror}, so its changes come when it is back")
+        self._hinted = dict.fromkeys(path for path in due if path not in results and due[path]) | self._hinted
+        listings = {path: self._entries(path, error) for path, error in results.items()}
+        events = self._compare({path: entries for path, entries in listings.items() if entries is not None})
+        self._rest_until = trio.current_time() + min(trio.current_time() - started - _QUICK_ROUND, _LONGEST_REST)
+        if events:
+            connection.note_use()
+            await self._show(events)
+        return events
+
+    async def _wait_until_due(self) -> dict[bytes, bool]:
+        """The directories to list, each with whether it had a hint."""
+        await trio.sleep_until(self._rest_until)
+        while not self._hinted and (at := self._next_poll()) > trio.current_time():
+            with trio.move_on_at(at):
+                await self._woken.wait()
+        await trio.sleep(_GATHER_SECONDS)
+        now, most = trio.current_time(), _MOST_DIRECTORIES[self._remote.profile.name]
+        due = dict.fromkeys(islice(self._hinted, most), True)
+        for path in due:
+            del self._hinted[path]
+        if now >= self._no_poll_until:
+            expired = [(at, path) for path, at in self._poll_at.items() if at <= now and path not in due]
+            due |= {path: False for _, path in heapq.nsmallest(most, expired)}
+            self._no_poll_until = now + _POLL_PAUSE if expired else now
+        for path in [path for path in due if path not in self._snapshots]:
+            del due[path]
+            self._poll_at.pop(path, None)
+        return due
+
+    def _next_poll(self) -> float:
+        return max(min(self._poll_at.values(), default=math.inf), self._no_poll_until)
+
+    def _cut_off(self, due: dict[bytes, bool], reason: str) -> list[FileEvent]:
+        self._is_cut_off = True
+        self._hinted = dict.fromkeys(due) | self._hinted
+        self._note_gap(f"{reason}: {_NET_ONLY}")
+        return []
+
+    def _entries(self, directory: bytes, error: OSError | None) -> Entries | None:
+        """What to compare the directory's snapshot with, if anything. This also sets its next poll."""
+        if directory not in self._snapshots:
+            return None
+        now, held = trio.current_time(), self._cache.held_listing(directory)
+        self._poll_at[directory] = now + _SHORTEST_POLL
+        if error and error.errno in (errno.ENOENT, errno.ENOTDIR):
+            if not self._snapshots.stat(directory):
+                return {}
+            # Its parent's listing tells whether it was removed or renamed.
+            self._cache.mark_stale(directory)
+            self._hinted = {paths.parent(directory): None} | self._hinted
+        elif error:
+            self._poll_at[directory] = now + _UNLISTABLE_SECONDS
+            self._note_gap(f"changes in {os.fsdecode(directory)} are missed: {error.strerror}", key="unlistable")
+        elif held and not self._snapshots.has_room(directory, len(held.entries)):
+            self._poll_at[directory] = now + _UNLISTABLE_SECONDS
+            where = f"changes in {os.fsdecode(directory)} and perhaps elsewhere are missed"
+            self._note_gap(f"{where}: only {MOST_ENTRIES:,} files can be followed", key="too many")
+        elif held:
+            self._poll_at[directory] = max(held.expires, now + _SHORTEST_POLL)
+            return held.entries
+        return None
+
+    def _compare(self, listings: dict[bytes, Entries]) -> list[FileEvent]:
+        unsent = {path for queued in self._outbox.queued_below(b"/") for path in queued.change.paths}
+        found: dict[bytes, list[Difference]] = {}
+        for directory, entries in listings.items():
+            snapshot = self._snapshots.entries(directory)
+            if not unsent.isdisjoint([directory, *paths.ancestors(directory)]):
+                self._poll_at[directory] = trio.current_time() + _SHORTEST_POLL
+            elif snapshot is None:
+                self._on_first_listing(directory, entries)
+            elif changed := self._shown_only(differences(directory, snapshot, entries), unsent):
+                found[directory] = changed
+        # Taking one from each directory in turn keeps a storm in one from holding up the others.
+        in_turn = list(filter(None, chain.from_iterable(zip_longest(*found.values()))))
+        all_events = events_of(in_turn, self._snapshots, renames_directories=self._renames_directories)
+        events = list(islice(all_events, _MOST_EVENTS))
+        for directory in found if len(events) == _MOST_EVENTS else ():
+            self._list_soon(directory)
+        if events and not all(map(self._cache.is_watched, found)):
+            self._note_gap(f"the provider does not watch every directory, so some are polled: {_NET_ONLY}")
+        return events
+
+    def _shown_only(self, found: list[Difference], unsent: set[bytes]) -> list[Difference]:
+        """Leave out the names that `--local` hides, and put off those at which the mount shows our own changes."""
+        shown = []
+        for each in found:
+            inode = self._tree.find(each.path)
+            if each.path in unsent or (inode and inode.has_pending):
+                self._poll_at[paths.parent(each.path)] = trio.current_time() + _SHORTEST_POLL
+            elif not self._cache.exclusion.covers(each.path):
+                shown.append(each)
+        return shown
+
+    async def _show(self, events: list[FileEvent]) -> None:
+        """The cache has the changes already. The tree and the kernel must have them too before anyone is told."""
+        changed = [path for event in events for path in (event.old_path, event.path) if path]
+        inodes = list(filter(None, map(self._tree.find, changed)))
+        with trio.move_on_after(_SHOWING_SECONDS):
+            for inode in inodes:
+                with suppress(OSError):
+                    await self._lookup.refresh(inode, by_name=True)
+        for inode in inodes:
+            self._tree.mark_stale(inode)
+
+    def _note_gap(self, text: str, key: str = "") -> None:
+        if (key or text) not in self._recent_gaps and text not in self._gaps:
+            self._recent_gaps[key or text] = None
+            self._gaps.append(text)

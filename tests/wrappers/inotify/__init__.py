@@ -1,0 +1,1 @@
+"""Real inotify events on a real mount."""

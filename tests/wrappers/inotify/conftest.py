@@ -1,0 +1,1 @@
+from tests.harness.fixtures import make_box  # noqa: F401
