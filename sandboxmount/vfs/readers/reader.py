@@ -101,7 +101,8 @@ class Reader:
 
     def _note_read(self, inode: Inode, path: bytes) -> None:
         seen = LastSeen(inode.current_revision())
-        if inode.names or not self._get(path):  # It may know the file that has taken the path since this was opened.
+        # A file that is still open may have lost its path to one that the process knows, or has put there.
+        if inode.names or (inode.is_replaced and not self._get(path)):
             self._put(path, seen)
         if inode.shown.links > 1:
             self._put(inode.ino, seen)
