@@ -8,7 +8,7 @@ from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 
-from bench import peers, scale
+from bench import events, peers, scale
 from bench.product import LINK
 from bench.timing import figure
 
@@ -27,22 +27,25 @@ def conditions(with_peers):
     }
 
 
-def markdown(setting, comparisons, walks):
+def markdown(setting, comparisons, latencies, walks):
     parts = ["\n".join(f"- {name.capitalize()}: {text}" for name, text in setting.items())]
     if comparisons:
         parts += _comparison_section(comparisons)
+    if latencies:
+        parts += _events_section(latencies)
     if walks:
         parts += _scale_section(walks)
     return "\n\n".join(parts) + "\n"
 
 
-def as_json(setting, comparisons, walks):
+def as_json(setting, comparisons, latencies, walks):
     compared = [
         asdict(one) | {"ratio": {name: one.ratio(name) for name in one.ours}, "met": all(map(one.met, one.ours))}
         for one in comparisons
     ]
     walked = [asdict(walk) | {"met": walk.met} for walk in walks]
-    return json.dumps({**setting, "comparisons": compared, "scale": walked}, indent=2) + "\n"
+    heard = [asdict(latency) | {"met": latency.met} for latency in latencies]
+    return json.dumps({**setting, "comparisons": compared, "events": heard, "scale": walked}, indent=2) + "\n"
 
 
 def _table(heads, rows):
@@ -67,6 +70,23 @@ def _ratio(comparison, provider):
     ratio = comparison.ratio(provider)
     text = "none" if ratio is None else f"{'>' * comparison.best_rival.capped}{figure(ratio)}x"
     return text if comparison.met(provider) else f"{text} (short)"
+
+
+def _events_section(latencies):
+    note = (
+        "Milliseconds from an edit in the sandbox to its inotify event, with all 120 directories watched."
+        f" The target is a median under {events.TARGET_S * 1000:.0f}."
+    )
+    rows = [
+        [
+            f"{one.provider.capitalize()}, {one.pause_s} s apart",
+            one.edits,
+            *(f"{seconds * 1000:.0f}" for seconds in (one.median, one.slowest)),
+            "yes" if one.met else "no",
+        ]
+        for one in latencies
+    ]
+    return [note, _table(["Edits on", "Edits", "Median", "Slowest", "Met"], rows)]
 
 
 def _scale_section(walks):

@@ -1,4 +1,4 @@
-"""What the sandbox's change events mean. An event only makes what we hold stale: facts come from asking."""
+"""What the provider's events mean. Each is a hint, and only makes what we hold stale: facts come from asking."""
 
 from sandboxmount.remote import paths
 from sandboxmount.vfs.cache import Cache
