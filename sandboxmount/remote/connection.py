@@ -85,7 +85,7 @@ class Connection:
         self._used_at = now
 
     @contextmanager
-    def watched(self) -> Iterator[None]:
+    def waiting_for_changes(self) -> Iterator[None]:
         """A local program waits for changes during the block, so the mount is slower to sleep."""
         self.note_use()
         self._watchers += 1

@@ -42,8 +42,15 @@ class InodeEvent(NamedTuple):
 class InodeEvents(Protocol):
     """The sandbox's changes to some inodes, and to the entries of those that are directories. Ours are left out."""
 
-    def watch(self, inos: Collection[int]) -> None:
-        """These take the place of the earlier ones. A number that is not of a file in the sandbox is ignored."""
+    def watch(self, inos: Collection[int], unnoticed_for: float) -> None:
+        """These take the place of the earlier ones. A number that is not of a file in the sandbox is ignored.
+
+        A new one may have been watched for that many seconds already. If a program listed it then, the changes since
+        are reported.
+        """
+
+    async def wait_for_sandbox(self) -> None:
+        """Return when the sandbox answers."""
 
     async def receive(self) -> list[InodeEvent]:
         """A bounded batch, which may be empty. Changes that nobody has received yet merge, and take no memory."""

@@ -75,7 +75,7 @@ class SandboxFilesystem(Filesystem):
         self._files = calls.Files(tree, pending, lookup, self._reading)
         self._creating = calls.Creating(tree, pending, lookup, permissions, is_batched=profile.is_exact)
         self._names = calls.Names(pending, lookup, self._reading, permissions, can_exchange=profile.is_exact)
-        self._feed_sources = Sources(remote, cache, tree, self._outbox, lookup)
+        self._feed_sources = Sources(remote, cache, tree, self._outbox, pending, lookup)
 
         self._stale_retry = StaleRetry()
         self._fresh_lookups = FreshLookups()

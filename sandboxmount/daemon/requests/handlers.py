@@ -39,7 +39,7 @@ class Handlers:
     ) -> None:
         self._attached = attached
         self._inotify = inotify
-        self._followers = 0  # `changes` commands.
+        self._changes_commands = 0
         self._fs = attached.fs
         self._shutdown = shutdown
         self._log_file = log_file
@@ -76,7 +76,7 @@ class Handlers:
 
     async def _status(self, _: Channel) -> Message:
         await self._fs.check_copies()
-        return encode_status(self._attached, self._inotify, self._followers, self._log_file)
+        return encode_status(self._attached, self._inotify, self._changes_commands, self._log_file)
 
     async def _sync(self, channel: Channel) -> Message:
         try:
@@ -127,11 +127,11 @@ class Handlers:
 
     async def _changes(self, channel: Channel, path: str) -> None:
         """This goes on until the client leaves, or the mount ends."""
-        self._followers += 1
+        self._changes_commands += 1
         try:
             await report_changes(self._fs, os.fsencode(self._sandbox_path(path)), channel, self._shutdown.requested)
         finally:
-            self._followers -= 1
+            self._changes_commands -= 1
 
     async def _url(self, channel: Channel, path: str, seconds: int) -> str:
         await self._sync(channel)

@@ -12,7 +12,9 @@ from sandboxmount.daemon.wrapping import local_store
 from sandboxmount.wrappers.inotify import Inotify
 
 
-def encode_status(attached: AttachedSandbox, inotify: Inotify | None, followers: int, log_file: Path | None) -> Message:
+def encode_status(
+    attached: AttachedSandbox, inotify: Inotify | None, changes_commands: int, log_file: Path | None
+) -> Message:
     """The command adds `mountpoint` and `error`, which it knows even if the daemon is dead."""
     sandbox, fs, settings = attached.sandbox, attached.fs, attached.settings
     status, deletes_at, store = fs.status(), sandbox.traits.deletes_at, local_store(attached)
@@ -32,7 +34,7 @@ def encode_status(attached: AttachedSandbox, inotify: Inotify | None, followers:
         "limits": list(status.limits),
         "freshness": status.freshness,
         "events": _events(inotify, settings.read_only),
-        "watchers": followers + (inotify.watchers if inotify else 0),
+        "watchers": changes_commands + (inotify.watchers if inotify else 0),
         "unsent_changes": status.unsent_changes,
         "unsent_bytes": status.unsent_bytes,
         "parked": status.parked,

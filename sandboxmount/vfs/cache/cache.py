@@ -91,7 +91,8 @@ class Cache:
         expires = min(self.freshness.listing_expiry(path, listing), min(marks, default=math.inf))
         return HeldListing(listing.entries, expires, listing.used_at)
 
-    def is_watched(self, directory: bytes) -> bool:
+    def gets_hints(self, directory: bytes) -> bool:
+        """Whether a watch of the provider's covers the directory."""
         return self.freshness.watched_until(directory, trio.current_time()) > -math.inf
 
     def entries_of(self, path: bytes) -> Callable[[bytes], CachedStat] | None:

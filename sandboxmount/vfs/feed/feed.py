@@ -19,7 +19,7 @@ class Feed:
     def following(self, follower: F) -> Iterator[F]:
         self._followers.append(follower)
         try:
-            with self._connection.watched():
+            with self._connection.waiting_for_changes():
                 yield follower
         finally:
             self._followers.remove(follower)

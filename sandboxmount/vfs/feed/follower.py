@@ -5,6 +5,7 @@ import heapq
 import math
 import os
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import chain, islice, zip_longest
 from typing import NamedTuple
@@ -19,6 +20,7 @@ from sandboxmount.vfs.events import FileEvent
 from sandboxmount.vfs.feed.differences import Difference, differences, events_of
 from sandboxmount.vfs.feed.snapshots import MOST_ENTRIES, Snapshots
 from sandboxmount.vfs.outbox import Outbox
+from sandboxmount.vfs.pending import Pending
 from sandboxmount.vfs.tree import Tree
 
 _MOST_EVENTS = 512  # In one round.
@@ -28,10 +30,11 @@ _QUICK_ROUND = 0.25  # A longer one is followed by a rest, so that a storm leave
 _LONGEST_REST = 1.0
 _POLL_PAUSE = 0.5  # Between rounds that list directories with no hint.
 _SHORTEST_POLL = 1.0  # Between two such listings of one directory.
+_MISSING_SECONDS = 10.0
 _UNLISTABLE_SECONDS = 60.0
 _SHOWING_SECONDS = 1.5
 _REPEAT_GAP_SECONDS = 300.0
-_NET_ONLY = "what is changed and changed back meanwhile is not reported"
+_WHAT_IS_MISSED = "what is changed and changed back meanwhile is not reported"
 
 
 class Sources(NamedTuple):
@@ -39,6 +42,7 @@ class Sources(NamedTuple):
     cache: Cache
     tree: Tree
     outbox: Outbox
+    pending: Pending
     lookup: Lookup
 
 
@@ -52,7 +56,7 @@ class Follower(ABC):
     _renames_directories: bool
 
     def __init__(self, sources: Sources) -> None:
-        self._remote, self._cache, self._tree, self._outbox, self._lookup = sources
+        self._remote, self._cache, self._tree, self._outbox, self._pending, self._lookup = sources
         self._snapshots = Snapshots()
         self._hinted: dict[bytes, None] = {}  # Oldest first.
         self._poll_at: dict[bytes, float] = {}
@@ -73,7 +77,7 @@ class Follower(ABC):
         if directories:
             self._woken.notify()
             if lost_hints:
-                self._note_gap(f"the provider lost some events, so listings are compared: {_NET_ONLY}")
+                self._note_gap(f"the provider lost some events, so listings are compared: {_WHAT_IS_MISSED}")
 
     @abstractmethod
     def on_delivered(self, change: Change, outcome: Outcome) -> None:
@@ -83,6 +87,20 @@ class Follower(ABC):
         """Why something may have been missed since this was last asked, in sentences for the user."""
         gaps, self._gaps = self._gaps, []
         return gaps
+
+    async def wait_for_sandbox(self) -> None:
+        """Return when it answers. This wakes neither it nor a sleeping mount."""
+        connection = self._remote.connection
+        while True:
+            await connection.until(lambda: connection.state is ConnectionState.UP and not connection.is_asleep)
+            try:
+                await self._remote.stat(self._remote.profile.root)
+            except NoAnswer:
+                await trio.sleep(_LONGEST_REST)
+            except OSError:
+                return
+            else:
+                return
 
     def _on_first_listing(self, directory: bytes, entries: Entries) -> None:
         self._snapshots.put(directory, entries)
@@ -102,10 +120,10 @@ class Follower(ABC):
         """Wait until some directories are due, and compare them."""
         connection = self._remote.connection
         if self._is_cut_off:
-            await trio.sleep(_LONGEST_REST)
-            await connection.until(lambda: connection.state is ConnectionState.UP and not connection.is_asleep)
+            await self.wait_for_sandbox()
             self._is_cut_off = False
-        due = await self._wait_until_due()
+        hinted, polled = await self._wait_until_due()
+        due = [*hinted, *polled]
         started = trio.current_time()
         if connection.is_asleep:
             return self._cut_off(due, "the mount has gone to sleep, and its next use brings the changes")
@@ -113,7 +131,7 @@ class Follower(ABC):
             results = await self._cache.renew(due)
         except NoAnswer as error:
             return self._cut_off(due, f"{error.strerror}, so its changes come when it is back")
-        self._hinted = dict.fromkeys(path for path in due if path not in results and due[path]) | self._hinted
+        self._hinted = dict.fromkeys(path for path in hinted if path not in results) | self._hinted
         listings = {path: self._entries(path, error) for path, error in results.items()}
         events = self._compare({path: entries for path, entries in listings.items() if entries is not None})
         self._rest_until = trio.current_time() + min(trio.current_time() - started - _QUICK_ROUND, _LONGEST_REST)
@@ -122,33 +140,38 @@ class Follower(ABC):
             await self._show(events)
         return events
 
-    async def _wait_until_due(self) -> dict[bytes, bool]:
-        """The directories to list, each with whether it had a hint."""
+    async def _wait_until_due(self) -> tuple[list[bytes], list[bytes]]:
+        """The directories to list: those that have had a hint, and those that are polled."""
         await trio.sleep_until(self._rest_until)
         while not self._hinted and (at := self._next_poll()) > trio.current_time():
             with trio.move_on_at(at):
                 await self._woken.wait()
         await trio.sleep(_GATHER_SECONDS)
         now, most = trio.current_time(), _MOST_DIRECTORIES[self._remote.profile.name]
-        due = dict.fromkeys(islice(self._hinted, most), True)
-        for path in due:
-            del self._hinted[path]
+        hinted, expired = list(islice(self._hinted, most)), []
         if now >= self._no_poll_until:
-            expired = [(at, path) for path, at in self._poll_at.items() if at <= now and path not in due]
-            due |= {path: False for _, path in heapq.nsmallest(most, expired)}
+            expired = [(at, path) for path, at in self._poll_at.items() if at <= now and path not in self._hinted]
             self._no_poll_until = now + _POLL_PAUSE if expired else now
-        for path in [path for path in due if path not in self._snapshots]:
-            del due[path]
-            self._poll_at.pop(path, None)
-        return due
+        for path in hinted:
+            del self._hinted[path]
+        return self._still_followed(hinted), self._still_followed(path for _, path in heapq.nsmallest(most, expired))
+
+    def _still_followed(self, directories: Iterable[bytes]) -> list[bytes]:
+        followed = []
+        for path in directories:
+            if path in self._snapshots:
+                followed.append(path)
+            else:
+                self._poll_at.pop(path, None)
+        return followed
 
     def _next_poll(self) -> float:
         return max(min(self._poll_at.values(), default=math.inf), self._no_poll_until)
 
-    def _cut_off(self, due: dict[bytes, bool], reason: str) -> list[FileEvent]:
-        self._is_cut_off = True
+    def _cut_off(self, due: list[bytes], reason: str) -> list[FileEvent]:
+        self._is_cut_off, self._rest_until = True, trio.current_time() + _LONGEST_REST
         self._hinted = dict.fromkeys(due) | self._hinted
-        self._note_gap(f"{reason}: {_NET_ONLY}")
+        self._note_gap(f"{reason}: {_WHAT_IS_MISSED}")
         return []
 
     def _entries(self, directory: bytes, error: OSError | None) -> Entries | None:
@@ -159,6 +182,8 @@ class Follower(ABC):
         self._poll_at[directory] = now + _SHORTEST_POLL
         if error and error.errno in (errno.ENOENT, errno.ENOTDIR):
             if not self._snapshots.stat(directory):
+                self._poll_at[directory] = now + _MISSING_SECONDS
+                self._note_gap(f"{os.fsdecode(directory)} has been removed or renamed", key="missing")
                 return {}
             # Its parent's listing tells whether it was removed or renamed.
             self._cache.mark_stale(directory)
@@ -166,10 +191,6 @@ class Follower(ABC):
         elif error:
             self._poll_at[directory] = now + _UNLISTABLE_SECONDS
             self._note_gap(f"changes in {os.fsdecode(directory)} are missed: {error.strerror}", key="unlistable")
-        elif held and not self._snapshots.has_room(directory, len(held.entries)):
-            self._poll_at[directory] = now + _UNLISTABLE_SECONDS
-            where = f"changes in {os.fsdecode(directory)} and perhaps elsewhere are missed"
-            self._note_gap(f"{where}: only {MOST_ENTRIES:,} files can be followed", key="too many")
         elif held:
             self._poll_at[directory] = max(held.expires, now + _SHORTEST_POLL)
             return held.entries
@@ -182,6 +203,10 @@ class Follower(ABC):
             snapshot = self._snapshots.entries(directory)
             if not unsent.isdisjoint([directory, *paths.ancestors(directory)]):
                 self._poll_at[directory] = trio.current_time() + _SHORTEST_POLL
+            elif not self._snapshots.has_room(directory, len(entries)):
+                self._poll_at[directory] = trio.current_time() + _UNLISTABLE_SECONDS
+                where = f"changes in {os.fsdecode(directory)} and perhaps elsewhere are missed"
+                self._note_gap(f"{where}: only {MOST_ENTRIES:,} files can be followed", key="too many")
             elif snapshot is None:
                 self._on_first_listing(directory, entries)
             elif changed := self._shown_only(differences(directory, snapshot, entries), unsent):
@@ -192,8 +217,8 @@ class Follower(ABC):
         events = list(islice(all_events, _MOST_EVENTS))
         for directory in found if len(events) == _MOST_EVENTS else ():
             self._list_soon(directory)
-        if events and not all(map(self._cache.is_watched, found)):
-            self._note_gap(f"the provider does not watch every directory, so some are polled: {_NET_ONLY}")
+        if events and not all(map(self._cache.gets_hints, found)):
+            self._note_gap(f"the provider does not watch every directory, so some are polled: {_WHAT_IS_MISSED}")
         return events
 
     def _shown_only(self, found: list[Difference], unsent: set[bytes]) -> list[Difference]:

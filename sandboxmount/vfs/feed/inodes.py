@@ -15,7 +15,7 @@ from sandboxmount.vfs.tree import Inode
 
 log = logging.getLogger(__name__)
 
-_DISCOVERY_SECONDS = 5.0  # A watch is usually found well within this long of the listing that went with it.
+_NEW_SECONDS = 5.0  # A recursive watcher adds a new directory, and we find its watch, well within this long.
 _MOST_NEW_DIRECTORIES = 10_000
 
 
@@ -26,20 +26,24 @@ class InodeFollower(Follower, InodeEvents):
 
     def __init__(self, sources: Sources) -> None:
         super().__init__(sources)
-        self._watched: dict[bytes, list[Inode]] = {}  # By last path.
+        self._inos: Collection[int] = ()
+        self._watched: dict[bytes, list[Inode]] = {}  # By the path that the sandbox has for each, or last had.
+        self._has_renamed = False  # Those paths may be out of date.
         self._unreported: list[Inode] = []  # Those that had gone when they were last looked at.
         self._reported: set[Inode] = set()  # Those whose going has had its event.
-        self._new_directories = cachetools.TTLCache[bytes, None](
-            _MOST_NEW_DIRECTORIES, _DISCOVERY_SECONDS, trio.current_time
+        # What we ourselves have put in each. Whoever starts to watch one has heard of nothing else in it.
+        self._new_directories = cachetools.TTLCache[bytes, Entries](
+            _MOST_NEW_DIRECTORIES, _NEW_SECONDS, trio.current_time
         )
 
-    def watch(self, inos: Collection[int]) -> None:
+    def watch(self, inos: Collection[int], unnoticed_for: float) -> None:
+        self._inos, self._has_renamed = inos, False
         inodes = set(self._inodes(inos))
         self._reported = {inode for inode in self._reported & inodes if _has_gone(inode)}
         self._watched, self._unreported = defaultdict(list), []
         wanted = set()
         for inode in inodes - self._reported:
-            path = inode.path
+            path = self._pending.sandbox_path(inode)
             self._watched[path].append(inode)
             if inode.shown.is_directory:
                 wanted.add(path)
@@ -51,12 +55,15 @@ class InodeFollower(Follower, InodeEvents):
         for directory in followed - wanted:
             self._snapshots.drop(directory)
         for directory in wanted - followed:
-            self._follow(directory, self._as_last_seen(directory))
+            self._follow(directory, self._as_last_seen(directory, unnoticed_for))
         for inode in self._unreported:
             self._list_soon(paths.parent(inode.path))
 
     async def receive(self) -> list[InodeEvent]:
-        events = [self._with_gone_inodes(event) for event in await self._round() if self._is_watched(event)]
+        found = await self._round()
+        if found and self._has_renamed:
+            self.watch(self._inos, 0)
+        events = [self._with_gone_inodes(event) for event in found if self._has_watcher(event)]
         unreported, self._unreported = self._unreported, []
         for inode in sorted(unreported, key=lambda inode: inode.path, reverse=True):
             if _has_gone(inode) and inode not in self._reported:
@@ -71,11 +78,25 @@ class InodeFollower(Follower, InodeEvents):
         path, before = change.paths[-1], self._snapshots.stat(change.path)
         if change.op is Op.RENAME:
             self._snapshots.rename(change.path, path, is_exchange=bool(change.flags & RENAME_EXCHANGE))
+            if not change.flags & RENAME_EXCHANGE:
+                self._record(change.path, None)
+            self._has_renamed = True
             self.on_expired(path)
         if change.op in (Op.UNLINK, Op.RMDIR):
-            self._snapshots.record(path, None)
+            self._record(path, None)
         elif outcome.stat and not (before and _hides_anothers_change(change, outcome, before)):
-            self._snapshots.record(path, outcome.stat)
+            self._record(path, outcome.stat)
+        if change.op is Op.MKDIR:
+            self._new_directories[path] = {}
+            if path in self._snapshots:
+                self._snapshots.put(path, {})
+
+    def _record(self, path: bytes, stat: Stat | None) -> None:
+        self._snapshots.record(path, stat)
+        directory, name = paths.split(path)
+        if (entries := self._new_directories.get(directory)) is not None:
+            entries.pop(name, None)
+            entries.update({name: stat} if stat else {})
 
     def _inodes(self, inos: Collection[int]) -> Iterator[Inode]:
         for ino in inos:
@@ -83,14 +104,14 @@ class InodeFollower(Follower, InodeEvents):
                 if not (inode := self._tree.get(ino)).is_unlinked:
                     yield inode
 
-    def _as_last_seen(self, directory: bytes) -> Entries | None:
+    def _as_last_seen(self, directory: bytes, seconds: float) -> Entries | None:
         """What a new watcher has seen of it. Starting from there covers the time that its watch took to be found."""
-        if directory in self._new_directories:
-            return {}
+        if (entries := self._new_directories.get(directory)) is not None:
+            return entries
         held = self._cache.held_listing(directory)
-        return held.entries if held and trio.current_time() - held.used_at < _DISCOVERY_SECONDS else None
+        return held.entries if held and trio.current_time() - held.used_at < seconds else None
 
-    def _is_watched(self, event: FileEvent) -> bool:
+    def _has_watcher(self, event: FileEvent) -> bool:
         changed = filter(None, (event.path, event.old_path))
         return any(path in self._watched or paths.parent(path) in self._watched for path in changed)
 
@@ -104,7 +125,7 @@ class InodeFollower(Follower, InodeEvents):
 
     def _with_gone_inodes(self, event: FileEvent) -> InodeEvent:
         if event.kind is FileEventKind.CREATED and event.stat.is_directory:
-            self._new_directories[event.path] = None
+            self._new_directories[event.path] = {}
         changed = [path for path in (event.old_path, event.path) if path]
         gone = {above: self._unreported_at(above) for path in changed for above in paths.ancestors(path)}
         for path in changed:

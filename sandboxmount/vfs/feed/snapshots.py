@@ -34,7 +34,8 @@ class Snapshots:
         return snapshot.entries if snapshot else None
 
     def has_room(self, directory: bytes, entries: int) -> bool:
-        return self._size - len(self.entries(directory) or ()) + entries <= MOST_ENTRIES
+        growth = entries - len(self.entries(directory) or ())
+        return growth <= 0 or self._size + growth <= MOST_ENTRIES
 
     def put(self, directory: bytes, entries: Entries | None) -> None:
         self._size += len(entries or ()) - len(self.entries(directory) or ())

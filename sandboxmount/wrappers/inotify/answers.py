@@ -81,12 +81,16 @@ class ChildAnswers(Forwarding):
         return await self._inner.opendir(caller, ino)
 
     async def setattr(self, caller: int, ino: int, wanted: NewAttributes, handle: int | None) -> Attributes:
-        if caller in self.children:
-            return await self.getattr(caller, ino)
-        return await self._inner.setattr(caller, ino, wanted, handle)
+        if caller not in self.children:
+            return await self._inner.setattr(caller, ino, wanted, handle)
+        # The kernel drops a file's pages when a stat brings a new mtime, but not when this reply does.
+        return (await self.getattr(caller, ino))._replace(mtime_ns=0, valid_for=0)
 
     async def open(self, caller: int, ino: int, flags: int) -> Opened:
-        return _HANDLE if caller in self.children else await self._inner.open(caller, ino, flags)
+        if caller in self.children:
+            return _HANDLE
+        self._note_caller(caller)
+        return await self._inner.open(caller, ino, flags)
 
     async def flush(self, handle: int) -> None:
         if handle != STAND_IN_BIT:

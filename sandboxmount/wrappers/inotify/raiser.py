@@ -1,5 +1,6 @@
 """Takes the events for what is watched, and has the child raise each."""
 
+import errno
 import logging
 import os
 from collections.abc import Callable
@@ -19,6 +20,7 @@ from sandboxmount.wrappers.inotify.watchers import Watched, Watchers
 log = logging.getLogger(__name__)
 
 _TRIES = 4
+_FINAL_ERRORS = (errno.ENOENT, errno.EACCES, errno.EPERM)  # The file has gone again, or its mode forbids the call.
 _PAUSE_AFTER_FAILURE = 1.0
 
 
@@ -61,7 +63,7 @@ class Inotify:
                 async with background() as nursery:
                     nursery.start_soon(self._raise_events, events)
                     while self._watched:
-                        events.watch(set().union(*self._watched.values()))
+                        events.watch(set().union(*self._watched.values()), self._watchers.unnoticed_for)
                         self._watched = await self._watchers.search_when_due(device)
         finally:
             await self._child.stop()
@@ -72,25 +74,27 @@ class Inotify:
         while True:
             for event in await events.receive():
                 for step in steps_of(event):
-                    await self._take(step)
+                    await self._take(step, events)
 
-    async def _take(self, step: Step) -> None:
+    async def _take(self, step: Step, events: InodeEvents) -> None:
         """A call fails if the kernel has cached one of its names, so each later try first has those looked up."""
         looks = [step._replace(call="look", paths=(path,)) for path in step.paths]
         for attempt in range(_TRIES):
+            if attempt > 1:  # Its lookups may have met an outage.
+                await events.wait_for_sandbox()
             try:
                 async with self._turn:
                     for look in looks if attempt else ():
                         await self._child.call(look)
                     error = await self._child.call(step)
             except ChildFailed as failure:
-                if attempt:  # A child that had died unnoticed has been replaced by now.
+                if attempt > 1:  # Neither a child that died unnoticed nor an outage explains it.
                     if not self.has_failed:
                         log.warning("an inotify event could not be raised: %s", failure)
                     self.has_failed = True
                     await trio.sleep(_PAUSE_AFTER_FAILURE)
                 continue
             self.has_failed = False
-            if not error or step.call == "look":
+            if not error or step.call == "look" or (attempt and error in _FINAL_ERRORS):
                 return
         log.debug("no event was raised for %s of %s", step.call, os.fsdecode(step.paths[-1]))

@@ -5,7 +5,7 @@ each call with an errno, and exits when its input ends, as it does when the daem
 
 These calls would do harm anywhere else, and the sandbox chooses the paths. So each starts from a descriptor of the
 mountpoint, in which only our own daemon shows the secret name, and follows no link and crosses no mount from there.
-Nothing stays open between calls, so the mount is not kept busy.
+Nothing stays open between calls, so the mount is busy only during one.
 """
 
 import contextlib

@@ -22,6 +22,8 @@ _numbers = itertools.count(1)
 
 
 class Step(NamedTuple):
+    """A "look" raises nothing. It is a mkdir that is meant to fail, which makes the kernel look the name up again."""
+
     call: Literal["look", "mknod", "mkdir", "unlink", "rmdir", "rename", "attrib", "modify", "write"]
     paths: tuple[bytes, ...]
     shown: Mapping[bytes, Attributes | None]  # In place of what the mount has. None stands for nothing.

@@ -30,13 +30,14 @@ class Watchers:
     """
 
     def __init__(self) -> None:
+        self.unnoticed_for = 0.0  # How long ago a watch that the last search found may have been added.
         self._callers: set[int] = set()
         self._called = Signal()
+        self._full_search_at = -math.inf
+        # Only the searching thread writes these.
         self._rest = 0.0
-        # These belong to the searching thread.
         self._pids: set[int] = set()
         self._suspects: dict[int, float] = {}  # Until when each is read at every search.
-        self._full_search_at = -math.inf
 
     def note_caller(self, thread: int) -> None:
         if not self._callers:
@@ -48,9 +49,13 @@ class Watchers:
             await self._called.until(lambda: self._callers)
         await trio.sleep(max(_AFTER_REQUEST_SECONDS, self._rest))
         threads, self._callers = self._callers, set()
-        return await trio.to_thread.run_sync(self._search, device, threads, abandon_on_cancel=True)
+        now = trio.current_time()
+        if is_full := now >= self._full_search_at:
+            self._full_search_at = now + _FULL_SEARCH_SECONDS
+        self.unnoticed_for = _LONGEST_REST + (_FULL_SEARCH_SECONDS if is_full else 0)
+        return await trio.to_thread.run_sync(self._search, device, threads, is_full, abandon_on_cancel=True)
 
-    def _search(self, device: int, threads: set[int]) -> Watched:
+    def _search(self, device: int, threads: set[int], is_full: bool) -> Watched:
         now, started = time.monotonic(), time.thread_time()
         pids = {int(name) for name in os.listdir("/proc") if name.isdigit()}
         suspects = {process.pid for process in map(callers.process_of, threads) if process}
@@ -58,12 +63,9 @@ class Watchers:
         self._pids = pids
         self._suspects = {pid: until for pid, until in self._suspects.items() if until > now}
         self._suspects |= dict.fromkeys(suspects, now + _SUSPECT_SECONDS)
-        is_full = now >= self._full_search_at
         found = {pid: inos for pid in (pids if is_full else self._suspects) if (inos := watched_by(pid, device))}
         self._suspects |= dict.fromkeys(found, now + 2 * _LONGEST_REST + _SUSPECT_SECONDS)
-        if is_full:
-            self._full_search_at = now + _FULL_SEARCH_SECONDS
-        else:
+        if not is_full:
             self._rest = min(_REST_FACTOR * (time.thread_time() - started), _LONGEST_REST)
         return found
 

@@ -57,7 +57,7 @@ async def following_inodes(drive, *paths, settle=5):
 
     async def find_watches():
         while True:
-            follower.watch(heard.inos)
+            follower.watch(heard.inos, 5)
             await trio.sleep(1)
 
     async with contextlib.AsyncExitStack() as stack:

@@ -48,7 +48,7 @@ async def test_the_mount_shows_a_change_before_it_is_reported(tmp_path, autojump
     async with unmounted(box, tmp_path, ttl=NEVER) as drive, drive.inode("f") as ino:
         await watched(drive)
         with drive.fs.follow_inodes() as follower:
-            follower.watch([ino])
+            follower.watch([ino], 5)
             async with drive.opened("f"):  # A new reader holds the old version for a moment.
                 (box.files / "f").write_bytes(b"longer")
                 while not await follower.receive():
@@ -154,3 +154,32 @@ async def test_what_a_new_directory_held_before_it_was_watched_is_reported(box, 
             await drive.listdir("d")
             heard.inos.append(ino)
             assert await heard.after(2) == ["created d/f"]
+
+
+@every_mode
+@pytest.mark.parametrize("maker", ["sandbox", "mount"])
+async def test_in_a_new_directory_only_the_sandboxs_files_are_reported(maker, settings, box, tmp_path, autojump_clock):
+    async with unmounted(box, tmp_path, **settings) as drive, following_inodes(drive, "") as heard:
+        if maker == "mount":
+            await drive.mkdir("d")
+        else:
+            (box.files / "d").mkdir()
+        await heard.after()
+        async with drive.inode("d") as ino:
+            heard.inos.append(ino)
+            make_files(box.files, "d/theirs")
+            await drive.write_file("d/temporary", b"x")
+            await drive.rename("d/temporary", "d/ours")
+            assert await heard.after(5) == ["created d/theirs"]
+
+
+@every_mode
+@pytest.mark.parametrize("rtt", [0.001, 1.5])
+async def test_a_watched_directory_that_we_rename_misses_nothing(rtt, settings, tmp_path, autojump_clock):
+    box = memory.Box(rtt=rtt)
+    make_files(box.files, "d/")
+    async with unmounted(box, tmp_path, **settings) as drive, following_inodes(drive, "d", settle=20.1) as heard:
+        await drive.rename("d", "e")
+        await drive.fs.sync()
+        make_files(box.files, "e/new")
+        assert await heard.after(20) == ["created e/new"]

@@ -185,3 +185,23 @@ async def test_replaying_the_events_gives_the_sandboxs_names(seed, direct, tmp_p
             elif kind == "renamed":
                 replayed = replayed - moved | {paths[1] + name.removeprefix(paths[0]) for name in moved}
         assert replayed == set(names(box.files))
+
+
+async def test_many_directories_that_together_pass_the_limit_leave_those_that_fit(
+    box, tmp_path, autojump_clock, monkeypatch
+):
+    monkeypatch.setattr(snapshots, "MOST_ENTRIES", 100)
+    make_files(box.files, *(f"{directory}/{name}" for directory in range(10) for name in range(20)))
+    async with unmounted(box, tmp_path) as drive, following_subtree(drive) as heard:
+        for directory in range(10):
+            (box.files / f"{directory}/0").write_bytes(b"x")
+        assert len(await heard.after()) == (100 - 10) // 20
+
+
+async def test_it_says_when_the_directory_itself_has_gone_and_follows_its_successor(box, tmp_path, autojump_clock):
+    make_files(box.files, "top/f")
+    async with unmounted(box, tmp_path) as drive, following_subtree(drive, "top") as heard:
+        (box.files / "top").rename(box.files / "away")
+        assert (await heard.after(2), heard.gaps) == (["removed f"], ["/workspace/top has been removed or renamed"])
+        make_files(box.files, "top/new")
+        assert await heard.after(2) == ["created new"]

@@ -129,6 +129,18 @@ def test_a_watch_on_one_file_hears_of_its_edit_replacement_and_move(make_box):
         listener.until("MOVE_SELF (d/moved)")
 
 
+def test_an_open_file_reads_the_new_bytes_after_an_edit_that_keeps_its_size(make_box):
+    box = make_box("local")
+    (box.backing / "f").write_bytes(b"aaaa")
+    with scene_of(box) as scene, watching(scene) as listener, (scene.mount.path / "f").open("r+b", 0) as file:
+        for data in (b"bbbb", b"cccc", b"dddd"):
+            os.pread(file.fileno(), 4, 0)
+            with (box.backing / "f").open("r+b") as theirs:
+                theirs.write(data)
+            listener.until("CLOSE_WRITE f")
+            assert os.pread(file.fileno(), 4, 0) == data
+
+
 def test_a_directory_that_is_removed_and_made_again_stays_usable(make_box):
     """The kernel would refuse every new name in a live directory that it had seen removed."""
     box = make_box("local")
