@@ -30,6 +30,8 @@ def test_the_json_has_exactly_the_documented_keys(place):
         "link": "up",
         "remote": "batched",
         "limits": [],
+        "events": "on",
+        "watchers": 0,
         "unsent_changes": 0,
         "unsent_bytes": 0,
         "parked": 1,

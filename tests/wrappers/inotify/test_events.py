@@ -42,9 +42,12 @@ def _text(path):
 
 def catch_up(scene, listener):
     """Everything that is heard up to a new change. The listener must watch the root."""
-    name = f"mark{next(_marks)}"
-    (scene.box.backing / name).mkdir()
-    return [event for event in listener.until(f"CREATE {name}") if not event.endswith(name)]
+    heard = []
+    # Changes that one listing shows come in any order, so only the second mark is sure to come last.
+    for name in f"mark{next(_marks)}", f"mark{next(_marks)}":
+        (scene.box.backing / name).mkdir()
+        heard += [event for event in listener.until(f"CREATE {name}") if not event.endswith(name)]
+    return heard
 
 
 @contextlib.contextmanager
