@@ -96,3 +96,11 @@ async def test_a_name_that_is_not_utf8_does_not_end_a_watch(sandbox, scratch):
         assert await events_until(watch, scratch) == [WatchEvent(EventKind.LOST, scratch)]
         await sandbox.filesystem.write_file(f"{scratch}/after", b"")
         assert await events_until(watch, f"{scratch}/after")
+
+
+@pytest.mark.on("local")
+async def test_a_directory_whose_name_is_not_utf8_ends_a_watch_that_can_hear_nothing_more(sandbox, scratch):
+    async with sandbox.watch(scratch) as watch:
+        await shell(sandbox, scratch, r"mkdir $(printf '\377')")
+        with fails(ErrorKind.UNSUPPORTED):
+            await events_until(watch, f"{scratch}/never")

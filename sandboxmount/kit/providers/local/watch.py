@@ -4,10 +4,11 @@ import asyncio
 import logging
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Iterator
 
 import watchfiles
 
+from sandboxmount.kit._errors import ErrorKind, SandboxError
 from sandboxmount.kit._types import EventKind
 from sandboxmount.kit.providers.base import WatchSink
 from sandboxmount.kit.providers.tasks import in_daemon_thread
@@ -19,6 +20,7 @@ _KINDS = {
 }
 _POLL_MS = 10
 _LONGEST_BATCH_MS = 30
+_MOST_STARTS = 5  # In a row, none of which got the watch in place.
 
 logging.getLogger("watchfiles").setLevel(logging.WARNING)  # It announces every batch at INFO.
 
@@ -35,23 +37,28 @@ async def watch(path: str, recursive: bool, sink: WatchSink) -> None:
 
 
 def _follow(path: str, recursive: bool, sink: WatchSink, stop: threading.Event) -> None:
-    in_place = sink.started
+    in_place, starts = sink.started, 0
     while not stop.is_set():
+        starts += 1
         try:
-            _follow_once(path, recursive, sink, stop, in_place)
+            for number, batch in enumerate(_batches(path, recursive, stop)):
+                if number == 0:
+                    in_place()
+                    in_place, starts = sink.lost, 0
+                # A batch has no order, so a path's last event must be made to agree with the disk.
+                for change, changed in sorted(batch, key=_order):
+                    sink.changed(_KINDS[change], changed)
         except RuntimeError as error:
-            # One name that is not UTF-8 ends watchfiles' stream.
+            # Any event for a name that is not UTF-8 ends watchfiles' stream.
             if "Unable to decode path" not in str(error):
                 raise
-            sink.started()
-            in_place = sink.lost
+            if starts == _MOST_STARTS:  # Each start opens every directory, and that is an event too.
+                raise SandboxError(ErrorKind.UNSUPPORTED, "a directory's name is not UTF-8") from error
 
 
-def _follow_once(
-    path: str, recursive: bool, sink: WatchSink, stop: threading.Event, in_place: Callable[[], None]
-) -> None:
+def _batches(path: str, recursive: bool, stop: threading.Event) -> Iterator[set[tuple[watchfiles.Change, str]]]:
     os.scandir(path).close()  # watchfiles' own errors carry no errno.
-    batches = watchfiles.watch(
+    return watchfiles.watch(
         path,
         watch_filter=None,
         recursive=recursive,
@@ -63,12 +70,6 @@ def _follow_once(
         rust_timeout=_POLL_MS,
         yield_on_timeout=True,
     )
-    for number, batch in enumerate(batches):
-        if number == 0:
-            in_place()
-        # A batch has no order, so a path's last event must be made to agree with the disk.
-        for change, changed in sorted(batch, key=_order):
-            sink.changed(_KINDS[change], changed)
 
 
 def _order(event: tuple[watchfiles.Change, str]) -> tuple[str, int]:
