@@ -1,8 +1,8 @@
 # Every target does its own set-up. ARGS goes to the tool: make test ARGS='-k git'
 
 BIN := .venv/bin
-TEST_PACKAGES := bubblewrap busybox curl git rsync sqlite3 systemd vim-tiny
-BENCH_PACKAGES := bubblewrap git openssh-sftp-server sshfs $(if $(shell command -v rclone),,rclone)
+TEST_PACKAGES := bubblewrap busybox curl git openssh-client openssh-server podman procps rsync runc runsc sqlite3 systemd tcsh vim-tiny
+BENCH_PACKAGES := bubblewrap git openssh-client openssh-server openssh-sftp-server sshfs $(if $(shell command -v rclone),,rclone)
 # Tests on a mount mostly wait, so more workers than cores finish sooner.
 WORKERS ?= $(shell n=$$(($$(nproc) * 3)); echo $$((n < 16 ? n : 16)))
 
@@ -11,7 +11,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # Only test-live may reach a real account.
 unexport SANDBOXMOUNT_LIVE
 
-.PHONY: help demo test test-live soak lint bench lock setup setup-tests
+.PHONY: help demo test test-lowest test-live soak lint bench lock setup setup-tests
 
 help: ## List these targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
@@ -21,6 +21,9 @@ demo: setup ## Mount a local sandbox and use it; needs no account
 
 test: setup-tests ## Run the tests, against stand-ins on this machine
 	$(BIN)/pytest -q -n $(WORKERS) $(ARGS)
+
+test-lowest: setup-tests ## Run a few mounts with the oldest dependencies that are allowed
+	scripts/test-lowest
 
 test-live: ## Run Kit's tests on a real sandbox: make test-live SANDBOX=provider:id
 	$(if $(SANDBOX),,$(error name a sandbox, as in: make test-live SANDBOX=daytona:sbx_...))

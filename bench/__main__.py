@@ -39,7 +39,8 @@ def main():
     setting = report.conditions(with_peers=bool(arguments.peers))
     comparisons = compare(arguments.rows, providers, arguments.peers) if arguments.rows else []
     latencies = events.latencies(providers) if "events" in arguments.only else []
-    walks = scale(providers) if "scale" in arguments.only else []
+    # These take minutes for each provider, so ssh has them only on request.
+    walks = scale(arguments.provider or ("daytona", "modal")) if "scale" in arguments.only else []
 
     table = report.markdown(setting, comparisons, latencies, walks)
     print(table, end="")

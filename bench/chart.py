@@ -3,12 +3,15 @@
 import math
 from html import escape
 
+from bench.product import PROVIDERS
+
 WIDTH, LEFT, RIGHT, TOP, ROW_HEIGHT = 860, 230, 30, 60, 30
 DECADES = range(-2, 3)
 SHORTEST_S, LONGEST_S = 0.01, 150
 COLOURS = {
     "daytona": "#0072b2",
     "modal": "#009e73",
+    "ssh": "#56b4e9",
     "sshfs": "#e69f00",
     "sshfs tuned": "#d55e00",
     "rclone tuned": "#cc79a7",
@@ -45,7 +48,7 @@ def _row(comparison, top, shaded):
 def _legend(comparison):
     x = 30
     for name in comparison.ours | comparison.peers:
-        label = f"sandboxmount on {name.capitalize()}" if name in comparison.ours else name
+        label = f"Ours on {PROVIDERS[name]}" if name in comparison.ours else name
         yield _dot(x, 28, COLOURS[name], hollow=False)
         yield _text(x + 12, 32, label, "start")
         x += 40 + 7 * len(label)

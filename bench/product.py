@@ -6,7 +6,7 @@ import tempfile
 from tests.harness.mounts import mounted
 from tests.harness.sandboxes import sandbox
 
-PROVIDERS = ("daytona", "modal")
+PROVIDERS = {"daytona": "Daytona", "modal": "Modal", "ssh": "ssh"}  # Each with its title.
 LINK = {"rtt_ms": 40, "mbit": 400}
 
 

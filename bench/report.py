@@ -9,7 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from bench import events, peers, scale
-from bench.product import LINK
+from bench.product import LINK, PROVIDERS
 from bench.timing import figure
 
 
@@ -23,7 +23,7 @@ def conditions(with_peers):
     return {
         "hardware": hardware,
         "software": ", ".join(software + (peers.versions() if with_peers else [])),
-        "link": f"simulated, {LINK['rtt_ms']} ms round trip, {LINK['mbit']} Mbit/s; the providers are stand-ins",
+        "link": f"simulated, {LINK['rtt_ms']} ms round trip, {LINK['mbit']} Mbit/s; Daytona and Modal are stand-ins",
     }
 
 
@@ -55,11 +55,11 @@ def _table(heads, rows):
 
 def _comparison_section(comparisons):
     providers, rivals = list(comparisons[0].ours), list(comparisons[0].peers)
-    heads = ["Workload", *map(str.capitalize, providers), *rivals]
+    heads = ["Workload", *map(PROVIDERS.get, providers), *rivals]
     rows = [[one.row.title, *one.ours.values(), *one.peers.values()] for one in comparisons]
     note = "Seconds, from one run on a fresh mount. Writes are timed until the bytes land."
     if rivals:
-        heads += [*(f"{provider.capitalize()} ratio" for provider in providers), "Target"]
+        heads += [*(f"{PROVIDERS[provider]} ratio" for provider in providers), "Target"]
         for cells, one in zip(rows, comparisons, strict=True):
             cells.extend([*(_ratio(one, provider) for provider in providers), f"{one.row.target}x"])
         note += " A ratio is the best peer's time over ours. Writes that wait are held against sshfs, which waits too."
@@ -79,7 +79,7 @@ def _events_section(latencies):
     )
     rows = [
         [
-            f"{one.provider.capitalize()}, {one.pause_s} s apart",
+            f"{PROVIDERS[one.provider]}, {one.pause_s} s apart",
             one.edits,
             *(f"{seconds * 1000:.0f}" for seconds in (one.median, one.slowest)),
             "yes" if one.met else "no",
@@ -96,7 +96,7 @@ def _scale_section(walks):
     )
     rows = [
         [
-            f"{scale.TITLES[walk.workload]} on {walk.provider.capitalize()}",
+            f"{scale.TITLES[walk.workload]} on {PROVIDERS[walk.provider]}",
             f"{walk.files:,}",
             walk.timing,
             "none" if walk.growth is None else f"{walk.growth:.2f}x",

@@ -1,4 +1,4 @@
-"""Mount a Daytona or Modal sandbox as a local directory.
+"""Mount a cloud sandbox, an ssh host or a container as a local directory.
 
 Each layer imports only those below it:
 

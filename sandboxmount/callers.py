@@ -73,6 +73,23 @@ def waiting_threads(pid: int) -> Iterator[int]:
                     yield thread
 
 
+def users_of(mountpoint: str) -> dict[int, bytes]:
+    """The program of each process that works in a mount, runs from it or has it open. Call this from another thread."""
+    users = {}
+    for pid in sorted(map(int, filter(str.isdecimal, os.listdir("/proc")))):
+        with contextlib.suppress(OSError):
+            links = ["cwd", "root", "exe", *(f"fd/{number}" for number in os.listdir(f"/proc/{pid}/fd"))]
+            if any(f"{_target(f'/proc/{pid}/{link}')}/".startswith(f"{mountpoint}/") for link in links):
+                users[pid] = program_of(pid)
+    return users
+
+
+def _target(link: str) -> str:
+    with contextlib.suppress(OSError):
+        return os.readlink(link)
+    return ""
+
+
 def _read(name: str) -> bytes:
     """Empty if the thread has gone, or is hidden from us."""
     try:

@@ -3,21 +3,19 @@
 import os
 import re
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from sandboxmount.cli import env_file, options
 from sandboxmount.cli.output import say
 from sandboxmount.common.errors import ExitCode
-from sandboxmount.common.source import LOCAL, Source
 
-_SECRET_NAME = re.compile("(DAYTONA|MODAL)_.*(KEY|TOKEN|SECRET|_ID)")
+if TYPE_CHECKING:
+    from sandboxmount.daemon import Source
+
 _SHORTEST_SECRET = 4
-_PRIVATE = [
-    (re.compile(r"\b[a-z][a-z0-9+]*://[^\s)]+"), "<url>"),
-    (re.compile(r"\b(sbx_|sb-|sx-|dtn_|ak-|as-)[\w-]{6,}"), r"\1<hidden>"),
-]
+_URL = re.compile(r"\b[a-z][a-z0-9+]*://[^\s)]+")
 
 
 @click.command("doctor", params=[options.ENV_FILE], short_help="Check this machine and a sandbox, and say what to fix.")
@@ -29,12 +27,13 @@ def command(source: str | None, **given: Any) -> int:
     ids and URLs, so it can go into a bug report.
     """
     env_file.load(given["env_file"])
-    parsed = None if source is None else Source.parse(source)
 
     import trio
 
     from sandboxmount.cli import doctor_checks
+    from sandboxmount.daemon import Source
 
+    parsed = None if source is None else Source.parse(source)
     verdicts = set()
 
     def report(verdict: doctor_checks.Verdict, subject: str, text: str) -> None:
@@ -45,14 +44,17 @@ def command(source: str | None, **given: Any) -> int:
     return ExitCode.FAILED if "FAIL" in verdicts else 0
 
 
-def redact(text: str, source: Source | None) -> str:
-    hidden = {value: "<hidden>" for name, value in os.environ.items() if _SECRET_NAME.match(name)}
+def redact(text: str, source: "Source | None") -> str:
+    from sandboxmount.daemon import LOCAL
+    from sandboxmount.kit.providers.catalog import CATALOG
+
+    secret_name = re.compile("|".join(info.secret_variables for info in CATALOG.values()))
+    prefixes = "|".join(prefix for info in CATALOG.values() for prefix in info.private_prefixes)
+    hidden = {value: "<hidden>" for name, value in os.environ.items() if secret_name.fullmatch(name)}
     hidden[str(Path.home())] = "~"
     if source and source.provider != LOCAL:
         hidden[source.sandbox] = "<sandbox>"
     for secret in sorted(hidden, key=len, reverse=True):
         if len(secret) >= _SHORTEST_SECRET:
             text = text.replace(secret, hidden[secret])
-    for pattern, replacement in _PRIVATE:
-        text = pattern.sub(replacement, text)
-    return text
+    return re.sub(rf"\b({prefixes})[\w-]{{6,}}", r"\1<hidden>", _URL.sub("<url>", text))

@@ -16,8 +16,9 @@ from sandboxmount.cli import accounts, provider_checks
 from sandboxmount.cli.output import size
 from sandboxmount.common import directories
 from sandboxmount.common.errors import Failure
-from sandboxmount.common.source import Source
 from sandboxmount.common.text import counted
+from sandboxmount.daemon import Source
+from sandboxmount.kit.providers.catalog import CATALOG
 
 Verdict = Literal["ok", "note", "FAIL"]
 Report = Callable[[Verdict, str, str], None]
@@ -25,7 +26,7 @@ Report = Callable[[Verdict, str, str], None]
 _TIMEOUT_SECONDS = 20
 _WATCH_SECONDS = 5
 _SLOW_SECONDS = 0.3
-_PACKAGES = ("sandboxmount", "daytona", "modal", "pyfuse3", "trio")
+_PACKAGES = ("sandboxmount", *(name for info in CATALOG.values() for name in info.packages), "pyfuse3", "trio")
 
 
 async def run_all(source: Source | None, report: Report) -> None:
@@ -84,9 +85,10 @@ def _check_machine(report: Report) -> None:
 async def _check_accounts(report: Report) -> None:
     for account in await accounts.list_accounts():
         if account.failure:
-            report("FAIL" if account.has_credentials else "note", account.provider, str(account.failure))
+            report("FAIL" if account.is_cloud and account.is_set_up else "note", account.provider, str(account.failure))
         else:
-            report("ok", account.provider, f"the credentials work; sandboxes: {len(account.sandboxes)}")
+            works = "the credentials work" if account.is_cloud else "it answers"
+            report("ok", account.provider, f"{works}; sandboxes: {len(account.sandboxes)}")
 
 
 async def _check_round_trip(sandbox: kit.Sandbox, report: Report) -> None:
@@ -117,7 +119,12 @@ async def _check_provider(sandbox: kit.Sandbox, report: Report) -> None:
     await sandbox.filesystem.make_directory(scratch)
     try:
         with _reporting_failure(report, "watch", "changes will show only after --ttl: "):
-            await _check_watch(sandbox, scratch, report)
+            try:
+                await _check_watch(sandbox, scratch, report)
+            except kit.SandboxError as error:
+                if error.kind is not kit.ErrorKind.UNSUPPORTED:
+                    raise
+                report("note", "watch", f"changes will show only after --ttl: {error.message}")
         has_shell = (await sandbox.run(["sh", "-c", ":"])).exit_code == 0
         if not has_shell:
             report("note", "provider", "the image has no sh, so `exec` will not work, and commands are not tried")
@@ -136,7 +143,7 @@ async def _check_provider(sandbox: kit.Sandbox, report: Report) -> None:
 async def _check_watch(sandbox: kit.Sandbox, scratch: str, report: Report) -> None:
     written: dict[str, float] = {}
     async with sandbox.watch(scratch) as watch:
-        # Modal does not say when a watch is ready, so the first files may go unseen.
+        # Not every provider says when a watch is ready, so the first files may go unseen.
         for attempt in range(_WATCH_SECONDS * 2):
             written[path := f"{scratch}/watched-{attempt}"] = trio.current_time()
             await sandbox.filesystem.write_file(path, b"x")

@@ -1,6 +1,7 @@
 """`sandboxmount enable`"""
 
 import os
+import re
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -8,7 +9,6 @@ import click
 from sandboxmount.cli import env_file, options, values
 from sandboxmount.cli.output import say, warn
 from sandboxmount.common.errors import ExitCode, Failure
-from sandboxmount.common.source import LOCAL, Source
 from sandboxmount.control import mount_table
 
 if TYPE_CHECKING:
@@ -30,6 +30,8 @@ def command(source: str, mountpoint: str, **given: Any) -> None:
     The provider's credentials are copied from the environment to a file that only you can read.
     """
     from sandboxmount.cli import service
+    from sandboxmount.daemon import Source
+    from sandboxmount.kit.providers.catalog import CATALOG
 
     choices = options.choose(**given)
     env_file.load(choices.pop("env_file", None))
@@ -40,13 +42,16 @@ def command(source: str, mountpoint: str, **given: Any) -> None:
     except Failure as failure:
         raise Failure(f"there is no systemd user manager to ask ({failure})") from failure
     _check(config, replacing=unit.settings_file.exists())
+    provider = CATALOG[config.source.provider]
+    if (lapsing := provider.short_lived_variable) and os.environ.get(lapsing):
+        warn(f"{lapsing} expires within hours, and the service cannot renew it: use a lasting key instead")
     unit.install(
         {
             "SOURCE": str(config.source),
             "MOUNTPOINT": str(config.mountpoint),
             "OPTIONS": options.as_argument(choices),
             "PROGRAM": str(service.program()),
-            **{name: value for name, value in sorted(os.environ.items()) if _is_copied(name, config.source)},
+            **{name: value for name, value in sorted(os.environ.items()) if _is_copied(name, provider.variables)},
         }
     )
     service.systemctl("daemon-reload")
@@ -60,8 +65,8 @@ def command(source: str, mountpoint: str, **given: Any) -> None:
     say(f"Its settings are in {unit.settings_file}.")
 
 
-def _is_copied(name: str, source: Source) -> bool:
-    is_providers = source.provider != LOCAL and name.startswith(f"{source.provider.upper()}_")
+def _is_copied(name: str, providers_variables: str) -> bool:
+    is_providers = re.fullmatch(providers_variables, name) is not None
     return name.isascii() and name.isidentifier() and (is_providers or name.upper() in _COPIED_VARIABLES)
 
 

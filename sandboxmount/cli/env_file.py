@@ -6,11 +6,14 @@ import re
 import shlex
 from pathlib import Path
 
+from dotenv.parser import parse_stream
+
 from sandboxmount.cli.output import warn
 from sandboxmount.common.errors import ExitCode, Failure
 
 _MAX_BYTES = 1 << 16
-_ASSIGNMENT = re.compile(r"(?:export\s+)?([A-Za-z_][A-Za-z0-9_]*)\s*=(.*)")
+# A line that ends in one shell word. python-dotenv reads some quotes and backslashes differently from a shell.
+_SHELL_WORD = re.compile(r"""[^=]*=\s*((?:[^\s'"\\]|\\.|'[^']*'|"(?:[^"\\]|\\.)*")+)(?:\s+#.*)?""")
 
 
 def load(name: str | None) -> None:
@@ -42,15 +45,9 @@ def parse(text: str) -> dict[str, str]:
             continue
         if hidden := [char for char in line if char != "\t" and not char.isprintable()]:
             raise ValueError(f"line {number} holds the invisible character U+{ord(hidden[0]):04X}: remove it")
-        if not (assignment := _ASSIGNMENT.fullmatch(line)):
-            raise ValueError(f"line {number} is not NAME=value")
-        words = shlex.shlex(rest := io.StringIO(assignment[2]), posix=True)
-        words.whitespace_split, words.commenters = True, ""
-        try:
-            value = words.get_token() or ""
-        except ValueError:
-            raise ValueError(f"line {number} has an unfinished quote") from None
-        if rest.read().strip()[:1] not in ("", "#"):
-            raise ValueError(f"line {number} needs quotes round its value")
-        variables[assignment[1]] = value
+        word = _SHELL_WORD.fullmatch(line)
+        (binding, *_) = parse_stream(io.StringIO(line[: word.start(1)] if word else line))
+        if binding.key is None or binding.value is None or not binding.key.isidentifier():
+            raise ValueError(f"line {number} is not NAME=value, or has an unfinished quote")
+        variables[binding.key] = shlex.split(word[1])[0] if word else binding.value
     return variables

@@ -5,14 +5,14 @@ from typing import Any
 import click
 
 from sandboxmount.cli import env_file, options
-from sandboxmount.cli.output import say, say_error, say_json, table
+from sandboxmount.cli.output import say, say_error, say_json, table, warn
 from sandboxmount.common.errors import ExitCode, Failure
 
 
 @click.command("list", params=[options.ENV_FILE])
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON list, with one object a sandbox.")
 def command(as_json: bool, **given: Any) -> int:
-    """List your sandboxes on each provider that has credentials."""
+    """List your sandboxes on each provider that has credentials, and your containers."""
     env_file.load(given["env_file"])
 
     import trio
@@ -20,9 +20,13 @@ def command(as_json: bool, **given: Any) -> int:
     from sandboxmount.cli import accounts
 
     every = trio.run(accounts.list_accounts)
-    known = [account for account in every if account.has_credentials]
+    # A container engine that happens to be installed, but is unused or not running, is no reason to fail.
+    known = [account for account in every if account.sandboxes or (account.is_cloud and account.is_set_up)]
     if not known:
-        raise Failure("; ".join(str(account.failure) for account in every), ExitCode.CREDENTIALS)
+        raise Failure("; ".join(str(each.failure) for each in every if each.is_cloud), ExitCode.CREDENTIALS)
+    for account in every:
+        if account.failure and account.is_set_up and not account.is_cloud:
+            warn(f"{account.provider}'s containers are left out: {account.failure}")
     rows: list[dict[str, Any]] = [
         {"provider": account.provider, "id": each.id, "name": each.name, "state": each.state.value}
         for account in known

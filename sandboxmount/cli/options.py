@@ -8,11 +8,10 @@ import click
 
 from sandboxmount.cli import values
 from sandboxmount.common.errors import ExitCode, Failure
-from sandboxmount.common.source import Source
 from sandboxmount.control import mount_table
 
 if TYPE_CHECKING:
-    from sandboxmount.daemon import MountConfig
+    from sandboxmount.daemon import MountConfig, Source
 
 Choices = dict[str, Any]
 """Only what the user chose, by each option's `-o` name. The defaults belong to `vfs.Settings`.
@@ -129,7 +128,7 @@ def as_argument(choices: Choices) -> str:
     return ",".join(word(name, value) for name, value in choices.items())
 
 
-def make_config(source: Source, mountpoint: str, choices: Choices) -> "MountConfig":
+def make_config(source: "Source", mountpoint: str, choices: Choices) -> "MountConfig":
     from sandboxmount.daemon import MountConfig
     from sandboxmount.vfs import Settings
 

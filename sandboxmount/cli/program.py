@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 import signal
 import sys
 from typing import NoReturn
@@ -39,17 +40,22 @@ class _Program(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if args and args[0] not in (*self.commands, *_HELP, "--version"):
             if not ctx.resilient_parsing:
-                if args[0].isalpha():
-                    self._refuse_if_meant_as_command(args)
+                if re.fullmatch(r"[A-Za-z][A-Za-z-]*", args[0]):
+                    self._refuse_unknown_command(args)
                 self._refuse_flags_before_command(args)
             args = ["mount", *args]
         return super().parse_args(ctx, args)
 
-    def _refuse_if_meant_as_command(self, args: list[str]) -> None:
-        meant = difflib.get_close_matches(args[0], [*self.commands], n=1, cutoff=0.7)
-        if meant or (len(args) == 1 and not args[0].startswith("sbx")):
-            advice = f"did you mean '{meant[0]}'?" if meant else "see `sandboxmount --help`"
-            raise Failure(f"there is no command '{args[0]}': {advice}", ExitCode.USAGE)
+    def _refuse_unknown_command(self, args: list[str]) -> None:
+        from sandboxmount import daemon
+
+        if not (as_source := daemon.spellings(args[0])):
+            return
+        if meant := difflib.get_close_matches(args[0], [*self.commands], n=1, cutoff=0.7):
+            advice = f"did you mean '{meant[0]}'?"
+        else:
+            advice = "see `sandboxmount --help`" + (f"; {as_source}" if len(args) > 1 else "")
+        raise Failure(f"there is no command '{args[0]}': {advice}", ExitCode.USAGE)
 
     def _refuse_flags_before_command(self, args: list[str]) -> None:
         flags = {name for each in mount.command.params if getattr(each, "is_flag", False) for name in each.opts}

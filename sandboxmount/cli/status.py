@@ -49,7 +49,7 @@ def _rows(report: Message) -> Iterator[tuple[str, str]]:
     if report["error"]:
         yield "Error", report["error"]
         return
-    yield "Link", report["link"]
+    yield "Link", ": ".join(filter(None, (report["link"], report.get("link_reason"))))
     yield "Remote", report["remote"]
     for limit in report["limits"]:
         yield "Limit", limit

@@ -12,12 +12,11 @@ from sandboxmount.cli import env_file, options, values
 from sandboxmount.cli.output import delivery_progress, require_delivered, say, say_error, say_json, size, table, warn
 from sandboxmount.common import directories
 from sandboxmount.common.errors import ExitCode, Failure
-from sandboxmount.common.source import Source
 from sandboxmount.common.text import counted
 from sandboxmount.control import client
 
 if TYPE_CHECKING:
-    from sandboxmount import vfs
+    from sandboxmount import daemon, vfs
 
 _HEADINGS = ("NUMBER", "CHANGE", "PATH", "SIZE", "MADE (UTC)", "STATE")
 _NOT_WHOLE = {
@@ -27,7 +26,7 @@ _NOT_WHOLE = {
 
 
 class _Unsent(NamedTuple):
-    source: Source
+    source: "daemon.Source"
     journal: "vfs.JournalContents"
 
     def choose(self, asked: tuple[int, ...]) -> list[int]:
@@ -45,6 +44,7 @@ class _Unsent(NamedTuple):
 def _read(text: str | None) -> tuple[list[_Unsent], list[str]]:
     """The journals that `--source` selects, and a message for each journal that cannot be read."""
     from sandboxmount import vfs
+    from sandboxmount.daemon import Source
 
     journals, errors = vfs.list_unsent(directories.state())
     found = [_Unsent(Source(j.origin.provider, j.origin.sandbox_id, j.origin.root), j) for j in journals]
@@ -130,7 +130,7 @@ def retry(numbers: tuple[int, ...], source: str | None, **given: Any) -> None:
     unsent = _read_one(source)
     chosen = unsent.choose(numbers)
     readable = sorted(set(chosen).difference(row.number for row in unsent.journal.damaged))
-    if mount := client.journal_holder(unsent.source):
+    if mount := client.journal_holder(str(unsent.source)):
         with delivery_progress() as listen:
             client.ask(mount, "retry", listen, numbers=readable)
     else:
@@ -206,7 +206,7 @@ def discard(numbers: tuple[int, ...], source: str | None, everything: bool) -> N
 
     unsent = _read_one(source, is_destructive=True)
     chosen = unsent.choose(numbers)
-    if mount := client.journal_holder(unsent.source):
+    if mount := client.journal_holder(str(unsent.source)):
         advice = "first run `sandboxmount unmount --keep`"
         if {row.number for row in unsent.journal.rows if not row.parked}.intersection(chosen):
             raise Failure(f"{mount.path} is still delivering some of these: {advice}")

@@ -1,7 +1,6 @@
 """What both the commands and the daemon need. It imports no trio, so that a command starts quickly.
 
 errors        `Failure`, which is one line for the user, and the exit statuses
-source        Parses and prints SOURCE, which says what to mount
 directories   Where state, caches, settings and sockets live
 text          Makes untrusted text safe to print
 """

@@ -9,7 +9,6 @@ from typing import Any, Self
 
 from sandboxmount.common import directories
 from sandboxmount.common.errors import ExitCode, Failure
-from sandboxmount.common.source import Source
 from sandboxmount.control import mount_table, protocol
 from sandboxmount.control.mount_table import MountEntry
 from sandboxmount.control.protocol import Message
@@ -132,11 +131,11 @@ def status_of(mount: MountEntry) -> Message:
         return {**report, "error": str(failure)}
 
 
-def journal_holder(source: Source) -> MountEntry | None:
+def journal_holder(source: str) -> MountEntry | None:
     """The live, writable mount of a source that is given by id."""
     for mount in mount_table.of_this_user():
         report = status_of(mount)
-        if not report["error"] and not report["read_only"] and report["source"] == str(source):
+        if not report["error"] and not report["read_only"] and report["source"] == source:
             return mount
     return None
 

@@ -10,6 +10,7 @@ Each file imports only those on the lines below it:
     attach         Opens a source: its sandbox, journal, cache and filesystem
     shutdown       `Shutdown`: the state that signals and `unmount` share with the daemon
     config         `MountConfig`: what the command line chose
+    source         Parses and prints SOURCE, which says what to mount
     failures       Turns the lower layers' errors into a `Failure`
 
 Commands use the names below, which all work without FUSE, and `mount.run`, which needs it.
@@ -20,9 +21,12 @@ from sandboxmount.daemon.config import MountConfig
 from sandboxmount.daemon.failures import as_failure
 from sandboxmount.daemon.process.logs import log_to_stderr
 from sandboxmount.daemon.process.preflight import check_can_mount, check_fuse
+from sandboxmount.daemon.source import LOCAL, Source, spellings
 
 __all__ = [
+    "LOCAL",
     "MountConfig",
+    "Source",
     "as_failure",
     "check_can_mount",
     "check_fuse",
@@ -32,4 +36,5 @@ __all__ = [
     "open_sandbox",
     "probe",
     "retry_unmounted",
+    "spellings",
 ]

@@ -14,8 +14,8 @@ import trio
 from sandboxmount import kit, remote, vfs
 from sandboxmount.common import directories
 from sandboxmount.common.errors import ExitCode, Failure
-from sandboxmount.common.source import Source
 from sandboxmount.control.client import journal_holder
+from sandboxmount.daemon.source import Source
 
 log = logging.getLogger(__name__)
 
@@ -89,10 +89,11 @@ async def _find_sandbox(client: kit.Client, source: Source) -> kit.Sandbox:
     try:
         found = [each for each in await client.find(source.sandbox) if each.state is not kit.State.GONE]
     except kit.SandboxError as error:
-        # Text that looks like an id was tried as a name too. If it is not a valid name, nothing has it.
-        if not (source.looks_like_id and error.kind is kit.ErrorKind.INVALID_ARGUMENT):
+        if error.kind is not kit.ErrorKind.INVALID_ARGUMENT:
             raise
-        found = []
+        # The provider cannot look up a name of this form, but its listing may show one.
+        listed = [] if source.looks_like_id else await client.list()
+        found = [each for each in listed if each.name == source.sandbox and each.state is not kit.State.GONE]
     if not found:
         raise Failure(f"{missing}; `sandboxmount list` shows yours", ExitCode.GONE)
     if len(found) > 1:
@@ -137,7 +138,7 @@ async def _open_journal(source: Source) -> AsyncIterator[vfs.Journal]:
             try:
                 journal = stack.enter_context(vfs.Journal.open(directories.state(), origin))
             except vfs.JournalBusy as error:
-                if holder := await trio.to_thread.run_sync(journal_holder, source):
+                if holder := await trio.to_thread.run_sync(journal_holder, str(source)):
                     advice = "unmount it, or add --read-only"
                     raise Failure(f"{source} is already mounted for writing on {holder.path}: {advice}") from error
                 # After `fusermount3 -u`, the previous daemon holds the journal until it has finished delivering.

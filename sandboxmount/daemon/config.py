@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sandboxmount import vfs
-from sandboxmount.common.source import Source
+from sandboxmount.daemon.source import Source
 
 
 @dataclass(frozen=True)

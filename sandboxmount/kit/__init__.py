@@ -1,4 +1,4 @@
-"""One trio API for the files and processes of Daytona, Modal and local sandboxes.
+"""One trio API for the files and processes of cloud sandboxes, ssh hosts, containers and this machine.
 
     async with kit.Client("daytona") as client:
         sandbox = await client.get("sbx_…")

@@ -92,6 +92,10 @@ def from_os_error(error: OSError, *, field: str | None = None) -> SandboxError:
     return from_errno(error.errno, f"{os.fsdecode(error.filename)}: {reason}" if named else reason, field=field)
 
 
+def from_exception(error: Exception) -> SandboxError:
+    return from_os_error(error) if isinstance(error, OSError) else SandboxError(ErrorKind.FAILED, str(error))
+
+
 def too_large(limit: int | None, *, field: str = "limit") -> SandboxError:
     return SandboxError(ErrorKind.TOO_LARGE, f"the sandbox sent more than {limit} bytes", field=field)
 

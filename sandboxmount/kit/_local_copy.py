@@ -4,11 +4,11 @@ import contextlib
 import os
 import secrets
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from sandboxmount.kit._checks import invalid
-from sandboxmount.kit._errors import from_os_error
+from sandboxmount.kit._errors import check_size, from_os_error
 
 LocalPath = str | os.PathLike[str]
 
@@ -74,3 +74,22 @@ def replacing(destination: Path) -> Iterator[Path]:
         with contextlib.suppress(OSError):
             partial.unlink()
         raise
+
+
+@contextlib.contextmanager
+def writing(partial: Path, limit: int | None) -> Iterator[Callable[[bytes], None]]:
+    """Yield a function that adds bytes to the file."""
+
+    def store(data: bytes) -> None:
+        check_size(file.tell() + len(data), limit)
+        with local_errors():
+            file.write(data)
+            file.flush()
+
+    with local_errors():
+        file = partial.open("r+b")
+    try:
+        yield store
+    finally:
+        with local_errors():
+            file.close()

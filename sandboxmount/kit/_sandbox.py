@@ -36,7 +36,7 @@ class Sandbox:
 
     @property
     def native(self) -> Any:
-        """The SDK's own sandbox object, or None for `local`. Await its methods through `call_native`."""
+        """The SDK's own sandbox object, or None if the provider has no SDK. Await its methods through `call_native`."""
         return self._backend.native
 
     def clone(self) -> "Sandbox":
@@ -104,12 +104,19 @@ class Sandbox:
             yield process
 
     @contextlib.asynccontextmanager
-    async def watch(self, path: str, *, recursive: bool = True, timeout: float | None = None) -> AsyncIterator[Watch]:
-        """Follow changes below a directory. Never takes the gate; `timeout` covers only the start."""
+    async def watch(
+        self, path: str, *, recursive: bool = True, lifetime: float | None = None, timeout: float | None = None
+    ) -> AsyncIterator[Watch]:
+        """Follow changes below a directory. Never takes the gate; `timeout` covers only the start.
+
+        Where a process does the watching, it ends after `lifetime` seconds, even if we can no longer reach it.
+        """
         async with contextlib.AsyncExitStack() as cleanup:
             with self._caller.operation("watch"), self._caller.deadline(timeout):
                 check_path(path)
-                watch = Watch(self._caller, path, lambda sink: self._backend.watch(path, recursive, sink))
+                if lifetime is not None and not (isinstance(lifetime, int | float) and 0 < lifetime < 2**31):
+                    raise invalid("lifetime", "must be a number of seconds above zero")
+                watch = Watch(self._caller, path, lambda sink: self._backend.watch(path, recursive, lifetime, sink))
                 cleanup.push_async_callback(watch._stop)
                 await watch._started()
             yield watch

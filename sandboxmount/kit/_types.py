@@ -49,6 +49,10 @@ class Traits:
     wakes_on_request: bool = False
     """Whether a file call or command restarts the sandbox when it is stopped."""
     deletes_at: datetime | None = None
+    watch_limit: int | None = None
+    """Directories that one watch covers. It misses changes in any more, and does not say so."""
+    listing_limit: int | None = None
+    """Entries that `list_directory` can return. A larger directory is TOO_LARGE."""
 
 
 @dataclass(frozen=True, slots=True)

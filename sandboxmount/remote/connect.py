@@ -36,8 +36,7 @@ async def connect(
             transport = await connection.call(lambda: direct.connect(pool, root, owner))
         profile = transport.profile
         log.debug("using the %s remote", profile.name.capitalize())
-        remote = Remote(
-            transport, connection, Stager(profile.staging, pool, connection, nursery) if profile.staging else None
-        )
+        stager = Stager(profile.staging, pool, connection, nursery) if profile.staging else None
+        remote = Remote(transport, connection, stager, root)
         yield remote
         await remote.close()

@@ -22,6 +22,7 @@ _SLOWEST_RATE = 64 << 10  # Bytes a second. Sets how much longer than the timeou
 _WATCHED_IDLE = 15 * 60.0
 _PROBE_TIMEOUT = 5.0
 _LONGEST_PROBE_PAUSE = 3.0
+_REFUSED_PROBE_PAUSE = 15.0  # Servers ban a client that keeps sending credentials that they refuse.
 _START_TIMEOUT = 180.0
 _LONGEST_RATE_LIMIT = 60.0
 _RUNNING_TRUSTED_FOR = 5.0  # After this long, a sandbox may have been stopped without our noticing.
@@ -57,6 +58,7 @@ class Connection:
         self.timeout = timeout
         self.state = ConnectionState.UP
         self._sandbox = sandbox
+        self._refusal: str | None = None  # Why the credentials were refused, until the sandbox answers again.
         self._idle = idle or math.inf
         self._watchers = 0
         self._may_start = start
@@ -75,6 +77,11 @@ class Connection:
     @property
     def is_asleep(self) -> bool:
         return trio.current_time() >= self.sleeps_at
+
+    @property
+    def reason(self) -> str | None:
+        """Why the state is not UP."""
+        return self._refusal if self._refusal and self.state is ConnectionState.DOWN else _REASONS.get(self.state)
 
     def note_use(self) -> None:
         """Record that someone is using the mount, which keeps it awake for another `idle` seconds."""
@@ -107,7 +114,7 @@ class Connection:
         return self.timeout + size / _SLOWEST_RATE
 
     def error(self) -> NoAnswer:
-        return NoAnswer(errno.EHOSTDOWN, _REASONS.get(self.state, _REASONS[ConnectionState.DOWN]))
+        return NoAnswer(errno.EHOSTDOWN, self.reason or _REASONS[ConnectionState.DOWN])
 
     async def until(self, condition: Callable[[], object]) -> None:
         """Wait for a condition on `state`."""
@@ -201,11 +208,8 @@ class Connection:
                 log.debug("a call failed: %s", error)
                 kind = error.kind if isinstance(error, SandboxError) else ErrorKind.FAILED
                 pause = next(pauses)
-                if isinstance(error, SandboxError) and kind is ErrorKind.RATE_LIMITED:
-                    hold = min(max(error.retry_after or 0, pause), _LONGEST_RATE_LIMIT)
-                    self._rate_limited_until = max(self._rate_limited_until, trio.current_time() + hold)
-                elif kind is ErrorKind.UNAUTHENTICATED:
-                    self._enter(ConnectionState.DOWN, str(error))
+                if isinstance(error, SandboxError) and kind in (ErrorKind.RATE_LIMITED, ErrorKind.UNAUTHENTICATED):
+                    self._note_refusal(error, pause)
                 elif kind in _OUTAGE_KINDS:
                     self.suspect_stopped()
                     await self._probe()
@@ -224,6 +228,16 @@ class Connection:
                 self.heard()
                 return result
 
+    def _note_refusal(self, error: SandboxError, pause: float = 0) -> None:
+        if error.kind is ErrorKind.RATE_LIMITED:
+            hold = min(max(error.retry_after or 0, pause), _LONGEST_RATE_LIMIT)
+            self._rate_limited_until = max(self._rate_limited_until, trio.current_time() + hold)
+        elif error.kind is ErrorKind.UNAUTHENTICATED:
+            if self.state is ConnectionState.DOWN and not self._refusal:
+                log.warning("%s", error.message)
+            self._refusal = error.message
+            self._enter(ConnectionState.DOWN)
+
     @property
     def _silent_since(self) -> float:
         return max(self._heard_at, self._busy_since, self._probed_at, self._rate_limited_until)
@@ -241,8 +255,11 @@ class Connection:
         pauses = backoff(0.25, _LONGEST_PROBE_PAUSE)
         while self.state in (ConnectionState.DOWN, ConnectionState.STOPPED):
             await trio.sleep(next(pauses))
+            await trio.sleep_until(self._rate_limited_until)
             await self.until(lambda: self._waiting_for_up or not self.is_asleep)
-            await self._probe()
+            if not await self._probe() and self._refusal:
+                with trio.move_on_after(_REFUSED_PROBE_PAUSE - _LONGEST_PROBE_PAUSE):
+                    await self.until(lambda: self.state is ConnectionState.UP)
 
     async def _probe(self) -> bool:
         """Set the state from what the control plane says. Returns False if it does not answer."""
@@ -268,7 +285,9 @@ class Connection:
                 state = kit.State.RUNNING
         except SandboxError as error:
             log.debug("a probe failed: %s", error)
+            self._note_refusal(error)
             return False
+        self._refusal = None
         match state:
             case kit.State.RUNNING:
                 self._running_at = trio.current_time()
@@ -279,7 +298,7 @@ class Connection:
                 self._enter(ConnectionState.GONE)
         return True
 
-    def _enter(self, state: ConnectionState, reason: str | None = None) -> None:
+    def _enter(self, state: ConnectionState) -> None:
         if self.state in (state, ConnectionState.GONE):
             return
         self.state = state
@@ -287,7 +306,7 @@ class Connection:
             log.info("the sandbox answers again")
             self.heard()
         else:
-            log.warning("%s", reason or _REASONS[state])
+            log.warning("%s", self.reason)
             self._probed_at = trio.current_time()
             for scope in self._calls:
                 scope.cancel()

@@ -34,8 +34,11 @@ _REFUSALS = frozenset(
 class Remote:
     """The calls of `Transport`, each retried until its deadline. They raise only OSError: NoAnswer if none came."""
 
-    def __init__(self, transport: Transport, connection: Connection, stager: Stager | None) -> None:
+    def __init__(
+        self, transport: Transport, connection: Connection, stager: Stager | None, root_as_given: bytes | None = None
+    ) -> None:
         self.profile = transport.profile
+        self.root_as_given = root_as_given or self.profile.root  # Its symlinks are not resolved.
         self.connection = connection
         self._transport = transport
         self._stager = stager

@@ -19,10 +19,11 @@ from sandboxmount.remote.remote import Remote
 log = logging.getLogger(__name__)
 
 _MOST_WATCHES = 8
-_MOST_DIRECTORIES = 4_096  # Daytona covers no more under one watch, and does not say so.
+_MOST_DIRECTORIES = 4_096  # Under one watch. Each takes up an inotify watch that the sandbox's programs may need.
 _MOST_WANTED = 64
 _UNUSED = 60.0  # A watch that has served nothing for this long gives way to another.
 _LIFE = 300.0  # A watch can die in silence, so none is kept for ever.
+_LIFE_IN_SANDBOX = _LIFE + 30  # One that we could not end must not keep the sandbox running.
 _UNCONFIRMED_START = 1.0
 _STEADY = 30.0  # After this long, a failure is forgotten.
 _RECOUNT_AFTER = 2_000  # New entries, any of which may be a directory.
@@ -127,7 +128,8 @@ class Watches:
         """Whether one watch can cover the whole tree."""
         if top in self._too_wide:
             return False
-        if await self._remote.count_directories(top, _MOST_DIRECTORIES) < _MOST_DIRECTORIES:
+        most = min(_MOST_DIRECTORIES, self._sandbox.traits.watch_limit or _MOST_DIRECTORIES)
+        if await self._remote.count_directories(top, most) < most:
             return True
         self._too_wide[top] = None
         return False
@@ -171,7 +173,8 @@ class Watches:
             self._failed_at, self._not_before = now, now + next(self._pauses)
 
     async def _follow(self, watch: _Watch, observer: Observer, nursery: trio.Nursery) -> None:
-        async with self._sandbox.watch(os.fsdecode(watch.top), recursive=watch.recursive) as stream:
+        top = os.fsdecode(watch.top)
+        async with self._sandbox.watch(top, recursive=watch.recursive, lifetime=_LIFE_IN_SANDBOX) as stream:
             nursery.start_soon(self._trust, watch, observer)
             async for events in stream:
                 # One event can cost a walk of all that is cached, and the sandbox chooses how many it sends.

@@ -29,6 +29,7 @@ _CHECK_SECONDS = 1.0
 @dataclass(frozen=True)
 class Status:
     link: str
+    link_reason: str | None
     remote: str
     limits: tuple[str, ...]
     freshness: Literal["live", "ttl", "asleep"]
@@ -67,7 +68,7 @@ class SandboxFilesystem(Filesystem):
 
         permissions = calls.Permissions(profile.user, settings)
         self._lookup = lookup = calls.Lookup(tree, cache, pending, permissions)
-        self._symlinks = calls.Symlinks(cache, lookup, raw=settings.raw_symlinks)
+        self._symlinks = calls.Symlinks(cache, lookup, remote.root_as_given, raw=settings.raw_symlinks)
         self._attributes_of = calls.AttributeReader(cache, self._symlinks, permissions).for_kernel
         self._attribute_writer = calls.AttributeWriter(pending, lookup, self._readers, permissions)
         self._directories = calls.Directories(cache, pending, lookup, permissions)
@@ -97,6 +98,7 @@ class SandboxFilesystem(Filesystem):
         outbox, drafts = self._outbox.summary(), self._pending.draft_lengths()
         return Status(
             link=connection.state.value,
+            link_reason=connection.reason,
             remote=profile.name,
             limits=profile.limits,
             freshness="asleep" if connection.is_asleep else "live" if self._watches.is_live else "ttl",

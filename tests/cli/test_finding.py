@@ -6,7 +6,7 @@ import urllib.request
 import pytest
 
 from sandboxmount.cli.doctor import redact
-from sandboxmount.common.source import Source
+from sandboxmount.daemon.source import Source
 from tests.daemon.support import refused, shell, status_of, succeeds
 
 

@@ -9,7 +9,7 @@ import pytest
 from sandboxmount.cli import env_file, options
 from sandboxmount.cli.program import program
 from sandboxmount.common.errors import ExitCode, Failure
-from sandboxmount.common.source import Source
+from sandboxmount.daemon.source import Source
 from sandboxmount.vfs import Settings
 from tests.daemon.support import refused, succeeds
 
@@ -85,6 +85,7 @@ def test_a_wrong_option_names_its_cause(word, advice):
 
 def test_mistakes_get_one_line(local):
     refused(local.cli("stauts"), 2, "did you mean 'status'")
+    refused(local.cli("frob-it", "now", "-x"), 2, "there is no command 'frob-it'")
     refused(local.cli("-v", "status"), 2, "options go after the command", "status --help")
     refused(local.cli("sbx_1"), 2, "MOUNTPOINT")
     refused(local.cli("--ttl", "1,5", "sbx_1", local.path), 2, "--ttl", "not a time")
@@ -128,8 +129,14 @@ def test_environment_files_as_people_write_them():
     assert env_file.parse(text) == {"A": "1", "B": "two words", "C": 'q"', "D": "a#b$c=", "E": ""}
 
 
-@pytest.mark.parametrize("line", ["secret", "A: secret", "A=secret word", "A='secret", "A=secret\0", "A=\u200bsecret"])
+@pytest.mark.parametrize("line", ["secret", "A: secret", "A='secret", "A=secret\0", "A=\u200bsecret"])
 def test_a_wrong_line_is_named_and_not_shown(line):
     with pytest.raises(ValueError, match="line 2") as raised:
         env_file.parse(f"B=1\n{line}")
     assert "secret" not in str(raised.value)
+
+
+def test_an_environment_file_takes_several_words_and_reads_one_word_as_a_shell_does():
+    lines = ["A=two words # why", "B=${A} $A", r'C="a\nb"', r"D='a\\'", r"E=a\ b'c'", ";F=1", "G=#1", 'H="x" # it\'s']
+    expected = {"A": "two words", "B": "${A} $A", "C": r"a\nb", "D": r"a\\", "E": "a bc", "G": "#1", "H": "x"}
+    assert env_file.parse("\n".join(lines)) == expected

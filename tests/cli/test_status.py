@@ -28,6 +28,7 @@ def test_the_json_has_exactly_the_documented_keys(place):
         "local_names": [],
         "local_store": None,
         "link": "up",
+        "link_reason": None,
         "remote": "batched",
         "limits": [],
         "events": "on",

@@ -124,3 +124,20 @@ def test_the_wheel_ships_the_unit_and_its_types(tmp_path):
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         assert wheel.read(f"sandboxmount/cli/{UNIT.name}") == UNIT.read_bytes()
         assert "sandboxmount/py.typed" in wheel.namelist()
+
+
+def test_enable_keeps_what_ssh_needs_and_no_other_providers_settings(place):
+    mount = place("ssh")
+    fake_systemctl(mount)
+    succeeds(mount.cli("enable", mount.box.source, mount.path))
+    settings = read_as_systemd_would(next(mount.state.glob("config/sandboxmount/*.env")))
+    assert settings["SOURCE"] == "ssh:box:/workspace"
+    assert settings["SANDBOXMOUNT_SSH_COMMAND"] == mount.env["SANDBOXMOUNT_SSH_COMMAND"]
+    assert not [name for name in settings if name.startswith(("DAYTONA_", "MODAL_", "DOCKER_"))]
+
+
+def test_enable_warns_of_a_credential_that_will_lapse(place):
+    mount = place("daytona")
+    fake_systemctl(mount)
+    mount.env["DAYTONA_JWT_TOKEN"] = "unused"
+    assert "DAYTONA_JWT_TOKEN expires" in mount.cli("enable", mount.box.source, mount.path).stderr

@@ -36,7 +36,7 @@ def test_ending_a_busy_mount_delivers_what_an_open_file_holds(started, how):
     with subprocess.Popen(command, stdin=-1, stdout=-1, stderr=subprocess.DEVNULL, env=started.env) as holder:
         holder.stdout.readline()
         if how == "--force":
-            refused(started.cli("unmount", started.path), 1, "busy", "--force")
+            refused(started.cli("unmount", started.path), 1, "busy", f"python3 (pid {holder.pid})", "--force")
             assert started.is_mounted
             succeeds(started.cli("unmount", "--force", started.path))
         else:

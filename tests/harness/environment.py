@@ -1,4 +1,4 @@
-"""An environment in which neither SDK can reach a real account."""
+"""An environment in which no provider can reach a real account, host or container engine."""
 
 import os
 
@@ -6,6 +6,8 @@ NOWHERE = "http://127.0.0.1:9"
 # Both SDKs default to public hosts, and Modal's reads a profile from the home directory.
 LOOPBACK_ONLY = {
     **dict.fromkeys(("DAYTONA_V2_API_URL", "DAYTONA_V0_API_URL", "MODAL_SERVER_URL", "MODAL_STREAMS_URL"), NOWHERE),
+    **dict.fromkeys(("DOCKER_HOST", "CONTAINER_HOST"), "tcp://127.0.0.1:9"),
+    "SANDBOXMOUNT_SSH_COMMAND": "ssh -F /dev/null -o HostName=127.0.0.1 -p 9",
     "DAYTONA_OTEL_ENABLED": "false",
     "MODAL_CONFIG_PATH": "/nonexistent/modal.toml",
     "MODAL_DISABLE_API_PROXY": "1",
@@ -19,5 +21,5 @@ LOOPBACK_ONLY = {
 
 def offline():
     """This process's environment without any provider's settings, and with both SDKs sent to a dead port."""
-    kept = {name: value for name, value in os.environ.items() if not name.startswith(("DAYTONA_", "MODAL_"))}
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(("DAYTONA_", "MODAL_", "DOCKER_"))}
     return kept | LOOPBACK_ONLY

@@ -27,12 +27,17 @@ def jail(backing):
     return command
 
 
-def python_in_jail(image, backing, tmp, programs):
-    """The start of a command that runs Python in the jail. `programs` is an empty directory for the image's /bin."""
+def python_in_jail(image, backing, tmp, programs, shared=()):
+    """The start of a command that runs Python in the jail. `programs` is an empty directory for the image's /bin.
+
+    Each directory in `shared` is shown, by its last name, below HIDDEN.
+    """
     command = [*jail(backing), "--bind", tmp, "/tmp", "--ro-bind", sys.base_prefix, sys.base_prefix]
     command += ["--dir", HIDDEN, "--ro-bind", "/usr", f"{HIDDEN}/usr"]
     command += ["--ro-bind", sysconfig.get_path("purelib"), f"{HIDDEN}/site"]
     command += ["--ro-bind", REPOSITORY / "tests", f"{HIDDEN}/code/tests"]
+    for directory in shared:
+        command += ["--ro-bind", directory, f"{HIDDEN}/{directory.name}"]
     if image != "python":
         for name, target in _programs(image).items():
             (programs / name).symlink_to(f"{HIDDEN}/usr/bin/{target}")
@@ -42,13 +47,16 @@ def python_in_jail(image, backing, tmp, programs):
     return [*command, HIDDEN + python if python.startswith("/usr/bin/") else python, "-S", "-B"]
 
 
+def busybox_applets():
+    return subprocess.run(["busybox", "--list"], capture_output=True, text=True, check=True, timeout=30).stdout.split()
+
+
 def _programs(image):
     """Each name in the image's /bin, with the program of this machine that it runs."""
     if image == "coreutils":  # An image such as node:slim.
         return {path.name: path.name for path in Path("/usr/bin").iterdir() if "python" not in path.name}
     if image == "busybox":
-        applets = subprocess.run(["busybox", "--list"], capture_output=True, text=True, check=True, timeout=30)
-        return dict.fromkeys(["busybox", *applets.stdout.split()], "busybox")
+        return dict.fromkeys(["busybox", *busybox_applets()], "busybox")
     if image == "bare":
         return {}
     raise ValueError(f"image must be one of {IMAGES}, not {image!r}")

@@ -46,7 +46,9 @@ class Mount:
         self.log = state / "daemon.log"
         self.daemon = None
         homes = {f"XDG_{kind}_HOME": str(state / kind.lower()) for kind in ("CACHE", "STATE", "CONFIG", "DATA")}
-        search = os.pathsep.join([SCRIPTS, *filter(os.path.isabs, os.get_exec_path())])
+        search = os.pathsep.join(
+            [SCRIPTS, *filter(os.path.isabs, os.get_exec_path(box.env if "PATH" in box.env else None))]
+        )
         self.env = offline() | box.env | homes | {"XDG_RUNTIME_DIR": runtime, "PATH": search}
         self.env.pop("NOTIFY_SOCKET", None)
 

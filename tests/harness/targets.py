@@ -3,28 +3,29 @@
 import zlib
 from dataclasses import dataclass
 
-PROVIDERS = ("daytona", "modal", "local")
+LINKED = ("daytona", "modal", "daytona0", "ssh")  # They are behind a link that a test can cut.
+PLATFORMS = (*LINKED, "local", "docker", "podman", "gvisor")
 IMAGES = {"nopython": "coreutils", "busybox": "busybox"}
 OPTIONS = {"direct": "--remote=direct", "writeback": "--write-back"}
 
 
 @dataclass(frozen=True)
 class Target:
-    """A provider and its variants, spelled like "modal-nopython-writeback"."""
+    """A platform and its variants, spelled like "modal-nopython-writeback"."""
 
-    provider: str
+    platform: str
     variants: tuple[str, ...]
 
     @classmethod
     def parse(cls, text):
-        provider, *variants = text.split("-")
-        known = OPTIONS.keys() if provider == "local" else OPTIONS.keys() | IMAGES.keys()
-        if provider not in PROVIDERS or not known >= set(variants):
+        platform, *variants = text.split("-")
+        known = OPTIONS.keys() if platform == "local" else OPTIONS.keys() | IMAGES.keys()
+        if platform not in PLATFORMS or not known >= set(variants):
             raise ValueError(f"no such target: {text}")
-        return cls(provider, tuple(variants))
+        return cls(platform, tuple(variants))
 
     def __str__(self):
-        return "-".join((self.provider, *self.variants))
+        return "-".join((self.platform, *self.variants))
 
     @property
     def image(self):
@@ -40,8 +41,10 @@ class Target:
             "batched": batched,
             "direct": not batched,
             "waiting": "writeback" not in self.variants,
-            "standin": self.provider != "local",
-            "daytona": self.provider == "daytona",
+            "link": self.platform in LINKED,
+            "standin": self.platform in ("daytona", "modal"),
+            "events": self.platform != "gvisor" and (self.image == "python" or self.platform in ("daytona", "modal")),
+            "daytona": self.platform == "daytona",
         }[need]
 
 

@@ -1,4 +1,4 @@
-"""A test that takes `sandbox` runs on every provider; one that takes `box` or `own_box` needs a stand-in."""
+"""A test that takes `sandbox` runs on every platform; one that takes `box` or `own_box` needs a cloud's stand-in."""
 
 import contextlib
 import os
@@ -13,10 +13,17 @@ from tests.harness import sandboxes
 
 LIVE = os.environ.get("SANDBOXMOUNT_LIVE", "")
 LIVE_PROVIDER, _, LIVE_ID = LIVE.partition(":")
+# Docker and Podman share all their code here, so one has BusyBox and stands for both.
+PLATFORMS = ("daytona", "modal", "local", "ssh", "podman", "daytona0")
+IMAGES = {"podman": "busybox"}
+LIVE_PLATFORM = {"docker": "podman", "daytona": "daytona" if LIVE_ID.startswith("sbx") else "daytona0"}.get(
+    LIVE_PROVIDER, LIVE_PROVIDER
+)
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "on(*providers): the Kit test applies only to these providers")
+    config.addinivalue_line("markers", "on(*platforms): the Kit test applies only to these platforms")
+    config.addinivalue_line("markers", "watches: the Kit test needs a watch, so a container gets Python for it")
     if LIVE and not (LIVE_PROVIDER in kit.PROVIDERS and LIVE_ID):
         raise pytest.UsageError(f"name the sandbox as provider:id, such as daytona:sbx_... or modal:sb-..., not {LIVE}")
 
@@ -26,16 +33,16 @@ def _needs_standin(fixtures):
 
 
 def pytest_generate_tests(metafunc):
-    if "provider" in metafunc.fixturenames:
+    if "platform" in metafunc.fixturenames:
         marker = metafunc.definition.get_closest_marker("on")
-        default = ("daytona", "modal") if _needs_standin(metafunc.fixturenames) else kit.PROVIDERS
-        metafunc.parametrize("provider", marker.args if marker else default)
+        default = ("daytona", "modal") if _needs_standin(metafunc.fixturenames) else PLATFORMS
+        metafunc.parametrize("platform", marker.args if marker else default)
 
 
 def pytest_collection_modifyitems(config, items):
     def runs_live(item):
-        provider = item.callspec.params.get("provider") if hasattr(item, "callspec") else None
-        return provider == LIVE_PROVIDER and not _needs_standin(item.fixturenames)
+        platform = item.callspec.params.get("platform") if hasattr(item, "callspec") else None
+        return platform == LIVE_PLATFORM and not _needs_standin(item.fixturenames)
 
     if LIVE_PROVIDER:
         dropped = [item for item in items if Path(__file__).parent in item.path.parents and not runs_live(item)]
@@ -46,21 +53,27 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture(autouse=True)
 def spare_a_live_sandbox(monkeypatch):
     """No test that runs live asks for these. This keeps a future one from doing so."""
-    if LIVE_PROVIDER in ("daytona", "modal"):
+    if LIVE_PROVIDER not in ("", "local"):
         for name in ("start", "stop", "terminate", "delete"):
             monkeypatch.delattr(kit.Sandbox, name)
 
 
+@pytest.fixture
+def provider(platform):
+    return LIVE_PROVIDER or sandboxes.provider_of(platform)
+
+
 @pytest.fixture(scope="session")
 def shared_boxes(tmp_path_factory):
-    """Starts each provider's stand-in on first use, and keeps it."""
+    """Starts each platform's sandbox on first use, and keeps it."""
     boxes = {}
     with contextlib.ExitStack() as stack:
 
-        def get(provider):
-            if provider not in boxes:
-                boxes[provider] = stack.enter_context(sandboxes.sandbox(provider, tmp_path_factory.mktemp(provider)))
-            return boxes[provider]
+        def get(platform, image="python"):
+            if (platform, image) not in boxes:
+                started = sandboxes.sandbox(platform, tmp_path_factory.mktemp(platform), image=image)
+                boxes[platform, image] = stack.enter_context(started)
+            return boxes[platform, image]
 
         yield get
 
@@ -72,29 +85,30 @@ def _point_at(box, monkeypatch):
 
 
 @pytest.fixture
-def address(provider, shared_boxes, monkeypatch):
+def address(request, platform, shared_boxes, monkeypatch):
     """The id of the sandbox under test and a directory in it, with the environment pointing there."""
     if LIVE_PROVIDER:
         return LIVE_ID, "/tmp"
-    box = _point_at(shared_boxes(provider), monkeypatch)
+    image = "python" if request.node.get_closest_marker("watches") else IMAGES.get(platform, "python")
+    box = _point_at(shared_boxes(platform, image), monkeypatch)
     return box.id, box.root
 
 
 @pytest.fixture
-def box(provider, address, shared_boxes):
+def box(platform, address, shared_boxes):
     """The stand-in behind `sandbox`. Other tests use it too, so its faults are undone afterwards."""
-    box = shared_boxes(provider)
+    box = shared_boxes(platform)
     yield box
     box.link.release()
     box.control(heal=True, status="running")
 
 
 @pytest.fixture
-def own_box(provider, tmp_path, monkeypatch):
+def own_box(platform, tmp_path, monkeypatch):
     """Starts a stand-in that the test may ruin, and points the environment at it."""
     with contextlib.ExitStack() as stack:
         yield lambda **options: _point_at(
-            stack.enter_context(sandboxes.sandbox(provider, tmp_path, **options)), monkeypatch
+            stack.enter_context(sandboxes.sandbox(platform, tmp_path, **options)), monkeypatch
         )
 
 

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import urllib.request
+import uuid
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -14,7 +15,7 @@ from sandboxmount import kit
 from sandboxmount.kit import ErrorKind, State
 from tests.kit.support import fails
 
-UNKNOWN_IDS = {"daytona": "sbx_1111111111111111111111", "modal": "sb-01K" + "0" * 23, "local": "other"}
+UNKNOWN_IDS = {"daytona": "sbx_" + "1" * 22, "modal": "sb-01K" + "0" * 23, "daytona0": str(uuid.UUID(int=1))}
 
 
 def test_importing_kit_loads_no_sdk_and_starts_no_thread():
@@ -23,24 +24,19 @@ def test_importing_kit_loads_no_sdk_and_starts_no_thread():
     assert subprocess.check_output([sys.executable, "-c", script], text=True, timeout=60) == "set() 1\n"
 
 
-async def test_a_handle_describes_its_sandbox(provider, address, client, sandbox):
+async def test_a_handle_describes_its_sandbox(platform, provider, address, client, sandbox):
     assert (sandbox.provider, sandbox.id, await sandbox.state()) == (provider, address[0], State.RUNNING)
-    assert sandbox.traits.output_limit == (8 << 20 if provider == "daytona" else None)
+    assert sandbox.traits.output_limit == {"daytona": 8 << 20, "daytona0": 1 << 20}.get(platform)
     assert sandbox.traits.watch_confirms_start == (provider != "modal")
-    assert (sandbox.id, State.RUNNING) in [(found.id, found.state) for found in await client.list()]
+    listed = [(found.id, found.state) for found in await client.list()]
+    assert listed == [] if provider == "ssh" else (sandbox.id, State.RUNNING) in listed
 
 
-async def test_an_unknown_id_is_sandbox_not_found(provider, client):
-    for sandbox_id in (UNKNOWN_IDS[provider], "nonsense"):
+@pytest.mark.on("daytona", "modal", "local", "podman", "daytona0")
+async def test_an_unknown_id_is_sandbox_not_found(platform, client):
+    for sandbox_id in (UNKNOWN_IDS.get(platform, "--all"), "nonsense"):
         with fails(ErrorKind.SANDBOX_NOT_FOUND, operation="get", field="id"):
             await client.get(sandbox_id)
-
-
-@pytest.mark.on("daytona")
-async def test_an_unknown_uuid_is_taken_for_daytona_0x(client):
-    with fails(ErrorKind.SANDBOX_NOT_FOUND) as caught:
-        await client.get("123e4567-e89b-42d3-a456-426614174000")
-    assert "Daytona 0.x sandboxes are not supported" in str(caught.value)
 
 
 async def test_find_matches_the_name(provider, box, client):
@@ -56,22 +52,24 @@ async def test_a_modal_name_needs_its_app(client):
         await client.find("no-app")
 
 
+@pytest.mark.on("daytona", "modal", "daytona0")
 async def test_missing_or_wrong_credentials_say_what_to_set(provider, box, monkeypatch):
     variable = {"daytona": "DAYTONA_API_KEY", "modal": "MODAL_TOKEN_SECRET"}[provider]
 
-    async def refused():
+    async def refused(words):
         with fails(ErrorKind.UNAUTHENTICATED, provider=provider) as caught:
             async with kit.Client(provider) as client:
                 await client.get(box.id)
         assert variable in str(caught.value)
+        assert words in str(caught.value)
         assert "hunter2" not in str(caught.value)
 
     box.requests(reset=True)
     monkeypatch.delenv(variable)
-    await refused()
+    await refused(f"no {provider.title()} credentials")
     assert not box.requests()
     monkeypatch.setenv(variable, "hunter2")
-    await refused()
+    await refused("is wrong or")
 
 
 @pytest.mark.on("daytona", "modal")
@@ -159,10 +157,44 @@ async def test_modal_refreshes_every_volume(box, sandbox):
     assert box.requests()["TaskReloadVolumes"] == 1
 
 
-@pytest.mark.on("daytona")
+@pytest.mark.on("daytona", "daytona0")
 async def test_a_download_url_works_without_credentials(sandbox, scratch):
     content = os.urandom(100)
     await sandbox.filesystem.write_file(f"{scratch}/a b", content)
     url = await sandbox.download_url(f"{scratch}/a b", expires_in=60)
     with await trio.to_thread.run_sync(urllib.request.urlopen, url) as reply:
         assert reply.read() == content
+
+
+@pytest.mark.on("daytona")
+@pytest.mark.parametrize("status", ["stopped", "lost"])
+async def test_a_sandbox_that_cannot_come_back_is_gone(status, provider, own_box):
+    box = own_box(extra=["--ephemeral"])
+    async with kit.Client(provider) as client:
+        sandbox = await client.get(box.id)
+        box.control(status=status)
+        assert await sandbox.state() is State.GONE
+        with fails(ErrorKind.SANDBOX_NOT_FOUND) as caught:
+            await client.get(box.id)
+    assert f"({status})" in caught.value.message
+
+
+@pytest.mark.on("modal")
+async def test_modals_time_limit_is_the_time_of_deletion_if_it_is_told(sandbox, provider, own_box):
+    assert sandbox.traits.deletes_at is None
+    box = own_box(extra=["--timeout=300"])
+    async with kit.Client(provider) as client:
+        limited = await client.get(box.id)
+        await limited.state()
+        assert timedelta(minutes=3) < limited.traits.deletes_at - datetime.now(UTC) <= timedelta(minutes=5)
+        box.control(fail={"route": "SandboxListV2", "status": "UNIMPLEMENTED"})
+        assert (await client.get(box.id)).traits.deletes_at is None
+
+
+@pytest.mark.on("modal")
+async def test_a_persistent_sandbox_is_listed_by_its_own_id(provider, own_box):
+    box = own_box(sandbox_id="sx-standin")
+    async with kit.Client(provider) as client:
+        assert await client.list() == [kit.SandboxSummary(box.id, "standin", State.RUNNING)]
+        box.stop()
+        assert await client.list() == [kit.SandboxSummary(box.id, None, State.STOPPED)]

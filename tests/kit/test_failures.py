@@ -96,3 +96,24 @@ async def test_modals_failures_are_classified(box, files, scratch):
         assert type(caught.value.__cause__).__module__.startswith("modal")
         with fails(ErrorKind.UNREACHABLE):
             await files.write_file(f"{scratch}/file", b"")
+
+
+@pytest.mark.on("modal")
+async def test_a_refused_lookup_is_not_a_missing_sandbox(box, client):
+    box.control(fail={"route": "SandboxGetStatus", "status": "FAILED_PRECONDITION"})
+    with fails(ErrorKind.UNREACHABLE):
+        await client.get(box.id)
+
+
+@pytest.mark.on("daytona")
+async def test_an_id_with_an_unknown_region_names_no_sandbox(box, client):
+    box.control(fail={"route": "*", "status": 400, "code": "UNKNOWN_REGION", "source": "DAYTONA_ROUTER"})
+    with fails(ErrorKind.SANDBOX_NOT_FOUND):
+        await client.get(box.id)
+
+
+@pytest.mark.on("daytona")
+async def test_a_wait_in_milliseconds_is_passed_on(box, files, scratch):
+    box.control(fail={"route": "GET /files/info", "status": 429, "body": {"retryAfterMs": 1500}})
+    with fails(ErrorKind.RATE_LIMITED, retry_after=1.5):
+        await files.stat(scratch)

@@ -2,6 +2,7 @@
 
 import errno
 import os
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
@@ -49,15 +50,16 @@ async def test_a_limit_ends_the_transfer_early(box, sandbox, files, scratch, tmp
     assert not list(tmp_path.iterdir())
 
 
-async def test_stat_reports_what_the_provider_knows(provider, sandbox, files, scratch):
-    script = "printf 12345 >file; chmod 640 file; touch -d @1700000000.25 file; stat -c '%u %g %U %G' file"
+async def test_stat_reports_what_the_provider_knows(platform, sandbox, files, scratch):
+    script = "printf 12345 >file; chmod 640 file; "
+    script += "touch -d @1700000000.25 file || touch -d @1700000000 file; stat -c '%u %g %U %G' file"
     uid, gid, user, group = (await shell(sandbox, scratch, script)).decode().split()
     info = await files.stat(f"{scratch}/file")
     assert (info.name, info.path, info.type, info.size) == ("file", f"{scratch}/file", FileType.FILE, 5)
     assert (info.permissions, info.link_target) == (0o640, None)
-    assert (info.owner, info.group) == ((user, group) if provider == "modal" else (uid, gid))
+    assert (info.owner, info.group) == ((user, group) if platform == "modal" else (uid, gid))
     assert info.modified_at.replace(microsecond=0) == datetime.fromtimestamp(1700000000, UTC)
-    assert info.modified_at.microsecond in ((0, 250_000) if provider == "daytona" else (250_000,))
+    assert info.modified_at.microsecond in ((0, 250_000) if platform in ("daytona", "podman") else (250_000,))
     assert await files.list_directory(scratch) == [info]
     assert (await files.stat("/")).name == "/"
 
@@ -72,21 +74,22 @@ async def test_a_fraction_of_a_second_is_kept_when_daytona_reports_it(own_box, p
     assert info.modified_at.timestamp() == 1700000000.25
 
 
-async def test_symlinks_describe_themselves(provider, sandbox, files, scratch):
+async def test_symlinks_describe_themselves(platform, sandbox, files, scratch):
     await shell(sandbox, scratch, "mkdir dir; touch dir/kept; ln -s dir link; ln -s nowhere dangling")
     entries = {entry.name: entry for entry in await files.list_directory(scratch)}
     assert entries["dir"].type is FileType.DIRECTORY
     for name, target in (("link", "dir"), ("dangling", "nowhere")):
-        assert await files.stat(f"{scratch}/{name}") == entries[name]
-        assert entries[name].type is FileType.SYMLINK
-        assert entries[name].link_target == (None if provider == "daytona" else target)
+        described = await files.stat(f"{scratch}/{name}")
+        assert described.type is FileType.SYMLINK
+        assert described.link_target == (None if platform == "daytona" else target)
+        assert entries[name] == (described if platform in ("modal", "local") else replace(described, link_target=None))
     await files.remove(f"{scratch}/link", recursive=True)
     await shell(sandbox, scratch, "ln -s dir link")
     await files.remove(f"{scratch}/link/", recursive=True)
     assert await shell(sandbox, scratch, "ls . dir") == b".:\ndangling\ndir\n\ndir:\nkept\n"
 
 
-@pytest.mark.on("modal", "local")
+@pytest.mark.on("modal", "local", "ssh", "podman", "daytona0")
 async def test_special_types_and_mode_bits(sandbox, files, scratch):
     await shell(sandbox, scratch, "mkfifo fifo; mkdir sticky; chmod 1777 sticky; touch setid; chmod 6755 setid")
     fifo, setid, sticky = await files.list_directory(scratch)
@@ -94,7 +97,7 @@ async def test_special_types_and_mode_bits(sandbox, files, scratch):
     assert (await files.stat("/dev/null")).type is FileType.CHARACTER_DEVICE
 
 
-@pytest.mark.on("daytona", "local")
+@pytest.mark.on("daytona", "local", "ssh", "podman", "daytona0")
 async def test_a_fifo_is_refused_rather_than_waited_on(sandbox, files, scratch):
     await shell(sandbox, scratch, "mkfifo fifo")
     with fails(ErrorKind.INVALID_ARGUMENT, field="path"):
@@ -110,7 +113,7 @@ async def test_make_directory_creates_parents_and_accepts_an_existing_one(files,
         await files.make_directory(f"{scratch}/file")
 
 
-@pytest.mark.on("modal", "local")
+@pytest.mark.on("modal", "local", "ssh", "podman", "daytona0")
 async def test_make_directory_without_parents_is_strict(files, scratch):
     with fails(ErrorKind.NOT_FOUND):
         await files.make_directory(f"{scratch}/a/b", parents=False)

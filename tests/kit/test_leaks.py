@@ -3,6 +3,7 @@
 import asyncio
 import gc
 
+import pytest
 import trio
 
 from sandboxmount import kit
@@ -15,6 +16,7 @@ def census():
     return sum(issubclass(type(thing), asyncio.Task | kit.Process | kit.Watch) for thing in gc.get_objects())
 
 
+@pytest.mark.watches
 async def test_nothing_outlives_its_use(sandbox, scratch):
     async def use():
         async with sandbox.watch(scratch), sandbox.spawn(["cat"]) as process:

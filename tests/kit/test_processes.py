@@ -148,7 +148,7 @@ async def test_input_after_the_end_is_a_broken_pipe(sandbox):
         await process.close_stdin()
 
 
-@pytest.mark.on("daytona", "local")
+@pytest.mark.on("daytona", "local", "ssh", "podman", "daytona0")
 async def test_kill_ends_the_program(sandbox):
     async with sandbox.spawn(["sleep", "60"]) as process:
         await process.kill()
@@ -163,7 +163,7 @@ async def test_modal_cannot_kill(sandbox):
             await process.kill()
 
 
-@pytest.mark.on("modal", "local")
+@pytest.mark.on("modal", "local", "ssh")
 async def test_a_slow_reader_gets_everything(provider, sandbox):
     size = 12 << 20
     async with sandbox.spawn(["head", "-c", str(size), "/dev/zero"]) as process:
@@ -181,3 +181,10 @@ async def test_output_that_daytona_dropped_is_an_error(sandbox, scratch):
         await until_exists(sandbox, f"{scratch}/done")
         with fails(ErrorKind.TOO_LARGE, operation="receive"):
             await drain(process)
+
+
+@pytest.mark.on("daytona")
+async def test_a_large_log_of_ours_is_not_left_to_evict_the_users(box, sandbox):
+    box.requests(reset=True)
+    await sandbox.run(["head", "-c", "300K", "/dev/zero"])
+    await eventually(lambda: box.requests()["DELETE /processes/{pid}"] == 1)

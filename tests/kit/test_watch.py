@@ -8,6 +8,8 @@ import trio
 from sandboxmount.kit import ErrorKind, EventKind, WatchEvent
 from tests.kit.support import eventually, fails, shell
 
+pytestmark = pytest.mark.watches
+
 
 async def events_until(watch, path):
     events = []
@@ -57,7 +59,7 @@ async def test_watching_a_missing_directory_is_not_found(sandbox, scratch):
             await watch.receive()
 
 
-@pytest.mark.on("modal", "local")
+@pytest.mark.on("modal", "local", "ssh")
 async def test_unread_events_collapse_into_one_lost(sandbox, scratch):
     async with watching(sandbox, scratch) as unread:
         await shell(sandbox, scratch, "for n in $(seq 11000); do : >$n; done")
@@ -104,3 +106,10 @@ async def test_a_directory_whose_name_is_not_utf8_ends_a_watch_that_can_hear_not
         await shell(sandbox, scratch, r"mkdir $(printf '\377')")
         with fails(ErrorKind.UNSUPPORTED):
             await events_until(watch, f"{scratch}/never")
+
+
+@pytest.mark.on("modal", "ssh")
+async def test_a_watcher_that_we_never_end_ends_by_itself(sandbox, scratch):
+    async with sandbox.watch(scratch, lifetime=2) as watch:
+        with fails(ErrorKind.UNREACHABLE):
+            await events_until(watch, "never")

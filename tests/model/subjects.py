@@ -29,10 +29,10 @@ SUBJECTS = [
 @contextlib.contextmanager
 def subject_on(target, *, is_mounted, timeout=100):
     target = Target.parse(target)
-    extra = ["--spawn-ms=0"] if target.provider == "modal" else []
+    extra = ["--spawn-ms=0"] if target.platform == "modal" else []
     with contextlib.ExitStack() as stack:
         backing, state = (Path(stack.enter_context(tempfile.TemporaryDirectory())) for _ in range(2))
-        box = stack.enter_context(sandbox(target.provider, backing, image=target.image, extra=extra))
+        box = stack.enter_context(sandbox(target.platform, backing, image=target.image, extra=extra))
         if is_mounted:
             options = [*target.options, f"--cache-size={CACHE_SIZE}", f"--ttl={TTL}"]
             yield Mounted(target, box, stack.enter_context(mounted(box, state, options, timeout=timeout)))

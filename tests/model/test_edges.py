@@ -31,7 +31,7 @@ def shared(request):
     target = Target.parse(request.param)
     with contextlib.ExitStack() as stack:
         backing = stack.enter_context(tempfile.TemporaryDirectory())
-        box = stack.enter_context(sandbox(target.provider, backing, image=target.image))
+        box = stack.enter_context(sandbox(target.platform, backing, image=target.image))
         yield stack.enter_context(scene_of(box, *target.options))
 
 

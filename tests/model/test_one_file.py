@@ -50,7 +50,7 @@ def drop_pages(descriptor, _):
 @pytest.mark.parametrize("target", ["daytona", "modal-writeback", "daytona-nopython"])
 def test_one_file_matches_its_twin(target, make_box, tmp_path):
     target, chooser = Target.parse(target), random.Random(target)
-    box = make_box(target.provider, image=target.image)
+    box = make_box(target.platform, image=target.image)
     twin, delivered = tmp_path / "twin", box.backing / "f"
     for path in (twin, delivered):
         path.write_bytes(random.Random(0).randbytes(LARGEST))

@@ -233,3 +233,19 @@ async def test_a_stand_in_that_would_wake_stays_stopped(place):
         async with place.visit():
             pass
     assert site.box.control()["status"] == "stopped"
+
+
+@pytest.mark.parametrize(("kind", "most"), [(ErrorKind.UNAUTHENTICATED, 10), (ErrorKind.RATE_LIMITED, 4)])
+async def test_a_control_plane_that_refuses_is_asked_seldom(kind, most, plane, make_connection, autojump_clock):
+    async def refuse(*, timeout):
+        plane.probes += 1
+        raise failure(kind, retry_after=40)
+
+    connection, plane.state = make_connection(), refuse
+    await failed(connection.call(Attempts(failure(ErrorKind.UNAUTHENTICATED))), errno.EHOSTDOWN)
+    await trio.sleep(120)
+    assert 2 <= plane.probes <= most
+    assert connection.error().strerror == "injected"
+    del plane.state
+    await connection.wait_up()
+    assert connection.reason is None

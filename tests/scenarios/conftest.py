@@ -62,7 +62,7 @@ def _new_scene(target, link=LINK, options=(), extra=(), start=True):
         # Not tmp_path, which would keep gigabytes after the run.
         backing, scratch, state = (Path(stack.enter_context(tempfile.TemporaryDirectory())) for _ in range(3))
         backing.chmod(0o777)
-        box = stack.enter_context(sandbox(target.provider, backing, image=target.image, extra=extra, **link))
+        box = stack.enter_context(sandbox(target.platform, backing, image=target.image, extra=extra, **link))
         with mounted(box, state, options, timeout=CASE_SECONDS - 30, start=start) as mount:
             yield Scene(box, mount, scratch)
             _print_log(mount)

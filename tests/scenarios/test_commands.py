@@ -19,10 +19,10 @@ def test_background_mount_and_unmount(scene):
 
 @pytest.mark.every_mode
 @pytest.mark.unmounted
-@pytest.mark.needs("standin")
+@pytest.mark.needs("link")
 def test_a_bare_id_mounts_the_whole_sandbox(scene):
     scene.sh(f"""
-        cd /; echo hello >"$R/f"; echo mine >"$T/g"; sandboxmount {scene.box.id} "$M" $OPTIONS
+        cd /; echo hello >"$R/f"; echo mine >"$T/g"; sandboxmount {scene.box.address} "$M" $OPTIONS
         ls -l "$M" | grep ' usr$'; test "$(cat "$M$W/f")" = hello
         cp "$T/g" "$M$W/"; settle; test "$(cat "$R/g")" = mine; sandboxmount unmount "$M"
     """)
@@ -41,7 +41,7 @@ def test_status(scene):
     assert str(scene.mount.path) in json.dumps(json.loads(scene.sh('sandboxmount status "$M" --json')))
 
 
-@pytest.mark.also_on("daytona", "modal", "local-writeback")
+@pytest.mark.also_on("daytona", "modal", "local-writeback", "ssh-nopython", "docker-busybox", "daytona0")
 def test_exec_sees_the_last_write_in_the_matching_directory(scene):
     scene.sh("""
         mkdir d; cd d; echo fresh >f

@@ -14,7 +14,7 @@ def test_list_read_write_remove(scene):
     """)
 
 
-@pytest.mark.also_on("daytona-busybox")
+@pytest.mark.also_on("daytona-busybox", "ssh", "daytona0", "podman", "gvisor")
 def test_modes_and_links_are_the_sandboxs_own(scene):
     scene.sh("""
         (cd "$R"; echo x >f; chmod 751 f; mkdir -m 700 d; ln -s f link; ln -s d dirlink; ln -s nowhere dangling); fresh
@@ -25,7 +25,7 @@ def test_modes_and_links_are_the_sandboxs_own(scene):
     """)
 
 
-@pytest.mark.also_on("daytona-busybox")
+@pytest.mark.also_on("daytona-busybox", "ssh", "daytona0", "podman", "gvisor")
 def test_errors_are_the_usual_ones(scene):
     scene.sh("""
         mkdir -p "$R/full/sub" "$R/other/x"; touch "$R/f"; fresh
@@ -71,7 +71,7 @@ def test_sizes(scene):
     """)
 
 
-@pytest.mark.also_on("modal-busybox")
+@pytest.mark.also_on("modal-busybox", "daytona0", "gvisor")
 def test_odd_names(scene):
     scene.sh(r"""
         names=(日本語 🙂 'a b ' -rf '%2F#?&+' 'q"\' $'a\nb' '$(touch pwned)' "$(printf 'n%.0s' {1..255})")
@@ -123,7 +123,7 @@ def test_attributes_do_not_move_after_upload(scene):
     """)
 
 
-@pytest.mark.also_on("modal-busybox")
+@pytest.mark.also_on("modal-busybox", "daytona0", "gvisor")
 def test_truncate_append_and_patch(scene):
     scene.sh("""
         echo old >f; settle; : >f; settle; test -f "$R/f"; test ! -s "$R/f"

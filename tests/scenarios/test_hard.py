@@ -40,7 +40,8 @@ def test_a_lock_file_is_exclusive_across_the_link(scene):
     """)
 
 
-@pytest.mark.needs("waiting", "standin")
+@pytest.mark.needs("waiting", "link")
+@pytest.mark.also_on("ssh")
 @pytest.mark.mount("--timeout=3")
 @pytest.mark.every_mode
 def test_an_outage_is_bounded_and_is_not_a_missing_file(scene):
@@ -55,7 +56,8 @@ def test_an_outage_is_bounded_and_is_not_a_missing_file(scene):
     scene.eventually('test "$(cat a/f)" = x')
 
 
-@pytest.mark.needs("standin")
+@pytest.mark.needs("link")
+@pytest.mark.also_on("ssh")
 def test_open_files_survive_a_reset(scene):
     scene.sh(r"""
         seq 100000 >"$R/in"; fresh; exec 3<in 4>out; echo one >&4
@@ -65,7 +67,7 @@ def test_open_files_survive_a_reset(scene):
 
 
 @pytest.mark.mount("--write-back")
-@pytest.mark.needs("standin")
+@pytest.mark.needs("link", "events")
 @pytest.mark.also_on("modal-nopython")
 def test_unsent_writes_survive_a_crash(scene):
     scene.wait_until_live()  # So that the listing outlasts --ttl.
@@ -78,7 +80,7 @@ def test_unsent_writes_survive_a_crash(scene):
     scene.sh('cmp "$T/new" f; settle; cmp "$T/new" "$R/f"; test "$(ls -A "$R")" = f')
 
 
-@pytest.mark.needs("standin")
+@pytest.mark.needs("link")
 @pytest.mark.also_on("modal-nopython")
 def test_a_cut_upload_leaves_no_half_file(scene):
     link = scene.box.link

@@ -14,7 +14,8 @@ def start_watching(scene):
 
 
 @pytest.mark.mount("--ttl=60")
-@pytest.mark.also_on("daytona", "modal", "local")
+@pytest.mark.needs("events")
+@pytest.mark.also_on("daytona", "modal", "local", "ssh", "podman")
 def test_changes_are_pushed(scene):
     # `soon` gives up long before anything expires, so only an event can pass these.
     scene.sh("""

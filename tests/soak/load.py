@@ -46,7 +46,7 @@ def run_load(target, *, clients, seconds, reset_every):
     target = Target.parse(target)
     with contextlib.ExitStack() as stack:
         backing, state = (Path(stack.enter_context(TemporaryDirectory())) for _ in range(2))
-        box = stack.enter_context(sandbox(target.provider, backing, rtt_ms=10, image=target.image))
+        box = stack.enter_context(sandbox(target.platform, backing, rtt_ms=10, image=target.image))
         agent = Agent(backing)
         mount = stack.enter_context(mounted(box, state, [*target.options, "--cache-size=32M"], timeout=seconds + 200))
         users = [Client(mount.path, f"client{number}") for number in range(clients)]

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from sandboxmount.common import directories
 from sandboxmount.common.errors import ExitCode, Failure
-from sandboxmount.common.source import LOCAL
 from sandboxmount.control import client, mount_table
 from sandboxmount.daemon.config import MountConfig
+from sandboxmount.daemon.source import LOCAL
 
 _DEVICE = "/dev/fuse"
 _FUSE_CONF = Path("/etc/fuse.conf")

@@ -10,7 +10,7 @@ from typing import Any
 
 import trio
 
-from sandboxmount import kit
+from sandboxmount import callers, kit
 from sandboxmount.common.errors import ExitCode, Failure
 from sandboxmount.common.text import counted, describe
 from sandboxmount.control.protocol import Message
@@ -22,6 +22,7 @@ from sandboxmount.daemon.requests.status import encode_status
 from sandboxmount.daemon.shutdown import Shutdown
 from sandboxmount.wrappers.inotify import Inotify
 
+_MOST_USERS_NAMED = 5
 _VOLUME_SECONDS = 600
 _CONFLICT = "the sandbox changed a file at the same time, so your changes are in"
 _REPLACED = "a save replaced a version that its program had not read, which is kept in"
@@ -105,7 +106,8 @@ class Handlers:
                 if done.returncode:
                     shutdown.keep = False
                     reason = os.fsdecode(done.stderr).rpartition(": ")[2].strip()
-                    advice = "leave it and close its files, or add --force"
+                    users = await trio.to_thread.run_sync(callers.users_of, mountpoint)
+                    advice = f"{_name_users(users)}leave it and close its files, or add --force"
                     raise Failure(f"cannot unmount {mountpoint} ({reason}): {advice}")
             if keep:
                 shutdown.stop_delivering()
@@ -172,3 +174,10 @@ class Handlers:
 
     def _sandbox_path(self, path: str) -> str:
         return posixpath.normpath(posixpath.join(os.fsdecode(self._fs.root), path))
+
+
+def _name_users(users: dict[int, bytes]) -> str:
+    names = [f"{os.fsdecode(program)} (pid {pid})" for pid, program in users.items()]
+    if len(names) > _MOST_USERS_NAMED:
+        names[_MOST_USERS_NAMED:] = [f"and {len(names) - _MOST_USERS_NAMED} more"]
+    return f"it is in use by {', '.join(names)}; " if names else ""

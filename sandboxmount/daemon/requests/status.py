@@ -30,6 +30,7 @@ def encode_status(
         "local_names": sorted(map(os.fsdecode, settings.local_names)),
         "local_store": str(store) if store else None,
         "link": status.link,
+        "link_reason": status.link_reason,
         "remote": status.remote,
         "limits": list(status.limits),
         "freshness": status.freshness,

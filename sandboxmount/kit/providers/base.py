@@ -30,6 +30,11 @@ def no_such_sandbox(sandbox_id: str, advice: str = "") -> SandboxError:
     return SandboxError(ErrorKind.SANDBOX_NOT_FOUND, f"there is no sandbox {sandbox_id}{advice}", field="id")
 
 
+def not_set_up(kind: ErrorKind, message: str) -> SandboxError:
+    """The user has given this provider nothing to work with, which differs from giving it something wrong."""
+    return SandboxError(kind, message, field="provider")
+
+
 class WatchSink(Protocol):
     """Safe to call from any thread. Never blocks."""
 
@@ -121,11 +126,11 @@ class Backend(ABC):
     async def start_process(self, argv: list[str], cwd: str | None, *, stdin: bool) -> RemoteProcess: ...
 
     @abstractmethod
-    async def watch(self, path: str, recursive: bool, sink: WatchSink) -> None:
-        """Feed the sink until cancelled, or until the stream ends."""
+    async def watch(self, path: str, recursive: bool, lifetime: float | None, sink: WatchSink) -> None:
+        """Feed the sink until cancelled, or until the stream ends. No process of it may outlive `lifetime`."""
 
-    @abstractmethod
-    async def refresh_volumes(self, volume_ids: Sequence[str]) -> None: ...
+    async def refresh_volumes(self, volume_ids: Sequence[str]) -> None:
+        raise unsupported("refresh volumes")
 
     async def start(self) -> None:
         raise unsupported("be started")

@@ -41,6 +41,14 @@ _REASONS = {
     "invalid argument": errno.EINVAL,
     "input/output error": errno.EIO,
     "operation not supported": errno.ENOTSUP,
+    # From musl and the shells.
+    "directory nonexistent": errno.ENOENT,
+    "nonexistent directory": errno.ENOENT,
+    "filename too long": errno.ENAMETOOLONG,
+    "i/o error": errno.EIO,
+    "quota exceeded": errno.EDQUOT,
+    "resource busy": errno.EBUSY,
+    "symbolic link loop": errno.ELOOP,
 }
 
 

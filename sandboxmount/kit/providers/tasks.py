@@ -1,11 +1,15 @@
 """asyncio helpers that the providers share."""
 
 import asyncio
+import contextlib
 import threading
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+_BACKGROUND_SECONDS = 30
+_background: set[asyncio.Task[None]] = set()  # The loop holds its tasks only weakly.
 
 
 async def all_of(*steps: Awaitable[Any]) -> list[Any]:
@@ -16,6 +20,18 @@ async def all_of(*steps: Awaitable[Any]) -> list[Any]:
     finally:
         for task in tasks:
             task.cancel()
+
+
+def in_background(clean_up: Awaitable[object]) -> None:
+    """For work that nobody waits for, and whose failure does no harm."""
+
+    async def run() -> None:
+        with contextlib.suppress(Exception):
+            async with asyncio.timeout(_BACKGROUND_SECONDS):
+                await clean_up
+
+    _background.add(task := asyncio.create_task(run()))
+    task.add_done_callback(_background.discard)
 
 
 def in_daemon_thread(work: Callable[[], T]) -> asyncio.Future[T]:

@@ -53,7 +53,7 @@ class Files:
                     listing = await calls.list_directory(as_text(path), timeout=0)
         except OSError as error:
             if error.errno == errno.EFBIG:
-                raise limits.refusal(errno.EOVERFLOW, path, limits.LISTINGS) from error
+                raise limits.refusal(errno.EOVERFLOW, path, limits.HUGE_LISTING) from error
             raise
         if len(listing) > MAX_DIRECTORY_ENTRIES:
             raise os_error(errno.EOVERFLOW)

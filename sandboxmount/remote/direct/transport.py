@@ -54,6 +54,7 @@ class DirectTransport:
                 resolution_ns=found.stat_format.resolution_ns,
                 has_shell=self._shell is not None,
                 has_staging=found.staging is not None,
+                listing_limit=pool.traits.listing_limit,
             ),
             deadline_error=found.clock.deadline_error if found.clock else 0.0,
         )

@@ -21,7 +21,7 @@ from sandboxmount.remote.errors import BadReply, RequestEnded, StagingLost, os_e
 from sandboxmount.remote.model import is_link_target
 from sandboxmount.remote.transport import Step
 
-# Modal allows a command 65,536 characters, which must also hold the snippet, paths and names to forget.
+# Kit carries an argv of 65,536 characters everywhere. That must also hold the snippet, paths and names to forget.
 INLINE_LIMIT = 12 << 10
 _LONGEST_LISTS = 6 << 10
 

@@ -23,7 +23,8 @@ _BLOCKED_WARNING = (
 
 
 class Symlinks:
-    def __init__(self, cache: Cache, lookup: Lookup, *, raw: bool) -> None:
+    def __init__(self, cache: Cache, lookup: Lookup, root_as_given: bytes, *, raw: bool) -> None:
+        self._root_as_given = root_as_given
         self._cache = cache
         self._lookup = lookup
         self._raw = raw
@@ -34,10 +35,11 @@ class Symlinks:
         stored = await self._stored_target(inode)
         if self._raw:
             return LinkTarget(stored, stored)
-        shown = _contain(inode, stored)
-        while shown is None and b".." in stored.split(b"/"):
+        target = self._with_resolved_root(inode, stored)
+        shown = _contain(inode, target)
+        while shown is None and b".." in target.split(b"/"):
             path = inode.path
-            destination = await self._follow(inode, stored)
+            destination = await self._follow(inode, target)
             if inode.path == path:  # Otherwise it was moved meanwhile, and leads elsewhere.
                 shown = destination and _contain_destination(inode, destination)
                 break
@@ -48,9 +50,17 @@ class Symlinks:
 
     def likely_target(self, inode: Inode, stored: bytes) -> LinkTarget:
         """What `readlink` gives if each name before a ".." is a directory. It must never be resolved."""
-        shown = stored if self._raw else _contain(inode, stored)
-        shown = shown or _contain_destination(inode, posixpath.join(paths.parent(inode.path), stored))
+        target = self._with_resolved_root(inode, stored)
+        shown = stored if self._raw else _contain(inode, target)
+        shown = shown or _contain_destination(inode, posixpath.join(paths.parent(inode.path), target))
         return LinkTarget(stored, shown or link_rule.placeholder(stored))
+
+    def _with_resolved_root(self, link: Inode, target: bytes) -> bytes:
+        """The mounted path may itself be a link, as a volume's can be, and the sandbox's programs then go by it."""
+        if self._root_as_given == b"/" or not paths.within(target, self._root_as_given):
+            return target
+        *_, root = link.self_and_ancestors()
+        return root.name.rstrip(b"/") + target.removeprefix(self._root_as_given) or b"/"
 
     async def _stored_target(self, inode: Inode) -> bytes:
         if not inode.shown.is_symlink:

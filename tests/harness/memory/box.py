@@ -105,7 +105,7 @@ class KitSandbox:
     async def start(self, timeout):
         await self._ask(self._box.resume, timeout)
 
-    def watch(self, path, recursive):
+    def watch(self, path, recursive, lifetime):
         def check():
             self._box.receive_request()
             try:

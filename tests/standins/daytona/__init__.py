@@ -9,7 +9,7 @@ Beside the orders of `tests.standins.faults`, it takes:
     {"expire_tokens": true}
 
 Routes are named like "GET /files/info". A failure's `status` is an HTTP status, and 0 cuts the
-connection; it may also carry `code` and `retry_after`.
+connection; it may also carry `code`, `retry_after` and more of a `body`.
 
 Not served: sandbox create, sessions, code kernels, git, and the sandbox event socket (its 404
 makes the SDK poll instead).

@@ -96,6 +96,7 @@ class StandIn:
                     request.transport.abort()
                     return web.Response()
                 wait = {"retry_after_seconds": failure["retry_after"]} if "retry_after" in failure else {}
+                wait |= failure.get("body", {})
                 raise Refusal(
                     failure["status"], failure.get("code", ""), "injected", failure.get("source", API), **wait
                 )

@@ -17,6 +17,7 @@ from tests.standins.modal.sandbox import Sandbox
 def parse_options():
     p = control.sandbox_parser(__doc__)
     p.add_argument("--app", default="standin-app", help="app name, for from_name")
+    p.add_argument("--timeout", type=int, default=0, help="GUESS: the time limit that a listing gives, if any")
     p.add_argument("--spawn-ms", type=float, default=0, help="extra time that each exec start takes")
     p.add_argument("--jwt-ttl", type=float, default=3600, help="router token lifetime, seconds")
     p.add_argument("--retain-secs", type=float, default=600, help="how long a finished exec stays readable")

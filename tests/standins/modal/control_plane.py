@@ -32,7 +32,7 @@ class ControlPlane(Service):
     def info(self):
         return api.SandboxInfo(
             id=self.box.session_id, name=self.opts.name, app_id=APP_ID, created_at=self.box.created,
-            metadata={"app_id": APP_ID}, task_info={"result": self.result()},
+            metadata={"app_id": APP_ID}, task_info={"result": self.result()}, timeout_secs=self.opts.timeout,
         )  # fmt: skip
 
     def entry(self):
@@ -54,6 +54,9 @@ class ControlPlane(Service):
     async def AppGetOrCreate(self, req):
         self.require(req.app_name == self.opts.app, "app")
         return {"app_id": APP_ID}
+
+    async def AppList(self, req):
+        return {"apps": [{"app_id": APP_ID, "name": self.opts.app}]}
 
     async def SandboxGetTaskId(self, req):
         self.require(req.sandbox_id == self.box.session_id, "sandbox")

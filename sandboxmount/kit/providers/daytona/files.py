@@ -13,6 +13,7 @@ from sandboxmount.kit._errors import ErrorKind, SandboxError, check_size, from_e
 from sandboxmount.kit._local_copy import local_errors
 from sandboxmount.kit._types import FileInfo, FileType
 from sandboxmount.kit.providers.base import Unstartable, collect, unsupported
+from sandboxmount.kit.providers.daytona.handle import Handle
 from sandboxmount.kit.providers.daytona.process import start_process
 from sandboxmount.kit.providers.replies import entry_path, errno_in, file_info, octal_or_none
 
@@ -51,29 +52,29 @@ def describe(path: str, entry: sdk.FileInfo) -> FileInfo:
 
 
 class DaytonaFiles:
-    def __init__(self, sandbox: sdk.AsyncSandbox) -> None:
-        self._sandbox = sandbox  # Its `fs` is replaced when a restart moves the sandbox.
+    def __init__(self, handle: Handle) -> None:
+        self._handle = handle
 
     async def read(self, path: str, limit: int | None) -> bytes:
         bound = 0 if limit is None else min(max(limit, _SMALLEST_LIMIT), _LARGEST_LIMIT)
-        async with self._regular_file(path):
+        async with self._regular_file(path) as sandbox:
             try:
-                content = await self._sandbox.fs.read_bytes(path, max_response_bytes=bound)
+                content = await sandbox.fs.read_bytes(path, max_response_bytes=bound)
             except sdk.PayloadTooLargeError as error:
                 raise too_large(limit) from error
         check_size(len(content), limit)
         return content
 
     async def write(self, path: str, data: bytes) -> None:
-        async with self._regular_file(path):
-            await self._sandbox.fs.write_bytes(path, data)
+        async with self._regular_file(path) as sandbox:
+            await sandbox.fs.write_bytes(path, data)
 
     async def upload(self, source: Path, path: str) -> None:
-        async with self._regular_file(path):
+        async with self._regular_file(path) as sandbox:
             with local_errors(), source.open("rb") as file:
                 # The SDK puts the local name in a header, and fails on one that is not UTF-8.
                 name = source if source.name.isprintable() else f"/dev/fd/{file.fileno()}"
-                await self._sandbox.fs.upload_file(name, path)
+                await sandbox.fs.upload_file(name, path)
 
     async def download(self, path: str, partial: Path, limit: int | None) -> None:
         # The SDK zeroes the whole process's umask for a moment unless its destination exists, as `partial` does.
@@ -83,22 +84,24 @@ class DaytonaFiles:
             if limit is not None and max(received, declared or 0) > limit:
                 exceeded.set()
 
-        async with self._regular_file(path):
+        async with self._regular_file(path) as sandbox:
             with local_errors():
                 try:
                     cancel = None if limit is None else exceeded
-                    await self._sandbox.fs.download_file(path, partial, on_progress=progress, cancel=cancel)
+                    await sandbox.fs.download_file(path, partial, on_progress=progress, cancel=cancel)
                 except sdk.TransferCancelledError as error:
                     raise too_large(limit) from error
 
     async def make_directory(self, path: str, parents: bool) -> None:
         if not parents:
             raise unsupported("make a directory without its parents", field="parents")
-        await self._sandbox.fs.mkdir(path)
+        with self._handle.use() as sandbox:
+            await sandbox.fs.mkdir(path)
 
     async def list_directory(self, path: str) -> list[FileInfo]:
         try:
-            listing = await self._sandbox.fs.list(path)
+            with self._handle.use() as sandbox:
+                listing = await sandbox.fs.list(path)
         except sdk.BadRequestError as error:
             # The cap of 10,000 entries has no code of its own.
             if error.source != "SDK" and errno_in(error.message) is None and "entries" in error.message:
@@ -107,11 +110,13 @@ class DaytonaFiles:
         return [describe(entry_path(path, entry.name), entry) for entry in listing.items]
 
     async def stat(self, path: str) -> FileInfo:
-        return describe(path, await self._sandbox.fs.stat(path))
+        with self._handle.use() as sandbox:
+            return describe(path, await sandbox.fs.stat(path))
 
     async def remove(self, path: str, recursive: bool) -> None:
         try:
-            await self._sandbox.fs.remove(path, recursive=recursive)
+            with self._handle.use() as sandbox:
+                await sandbox.fs.remove(path, recursive=recursive)
         except sdk.BadRequestError as error:
             if recursive or errno_in(error.message) not in (None, errno.EISDIR, errno.ENOTEMPTY):
                 raise
@@ -119,7 +124,7 @@ class DaytonaFiles:
 
     async def _remove_empty_directory(self, path: str) -> None:
         """The API removes directories only recursively. Listing first would race with the sandbox's writers."""
-        rmdir = await start_process(self._sandbox, ["rmdir", path], None, stdin=False, env={"LC_ALL": "C"})
+        rmdir = await start_process(self._handle.current, ["rmdir", path], None, stdin=False, env={"LC_ALL": "C"})
         if isinstance(rmdir, Unstartable):
             raise unsupported("remove only an empty directory: it has no rmdir", field="recursive")
         result = await collect(rmdir, _COMPLAINT_BYTES, field="path")
@@ -128,12 +133,13 @@ class DaytonaFiles:
             raise from_errno(errno_in(complaint), complaint or f"rmdir failed on {path}")
 
     @contextlib.asynccontextmanager
-    async def _regular_file(self, path: str) -> AsyncIterator[None]:
+    async def _regular_file(self, path: str) -> AsyncIterator[sdk.AsyncSandbox]:
         """Daytona refuses directories, FIFOs and bad paths alike, so look to see which it was."""
         try:
-            yield
+            with self._handle.use() as sandbox:
+                yield sandbox
         except sdk.InvalidFilePathError as error:
             with contextlib.suppress(sdk.DaytonaError):
-                if (await self._sandbox.fs.stat(path)).is_dir:
+                if (await self._handle.current.fs.stat(path)).is_dir:
                     raise SandboxError(ErrorKind.IS_A_DIRECTORY, f"{path}: Is a directory") from error
             raise

@@ -11,8 +11,10 @@ from daytona import v2 as sdk
 from sandboxmount.kit._errors import ErrorKind, SandboxError
 from sandboxmount.kit._types import Output
 from sandboxmount.kit.providers.base import Emit, RemoteProcess, Unstartable, broken_pipe
+from sandboxmount.kit.providers.tasks import in_background
 
 _WRITE_BYTES = 1 << 20  # It travels as base64 in a JSON body, whose limit is not published.
+_LARGE_LOG_BYTES = 256 << 10
 _NO_MORE_INPUT = (sdk.ProcessTerminalError, sdk.StdinClosedError)
 
 
@@ -21,7 +23,9 @@ async def start_process(
 ) -> RemoteProcess:
     # `process.run` would save a request, but buffers without bound, decodes lossily and ignores dropped output.
     try:
-        handle = await sandbox.process.start(argv=argv, cwd=cwd, env=env, stdin="open" if stdin else "closed")
+        handle = await sandbox.process.start(
+            argv=argv, cwd=cwd, env=env, stdin="open" if stdin else "closed", tag="sandboxmount"
+        )
     except sdk.ProcessStartFailedError as error:
         return Unstartable(error.message)
     return _DaytonaProcess(handle)
@@ -38,12 +42,13 @@ class _DaytonaProcess(RemoteProcess):
         self._handle = handle
 
     async def pump(self, emit: Emit) -> int:
-        exit_code = None
+        exit_code, logged = None, 0
         events = cast(AsyncGenerator[sdk.StreamLogEvent], self._handle.stream_logs(encoding="base64"))
         async with contextlib.aclosing(events):
             async for event in events:
                 if event.type == "log":
                     data = base64.b64decode(event.frame.data, validate=True)
+                    logged += len(data)
                     if data and event.frame.channel in ("stdout", "stderr"):
                         await emit(Output("stdout" if event.frame.channel == "stdout" else "stderr", data))
                 elif event.type == "warning":
@@ -54,6 +59,8 @@ class _DaytonaProcess(RemoteProcess):
             exit_code = _exit_code(await self._handle.wait())
         if exit_code is None:
             raise SandboxError(ErrorKind.FAILED, "the program ended without an exit status")
+        if logged > _LARGE_LOG_BYTES:  # A sandbox has one budget for logs, so ours would evict the user's.
+            in_background(self._handle.delete())
         return exit_code
 
     async def write(self, data: bytes) -> None:

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from sandboxmount.kit._errors import ErrorKind, SandboxError, from_os_error
+from sandboxmount.kit._errors import SandboxError, from_exception
 from sandboxmount.kit._types import SandboxSummary, State, Traits
-from sandboxmount.kit.providers.base import Backend, RemoteProcess, WatchSink, no_such_sandbox
+from sandboxmount.kit.providers.base import Backend, RemoteProcess, Unstartable, WatchSink, no_such_sandbox
+from sandboxmount.kit.providers.children import Child
 from sandboxmount.kit.providers.local.files import LocalFiles
-from sandboxmount.kit.providers.local.process import start_process
 from sandboxmount.kit.providers.local.watch import watch
 
 _ONLY_SANDBOX = SandboxSummary("local", "local", State.RUNNING)
@@ -22,9 +22,12 @@ class LocalBackend(Backend):
         return State.RUNNING
 
     async def start_process(self, argv: list[str], cwd: str | None, *, stdin: bool) -> RemoteProcess:
-        return start_process(argv, cwd, stdin=stdin)
+        try:
+            return Child(argv, cwd, stdin=stdin)
+        except OSError as error:
+            return Unstartable(f"{error.filename or argv[0]}: {error.strerror}")
 
-    async def watch(self, path: str, recursive: bool, sink: WatchSink) -> None:
+    async def watch(self, path: str, recursive: bool, lifetime: float | None, sink: WatchSink) -> None:
         await watch(path, recursive, sink)
 
     async def refresh_volumes(self, volume_ids: Sequence[str]) -> None:
@@ -50,4 +53,4 @@ class LocalProvider:
         return [_ONLY_SANDBOX] if name == _ONLY_SANDBOX.name else []
 
     def translate(self, error: Exception) -> SandboxError:
-        return from_os_error(error) if isinstance(error, OSError) else SandboxError(ErrorKind.FAILED, str(error))
+        return from_exception(error)

@@ -1,10 +1,12 @@
 """Modal, through the `.aio` form of its SDK."""
 
+import asyncio
 import contextlib
 import logging
 import os
 import weakref
 from collections.abc import Sequence
+from datetime import datetime
 
 import modal
 from modal import exception
@@ -13,14 +15,16 @@ from modal.config import config
 from sandboxmount.kit._checks import invalid
 from sandboxmount.kit._errors import ErrorKind, SandboxError
 from sandboxmount.kit._types import SandboxSummary, State, Traits
-from sandboxmount.kit.providers.base import Backend, RemoteProcess, WatchSink, no_such_sandbox
+from sandboxmount.kit.providers.base import Backend, RemoteProcess, WatchSink, no_such_sandbox, not_set_up
 from sandboxmount.kit.providers.modal import internals
 from sandboxmount.kit.providers.modal.errors import SET_CREDENTIALS, translate
 from sandboxmount.kit.providers.modal.files import ModalFiles
 from sandboxmount.kit.providers.modal.process import start_process
 from sandboxmount.kit.providers.modal.watch import watch
+from sandboxmount.kit.providers.tasks import all_of
 
 _NO_DEADLINE = 24 * 3600  # For `reload_volumes`, which needs a number. No sandbox runs for longer.
+_DELETION_TIME_SECONDS = 2
 _STATES = {"ready": State.RUNNING, "terminating": State.GONE, "terminated": State.GONE}
 
 if "MODAL_LOGLEVEL" not in os.environ:
@@ -49,7 +53,6 @@ class ModalBackend(Backend):
 
     async def _ask_state(self) -> State:
         status = await self.native.status.aio()
-        self.traits = Traits(deletes_at=status.deadline)
         return _STATES.get(status.state.value, State.RUNNING if status.is_running else State.STARTING)
 
     async def terminate(self) -> None:
@@ -58,8 +61,8 @@ class ModalBackend(Backend):
     async def start_process(self, argv: list[str], cwd: str | None, *, stdin: bool) -> RemoteProcess:
         return await start_process(self.native, argv, cwd, close_stdin=not stdin)
 
-    async def watch(self, path: str, recursive: bool, sink: WatchSink) -> None:
-        await watch(self.native, path, recursive, sink)
+    async def watch(self, path: str, recursive: bool, lifetime: float | None, sink: WatchSink) -> None:
+        await watch(self.native, path, recursive, lifetime, sink)
 
     async def refresh_volumes(self, volume_ids: Sequence[str]) -> None:
         await self.native.reload_volumes.aio(timeout=_NO_DEADLINE)
@@ -68,15 +71,15 @@ class ModalBackend(Backend):
 class PersistentBackend(ModalBackend):
     """An `sx-` sandbox: a series of ordinary ones, called sessions, with pauses between them."""
 
-    _session_id: str | None = None
+    session_id: str | None = None
 
     async def _ask_state(self) -> State:
         session_id = await internals.current_session_id(self.native)
         if self.native.returncode is not None:
             return State.GONE
-        if session_id != self._session_id:
+        if session_id != self.session_id:
             # The SDK's object stays with its first session, even after someone else resumes the sandbox.
-            self._session_id = session_id
+            self.session_id = session_id
             self.native = modal.Sandbox.from_id(self.id, self._client)
         with contextlib.suppress(exception.NotFoundError):
             if session_id and await modal.Sandbox.from_id(session_id, self._client).poll.aio() is None:
@@ -107,7 +110,9 @@ class ModalProvider:
             else:
                 self._client = await modal.Client.from_env.aio()
         except exception.AuthError as error:
-            raise SandboxError(ErrorKind.UNAUTHENTICATED, f"no Modal credentials: {SET_CREDENTIALS}") from error
+            if token_id and token_secret:
+                raise
+            raise not_set_up(ErrorKind.UNAUTHENTICATED, f"no Modal credentials: {SET_CREDENTIALS}") from error
         except exception.InvalidError as error:
             raise SandboxError(ErrorKind.UNAUTHENTICATED, str(error)) from error
 
@@ -122,15 +127,34 @@ class ModalProvider:
     async def get(self, sandbox_id: str) -> Backend:
         try:
             backend = self._backend(sandbox_id)
-            state = await backend.state()
+            state, deletes_at = await all_of(backend.state(), self._deletion_time(sandbox_id))
+        except exception.ConflictError:
+            raise  # It is an InvalidError too, but is how Modal refuses a request, such as from an old client.
         except exception.InvalidError as error:
             raise no_such_sandbox(sandbox_id, ": that is not a Modal sandbox id") from error
         if state is State.GONE:
             raise no_such_sandbox(sandbox_id, ", or it has finished")
+        backend.traits = Traits(deletes_at=deletes_at)
         return backend
 
+    async def _deletion_time(self, sandbox_id: str) -> datetime | None:
+        """It serves only a warning, so it is neither waited for long nor allowed to fail the call."""
+        with contextlib.suppress(Exception):
+            async with asyncio.timeout(_DELETION_TIME_SECONDS):
+                return await internals.deletion_time(self._client, sandbox_id)
+        return None
+
     async def list_all(self) -> list[SandboxSummary]:
-        return await internals.list_sandboxes(self._client)
+        """A persistent sandbox is listed in place of its session, whose id would end at the first pause."""
+        sessions, persistent_ids = await all_of(
+            internals.list_sandboxes(self._client), internals.persistent_ids(self._client)
+        )
+        by_id: dict[str, SandboxSummary] = {each.id: each for each in sessions}
+        backends = [PersistentBackend(self._client, each) for each in persistent_ids]
+        for backend, state in zip(backends, await all_of(*(each.state() for each in backends)), strict=True):
+            session = by_id.pop(backend.session_id or "", None)
+            by_id[backend.id] = SandboxSummary(backend.id, session.name if session else None, state)
+        return list(by_id.values())
 
     async def find(self, name: str) -> list[SandboxSummary]:
         app_name, _, sandbox_name = name.partition("/")

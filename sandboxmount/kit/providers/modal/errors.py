@@ -9,6 +9,10 @@ from sandboxmount.kit._errors import ErrorKind, SandboxError, from_errno
 from sandboxmount.kit.providers.replies import errno_in
 
 SET_CREDENTIALS = "run `modal token new`, or set MODAL_TOKEN_ID and MODAL_TOKEN_SECRET"
+_REFUSED = (
+    "Modal refused the token, so it is wrong or revoked: "
+    "run `modal token new`, or correct MODAL_TOKEN_ID and MODAL_TOKEN_SECRET"
+)
 
 # The first match wins, so subclasses come before their bases.
 _KINDS: list[tuple[type[Exception], ErrorKind]] = [
@@ -46,7 +50,7 @@ _TOOL_KINDS = {
 def translate(error: Exception) -> SandboxError:
     message = str(error) or type(error).__name__
     if isinstance(error, exception.AuthError):
-        return SandboxError(ErrorKind.UNAUTHENTICATED, f"Modal refused the credentials: {SET_CREDENTIALS}")
+        return SandboxError(ErrorKind.UNAUTHENTICATED, _REFUSED)
     for error_type, kind in _KINDS:
         if isinstance(error, error_type):
             return SandboxError(kind, message)

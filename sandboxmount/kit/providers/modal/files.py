@@ -8,7 +8,7 @@ from pathlib import Path
 import modal
 
 from sandboxmount.kit._errors import check_size, from_os_error
-from sandboxmount.kit._local_copy import local_errors
+from sandboxmount.kit._local_copy import writing
 from sandboxmount.kit._types import FileInfo, FileType
 from sandboxmount.kit.providers.modal.tool import finish_tool, start_tool
 from sandboxmount.kit.providers.replies import entry_path, file_info, malformed, octal_or_none, type_of_mode
@@ -64,19 +64,8 @@ class ModalFiles:
             raise from_os_error(error, field="local_path") from error
 
     async def download(self, path: str, partial: Path, limit: int | None) -> None:
-        def store(data: bytes) -> None:
-            check_size(file.tell() + len(data), limit)
-            with local_errors():
-                file.write(data)
-                file.flush()
-
-        with local_errors():
-            file = partial.open("r+b")
-        try:
+        with writing(partial, limit) as store:
             await finish_tool(await start_tool(self._sandbox(), "ReadFile", path), path, store)
-        finally:
-            with local_errors():
-                file.close()
 
     async def make_directory(self, path: str, parents: bool) -> None:
         await self._reply("MakeDirectory", path, _REPLY_BYTES, parents=parents)

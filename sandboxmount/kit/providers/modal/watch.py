@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import math
 
 import modal
 
@@ -25,7 +26,7 @@ _KINDS = {
 }
 
 
-async def watch(sandbox: modal.Sandbox, path: str, recursive: bool, sink: WatchSink) -> None:
+async def watch(sandbox: modal.Sandbox, path: str, recursive: bool, lifetime: float | None, sink: WatchSink) -> None:
     unfinished = b""
 
     def split(data: bytes) -> None:
@@ -36,7 +37,8 @@ async def watch(sandbox: modal.Sandbox, path: str, recursive: bool, sink: WatchS
         if len(unfinished) > _LINE_BYTES:
             raise malformed("watch event")
 
-    process = await start_tool(sandbox, "Watch", path, recursive=recursive, filter=list(_KINDS), timeout_secs=None)
+    seconds = lifetime and math.ceil(lifetime)
+    process = await start_tool(sandbox, "Watch", path, recursive=recursive, filter=list(_KINDS), timeout_secs=seconds)
     sink.started()
     try:
         await finish_tool(process, path, split)

@@ -20,11 +20,19 @@ _PSEUDO_ROOTS = (b"/proc/", b"/sys/", b"/dev/")
 _STATX = struct.Struct("=I12xIIIH2xQqq24xqI4xqI4xqI4x8xII")
 _STATX_BIRTH = 0x800
 _STATX_WANTED = 0x7FF | _STATX_BIRTH
-_STATX_FLAGS = 0x1900  # AT_SYMLINK_NOFOLLOW, AT_NO_AUTOMOUNT and AT_EMPTY_PATH.
+_AT_SYMLINK_NOFOLLOW, _AT_NO_AUTOMOUNT, _AT_EMPTY_PATH = 0x100, 0x800, 0x1000
 
 _statx = libc.system_call("statx")
-# Given no buffer, a statx that works says EFAULT. Old kernels and some seccomp filters refuse it.
-_buffer = libc.new_buffer(256) if _statx(libc.AT_FDCWD, b"/", 0, _STATX_WANTED, None) == errno.EFAULT else None
+
+
+def _statx_takes(flags: int) -> bool:
+    """Given no buffer, a statx that works says EFAULT. Old kernels and some seccomp filters refuse it."""
+    return _statx(libc.AT_FDCWD, b"/", flags, _STATX_WANTED, None) == errno.EFAULT
+
+
+# gVisor has no automounts, and some of its releases refuse that flag.
+_flags = _AT_SYMLINK_NOFOLLOW | _AT_EMPTY_PATH | (_AT_NO_AUTOMOUNT if _statx_takes(_AT_NO_AUTOMOUNT) else 0)
+_buffer = libc.new_buffer(256) if _statx_takes(_flags) else None
 
 
 def failure(code: int) -> OSError:
@@ -39,7 +47,7 @@ def fields(path: bytes, descriptor: int = libc.AT_FDCWD) -> tuple[int, ...]:
     """In the order of `protocol.STAT`. The path is relative to the descriptor, or empty for that file itself."""
     if _buffer is None:
         return _without_birth(os.lstat(path, dir_fd=descriptor) if path else os.fstat(descriptor))
-    code = _statx(descriptor, path, _STATX_FLAGS, _STATX_WANTED, _buffer)
+    code = _statx(descriptor, path, _flags, _STATX_WANTED, _buffer)
     if code:
         raise failure(code)
     known, links, uid, gid, mode, inode, size, blocks, *times, major, minor = _STATX.unpack_from(_buffer)

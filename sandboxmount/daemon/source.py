@@ -6,15 +6,12 @@ from dataclasses import dataclass
 from typing import Self
 
 from sandboxmount.common.errors import ExitCode, Failure
+from sandboxmount.kit.providers.catalog import CATALOG
 
 LOCAL = "local"
-# Daytona 0.x used UUIDs. They go to Daytona, which explains that they are not supported.
-_ID_PATTERNS = {
-    "daytona": re.compile(r"sbx[\w-]*|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.ASCII),
-    "modal": re.compile(r"s[bx]-[\w-]*", re.ASCII),
-}
-CLOUD_PROVIDERS = tuple(_ID_PATTERNS)
-FORMS = "sbx_…, sb-…, daytona:NAME or modal:APP/NAME, each with an optional :/path, or local:/directory"
+_REMOTE_PROVIDERS = [name for name in CATALOG if name != LOCAL]
+_FORMS = ", ".join(CATALOG[name].forms for name in _REMOTE_PROVIDERS)
+_SANDBOX_AND_PATH = re.compile(r"((?:[^:]*@)?\[[\w:.%]*\](?=:|$)|[^:]*):?(.*)", re.DOTALL)  # IPv6 has colons too.
 
 
 @dataclass(frozen=True)
@@ -31,15 +28,17 @@ class Source:
             if not rest:
                 raise _invalid(text, "name a directory, as in local:/some/directory")
             return cls(LOCAL, LOCAL, os.path.realpath(os.path.expanduser(rest)))
-        if colon and provider in CLOUD_PROVIDERS:
-            sandbox, _, path = rest.partition(":")
+        if colon and provider in _REMOTE_PROVIDERS:
+            if rest.startswith("//"):
+                raise _invalid(text, f"it is no URL: write {provider}:NAME:/path")
+            sandbox, path = _SANDBOX_AND_PATH.findall(rest)[0]
         else:
             sandbox, path, provider = first, rest, _provider_of(first.strip())
         if provider is None:
             start, slash, _ = first.partition("/")
             if slash and _provider_of(start):
                 raise _invalid(text, f"a colon goes before the path, as in {start}:/workspace")
-            raise _invalid(text, f"write {FORMS}")
+            raise _invalid(text, spellings(text) or f"write {_FORMS} or {CATALOG[LOCAL].forms}")
         if not sandbox.strip():
             raise _invalid(text, "the sandbox's id or name is missing")
         if path and not path.startswith("/"):
@@ -48,18 +47,27 @@ class Source:
 
     @property
     def looks_like_id(self) -> bool:
-        return self.provider in (LOCAL, _provider_of(self.sandbox))
+        return CATALOG[self.provider].gets_by_name or self.provider == _provider_of(self.sandbox)
 
     def __str__(self) -> str:
         """The shortest text that parses back to this."""
         if self.provider == LOCAL:
             return f"{LOCAL}:{self.path}"
-        sandbox = self.sandbox if self.looks_like_id else f"{self.provider}:{self.sandbox}"
+        sandbox = self.sandbox if self.provider == _provider_of(self.sandbox) else f"{self.provider}:{self.sandbox}"
         return sandbox if self.path == "/" else f"{sandbox}:{self.path}"
 
 
+def spellings(text: str) -> str | None:
+    """Advice for a name that lacks its provider. None for an id, and for text that is no name."""
+    found = re.fullmatch(r"(\w[\w.@/-]*)(:/.*)?", text)
+    if not found or _provider_of(found[1]):
+        return None
+    *others, last = (f"{provider}:{text}" for provider in _REMOTE_PROVIDERS)
+    return f"a sandbox's name needs its provider, as in {', '.join(others)} or {last}"
+
+
 def _provider_of(sandbox_id: str) -> str | None:
-    return next((provider for provider, pattern in _ID_PATTERNS.items() if pattern.fullmatch(sandbox_id)), None)
+    return next((name for name, info in CATALOG.items() if re.fullmatch(info.ids, sandbox_id, re.ASCII)), None)
 
 
 def _invalid(text: str, advice: str) -> Failure:

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sandboxmount.common.errors import Failure
-from sandboxmount.common.source import Source
+from sandboxmount.daemon.source import Source
 
 
 @pytest.mark.parametrize(
@@ -23,6 +23,9 @@ from sandboxmount.common.source import Source
         ("sx-1", ("modal", "sx-1", "/")),
         ("Daytona:my box:/w/", ("daytona", "my box", "/w")),
         ("modal:app/name:/w", ("modal", "app/name", "/w")),
+        ("ssh:me@box:/w/", ("ssh", "me@box", "/w")),
+        ("ssh:me@[::1]:/w", ("ssh", "me@[::1]", "/w")),
+        ("docker:sbx_1", ("docker", "sbx_1", "/")),
         ("local:/no/such:dir/", ("local", "local", "/no/such:dir")),
         ("local:~/absent", ("local", "local", os.path.realpath(Path.home() / "absent"))),
         ("local:absent", ("local", "local", os.path.realpath("absent"))),
@@ -36,7 +39,9 @@ def test_sources_as_people_type_them(text, expected):
     ("text", "advice"),
     [
         ("", "daytona:NAME"),
-        ("mybox", "daytona:NAME"),
+        ("mybox", "daytona:mybox, modal:mybox"),
+        ("me@box:/w", "ssh:me@box:/w"),
+        ("ssh://box/w", "ssh:NAME:/path"),
         ("/mnt/sbx", "daytona:NAME"),
         ("e2b:box", "daytona:NAME"),
         ("daytona:", "missing"),
@@ -53,7 +58,7 @@ def test_a_wrong_source_says_what_to_write(text, advice):
 
 
 @settings(derandomize=True, max_examples=150, deadline=None, database=None)
-@given(st.lists(st.sampled_from(["sbx_1", "sb-1", "daytona:", "modal:", "local:", ":", "/", ".", "a", " "])))
+@given(st.lists(st.sampled_from(["sbx_1", "sb-1", "daytona:", "modal:", "ssh:", "local:", ":", "/", ".", "a", " "])))
 def test_a_source_prints_as_text_that_parses_back(pieces):
     try:
         source = Source.parse("".join(pieces))

@@ -9,26 +9,10 @@ from collections.abc import Callable
 from typing import IO
 
 from sandboxmount.kit._types import Output, Stream
-from sandboxmount.kit.providers.base import Emit, RemoteProcess, Unstartable, broken_pipe
+from sandboxmount.kit.providers.base import Emit, RemoteProcess, broken_pipe
 from sandboxmount.kit.providers.tasks import all_of, in_daemon_thread
 
 _CHUNK_BYTES = 1 << 18
-
-
-def start_process(argv: list[str], cwd: str | None, *, stdin: bool) -> RemoteProcess:
-    try:
-        child = subprocess.Popen(
-            argv,
-            bufsize=0,
-            cwd=cwd,
-            stdin=subprocess.PIPE if stdin else subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            start_new_session=True,
-        )
-    except OSError as error:
-        return Unstartable(f"{error.filename or argv[0]}: {error.strerror}")
-    return _Child(child)
 
 
 class _Pipe:
@@ -79,10 +63,21 @@ class _Pipe:
             self._loop.remove_writer(self._file.fileno())
 
 
-class _Child(RemoteProcess):
-    def __init__(self, child: subprocess.Popen[bytes]) -> None:
-        self._child = child
+class Child(RemoteProcess):
+    """It has a session of its own, and so no terminal. Raises OSError if it cannot start."""
+
+    def __init__(self, argv: list[str], cwd: str | None = None, *, stdin: bool) -> None:
+        self._child = child = subprocess.Popen(
+            argv,
+            bufsize=0,
+            cwd=cwd,
+            stdin=subprocess.PIPE if stdin else subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=True,
+        )
         self._stdin, self._stdout, self._stderr = _Pipe(child.stdin), _Pipe(child.stdout), _Pipe(child.stderr)
+        self.exited = in_daemon_thread(child.wait)
 
     async def pump(self, emit: Emit) -> int:
         async def forward(stream: Stream, pipe: _Pipe) -> None:
@@ -90,14 +85,15 @@ class _Child(RemoteProcess):
                 await emit(Output(stream, data))
 
         try:
-            await all_of(
-                in_daemon_thread(self._child.wait), forward("stdout", self._stdout), forward("stderr", self._stderr)
-            )
+            await all_of(asyncio.shield(self.exited), forward("stdout", self._stdout), forward("stderr", self._stderr))
         finally:
-            for pipe in (self._stdin, self._stdout, self._stderr):
-                pipe.close()
+            self.close()
         code = self._child.returncode
         return code if code >= 0 else 128 - code
+
+    def close(self) -> None:
+        for pipe in (self._stdin, self._stdout, self._stderr):
+            pipe.close()
 
     async def write(self, data: bytes) -> None:
         await self._stdin.write(data)

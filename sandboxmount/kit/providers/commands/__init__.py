@@ -1,0 +1,12 @@
+"""Sandboxes in which we can only start a command. Everything else is built on that, with `sh` and the usual tools.
+
+Each file imports only those on the lines below it:
+
+    ssh, containers   The providers: how to start a command there, and what state the sandbox is in
+    ssh_connections   Shares a host's connections among commands
+    backend           Their base class
+    files             The eight file calls
+    watch             A watch, by running `watch_script` with the sandbox's Python
+    programs          Runs a program through a launcher, with exact output and its true exit status
+    quoting           Gets a command past a shell of any kind unchanged
+"""

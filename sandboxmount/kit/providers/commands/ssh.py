@@ -1,0 +1,52 @@
+"""Any machine that the user's own ssh reaches."""
+
+import os
+import re
+
+from sandboxmount.kit._checks import invalid
+from sandboxmount.kit._errors import SandboxError, from_exception
+from sandboxmount.kit._types import SandboxSummary, State
+from sandboxmount.kit.providers.base import Backend, collect
+from sandboxmount.kit.providers.commands.backend import CommandBackend
+from sandboxmount.kit.providers.commands.ssh_connections import Connections
+from sandboxmount.kit.providers.tasks import all_of
+
+# ssh puts the user and the host into a ProxyCommand, which a shell then reads.
+_DESTINATION = re.compile(r"(\w[\w.@+=-]*@)?(?:(\w[\w.+-]*)|\[([0-9A-Fa-f:.]+(?:%\w+)?)\])")
+_REPLY_BYTES = 1 << 16
+
+
+class SshBackend(CommandBackend):
+    async def state(self) -> State:
+        """A host that does not answer may be down, but is never known to be gone."""
+        await collect(await self.start_process(["true"], None, stdin=False), _REPLY_BYTES)
+        return State.RUNNING
+
+
+class SshProvider:
+    def __init__(self) -> None:
+        self._ssh_command = os.environ.get("SANDBOXMOUNT_SSH_COMMAND") or "ssh"
+        self._hosts: dict[str, Connections] = {}
+
+    async def open(self) -> None:
+        """Each host is connected to when it is first asked for."""
+
+    async def close(self) -> None:
+        await all_of(*(connections.close() for connections in self._hosts.values()))
+
+    async def get(self, sandbox_id: str) -> Backend:
+        if not (found := _DESTINATION.fullmatch(sandbox_id)):
+            raise invalid("id", f"must be HOST or USER@HOST, with a port or options in ssh's config: {sandbox_id}")
+        if sandbox_id not in self._hosts:
+            self._hosts[sandbox_id] = Connections(self._ssh_command, "".join(filter(None, found.groups())))
+        await self._hosts[sandbox_id].with_room()
+        return SshBackend(sandbox_id, self._hosts[sandbox_id].launch)
+
+    async def list_all(self) -> list[SandboxSummary]:
+        return []
+
+    async def find(self, name: str) -> list[SandboxSummary]:
+        return []
+
+    def translate(self, error: Exception) -> SandboxError:
+        return from_exception(error)

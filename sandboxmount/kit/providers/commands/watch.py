@@ -1,0 +1,45 @@
+"""Watches a directory by running `watch_script` in the sandbox."""
+
+import math
+import os
+from importlib import resources
+
+from sandboxmount.kit._checks import PATH_BYTES
+from sandboxmount.kit._errors import from_errno
+from sandboxmount.kit._types import EventKind, Output
+from sandboxmount.kit.providers.base import WatchSink, unsupported
+from sandboxmount.kit.providers.commands.programs import Launch, start_program
+from sandboxmount.kit.providers.replies import errno_in, malformed
+
+_KINDS = {b"c": EventKind.CREATED, b"m": EventKind.MODIFIED, b"r": EventKind.REMOVED, b"n": EventKind.RENAMED}
+_STARTED = b"+"
+_COMPLAINT_BYTES = 400
+
+
+async def watch(launch: Launch, path: str, recursive: bool, lifetime: float | None, sink: WatchSink) -> None:
+    unfinished = complaint = b""
+
+    async def receive(output: Output) -> None:
+        nonlocal unfinished, complaint
+        if output.stream == "stderr":
+            complaint = (complaint + output.data)[-_COMPLAINT_BYTES:]
+            return
+        *records, unfinished = (unfinished + output.data).split(b"\0")
+        for record in records:
+            if record == _STARTED:
+                sink.started()
+            elif kind := _KINDS.get(record[:1]):
+                sink.changed(kind, os.fsdecode(record[1:]))
+            else:
+                sink.lost()
+        if len(unfinished) > 2 * PATH_BYTES:
+            raise malformed("watch event")
+
+    script = (resources.files(__package__) / "watch_script.py").read_text("utf-8")
+    arguments = [path, str(int(recursive)), str(math.ceil(lifetime or 0))]
+    argv = ["python3", "-I", "-S", "-B", "-X", "utf8", "-c", script, *arguments]
+    code = await (await start_program(launch, argv, stdin=True)).pump(receive)
+    if code == 127:
+        raise unsupported("watch files, since it has no python3")
+    if reason := complaint.decode(errors="replace").strip():
+        raise from_errno(errno_in(reason), f"{path}: {reason}")

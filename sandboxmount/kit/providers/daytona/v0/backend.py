@@ -1,0 +1,142 @@
+"""Finds 0.x sandboxes, and gives each its lifecycle, its launcher and its downloads."""
+
+import io
+from collections.abc import Callable
+from pathlib import Path
+
+import httpx
+from daytona import AsyncDaytona
+from daytona.v0 import AsyncSandbox
+
+from sandboxmount.kit._errors import ErrorKind, SandboxError, check_size
+from sandboxmount.kit._local_copy import writing
+from sandboxmount.kit._types import SandboxSummary, State, Traits
+from sandboxmount.kit.providers.base import Backend, RemoteProcess, no_such_sandbox
+from sandboxmount.kit.providers.commands.backend import CommandBackend
+from sandboxmount.kit.providers.commands.files import CommandFiles
+from sandboxmount.kit.providers.commands.programs import Launch
+from sandboxmount.kit.providers.daytona.v0.errors import translated
+from sandboxmount.kit.providers.daytona.v0.execute import Execution
+from sandboxmount.kit.providers.daytona.v0.terminal import start_in_terminal
+
+_TERMINAL_BACKLOG = 1 << 20  # The sandbox may drop a terminal's client that is further behind.
+_LINK_SECONDS = 900
+_STATES = {
+    "started": State.RUNNING,
+    **dict.fromkeys(("stopping", "stopped", "pausing", "paused", "archiving", "archived"), State.STOPPED),
+    **dict.fromkeys(("error", "build_failed"), State.STOPPED),
+    **dict.fromkeys(("destroying", "destroyed"), State.GONE),
+}
+
+
+def _summary(sandbox: AsyncSandbox) -> SandboxSummary:
+    state = _STATES.get(sandbox.state.value if sandbox.state else "", State.STARTING)
+    return SandboxSummary(sandbox.id, sandbox.name, state)
+
+
+class V0Account:
+    def __init__(self, client: AsyncDaytona) -> None:
+        with translated():
+            self._sdk = client.v0
+        self._http = httpx.AsyncClient(timeout=None, headers={"Accept-Encoding": "identity"})
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    async def get(self, id_or_name: str) -> Backend:
+        with translated(is_control_plane=True):
+            sandbox = await self._sdk.get(id_or_name)
+        if _summary(sandbox).state is State.GONE:
+            raise no_such_sandbox(id_or_name, " any more: it was deleted")
+        return V0Backend(sandbox, self._http)
+
+    async def list_all(self) -> list[SandboxSummary]:
+        with translated(is_control_plane=True):
+            return [_summary(sandbox) async for sandbox in self._sdk.list()]
+
+    async def find(self, name: str) -> list[SandboxSummary]:
+        with translated(is_control_plane=True):
+            return [_summary(await self._sdk.get(name))]
+
+
+class V0Backend(CommandBackend):
+    traits = Traits(output_limit=_TERMINAL_BACKLOG, watch_confirms_start=True)
+    native: AsyncSandbox
+
+    def __init__(self, sandbox: AsyncSandbox, http: httpx.AsyncClient) -> None:
+        super().__init__(sandbox.id, self._start_command)
+        self.native = sandbox
+        self.files = _V0Files(self._start_command, sandbox, http)
+
+    async def state(self) -> State:
+        try:
+            with translated(is_control_plane=True):
+                await self.native.refresh_data()
+        except SandboxError as error:
+            if error.kind is ErrorKind.SANDBOX_NOT_FOUND:
+                return State.GONE
+            raise
+        return _summary(self.native).state
+
+    async def start(self) -> None:
+        if await self.state() is not State.RUNNING:
+            with translated(is_control_plane=True):
+                await self.native.start(timeout=0)
+
+    async def stop(self) -> None:
+        with translated(is_control_plane=True):
+            await self.native.stop(timeout=0)
+
+    async def delete(self) -> None:
+        with translated(is_control_plane=True):
+            await self.native.delete(timeout=0)
+
+    async def download_url(self, path: str, expires_in: int) -> str:
+        with translated(is_control_plane=True):
+            return await self.native.download_url(path, expires_in)
+
+    async def _start_command(self, argv: list[str], stdin: bool) -> RemoteProcess:
+        return await start_in_terminal(self.native, argv) if stdin else Execution(self.native, argv)
+
+
+class _V0Files(CommandFiles):
+    """Reads stream through a signed link, since the SDK's own downloads end at bytes that look like their boundary.
+
+    When a link is refused, `cat` either reads the file or gives the true reason.
+    """
+
+    def __init__(self, launch: Launch, sandbox: AsyncSandbox, http: httpx.AsyncClient) -> None:
+        super().__init__(launch)
+        self._sandbox = sandbox
+        self._http = http
+
+    async def read(self, path: str, limit: int | None) -> bytes:
+        content = io.BytesIO()
+
+        def keep(data: bytes) -> None:
+            check_size(content.tell() + len(data), limit)
+            content.write(data)
+
+        return content.getvalue() if await self._fetch(path, keep) else await super().read(path, limit)
+
+    async def download(self, path: str, partial: Path, limit: int | None) -> None:
+        with writing(partial, limit) as store:
+            if await self._fetch(path, store):
+                return
+        await super().download(path, partial, limit)
+
+    async def _fetch(self, path: str, store: Callable[[bytes], None]) -> bool:
+        try:
+            with translated(is_control_plane=True):
+                link = await self._sandbox.download_url(path, _LINK_SECONDS)
+        except SandboxError as error:
+            if error.kind in (ErrorKind.UNREACHABLE, ErrorKind.RATE_LIMITED):
+                raise
+            return False
+        with translated():
+            async with self._http.stream("GET", link) as reply:
+                if reply.status_code != httpx.codes.OK:
+                    return False
+                async for data in reply.aiter_bytes():
+                    store(data)
+        return True

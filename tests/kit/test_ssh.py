@@ -1,0 +1,158 @@
+"""The ssh provider, against OpenSSH's own sshd."""
+
+import errno
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import trio
+
+from sandboxmount import kit
+from sandboxmount.kit import ErrorKind, RunResult, State
+from tests.harness.ssh import make_keys
+from tests.harness.waiting import wait_for
+from tests.kit.support import eventually, fails
+
+pytestmark = pytest.mark.on("ssh")
+
+
+def keys_of(box):
+    return Path(shlex.split(box.env["SANDBOXMOUNT_SSH_COMMAND"])[-1]).parent
+
+
+async def echo_through(sandbox, count):
+    """Holds this many programs open at once."""
+    running = 0
+
+    async def echo(number):
+        nonlocal running
+        async with sandbox.clone().spawn(["cat"]) as process:
+            await process.send(b"%d" % number)
+            assert await process.receive() == kit.Output("stdout", b"%d" % number)
+            running += 1
+            await eventually(lambda: running == count)
+            await process.close_stdin()
+            assert (await process.receive(), await process.wait()) == (None, 0)
+
+    async with trio.open_nursery() as nursery:
+        for number in range(count):
+            nursery.start_soon(echo, number)
+
+
+async def test_commands_share_connections_within_sshds_limit_and_closing_ends_them(own_box):
+    box = own_box()
+    async with kit.Client("ssh") as client:
+        sandbox = await client.get(box.id)
+        await echo_through(sandbox, 9)
+        assert box.control()["connections"] == 1
+        await echo_through(sandbox, 20)
+        assert box.control()["connections"] == 3
+    await eventually(lambda: box.control()["open"] == 0)
+
+
+async def test_a_host_that_allows_fewer_sessions_still_gives_exact_output(own_box):
+    box = own_box(extra=["--setting=MaxSessions=2"])
+    async with kit.Client("ssh") as client:
+        await echo_through(await client.get(box.id), 3)
+
+
+async def test_when_another_login_is_refused_commands_wait_their_turn(own_box):
+    box = own_box()
+    async with kit.Client("ssh") as client, trio.open_nursery() as nursery:
+        sandbox = await client.get(box.id)
+        (keys_of(box) / "user.pub").write_text("")
+        results = []
+
+        async def run():
+            results.append(await sandbox.clone().run(["sleep", "1"]))
+
+        for _ in range(12):
+            nursery.start_soon(run)
+        await eventually(lambda: len(results) == 12)
+    assert (set(results), box.control()["connections"]) == ({RunResult(0, b"", b"")}, 2)
+
+
+async def test_a_cut_is_never_an_exit_status_and_the_next_call_reconnects(own_box):
+    box = own_box()
+    async with kit.Client("ssh") as client:
+        sandbox = await client.get(box.id)
+        assert (await sandbox.run(["sh", "-c", "exit 255"])).exit_code == 255
+        async with sandbox.spawn(["cat"]) as process:
+            await process.send(b"x")
+            await process.receive()
+            box.link.reset()
+            with fails(ErrorKind.UNREACHABLE):
+                await process.wait()
+        assert await sandbox.state() is State.RUNNING
+
+
+async def test_a_silent_connection_is_given_up(own_box, monkeypatch):
+    box = own_box()
+    monkeypatch.setenv("SANDBOXMOUNT_SSH_COMMAND", f"{box.env['SANDBOXMOUNT_SSH_COMMAND']} -oServerAliveInterval=1")
+    async with kit.Client("ssh") as client:
+        sandbox = await client.get(box.id)
+        async with sandbox.spawn(["cat"]) as process:
+            await process.send(b"x")
+            await process.receive()
+            with box.link.down(), fails(ErrorKind.UNREACHABLE), trio.fail_after(30):
+                await process.wait()
+        assert await sandbox.state() is State.RUNNING
+
+
+async def test_what_a_login_script_prints_is_not_the_programs(own_box):
+    box = own_box(extra=['--setting=ForceCommand=echo hello; echo oops >&2; eval "$SSH_ORIGINAL_COMMAND"'])
+    async with kit.Client("ssh") as client:
+        assert await (await client.get(box.id)).run(["echo", "x"]) == RunResult(0, b"x\n", b"")
+
+
+@pytest.mark.parametrize("shell", ["bash", "tcsh"])
+async def test_arguments_survive_the_login_shell(shell, own_box):
+    box = own_box(extra=[f'--setting=ForceCommand=exec {shell} -c "$SSH_ORIGINAL_COMMAND"'])
+    arguments = ["".join(map(chr, range(1, 128))), "é😀", "", "\n", "a\\", "\\0101\\c", "!!", "%s", "-n"]
+    async with kit.Client("ssh") as client:
+        sandbox = await client.get(box.id)
+        result = await sandbox.run(["printf", "%s\\0", *arguments])
+        assert result == RunResult(0, "".join(f"{each}\0" for each in arguments).encode(), b"")
+        with fails(ErrorKind.INVALID_ARGUMENT, field="argv", errno=errno.E2BIG):
+            await sandbox.run(["echo", "x" * (128 << 10)])
+
+
+@pytest.mark.parametrize("host", ["-oProxyCommand=true", "-v", "me@-v", "-l@box", "a b", "$(true)", "box:22"])
+async def test_a_host_is_never_an_option_or_a_command(host, client):
+    with fails(ErrorKind.INVALID_ARGUMENT, field="id"):
+        await client.get(host)
+
+
+async def test_a_changed_host_key_a_refused_key_and_a_dead_port_are_told_apart(own_box, tmp_path_factory):
+    async def get(host):
+        async with kit.Client("ssh") as client:
+            await client.get(host)
+
+    box, other = own_box(), tmp_path_factory.mktemp("keys")
+    make_keys(other)
+    with fails(ErrorKind.UNREACHABLE) as caught:
+        await get("elsewhere")
+    assert "Connection refused" in caught.value.message
+    for name, words in (("user.pub", "Permission denied"), ("known_hosts", "Host key verification failed")):
+        (keys_of(box) / name).write_text((other / name).read_text())
+        with fails(ErrorKind.UNAUTHENTICATED) as caught:
+            await get(box.id)
+        assert words in caught.value.message
+
+
+def test_a_killed_client_leaves_no_connection(own_box):
+    box = own_box()
+    program = """
+import os, trio
+from sandboxmount import kit
+async def main():
+    async with kit.Client("ssh") as client:
+        await (await client.get("box")).state()
+        os._exit(0)
+trio.run(main)
+"""
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=60)
+    assert box.control()["open"] == 1
+    wait_for(lambda: box.control()["open"] == 0)
