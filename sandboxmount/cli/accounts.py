@@ -8,6 +8,7 @@ import trio
 from sandboxmount import kit
 from sandboxmount.common.errors import Failure
 from sandboxmount.daemon import as_failure
+from sandboxmount.kit.providers.base import is_not_set_up
 from sandboxmount.kit.providers.catalog import CATALOG
 
 _TIMEOUT_SECONDS = 20
@@ -42,5 +43,4 @@ async def _fill(account: Account) -> None:
             async with kit.Client(account.provider, timeout=_TIMEOUT_SECONDS) as client:
                 account.sandboxes = [each for each in await client.list() if each.state is not kit.State.GONE]
     except Failure as failure:
-        account.failure, cause = failure, failure.__cause__
-        account.is_set_up = not (isinstance(cause, kit.SandboxError) and cause.field == "provider")
+        account.failure, account.is_set_up = failure, not is_not_set_up(failure.__cause__)

@@ -34,6 +34,7 @@ def command(source: str | None, **given: Any) -> int:
     from sandboxmount.daemon import Source
 
     parsed = None if source is None else Source.parse(source)
+    os.chdir("/")  # An SDK may read settings from the working directory, which may be a sandbox's.
     verdicts = set()
 
     def report(verdict: doctor_checks.Verdict, subject: str, text: str) -> None:

@@ -22,11 +22,16 @@ def command(as_json: bool, **given: Any) -> int:
     every = trio.run(accounts.list_accounts)
     # A container engine that happens to be installed, but is unused or not running, is no reason to fail.
     known = [account for account in every if account.sandboxes or (account.is_cloud and account.is_set_up)]
+    left_out = [
+        f"{account.provider}'s containers are left out: {account.failure}"
+        for account in every
+        if account.failure and account.is_set_up and not account.is_cloud
+    ]
     if not known:
-        raise Failure("; ".join(str(each.failure) for each in every if each.is_cloud), ExitCode.CREDENTIALS)
-    for account in every:
-        if account.failure and account.is_set_up and not account.is_cloud:
-            warn(f"{account.provider}'s containers are left out: {account.failure}")
+        reasons = [str(account.failure) for account in every if account.is_cloud]
+        raise Failure("; ".join(reasons + left_out), ExitCode.CREDENTIALS)
+    for warning in left_out:
+        warn(warning)
     rows: list[dict[str, Any]] = [
         {"provider": account.provider, "id": each.id, "name": each.name, "state": each.state.value}
         for account in known

@@ -37,11 +37,11 @@ class _Unsent(NamedTuple):
 
     def numbers_now(self) -> set[int]:
         """Read the journal again, since a mount may have delivered or discarded changes meanwhile."""
-        found, _ = _read(str(self.source))
+        found, _ = _read(str(self.source), is_by_id=True)
         return {number for each in found if each.source == self.source for number in each.journal.numbers}
 
 
-def _read(text: str | None) -> tuple[list[_Unsent], list[str]]:
+def _read(text: str | None, *, is_by_id: bool = False) -> tuple[list[_Unsent], list[str]]:
     """The journals that `--source` selects, and a message for each journal that cannot be read."""
     from sandboxmount import vfs
     from sandboxmount.daemon import Source
@@ -55,7 +55,7 @@ def _read(text: str | None) -> tuple[list[_Unsent], list[str]]:
     origin = vfs.Origin(wanted.provider, wanted.sandbox, wanted.path)
     if error := errors.get(origin.directory_in(directories.state())):
         raise Failure(str(error), ExitCode.USAGE)
-    if not (wanted.looks_like_id or any(each.source.sandbox == wanted.sandbox for each in found)):
+    if not (is_by_id or wanted.looks_like_id or any(each.source.sandbox == wanted.sandbox for each in found)):
         raise Failure("--source takes the sandbox's id, as `sandboxmount unsent list` shows it", ExitCode.USAGE)
     exact = [each for each in found if each.source == wanted]
     return exact or [each for each in found if wanted == Source(each.source.provider, each.source.sandbox)], problems

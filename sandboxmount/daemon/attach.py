@@ -77,7 +77,7 @@ async def open_sandbox(source: Source, timeout: float) -> AsyncIterator[kit.Sand
 
 
 async def _find_sandbox(client: kit.Client, source: Source) -> kit.Sandbox:
-    if source.looks_like_id:
+    if source.needs_no_search:
         try:
             return await client.get(source.sandbox)
         except kit.SandboxError as error:

@@ -42,18 +42,24 @@ class Source:
         if not sandbox.strip():
             raise _invalid(text, "the sandbox's id or name is missing")
         if path and not path.startswith("/"):
-            raise _invalid(text, f"the path must be absolute, as in {sandbox}:/workspace")
+            about_port = "; a port goes in ssh's config" if path.partition(":")[0].isdecimal() else ""
+            raise _invalid(text, f"the path must be absolute, as in {cls(provider, sandbox, '/workspace')}{about_port}")
         return cls(provider, sandbox.strip(), os.path.normpath("/" + path.lstrip("/")))
 
     @property
     def looks_like_id(self) -> bool:
-        return CATALOG[self.provider].gets_by_name or self.provider == _provider_of(self.sandbox)
+        return self.provider in (LOCAL, _provider_of(self.sandbox))
+
+    @property
+    def needs_no_search(self) -> bool:
+        """Whether Kit's `get` takes the sandbox as it is written here."""
+        return self.looks_like_id or CATALOG[self.provider].gets_by_name
 
     def __str__(self) -> str:
         """The shortest text that parses back to this."""
         if self.provider == LOCAL:
             return f"{LOCAL}:{self.path}"
-        sandbox = self.sandbox if self.provider == _provider_of(self.sandbox) else f"{self.provider}:{self.sandbox}"
+        sandbox = self.sandbox if self.looks_like_id else f"{self.provider}:{self.sandbox}"
         return sandbox if self.path == "/" else f"{sandbox}:{self.path}"
 
 

@@ -108,3 +108,21 @@ def test_a_link_through_the_mounted_paths_own_link_stays_inside(place):
     assert (mount.path / "inside").read_text() == "x"
     assert all(os.readlink(mount.path / name).startswith(".sandboxmount-blocked") for name in ("out", "beside"))
     succeeds(mount.cli("unmount", mount.path))
+
+
+def test_unsent_changes_never_go_to_another_machine_of_the_same_name(place, make_box):
+    mount, other = place("ssh", "--write-back", "--ttl=60"), make_box("ssh")
+    mount.start()
+    shell(mount, 'mkdir d; sync "$M"; sleep 1; sandboxmount refresh; ls -l . d')
+    with mount.box.link.down():
+        shell(mount, "echo x >d/f")
+        succeeds(mount.cli("unmount", "--keep", mount.path))
+    (other.backing / "d").mkdir()
+    mount.env |= other.env
+    mount.start()
+    succeeds(mount.cli("unmount", mount.path))
+    refused(mount.cli("unsent", "retry"), 2, "another user, address or port")
+    assert list(other.backing.glob("d/*")) == []
+    mount.env |= mount.box.env
+    succeeds(mount.cli("unsent", "retry"))
+    assert (mount.box.backing / "d/f").read_text() == "x\n"

@@ -136,8 +136,8 @@ def test_enable_keeps_what_ssh_needs_and_no_other_providers_settings(place):
     assert not [name for name in settings if name.startswith(("DAYTONA_", "MODAL_", "DOCKER_"))]
 
 
-def test_enable_warns_of_a_credential_that_will_lapse(place):
-    mount = place("daytona")
-    fake_systemctl(mount)
-    mount.env["DAYTONA_JWT_TOKEN"] = "unused"
-    assert "DAYTONA_JWT_TOKEN expires" in mount.cli("enable", mount.box.source, mount.path).stderr
+def test_enable_warns_of_a_credential_that_will_lapse(local):
+    fake_systemctl(local)
+    local.env |= {"DAYTONA_JWT_TOKEN": "a.b.c", "DAYTONA_PROJECT_ID": "project"}
+    # A sandbox that cannot be reached yet is still enabled.
+    assert "DAYTONA_JWT_TOKEN expires" in local.cli("enable", "sbx_1", local.path, "--timeout=2").stderr

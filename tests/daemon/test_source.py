@@ -41,6 +41,8 @@ def test_sources_as_people_type_them(text, expected):
         ("", "daytona:NAME"),
         ("mybox", "daytona:mybox, modal:mybox"),
         ("me@box:/w", "ssh:me@box:/w"),
+        ("docker:web:app", "docker:web:/workspace"),
+        ("ssh:box:2222:/w", "a port goes in"),
         ("ssh://box/w", "ssh:NAME:/path"),
         ("/mnt/sbx", "daytona:NAME"),
         ("e2b:box", "daytona:NAME"),

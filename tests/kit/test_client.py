@@ -25,7 +25,11 @@ def test_importing_kit_loads_no_sdk_and_starts_no_thread():
 
 
 async def test_a_handle_describes_its_sandbox(platform, provider, address, client, sandbox):
-    assert (sandbox.provider, sandbox.id, await sandbox.state()) == (provider, address[0], State.RUNNING)
+    assert (sandbox.provider, sandbox.id.partition("#")[0], await sandbox.state()) == (
+        provider,
+        address[0],
+        State.RUNNING,
+    )
     assert sandbox.traits.output_limit == {"daytona": 8 << 20, "daytona0": 1 << 20}.get(platform)
     assert sandbox.traits.watch_confirms_start == (provider != "modal")
     listed = [(found.id, found.state) for found in await client.list()]

@@ -4,6 +4,7 @@ import os
 
 import pytest
 import trio
+from daytona import AsyncDaytona
 
 from sandboxmount import kit
 from sandboxmount.kit import ErrorKind, RunResult, State
@@ -49,6 +50,13 @@ async def test_an_outage_of_0x_is_not_a_missing_sandbox(box, monkeypatch):
     async with kit.Client("daytona") as client:
         with fails(ErrorKind.UNREACHABLE):
             await client.get(box.id)
+        assert await client.list() == []  # V2's part of the list is still given.
+
+
+async def test_a_refusal_by_0x_is_not_a_missing_sandbox(box, client):
+    box.control(fail={"route": "GET /api/sandbox/{sid}", "status": 401})
+    with fails(ErrorKind.UNAUTHENTICATED):
+        await client.get(box.id)
 
 
 async def test_a_terminal_carries_every_byte_on_all_three_streams(sandbox):
@@ -96,3 +104,10 @@ async def test_a_dotenv_file_redirects_nothing(box, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     async with kit.Client("daytona") as client:
         assert (await (await client.get(box.id)).run(["true"])).exit_code == 0
+    # With no address of ours to win, the file's would show. This client makes no call.
+    monkeypatch.delenv("DAYTONA_V0_API_URL")
+    assert AsyncDaytona().v0._api_url != NOWHERE
+    monkeypatch.delenv("DAYTONA_API_KEY")
+    with fails(ErrorKind.UNAUTHENTICATED, operation="open"):
+        async with kit.Client("daytona"):
+            pass

@@ -12,7 +12,8 @@ import trio
 from sandboxmount import kit
 from sandboxmount.kit import ErrorKind, RunResult, State
 from tests.harness.ssh import make_keys
-from tests.harness.waiting import wait_for
+from tests.harness.users import run_bounded
+from tests.harness.waiting import until, wait_for
 from tests.kit.support import eventually, fails
 
 pytestmark = pytest.mark.on("ssh")
@@ -156,3 +157,21 @@ trio.run(main)
     subprocess.run([sys.executable, "-c", program], check=True, timeout=60)
     assert box.control()["open"] == 1
     wait_for(lambda: box.control()["open"] == 0)
+
+
+@pytest.mark.parametrize("option", ["-n", "-oNoSuchOption=1"])
+async def test_an_ssh_that_could_not_carry_a_write_is_refused(option, own_box, monkeypatch):
+    box = own_box()
+    monkeypatch.setenv("SANDBOXMOUNT_SSH_COMMAND", f"{box.env['SANDBOXMOUNT_SSH_COMMAND']} {option}")
+    async with kit.Client("ssh") as client:
+        with fails(ErrorKind.INVALID_ARGUMENT):
+            await client.get(box.id)
+
+
+async def test_a_login_that_is_given_up_does_not_go_on(own_box):
+    box = own_box()
+    box.link.hold()
+    async with kit.Client("ssh") as client:
+        with fails(ErrorKind.TIMEOUT):
+            await client.get(box.id, timeout=1)
+    await until(lambda: run_bounded(["pgrep", "-f", f"ssh -F {keys_of(box)}/config"]).returncode, seconds=10)

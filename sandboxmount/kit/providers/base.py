@@ -35,6 +35,10 @@ def not_set_up(kind: ErrorKind, message: str) -> SandboxError:
     return SandboxError(kind, message, field="provider")
 
 
+def is_not_set_up(error: BaseException | None) -> bool:
+    return isinstance(error, SandboxError) and error.field == "provider"
+
+
 class WatchSink(Protocol):
     """Safe to call from any thread. Never blocks."""
 

@@ -5,6 +5,7 @@ So a shell in the sandbox puts a random marker before the program's output and a
 """
 
 import asyncio
+import re
 import secrets
 from collections.abc import Awaitable, Callable
 
@@ -130,7 +131,7 @@ class _Program(RemoteProcess):
         if self._stderr.numbers:
             raise SandboxError(ErrorKind.UNREACHABLE, "the connection ended before the program did")
         complaint = (self._stderr.noise or self._stdout.noise).decode(errors="replace").strip()
-        if code in _NO_SHELL:
+        if code in _NO_SHELL and re.search("not found|no such file", complaint, re.IGNORECASE):
             raise unsupported(f"run commands, since it has no sh ({complaint})")
         raise SandboxError(ErrorKind.UNREACHABLE, complaint or f"no command could be started: status {code}")
 

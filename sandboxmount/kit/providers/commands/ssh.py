@@ -1,5 +1,6 @@
 """Any machine that the user's own ssh reaches."""
 
+import hashlib
 import os
 import re
 
@@ -14,6 +15,9 @@ from sandboxmount.kit.providers.tasks import all_of
 # ssh puts the user and the host into a ProxyCommand, which a shell then reads.
 _DESTINATION = re.compile(r"(\w[\w.@+=-]*@)?(?:(\w[\w.+-]*)|\[([0-9A-Fa-f:.]+(?:%\w+)?)\])")
 _REPLY_BYTES = 1 << 16
+_ADDRESS = ("user", "hostname", "port", "proxyjump", "proxycommand")
+# With any other value, a write would find its input empty. Older releases of ssh do not have these settings.
+_REQUIRED = {"stdinnull": "no", "sessiontype": "default", "forkafterauthentication": "no"}
 
 
 class SshBackend(CommandBackend):
@@ -35,12 +39,25 @@ class SshProvider:
         await all_of(*(connections.close() for connections in self._hosts.values()))
 
     async def get(self, sandbox_id: str) -> Backend:
-        if not (found := _DESTINATION.fullmatch(sandbox_id)):
+        """The id is HOST#DIGEST, since one name can be made to lead to another machine while changes are unsent."""
+        host, _, wanted = sandbox_id.partition("#")
+        if not (found := _DESTINATION.fullmatch(host)):
             raise invalid("id", f"must be HOST or USER@HOST, with a port or options in ssh's config: {sandbox_id}")
-        if sandbox_id not in self._hosts:
-            self._hosts[sandbox_id] = Connections(self._ssh_command, "".join(filter(None, found.groups())))
-        await self._hosts[sandbox_id].with_room()
-        return SshBackend(sandbox_id, self._hosts[sandbox_id].launch)
+        connections = self._hosts.setdefault(
+            host, Connections(self._ssh_command, "".join(filter(None, found.groups())))
+        )
+        settings = await connections.settings()
+        for name, value in _REQUIRED.items():
+            if settings.get(name, value) != value:
+                raise invalid(
+                    "id", f"names a host for which ssh has `{name} {settings[name]}`, and a mount needs {value}"
+                )
+        digest = hashlib.sha256(ascii([settings.get(name) for name in _ADDRESS]).encode()).hexdigest()[:8]
+        if wanted not in ("", digest):
+            advice = "restore ssh's config and SANDBOXMOUNT_SSH_COMMAND"
+            raise invalid("id", f"{sandbox_id} is for another user, address or port than {host} now has: {advice}")
+        await connections.find_room()
+        return SshBackend(f"{host}#{digest}", connections.launch)
 
     async def list_all(self) -> list[SandboxSummary]:
         return []

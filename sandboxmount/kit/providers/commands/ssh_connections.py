@@ -6,7 +6,6 @@ however that ends, and its own end tells us that the connection has died.
 
 import asyncio
 import contextlib
-import itertools
 import math
 import os
 import re
@@ -23,7 +22,7 @@ from sandboxmount.kit.providers.commands.quoting import command_line
 from sandboxmount.kit.providers.tasks import in_daemon_thread
 
 _SESSIONS = 9  # With the idle one, sshd's default MaxSessions.
-_RETRY_EXTRA_SECONDS = 60  # Servers ban a client that keeps failing to log in.
+_PAUSE_AFTER_REFUSAL = 60  # Seconds, while other connections work. Servers ban a client that keeps failing.
 _SSH_FAILED = 255
 # These override the user's config. None of them touches host keys or how the user logs in.
 _OPTIONS = (
@@ -45,14 +44,22 @@ class Connections:
     """Only the first connection may prompt, since nobody is there to answer for a later one."""
 
     def __init__(self, ssh_command: str, host: str) -> None:
-        self._ssh_command = ssh_command
+        # With no shell left in between, ending our child ends ssh, even at a prompt.
+        self._ssh_command = ssh_command if re.search(r"[;&|(\n]", ssh_command) else f"exec env {ssh_command}"
         self._host = host
-        self._directory = tempfile.mkdtemp(prefix="sandboxmount-ssh-", dir="/tmp")  # A socket's path must be short.
-        self._numbers = itertools.count()
+        self._may_prompt = True
         self._connections: list[_Connection] = []
         self._connecting: asyncio.Task[None] | None = None
         self._failed_at = -math.inf
         self._changed = asyncio.Event()
+
+    async def settings(self) -> dict[str, str]:
+        """What ssh would use for this host, by lower-case name. This makes no connection."""
+        result = await collect(Child(self._argv("none", ["-G"]), stdin=False), None)
+        if result.exit_code:
+            said = result.stderr.decode(errors="replace")
+            raise SandboxError(ErrorKind.INVALID_ARGUMENT, f"ssh cannot be run as it is set up: {said}", field="id")
+        return dict(line.partition(" ")[::2] for line in os.fsdecode(result.stdout).splitlines())
 
     async def launch(self, argv: list[str], stdin: bool) -> RemoteProcess:
         def release(_: object) -> None:
@@ -60,19 +67,19 @@ class Connections:
             self._changed.set()
 
         line = f"exec {command_line(argv)}"
-        connection = await self.with_room()
+        connection = await self.find_room()
         child = self._start_session(connection.socket, line, stdin=stdin)
         connection.sessions += 1
         child.exited.add_done_callback(release)  # sshd counts a session until its command ends, read or not.
         return child
 
-    async def with_room(self) -> _Connection:
+    async def find_room(self) -> _Connection:
         """If all are full and the host refuses another, this waits for a session to end."""
         while True:
             self._forget_dead()
             if connection := next((each for each in self._connections if each.sessions < _SESSIONS), None):
                 return connection
-            may_retry = not self._connections or time.monotonic() - self._failed_at > _RETRY_EXTRA_SECONDS
+            may_retry = not self._connections or time.monotonic() - self._failed_at > _PAUSE_AFTER_REFUSAL
             if self._connecting is None and may_retry:
                 # A caller that gives up leaves this running, so a slow login still helps the next one.
                 self._connecting = asyncio.create_task(self._connect())
@@ -93,17 +100,29 @@ class Connections:
             for child in exits:
                 await collect(child, None)
         finally:
-            shutil.rmtree(self._directory, ignore_errors=True)
+            for connection in self._connections:
+                _remove_socket(connection.socket)
 
     def _forget_dead(self) -> None:
         for connection in [each for each in self._connections if each.idle_session.exited.done()]:
             connection.idle_session.close()
+            _remove_socket(connection.socket)
             self._connections.remove(connection)
 
     async def _connect(self) -> None:
-        number = next(self._numbers)
-        socket = os.path.join(self._directory, str(number))
-        options = ["-oControlMaster=yes", "-oControlPersist=10", *[_NO_PROMPTS] * (number > 0)]
+        socket = os.path.join(tempfile.mkdtemp(prefix="sandboxmount-ssh-", dir="/tmp"), "s")  # It must be short.
+        try:
+            await self._log_in(socket)
+        except BaseException:
+            _remove_socket(socket)
+            raise
+        idle_session = self._start_session(socket, "exec cat", stdin=True)
+        idle_session.exited.add_done_callback(lambda _: self._changed.set())
+        self._connections.append(_Connection(socket, idle_session))
+
+    async def _log_in(self, socket: str) -> None:
+        options = ["-oControlMaster=yes", "-oControlPersist=10", *([] if self._may_prompt else [_NO_PROMPTS])]
+        self._may_prompt = False
         # Not a pipe, which a jump host's ssh would keep open. It shares our terminal, where its prompts go.
         with tempfile.TemporaryFile() as stderr:
             login = subprocess.Popen(  # noqa: ASYNC220
@@ -116,9 +135,6 @@ class Connections:
             if code:
                 stderr.seek(max(0, stderr.seek(0, os.SEEK_END) - 4096))
                 raise self._failure(code, stderr.read().decode(errors="replace"))
-        idle_session = self._start_session(socket, "exec cat", stdin=True)
-        idle_session.exited.add_done_callback(lambda _: self._changed.set())
-        self._connections.append(_Connection(socket, idle_session))
 
     def _end_connecting(self, task: asyncio.Task[None]) -> None:
         self._connecting = None
@@ -143,3 +159,7 @@ class Connections:
             advice = f"see that `ssh {self._host}` logs in with no prompt"
             return SandboxError(ErrorKind.UNAUTHENTICATED, f"{refusal.rstrip('.')}: {advice}")
         return SandboxError(ErrorKind.UNREACHABLE, lines[-1])
+
+
+def _remove_socket(socket: str) -> None:
+    shutil.rmtree(os.path.dirname(socket), ignore_errors=True)

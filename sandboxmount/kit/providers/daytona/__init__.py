@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from sandboxmount.kit.providers.daytona.v0 import V0Account
 
 T = TypeVar("T")
+log = logging.getLogger(__name__)
 
 _REPLY_BYTES = 64 << 20  # Bounds listings and events. Reads bring their own limit.
 _V0_PACKAGE = "daytona_toolbox_api_client_async"
@@ -60,7 +61,9 @@ class DaytonaProvider:
             sandbox = await self._client.v2.get(sandbox_id)
         except (sdk.NotFoundError, *_V2_REFUSALS) as error:
             may_be_v0 = re.fullmatch(UUID, sandbox_id, re.IGNORECASE) is not None
-            if may_be_v0 and (backend := await self._ask_v0(lambda v0: v0.get(sandbox_id))):
+            # If V2 took the credentials and has no such sandbox, a refusal by 0.x leaves the question open.
+            passed_over = (ErrorKind.SANDBOX_NOT_FOUND,) if is_missing_sandbox(error) else _V0_REFUSALS
+            if may_be_v0 and (backend := await self._ask_v0(lambda v0: v0.get(sandbox_id), passed_over)):
                 return backend
             if not is_missing_sandbox(error):
                 raise
@@ -76,8 +79,13 @@ class DaytonaProvider:
             if only_v0 := await self._ask_v0(lambda v0: v0.list_all()):
                 return only_v0
             raise
+        try:
+            in_v0 = await self._ask_v0(lambda v0: v0.list_all()) or []
+        except SandboxError as error:
+            log.warning("Daytona 0.x did not answer, so its sandboxes are left out: %s", error.message)
+            return found
         ids = {each.id for each in found}
-        return found + [each for each in await self._ask_v0(lambda v0: v0.list_all()) or () if each.id not in ids]
+        return found + [each for each in in_v0 if each.id not in ids]
 
     async def find(self, name: str) -> list[SandboxSummary]:
         try:
@@ -93,7 +101,9 @@ class DaytonaProvider:
     def translate(self, error: Exception) -> SandboxError:
         return translate(error)
 
-    async def _ask_v0(self, ask: Callable[["V0Account"], Awaitable[T]]) -> T | None:
+    async def _ask_v0(
+        self, ask: Callable[["V0Account"], Awaitable[T]], passed_over: tuple[ErrorKind, ...] = _V0_REFUSALS
+    ) -> T | None:
         """None if 0.x has nothing for us. An outage raises, since then we cannot know."""
         if not self._has_v0:
             return None
@@ -102,7 +112,7 @@ class DaytonaProvider:
             self._v0 = self._v0 or module.V0Account(self._client)
             return await ask(self._v0)
         except SandboxError as error:
-            if error.kind not in _V0_REFUSALS:
+            if error.kind not in passed_over:
                 raise
             return None
 

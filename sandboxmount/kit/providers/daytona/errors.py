@@ -8,7 +8,7 @@ from sandboxmount.kit._errors import ErrorKind, SandboxError, from_errno
 from sandboxmount.kit.providers.replies import delay_or_none, errno_in
 
 SET_CREDENTIALS = "set DAYTONA_API_KEY, or DAYTONA_JWT_TOKEN and DAYTONA_PROJECT_ID"
-REFUSED = "Daytona refused the credentials, so DAYTONA_API_KEY or DAYTONA_JWT_TOKEN is wrong or has expired"
+_REFUSED = "Daytona refused the credentials, so DAYTONA_API_KEY or DAYTONA_JWT_TOKEN is wrong or has expired"
 
 _IN_SANDBOX = "DAYTONA_DAEMON"
 _PLATFORM = ("DAYTONA_API", "DAYTONA_PROXY", "DAYTONA_ROUTER")
@@ -41,7 +41,7 @@ def translate(error: Exception) -> SandboxError:
         return SandboxError(ErrorKind.FAILED, f"{type(error).__name__}: {error}")
     message = error.message
     if isinstance(error, sdk.AuthenticationError):
-        return SandboxError(ErrorKind.UNAUTHENTICATED, REFUSED)
+        return SandboxError(ErrorKind.UNAUTHENTICATED, _REFUSED)
     if isinstance(error, sdk.FileAccessDeniedError):
         number = errno_in(message)
         known = number in (errno.EACCES, errno.EPERM, errno.EROFS)

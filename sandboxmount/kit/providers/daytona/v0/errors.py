@@ -7,8 +7,12 @@ import httpx
 from daytona.v0.common.errors import DaytonaError
 
 from sandboxmount.kit._errors import ErrorKind, SandboxError
-from sandboxmount.kit.providers.daytona.errors import REFUSED
 from sandboxmount.kit.providers.replies import delay_or_none
+
+_REFUSED = (
+    "Daytona 0.x refused the credentials: DAYTONA_API_KEY is wrong or has expired, "
+    "or DAYTONA_JWT_TOKEN has expired or lacks DAYTONA_ORGANIZATION_ID"
+)
 
 
 @contextlib.contextmanager
@@ -21,7 +25,7 @@ def translated(*, is_control_plane: bool = False) -> Iterator[None]:
     except DaytonaError as error:
         headers = {name.lower(): str(value) for name, value in error.headers.items()}
         if error.status_code in (401, 403):
-            raise SandboxError(ErrorKind.UNAUTHENTICATED, REFUSED) from error
+            raise SandboxError(ErrorKind.UNAUTHENTICATED, _REFUSED) from error
         if error.status_code == 429:
             wait = headers.get("retry-after", "")
             retry_after = delay_or_none(int(wait)) if wait.isdecimal() else None

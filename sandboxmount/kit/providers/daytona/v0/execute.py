@@ -11,7 +11,7 @@ from sandboxmount.kit.providers.base import Emit, RemoteProcess, broken_pipe
 from sandboxmount.kit.providers.commands.quoting import command_line
 from sandboxmount.kit.providers.daytona.v0.errors import translated
 
-_NO_DEADLINE = 24 * 3600  # With none given, the sandbox ends a command after 10 s.
+_LONGEST_SECONDS = 24 * 3600  # With none given, the sandbox ends a command after 10 s.
 _STREAM_BYTES = 65 << 20  # The sandbox and the SDK each hold all of the reply.
 _ENCODE = f"head -c {_STREAM_BYTES + 1} | base64"
 _SCRIPT = f"""
@@ -31,7 +31,7 @@ class Execution(RemoteProcess):
     async def pump(self, emit: Emit) -> int:
         """The status is 0 if all of the output came, whatever the command's own was."""
         with translated():
-            reply = await self._sandbox.process.exec(self._line, timeout=_NO_DEADLINE)
+            reply = await self._sandbox.process.exec(self._line, timeout=_LONGEST_SECONDS)
         if not (found := _REPLY.search(reply.result)):
             await emit(Output("stderr", reply.result[-400:].encode(errors="replace")))
             return reply.exit_code or 1
