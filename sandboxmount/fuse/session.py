@@ -11,6 +11,7 @@ from typing import IO
 import pyfuse3
 import trio
 
+from sandboxmount.fuse import read_lock
 from sandboxmount.fuse.operations import Operations
 from sandboxmount.remote import background
 from sandboxmount.vfs.api import Filesystem
@@ -36,7 +37,8 @@ class Session:
         await self._ended.wait()
 
     async def _serve(self) -> None:
-        await pyfuse3.main(max_tasks=_MOST_REQUESTS)
+        with read_lock.installed():
+            await pyfuse3.main(max_tasks=_MOST_REQUESTS)
         self._ended.set()
 
 
