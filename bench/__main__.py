@@ -5,7 +5,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from bench import chart, events, report
+from bench import chart, events, interactive, report
 from bench.compare import compare
 from bench.peers import PEERS, SFTP_SERVER
 from bench.product import PROVIDERS
@@ -14,7 +14,8 @@ from bench.scale import scale
 
 
 def parse_arguments():
-    names = list(dict.fromkeys([*(row.group for row in ROWS), "events", "scale", *(row.workload for row in ROWS)]))
+    groups = [*(row.group for row in ROWS), "events", "interactive", "scale"]
+    names = list(dict.fromkeys([*groups, *(row.workload for row in ROWS)]))
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     add = parser.add_argument
     add("only", nargs="*", metavar="NAME", help=f"any of {', '.join(names)}; the default is all")
@@ -39,19 +40,20 @@ def main():
     setting = report.conditions(with_peers=bool(arguments.peers))
     comparisons = compare(arguments.rows, providers, arguments.peers) if arguments.rows else []
     latencies = events.latencies(providers) if "events" in arguments.only else []
+    interactions = interactive.interactions(providers) if "interactive" in arguments.only else []
     # These take minutes for each provider, so ssh has them only on request.
     walks = scale(arguments.provider or ("daytona", "modal")) if "scale" in arguments.only else []
 
-    table = report.markdown(setting, comparisons, latencies, walks)
+    table = report.markdown(setting, comparisons, latencies, interactions, walks)
     print(table, end="")
     if output := arguments.output:
         output.mkdir(parents=True, exist_ok=True)
         (output / "results.md").write_text(table)
-        (output / "results.json").write_text(report.as_json(setting, comparisons, latencies, walks))
+        (output / "results.json").write_text(report.as_json(setting, comparisons, latencies, interactions, walks))
         if comparisons:
             (output / "results.svg").write_text(chart.svg(comparisons))
     verdicts = [one.met(provider) for one in comparisons for provider in providers]
-    verdicts += [one.met for one in (*latencies, *walks)]
+    verdicts += [one.met for one in (*latencies, *interactions, *walks)]
     if not all(verdicts):
         print(f"{verdicts.count(False)} of {len(verdicts)} fell short", file=sys.stderr)
     return 0 if all(verdicts) else 1

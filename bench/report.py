@@ -8,7 +8,7 @@ from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 
-from bench import events, peers, scale
+from bench import events, interactive, peers, scale
 from bench.product import LINK, PROVIDERS
 from bench.timing import figure
 
@@ -27,25 +27,27 @@ def conditions(with_peers):
     }
 
 
-def markdown(setting, comparisons, latencies, walks):
+def markdown(setting, comparisons, latencies, interactions, walks):
     parts = ["\n".join(f"- {name.capitalize()}: {text}" for name, text in setting.items())]
     if comparisons:
         parts += _comparison_section(comparisons)
     if latencies:
         parts += _events_section(latencies)
+    if interactions:
+        parts += _interactive_section(interactions)
     if walks:
         parts += _scale_section(walks)
     return "\n\n".join(parts) + "\n"
 
 
-def as_json(setting, comparisons, latencies, walks):
+def as_json(setting, comparisons, latencies, interactions, walks):
     compared = [
         asdict(one) | {"ratio": {name: one.ratio(name) for name in one.ours}, "met": all(map(one.met, one.ours))}
         for one in comparisons
     ]
-    walked = [asdict(walk) | {"met": walk.met} for walk in walks]
-    heard = [asdict(latency) | {"met": latency.met} for latency in latencies]
-    return json.dumps({**setting, "comparisons": compared, "events": heard, "scale": walked}, indent=2) + "\n"
+    others = {"events": latencies, "interactive": interactions, "scale": walks}
+    judged = {name: [asdict(one) | {"met": one.met} for one in results] for name, results in others.items()}
+    return json.dumps({**setting, "comparisons": compared, **judged}, indent=2) + "\n"
 
 
 def _table(heads, rows):
@@ -87,6 +89,34 @@ def _events_section(latencies):
         for one in latencies
     ]
     return [note, _table(["Edits on", "Edits", "Median", "Slowest", "Met"], rows)]
+
+
+def _interactive_section(interactions):
+    note = (
+        f"The median echo of {interactive.KEYS} keys in `exec -t`, and a download of"
+        f" {interactive.DOWNLOAD_BYTES >> 20} MiB through `forward`. The targets are under"
+        f" {interactive.TARGET_ROUND_TRIPS} round trips, and {interactive.TARGET_MB_PER_S} MB/s."
+    )
+    rows = [
+        [
+            PROVIDERS[one.provider],
+            f"{one.echo_s * 1000:.0f}",
+            f"{one.round_trips:.2f}",
+            f"{one.download_mb_per_s:.1f}",
+            f"{one.reply_during_download_s * 1000:.0f}",
+            "yes" if one.met else "no",
+        ]
+        for one in interactions
+    ]
+    heads = [
+        "Provider",
+        "Echo, ms",
+        "In round trips",
+        "Download, MB/s",
+        "Another connection's echo meanwhile, ms",
+        "Met",
+    ]
+    return [note, _table(heads, rows)]
 
 
 def _scale_section(walks):

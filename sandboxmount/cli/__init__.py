@@ -6,6 +6,8 @@ Each command has a file of its name, except that `exec` is in `execute` and `lis
     options, values   A mount's options, and the types of arguments
     env_file          Reads `--env-file`
     output            Prints messages, tables and progress
+    remote_command    Runs a command in the sandbox, for `exec` and `shell`
+    terminal          Lends the user's terminal to such a command, and restores it
     service           Installs the systemd unit, for `enable` and `disable`
     accounts          Lists each provider's sandboxes, for `list` and `doctor`
     doctor_checks     The checks that `doctor` runs

@@ -34,6 +34,15 @@ def _duration(least: float) -> values.Duration:
 
 FOREGROUND = _flag("-f --foreground", "Stay attached, and log to standard error.")
 ENV_FILE = _valued("--env-file", values.FILE, "Read credentials from this file of NAME=value lines.")
+NAME_A_DIRECTORY = "go into one, or name it with -C DIR"
+in_directory = click.option(
+    "-C",
+    "directory",
+    metavar="DIR",
+    type=values.DIRECTORY,
+    default=".",
+    help="Act as if run in this mounted directory.",
+)
 SHARED = [
     _flag("--read-only", "Refuse every change."),
     _flag("--write-back", "Return from a write once it is on local disk; deliver it moments later."),

@@ -16,10 +16,12 @@ from sandboxmount.cli import (
     doctor,
     enable,
     execute,
+    forward,
     listing,
     mount,
     options,
     refresh,
+    shell,
     status,
     sync,
     unmount,
@@ -30,7 +32,11 @@ from sandboxmount.cli.output import say_error
 from sandboxmount.common.errors import ExitCode, Failure
 from sandboxmount.common.text import describe
 
-_COMMANDS = (mount, unmount, status, sync, unsent, execute, changes, refresh, url, listing, doctor, enable, disable)
+_COMMANDS = (
+    *(mount, unmount, status, sync, unsent),
+    *(execute, shell, forward),
+    *(changes, refresh, url, listing, doctor, enable, disable),
+)
 _HELP = ["-h", "--help"]
 
 

@@ -91,10 +91,10 @@ def at(path: Path) -> MountEntry | None:
     return next((mount for mount in reversed(read()) if mount.path == path), None)
 
 
-def locate(text: str) -> tuple[MountEntry, str]:
+def locate(text: str, advice: str = "`sandboxmount status` lists them") -> tuple[MountEntry, str]:
     """The mount that holds a path, and the path relative to the mounted directory."""
     path = resolve(text)
     for candidate in (path, *path.parents):
         if mount := at(candidate):
             return mount, str((mount.root / path.relative_to(candidate)).relative_to("/"))
-    raise Failure(f"{path} is not in a mounted sandbox; `sandboxmount status` lists them", ExitCode.USAGE)
+    raise Failure(f"{path} is not in a mounted sandbox; {advice}", ExitCode.USAGE)

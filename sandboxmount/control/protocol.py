@@ -2,9 +2,12 @@
 
 A connection carries one request. Each message is a line of JSON.
 
-    client  {"request": NAME, "arguments": {…}}, then for `exec`: {"stdin": BASE64}, where "" is the end
+    client  {"request": NAME, "arguments": {…}}, then for `exec`: {"stdin": BASE64}, where "" is the end,
+            and {"resize": [ROWS, COLUMNS]}
     daemon  {"progress": {…}} a few times a second, so that each side notices if the other is lost
-            {"stdout" | "stderr": BASE64} for `exec`, and {"warning": TEXT}
+            {"warning": TEXT}
+            {"started": true} once, {"stdout" | "stderr": BASE64} and {"link": "down" | "up"}, for `exec`
+            {"forwarding": [LOCAL, PORT]} for each port of `forward`
             {"ready": true} once, and {"changes": [{…}]}, for `changes`
             and last {"result": …} or {"error": TEXT, "code": EXIT_CODE}
 """

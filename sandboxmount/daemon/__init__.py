@@ -5,6 +5,7 @@ Each file imports only those on the lines below it:
     mount          `MountDaemon`: the order of starting, serving and shutting down
     kernel_mount   Mounts with FUSE, and later removes that mount and no other
     requests/      Answers commands on the control socket
+    forwarding/    Carries TCP connections into the sandbox, for `forward`
     process/       Makes the process a Unix service
     wrapping       Puts the wrappers that the options call for around the filesystem
     attach         Opens a source: its sandbox, journal, cache and filesystem

@@ -11,6 +11,7 @@ Importing this package imports no SDK and starts no thread.
 from sandboxmount.kit._client import Client
 from sandboxmount.kit._errors import ErrorKind, SandboxError
 from sandboxmount.kit._filesystem import Filesystem
+from sandboxmount.kit._port import PortStream
 from sandboxmount.kit._process import Process
 from sandboxmount.kit._sandbox import Sandbox
 from sandboxmount.kit._types import (
@@ -21,6 +22,7 @@ from sandboxmount.kit._types import (
     RunResult,
     SandboxSummary,
     State,
+    Terminal,
     Traits,
     WatchEvent,
 )
@@ -36,12 +38,14 @@ __all__ = [
     "FileType",
     "Filesystem",
     "Output",
+    "PortStream",
     "Process",
     "RunResult",
     "Sandbox",
     "SandboxError",
     "SandboxSummary",
     "State",
+    "Terminal",
     "Traits",
     "Watch",
     "WatchEvent",

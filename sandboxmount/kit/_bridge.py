@@ -148,8 +148,8 @@ class Bridge:
             raise
         return job.result()
 
-    async def close(self, release: Callable[[], Awaitable[None]], patience: float) -> None:
-        """End every job and then run `release`, giving each step `patience` seconds."""
+    async def close(self, *releases: Callable[[], Awaitable[None]], patience: float) -> None:
+        """End every job and then run each of `releases`, giving each step `patience` seconds."""
         self._closed = True
         unfinished = list(self.jobs)
         for job in unfinished:
@@ -157,7 +157,8 @@ class Bridge:
         with trio.move_on_after(patience, shield=True):
             for job in unfinished:
                 await job.until()
-        releasing = Job(self, release)
-        with trio.move_on_after(patience, shield=True):
-            await releasing.until()
-        releasing.cancel()
+        for release in releases:
+            releasing = Job(self, release)
+            with trio.move_on_after(patience, shield=True):
+                await releasing.until()
+            releasing.cancel()

@@ -10,6 +10,7 @@ import trio
 from sandboxmount.kit._bridge import Bridge
 from sandboxmount.kit._checks import check_timeout
 from sandboxmount.kit._errors import ErrorKind, SandboxError
+from sandboxmount.kit.relay import Relays
 
 T = TypeVar("T")
 
@@ -28,6 +29,7 @@ def attributed(provider: str, operation: str) -> Iterator[None]:
 class Caller:
     provider: str
     bridge: Bridge
+    relays: Relays
     default_timeout: float
     gate: trio.Lock = field(default_factory=trio.Lock)
 

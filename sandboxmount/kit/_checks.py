@@ -4,6 +4,7 @@ import errno
 from collections.abc import Sequence
 
 from sandboxmount.kit._errors import ErrorKind, SandboxError
+from sandboxmount.kit._types import Terminal
 
 PATH_BYTES = 4096  # Linux's PATH_MAX, which counts a final NUL.
 
@@ -72,6 +73,25 @@ def check_bytes(data: object) -> bytes:
 def check_limit(limit: int | None, field: str = "limit") -> None:
     if limit is not None and not (isinstance(limit, int) and limit >= 0):
         raise invalid(field, "must be a whole number, zero or more")
+
+
+def check_number(number: int, field: str) -> None:
+    """For a port or a terminal's size."""
+    if type(number) is not int or not 1 <= number <= 65_535:
+        raise invalid(field, "must be a whole number from 1 to 65535")
+
+
+def check_terminal(terminal: Terminal) -> None:
+    if not isinstance(terminal, Terminal):
+        raise invalid("terminal", f"must be a kit.Terminal, not {type(terminal).__name__}")
+    check_number(terminal.rows, "rows")
+    check_number(terminal.columns, "columns")
+    check_name(terminal.term, "term")
+
+
+def check_duration(seconds: float | None, field: str) -> None:
+    if seconds is not None and not (isinstance(seconds, int | float) and 0 < seconds < 2**31):
+        raise invalid(field, "must be a number of seconds above zero")
 
 
 def check_timeout(timeout: float) -> None:

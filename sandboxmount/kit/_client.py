@@ -13,6 +13,7 @@ from sandboxmount.kit._errors import ErrorKind, SandboxError
 from sandboxmount.kit._sandbox import Sandbox
 from sandboxmount.kit._types import SandboxSummary
 from sandboxmount.kit.providers.base import Provider
+from sandboxmount.kit.relay import Relays
 
 _CLOSE_STEP_SECONDS = 0.45
 
@@ -39,7 +40,7 @@ class Client:
                 raise SandboxError(ErrorKind.FAILED, "the client is already open")
             # Importing an SDK takes a second or so.
             provider = await trio.to_thread.run_sync(providers.load, self.provider, abandon_on_cancel=True)
-            caller = Caller(self.provider, Bridge(provider.translate), self._timeout)
+            caller = Caller(self.provider, Bridge(provider.translate), Relays(provider.translate), self._timeout)
             self._session = provider, caller
             try:
                 await caller.call_ungated(provider.open, None)
@@ -51,7 +52,7 @@ class Client:
     async def __aexit__(self, *_: object) -> None:
         provider, caller = self._opened()
         self._session = None
-        await caller.bridge.close(provider.close, _CLOSE_STEP_SECONDS)
+        await caller.bridge.close(caller.relays.close, provider.close, patience=_CLOSE_STEP_SECONDS)
 
     async def get(self, sandbox_id: str, /, *, timeout: float | None = None) -> Sandbox:
         """A new handle on a sandbox that exists, running or not. Otherwise SANDBOX_NOT_FOUND."""

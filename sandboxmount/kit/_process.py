@@ -3,6 +3,8 @@
 import asyncio
 import concurrent.futures
 import contextlib
+import errno
+import signal
 from collections import deque
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -12,11 +14,12 @@ import trio
 
 from sandboxmount.kit._bridge import Job, closed_error
 from sandboxmount.kit._caller import Caller
-from sandboxmount.kit._checks import check_bytes
+from sandboxmount.kit._checks import check_bytes, check_number, invalid
+from sandboxmount.kit._errors import SandboxError
 from sandboxmount.kit._types import Output
 from sandboxmount.kit.providers.base import RemoteProcess, broken_pipe
 
-_BUFFER_BYTES = 8 << 20
+_END_OF_INPUT = b"\x04\x04"  # Ctrl-D, and again in case the first only ends an unfinished line.
 _CHUNK_OVERHEAD = 128  # Counted for each chunk, so that a flood of tiny ones is bounded too.
 
 
@@ -29,15 +32,18 @@ class _Batch:
 
 
 class Process:
-    """Any of these calls may run alongside the others. Only `kill` has a deadline of its own."""
+    """Any of these calls may run alongside the others. Only those that take `timeout` have a deadline of their own."""
 
-    def __init__(self, caller: Caller, start: Callable[[], Awaitable[RemoteProcess]]) -> None:
+    def __init__(
+        self, caller: Caller, start: Callable[[], Awaitable[RemoteProcess]], *, has_terminal: bool = False
+    ) -> None:
         self._caller = caller
+        self._has_terminal = has_terminal
         self._remote: RemoteProcess | None = None
         self._detached = False
         # The reading job appends and counts `_produced`; trio pops and counts `_consumed`.
         self._output: deque[Output] = deque()
-        self._produced = self._consumed = 0
+        self._produced = self._consumed = self._read_ahead = 0
         self._room: concurrent.futures.Future[None] | None = None
         self._next_batch = _Batch()
         self._writing: Job[None] | None = None
@@ -65,9 +71,15 @@ class Process:
             job.result()
 
     async def close_stdin(self) -> None:
-        """End the input, after everything already sent. Harmless if the program has exited."""
+        """End the input, after everything already sent. Harmless if the program has exited.
+
+        A terminal's input has no end, so there this types Ctrl-D.
+        """
         with self._caller.operation("close_stdin"):
             await trio.lowlevel.checkpoint_if_cancelled()
+            if self._has_terminal:
+                await self._type_end_of_input()
+                return
             self._stdin_closed = True
             if self._next_batch.parts:
                 await self._dispatch(self._next_batch)
@@ -111,6 +123,36 @@ class Process:
         with self._caller.operation("kill"):
             await self._caller.call_ungated(self._attached().kill, timeout)
 
+    async def send_signal(self, number: int, *, timeout: float | None = None) -> None:
+        """Signal the program's process group. It must have been started with `terminal` or `resume_within`."""
+        with self._caller.operation("send_signal"):
+            if number not in list(signal.Signals):
+                raise invalid("number", "must be a signal, such as signal.SIGINT")
+            remote = self._attached()
+            await self._caller.call_ungated(lambda: remote.send_signal(signal.Signals(number)), timeout)
+
+    async def resize(self, rows: int, columns: int, *, timeout: float | None = None) -> None:
+        """Change the size of the program's terminal. Harmless if the program has exited."""
+        with self._caller.operation("resize"):
+            check_number(rows, "rows")
+            check_number(columns, "columns")
+            if not self._has_terminal:
+                raise invalid("terminal", "was not given to `spawn`, so there is none to resize")
+            remote = self._attached()
+            await self._caller.call_ungated(lambda: remote.resize(rows, columns), timeout)
+
+    @property
+    def is_reconnecting(self) -> bool:
+        """Whether the link is known to be lost, and Kit is trying to resume."""
+        return self._remote is not None and self._remote.is_reconnecting
+
+    async def _type_end_of_input(self) -> None:
+        try:
+            await self.send(_END_OF_INPUT)
+        except SandboxError as error:
+            if error.errno != errno.EPIPE:
+                raise
+
     async def _dispatch(self, batch: _Batch) -> Job[None]:
         """One write is in flight at a time, since neither provider orders two. Waiting senders share the next."""
         while batch.job is None:
@@ -141,11 +183,17 @@ class Process:
         self._reading.cancel()
         if self._writing is not None:
             self._writing.cancel()
+        self._caller.bridge.soon(self._release)
 
     # The rest runs under asyncio.
 
+    def _release(self) -> None:
+        if self._remote is not None:
+            self._remote.release()
+
     async def _read(self, start: Callable[[], Awaitable[RemoteProcess]]) -> int:
         self._remote = await start()
+        self._read_ahead = self._remote.read_ahead
         self._notify()
         return await self._remote.pump(self._buffer)
 
@@ -153,10 +201,10 @@ class Process:
         self._output.append(output)
         self._produced += len(output.data) + _CHUNK_OVERHEAD
         self._notify()
-        while self._produced - self._consumed > _BUFFER_BYTES:
+        while self._produced - self._consumed > self._read_ahead:
             # Ask for room before the last look: trio may be emptying the buffer right now.
             self._room = concurrent.futures.Future()
-            if self._produced - self._consumed > _BUFFER_BYTES:
+            if self._produced - self._consumed > self._read_ahead:
                 await asyncio.wrap_future(self._room)
             self._room = None
 

@@ -5,16 +5,27 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
 from sandboxmount.kit._caller import Caller
-from sandboxmount.kit._checks import check_command, check_limit, check_name, check_path, invalid
+from sandboxmount.kit._checks import (
+    check_command,
+    check_duration,
+    check_limit,
+    check_name,
+    check_number,
+    check_path,
+    check_terminal,
+    invalid,
+)
 from sandboxmount.kit._filesystem import Filesystem
+from sandboxmount.kit._port import PortStream
 from sandboxmount.kit._process import Process
-from sandboxmount.kit._types import RunResult, State, Traits
+from sandboxmount.kit._types import RunResult, State, Terminal, Traits
 from sandboxmount.kit._watch import Watch
-from sandboxmount.kit.providers.base import Backend, collect
+from sandboxmount.kit.providers.base import Backend, RemoteProcess, collect
 
 T = TypeVar("T")
 
 _LONGEST_URL_SECONDS = 7 * 24 * 3600
+_TERMINAL_RESUME_SECONDS = 60
 
 
 class Sandbox:
@@ -88,20 +99,56 @@ class Sandbox:
 
     @contextlib.asynccontextmanager
     async def spawn(
-        self, argv: Sequence[str], *, cwd: str | None = None, timeout: float | None = None
+        self,
+        argv: Sequence[str],
+        *,
+        cwd: str | None = None,
+        terminal: Terminal | None = None,
+        resume_within: float | None = None,
+        timeout: float | None = None,
     ) -> AsyncIterator[Process]:
         """The streaming form of `run`. The gate and `timeout` cover only the start.
 
-        Leaving the block stops listening. It makes no request, so it does not end the program.
+        Leaving the block stops listening. It makes no request, so it does not end a plain program.
+
+        With `resume_within`, the program outlasts a link that is down for that many seconds, waits for a slow
+        reader, takes signals, and is ended when the block is left. A `terminal` implies it, with 60 s by default.
         """
+
+        def start() -> Awaitable[RemoteProcess]:
+            if terminal is None and resume_within is None:
+                return self._backend.start_process(command, cwd, stdin=True)
+            patience = resume_within or _TERMINAL_RESUME_SECONDS
+            return self._caller.relays.start_program(self._backend, command, cwd, terminal, patience)
+
         with contextlib.ExitStack() as cleanup:
             with self._caller.operation("spawn"), self._caller.deadline(timeout):
                 command = check_command(argv, cwd)
+                check_duration(resume_within, "resume_within")
+                if terminal is not None:
+                    check_terminal(terminal)
                 async with self._caller.gate:
-                    process = Process(self._caller, lambda: self._backend.start_process(command, cwd, stdin=True))
+                    process = Process(self._caller, start, has_terminal=terminal is not None)
                     cleanup.callback(process._detach)
                     await process._started()
             yield process
+
+    @contextlib.asynccontextmanager
+    async def connect(self, port: int, *, timeout: float | None = None) -> AsyncIterator[PortStream]:
+        """A TCP connection to a port on the sandbox's loopback. Never takes the gate.
+
+        Leaving the block ends our side, after what was sent; `timeout` covers that and the start. If an exception
+        leaves it before `send_eof`, the server gets a reset.
+        """
+        with contextlib.ExitStack() as cleanup:
+            with self._caller.operation("connect"), self._caller.deadline(timeout):
+                check_number(port, "port")
+                channel = Process(self._caller, lambda: self._caller.relays.connect(self._backend, port))
+                cleanup.callback(channel._detach)
+                await channel._started()
+            yield PortStream(channel)
+            with self._caller.operation("connect"), self._caller.deadline(timeout):
+                await channel.close_stdin()
 
     @contextlib.asynccontextmanager
     async def watch(
@@ -114,8 +161,7 @@ class Sandbox:
         async with contextlib.AsyncExitStack() as cleanup:
             with self._caller.operation("watch"), self._caller.deadline(timeout):
                 check_path(path)
-                if lifetime is not None and not (isinstance(lifetime, int | float) and 0 < lifetime < 2**31):
-                    raise invalid("lifetime", "must be a number of seconds above zero")
+                check_duration(lifetime, "lifetime")
                 watch = Watch(self._caller, path, lambda sink: self._backend.watch(path, recursive, lifetime, sink))
                 cleanup.push_async_callback(watch._stop)
                 await watch._started()

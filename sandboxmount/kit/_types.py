@@ -77,6 +77,15 @@ class RunResult:
     stderr: bytes
 
 
+@dataclass(frozen=True, slots=True)
+class Terminal:
+    """The terminal that `spawn` gives a program. `term` becomes its TERM variable."""
+
+    rows: int = 24
+    columns: int = 80
+    term: str = "xterm-256color"
+
+
 Stream = Literal["stdout", "stderr"]
 
 

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from tests.daemon.support import refused, shell
+from tests.daemon.support import refused, shell, succeeds
 from tests.harness.jail import HIDDEN
 from tests.harness.waiting import wait_for
 
@@ -91,3 +91,16 @@ def test_pipes_and_statuses_behave_as_for_a_local_command(started):
     odd = started.path / os.fsdecode(b"caf\xe9")
     odd.mkdir()
     refused(started.cli("exec", "true", cwd=odd), 125, "directory", "caf", "UTF-8")
+
+
+def test_a_directory_can_be_named_from_outside_and_must_exist(started):
+    (started.path / "d").mkdir()
+    assert succeeds(started.cli("exec", "-C", f"{started.path}/d/", "pwd")) == f"{started.box.root}/d\n"
+    refused(started.cli("exec", "-C", started.path / "absent\x1b", "pwd"), 125, "cannot enter", "absent\\x1b")
+    refused(started.cli("exec", "pwd"), 125, "-C DIR")
+
+
+def test_shell_syntax_gets_a_hint(started):
+    for word, is_hinted in {"ls | wc": True, "no-such-program": False}.items():
+        done = started.cli("exec", word, cwd=started.path)
+        assert (done.returncode, "sh -c" in done.stderr) == (127, is_hinted)

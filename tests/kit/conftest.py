@@ -23,7 +23,8 @@ LIVE_PLATFORM = {"docker": "podman", "daytona": "daytona" if LIVE_ID.startswith(
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "on(*platforms): the Kit test applies only to these platforms")
-    config.addinivalue_line("markers", "watches: the Kit test needs a watch, so a container gets Python for it")
+    config.addinivalue_line("markers", "on_images(*names): the same, with names such as modal-busybox")
+    config.addinivalue_line("markers", "needs_python: the Kit test needs Python, which a container otherwise lacks")
     if LIVE and not (LIVE_PROVIDER in kit.PROVIDERS and LIVE_ID):
         raise pytest.UsageError(f"name the sandbox as provider:id, such as daytona:sbx_... or modal:sb-..., not {LIVE}")
 
@@ -33,7 +34,9 @@ def _needs_standin(fixtures):
 
 
 def pytest_generate_tests(metafunc):
-    if "platform" in metafunc.fixturenames:
+    if marker := metafunc.definition.get_closest_marker("on_images"):
+        metafunc.parametrize(("platform", "image"), [name.split("-") for name in marker.args], ids=marker.args)
+    elif "platform" in metafunc.fixturenames:
         marker = metafunc.definition.get_closest_marker("on")
         default = ("daytona", "modal") if _needs_standin(metafunc.fixturenames) else PLATFORMS
         metafunc.parametrize("platform", marker.args if marker else default)
@@ -85,22 +88,27 @@ def _point_at(box, monkeypatch):
 
 
 @pytest.fixture
-def address(request, platform, shared_boxes, monkeypatch):
+def image(request, platform):
+    return "python" if request.node.get_closest_marker("needs_python") else IMAGES.get(platform, "python")
+
+
+@pytest.fixture
+def address(platform, image, shared_boxes, monkeypatch):
     """The id of the sandbox under test and a directory in it, with the environment pointing there."""
     if LIVE_PROVIDER:
         return LIVE_ID, "/tmp"
-    image = "python" if request.node.get_closest_marker("watches") else IMAGES.get(platform, "python")
     box = _point_at(shared_boxes(platform, image), monkeypatch)
     return box.id, box.root
 
 
 @pytest.fixture
-def box(platform, address, shared_boxes):
+def box(platform, image, address, shared_boxes):
     """The stand-in behind `sandbox`. Other tests use it too, so its faults are undone afterwards."""
-    box = shared_boxes(platform)
+    box = shared_boxes(platform, image)
     yield box
     box.link.release()
-    box.control(heal=True, status="running")
+    if platform != "ssh":
+        box.control(heal=True, status="running")
 
 
 @pytest.fixture

@@ -22,6 +22,30 @@ async def shell(sandbox, directory, script):
     return result.stdout
 
 
+async def drain(process):
+    streams = {"stdout": bytearray(), "stderr": bytearray()}
+    async for output in process:
+        streams[output.stream] += output.data
+    return kit.RunResult(await process.wait(), bytes(streams["stdout"]), bytes(streams["stderr"]))
+
+
+async def read_until(process, text):
+    """Everything that came, up to the end of the piece that completes `text`."""
+    seen = b""
+    with trio.move_on_after(60):
+        while text not in seen and (output := await process.receive()):
+            seen += output.data
+    assert text in seen, seen[-500:]
+    return seen
+
+
+async def until_ended(sandbox, pid):
+    is_running = f"grep -q '^State:.[^Z]' /proc/{pid:d}/status"
+    with trio.fail_after(30):
+        while (await sandbox.run(["sh", "-c", is_running])).exit_code == 0:  # noqa: ASYNC110
+            await trio.sleep(0.1)
+
+
 async def eventually(condition):
     """Polls, for what happens in another process."""
     with trio.fail_after(20):

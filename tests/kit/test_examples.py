@@ -9,6 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.harness.tcp import local_server
+from tests.kit.conftest import LIVE
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
@@ -33,7 +36,11 @@ def test_the_examples_work_together(provider, address, tmp_path, monkeypatch, ca
     for path in (f"{directory}/a", f"{directory}/b", directory):
         run("remove", path)
     assert run("stat_path", directory) == f"{directory} does not exist\n"
-    assert ran == {path.stem for path in EXAMPLES.glob("*.py")}
+    assert run("terminal", "sh", "-c", "test -t 0 && echo shown") == "shown\r\nexit status 0\n"
+    if provider in ("daytona", "modal", "local", "ssh") and not LIVE:
+        with local_server() as (port, _):
+            assert run("connect", port).endswith("front page")
+    assert ran | {"connect"} == {path.stem for path in EXAMPLES.glob("*.py")}
 
 
 def test_the_manuals_first_program_runs(tmp_path, capsys):

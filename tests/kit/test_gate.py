@@ -61,14 +61,14 @@ async def test_a_clone_costs_no_request(box, sandbox, scratch):
     assert box.requests() == cloned
 
 
-@pytest.mark.watches
+@pytest.mark.needs_python
 async def test_an_open_watch_or_process_does_not_hold_the_gate(sandbox, scratch):
     async with sandbox.watch(scratch), sandbox.spawn(["cat"]) as process:
         assert await sandbox.filesystem.list_directory(scratch, timeout=10) == []
         await process.close_stdin()
 
 
-@pytest.mark.watches
+@pytest.mark.needs_python
 async def test_a_watch_starts_while_the_gate_is_held(sandbox, scratch):
     async with busy(sandbox, scratch), sandbox.watch(scratch, timeout=10) as watch:
         assert isinstance(watch, kit.Watch)

@@ -16,7 +16,7 @@ def census():
     return sum(issubclass(type(thing), asyncio.Task | kit.Process | kit.Watch) for thing in gc.get_objects())
 
 
-@pytest.mark.watches
+@pytest.mark.needs_python
 async def test_nothing_outlives_its_use(sandbox, scratch):
     async def use():
         async with sandbox.watch(scratch), sandbox.spawn(["cat"]) as process:

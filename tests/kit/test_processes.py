@@ -8,14 +8,7 @@ import trio
 import trio.testing
 
 from sandboxmount.kit import ErrorKind, Output, RunResult
-from tests.kit.support import eventually, fails, until_exists
-
-
-async def drain(process):
-    streams = {"stdout": bytearray(), "stderr": bytearray()}
-    async for output in process:
-        streams[output.stream] += output.data
-    return RunResult(await process.wait(), bytes(streams["stdout"]), bytes(streams["stderr"]))
+from tests.kit.support import drain, eventually, fails, until_exists
 
 
 async def test_run_is_byte_exact(sandbox, scratch):
@@ -28,6 +21,11 @@ async def test_run_is_byte_exact(sandbox, scratch):
 async def test_run_uses_no_shell_and_gives_no_input(sandbox):
     assert (await sandbox.run(["printf", "%s|", "$HOME", "a b", "", "*\n"])).stdout == b"$HOME|a b||*\n|"
     assert await sandbox.run(["cat"]) == RunResult(0, b"", b"")
+
+
+async def test_a_program_may_print_the_command_lines_that_started_it(sandbox):
+    result = await sandbox.run(["sh", "-c", "cat /proc/[0-9]*/cmdline; echo the end"])
+    assert result.stdout.endswith(b"the end\n")
 
 
 async def test_exit_codes_follow_the_shell(sandbox):

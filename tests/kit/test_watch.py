@@ -8,7 +8,7 @@ import trio
 from sandboxmount.kit import ErrorKind, EventKind, WatchEvent
 from tests.kit.support import eventually, fails, shell
 
-pytestmark = pytest.mark.watches
+pytestmark = pytest.mark.needs_python
 
 
 async def events_until(watch, path):

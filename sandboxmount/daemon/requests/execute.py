@@ -1,120 +1,135 @@
-"""One `sandboxmount exec`: a command in the sandbox, with its streams forwarded over a control connection.
-
-Modal cannot kill a process, and Daytona's kill allows no clean-up. So a shell first reports the
-command's process id, and a second command signals its process group, as a terminal would.
-"""
+"""One `sandboxmount exec` or `shell`: a command in the sandbox, with its streams on a control connection."""
 
 import base64
-import contextlib
 import errno
 import logging
+import signal
+from collections.abc import Callable
+from typing import NoReturn
 
 import trio
 
 from sandboxmount import kit
-from sandboxmount.common.errors import Failure
+from sandboxmount.common.errors import ExitCode
+from sandboxmount.common.text import printable
 from sandboxmount.control import protocol
 from sandboxmount.daemon.requests.channel import Channel
+from sandboxmount.remote import background
 
 log = logging.getLogger(__name__)
 
+_RESUME_SECONDS = 900
 _GRACE_SECONDS = 3
 _CLEAN_UP_SECONDS = 10
-_PID_LINE_BYTES = 12
-# setsid would fork if the shell led a group already, and the exit status would be lost.
-_START_SCRIPT = """
-cd "$1" 2>/dev/null || { printf 'cannot enter %s' "$1" >&2; exit 1; }
-shift; echo $$
-if ! kill -0 -$$ 2>/dev/null && command -v setsid >/dev/null; then exec setsid "$@"; fi
-exec "$@"
+_TICK_SECONDS = 0.5
+_ENTER = f"""
+cd "$1" 2>/dev/null || {{ printf '%s\\n' "$2" >&2; exit {ExitCode.EXEC_FAILED:d}; }}
+shift 2
 """
-_SIGNAL_SCRIPT = 'kill "-$1" "-$2" || kill "-$1" "$2"'
+# Full-screen programs refuse a terminal that the image has no description of, such as xterm-kitty.
+_CHOOSE_TERM = """
+is_described() {
+    for place in "${TERMINFO-}" ~/.terminfo /etc/terminfo /lib/terminfo /usr/share/terminfo; do
+        [ -e "$place/${TERM%"${TERM#?}"}/$TERM" ] && return
+    done
+}
+[ "$TERM" = dumb ] || is_described || TERM=xterm-256color
+"""
+_RUN = 'exec "$@"'
+# A login shell would replace the PATH that an image sets. Over ssh, it is what gives the user theirs.
+_RUN_SHELL = 'exec "$(command -v "${SHELL:-bash}" || command -v bash || echo sh)" ${SSH_CONNECTION:+-l}'
 
 
 class RemoteCommand:
-    def __init__(self, sandbox: kit.Sandbox, channel: Channel) -> None:
+    """`note_use` is called for as long as the command runs, and keeps the mount awake."""
+
+    def __init__(self, sandbox: kit.Sandbox, channel: Channel, note_use: Callable[[], None]) -> None:
         self._sandbox = sandbox
         self._channel = channel
+        self._note_use = note_use
         self._interrupted = trio.Event()
-        self._exited = False
+        self._size = (0, 0)
+        self._resized = trio.Event()
 
     def interrupt(self) -> None:
         self._interrupted.set()
 
-    async def run(self, argv: list[str], directory: str) -> int:
-        """Return the exit status. However this ends, the command is not left running, if the sandbox can be reached."""
-        async with contextlib.AsyncExitStack() as stack:
-            # Until its id is known, a command that has started could not be stopped.
-            with trio.CancelScope(shield=True):
-                process = await stack.enter_async_context(
-                    self._sandbox.spawn(["sh", "-c", _START_SCRIPT, "sh", directory, *argv])
-                )
-                pid, early = await _read_pid(process)
+    async def run(self, argv: list[str], directory: str, terminal: kit.Terminal | None) -> int:
+        """Return the exit status. An empty `argv` runs the user's shell."""
+        script = _ENTER + (_CHOOSE_TERM if terminal else "") + (_RUN if argv else _RUN_SHELL)
+        complaint = f"sandboxmount: cannot start the command in the sandbox: cannot enter {printable(directory)}"
+        command = ["sh", "-c", script, "sh", directory, complaint, *argv]
+        async with self._sandbox.spawn(command, terminal=terminal, resume_within=_RESUME_SECONDS) as process:
             try:
-                async with trio.open_nursery() as nursery:
-                    nursery.start_soon(self._forward_input, process)
-                    nursery.start_soon(self._end_if_interrupted, pid)
-                    for output in early:
-                        await self._forward(output)
-                    async for output in process:
-                        await self._forward(output)
-                    self._exited = True
-                    nursery.cancel_scope.cancel()
-            finally:
-                if not self._exited:
-                    with trio.move_on_after(_CLEAN_UP_SECONDS, shield=True):
-                        await self._terminate(process, pid)
+                await self._carry_streams(process)
+            except BaseException:
+                with trio.move_on_after(_CLEAN_UP_SECONDS, shield=True):
+                    await _terminate(process, signal.SIGHUP if terminal else signal.SIGTERM)
+                raise
             return await process.wait()
 
-    async def _forward(self, output: kit.Output) -> None:
-        for start in range(0, len(output.data), protocol.CHUNK_BYTES):
-            chunk = output.data[start : start + protocol.CHUNK_BYTES]
-            await self._channel.send({output.stream: base64.b64encode(chunk).decode()})
+    async def _carry_streams(self, process: kit.Process) -> None:
+        await self._channel.send({"started": True})
+        async with background() as nursery:
+            nursery.start_soon(self._forward_input, process)
+            nursery.start_soon(self._follow_size, process)
+            nursery.start_soon(self._end_if_interrupted, process)
+            nursery.start_soon(self._report_link, process)
+            async for stream, data in process:
+                for start in range(0, len(data), protocol.CHUNK_BYTES):
+                    chunk = data[start : start + protocol.CHUNK_BYTES]
+                    await self._channel.send({stream: base64.b64encode(chunk).decode()})
 
     async def _forward_input(self, process: kit.Process) -> None:
         try:
-            while data := base64.b64decode((await self._channel.receive())["stdin"]):
-                await process.send(data)
-            await process.close_stdin()
+            while True:
+                message = await self._channel.receive()
+                if "resize" in message:
+                    self._size = message["resize"]
+                    self._resized.set()
+                elif data := base64.b64decode(message["stdin"]):
+                    await process.send(data)
+                else:
+                    await process.close_stdin()
         except kit.SandboxError as error:
             # A command need not read all of its input. After any other error, it would mistake a part for the whole.
             if error.errno != errno.EPIPE:
                 raise
 
-    async def _end_if_interrupted(self, pid: int) -> None:
-        await self._interrupted.wait()
-        await self._signal("INT", pid)
-        await trio.sleep(_GRACE_SECONDS)
-        await self._signal("KILL", pid)
+    async def _follow_size(self, process: kit.Process) -> NoReturn:
+        """A resize can cost a command, so only the latest size is sent, and no key waits for it."""
+        while True:
+            await self._resized.wait()
+            self._resized = trio.Event()
+            await process.resize(*self._size, timeout=0)
 
-    async def _terminate(self, process: kit.Process, pid: int) -> None:
-        try:
-            await self._signal("TERM", pid)
-            with trio.move_on_after(_GRACE_SECONDS), contextlib.suppress(kit.SandboxError):
+    async def _end_if_interrupted(self, process: kit.Process) -> None:
+        await self._interrupted.wait()
+        await process.send_signal(signal.SIGINT, timeout=0)
+        await trio.sleep(_GRACE_SECONDS)
+        await process.kill(timeout=0)
+
+    async def _report_link(self, process: kit.Process) -> NoReturn:
+        """A loss that is mended within a tick or two is not worth a message."""
+        was_reconnecting = is_reported = False
+        while True:
+            self._note_use()
+            is_down = was_reconnecting and process.is_reconnecting
+            was_reconnecting = process.is_reconnecting
+            if is_down != is_reported:
+                is_reported = is_down
+                await self._channel.send({"link": "down" if is_down else "up"})
+            await trio.sleep(_TICK_SECONDS)
+
+
+async def _terminate(process: kit.Process, number: signal.Signals) -> None:
+    """Kit would end it too, but in the background, which a daemon that is exiting does not wait for."""
+    try:
+        for each in (number, signal.SIGKILL):
+            await process.send_signal(each)
+            with trio.move_on_after(_GRACE_SECONDS):
                 async for _ in process:
                     pass
                 return
-            await self._signal("KILL", pid)
-        except kit.SandboxError as error:
-            log.warning("process %d may still be running in the sandbox: %s", pid, error)
-
-    async def _signal(self, name: str, pid: int) -> None:
-        await self._sandbox.run(["sh", "-c", _SIGNAL_SCRIPT, "sh", name, str(pid)], max_output=4096)
-
-
-async def _read_pid(process: kit.Process) -> tuple[int, list[kit.Output]]:
-    """The process id, and whatever else arrived with it."""
-    line, stderr = b"", b""
-    with trio.move_on_after(_CLEAN_UP_SECONDS):
-        async for stream, data in process:
-            if stream == "stdout":
-                line += data
-            else:
-                stderr += data
-            if b"\n" in line or len(line) > _PID_LINE_BYTES or len(stderr) > protocol.MAX_MESSAGE_BYTES:
-                break
-    digits, newline, rest = line.partition(b"\n")
-    if not (newline and digits.isdigit() and len(digits) < _PID_LINE_BYTES and int(digits) > 1):
-        reason = stderr[:500].decode(errors="replace").strip() or "no answer from its `sh`"
-        raise Failure(f"cannot start the command in the sandbox: {reason}")
-    return int(digits), [kit.Output("stderr", stderr), kit.Output("stdout", rest)]
+    except kit.SandboxError as error:
+        log.warning("a command may still be running in the sandbox: %s", error)

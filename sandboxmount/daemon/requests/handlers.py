@@ -14,12 +14,14 @@ from sandboxmount import callers, kit
 from sandboxmount.common.errors import ExitCode, Failure
 from sandboxmount.common.text import counted, describe
 from sandboxmount.control.protocol import Message
+from sandboxmount.daemon import forwarding
 from sandboxmount.daemon.attach import AttachedSandbox, ensure_running
 from sandboxmount.daemon.requests.changes import report_changes
 from sandboxmount.daemon.requests.channel import Channel
 from sandboxmount.daemon.requests.execute import RemoteCommand
 from sandboxmount.daemon.requests.status import encode_status
 from sandboxmount.daemon.shutdown import Shutdown
+from sandboxmount.remote import background
 from sandboxmount.wrappers.inotify import Inotify
 
 _MOST_USERS_NAMED = 5
@@ -57,6 +59,8 @@ class Handlers:
             "discard": self._discard,
             "exec": self._exec,
             "interrupt": self._interrupt,
+            "forward": self._forward,
+            "ports": self._ports,
         }
 
     @property
@@ -147,14 +151,17 @@ class Handlers:
     async def _discard(self, _: Channel, numbers: list[int]) -> None:
         self._fs.discard_parked(numbers)
 
-    async def _exec(self, channel: Channel, job: str, argv: list[str], path: str) -> int:
+    async def _exec(
+        self, channel: Channel, job: str, argv: list[str], path: str, terminal: Message | None = None
+    ) -> int:
         self._fs.note_use()
         if parked := (await self._sync(channel))["parked"]:
             warning = f"the command will not see {counted(parked, 'parked change')}: see `sandboxmount unsent list`"
             await channel.send({"warning": warning})
-        self._commands[job] = RemoteCommand(await self._separate_handle(), channel)
+        self._commands[job] = RemoteCommand(await self._separate_handle(), channel, self._fs.note_use)
         try:
-            return await self._commands[job].run(argv, self._sandbox_path(path))
+            wanted = kit.Terminal(**terminal) if terminal else None
+            return await self._commands[job].run(argv, self._sandbox_path(path), wanted)
         finally:
             del self._commands[job]
             self._fs.refresh(self._fs.root)
@@ -164,6 +171,17 @@ class Handlers:
         if job in self._commands:
             self._commands[job].interrupt()
         return job in self._commands
+
+    async def _forward(self, channel: Channel, ports: list[tuple[int, int]]) -> None:
+        """This goes on until the client leaves, or the mount ends."""
+        async with background() as nursery:
+            nursery.start_soon(forwarding.Forwarder(self._separate_handle, self._fs.note_use, channel.send).run, ports)
+            nursery.start_soon(channel.receive)  # It raises as the client leaves, which frees the ports at once.
+            await self._shutdown.requested.wait()
+
+    async def _ports(self, _: Channel) -> list[tuple[int, str]]:
+        found = await forwarding.survey(await self._separate_handle())
+        return list(dict.fromkeys((each.port, each.address) for each in found.listeners))
 
     async def _separate_handle(self) -> kit.Sandbox:
         """A handle whose calls delay no file call. The state is checked first if a call could start the sandbox."""

@@ -6,13 +6,14 @@ SDK's own error reach `Provider.translate`.
 """
 
 import errno
+import signal
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Protocol
 
 from sandboxmount.kit._errors import ErrorKind, SandboxError, check_size
-from sandboxmount.kit._types import EventKind, FileInfo, Output, RunResult, SandboxSummary, State, Traits
+from sandboxmount.kit._types import EventKind, FileInfo, Output, RunResult, SandboxSummary, State, Terminal, Traits
 
 Emit = Callable[[Output], Awaitable[None]]
 """Takes output, and holds the caller while its reader is behind. Works on any asyncio loop."""
@@ -50,9 +51,16 @@ class WatchSink(Protocol):
 
 
 class RemoteProcess(ABC):
+    """A provider implements the first three methods, and `kill` if it can. The rest are for `kit.relay`."""
+
+    can_resume = False
+    """Whether a `pump` that lost the link may be called again, and then goes on where it stopped."""
+    read_ahead = 8 << 20
+    """Bytes of output that Kit takes before its caller asks for them."""
+
     @abstractmethod
     async def pump(self, emit: Emit) -> int:
-        """Emit all output and return the exit code. Called once; frees local resources however it ends."""
+        """Emit all output and return the exit code. Frees local resources however it ends."""
 
     @abstractmethod
     async def write(self, data: bytes) -> None:
@@ -63,6 +71,19 @@ class RemoteProcess(ABC):
 
     async def kill(self) -> None:
         raise unsupported("kill a process")
+
+    async def send_signal(self, number: signal.Signals) -> None:
+        raise unsupported("signal a program that was started with neither `terminal` nor `resume_within`")
+
+    async def resize(self, rows: int, columns: int) -> None:
+        raise unsupported("resize a terminal")
+
+    @property
+    def is_reconnecting(self) -> bool:
+        return False
+
+    def release(self) -> None:  # noqa: B027
+        """The caller has left. A plain program goes on running."""
 
 
 class Unstartable(RemoteProcess):
@@ -122,6 +143,8 @@ class Backend(ABC):
     files: Files
     traits: Traits
     native: object
+    process_ends_at_exit = False
+    """Whether a process is over when it exits, even if a background job holds its output open."""
 
     @abstractmethod
     async def state(self) -> State: ...
@@ -132,6 +155,10 @@ class Backend(ABC):
     @abstractmethod
     async def watch(self, path: str, recursive: bool, lifetime: float | None, sink: WatchSink) -> None:
         """Feed the sink until cancelled, or until the stream ends. No process of it may outlive `lifetime`."""
+
+    async def start_terminal(self, argv: list[str], terminal: Terminal) -> RemoteProcess:
+        """The provider's own terminal, for an image without Python. The caller sets its size and TERM from inside."""
+        raise unsupported("open a terminal without python3")
 
     async def refresh_volumes(self, volume_ids: Sequence[str]) -> None:
         raise unsupported("refresh volumes")

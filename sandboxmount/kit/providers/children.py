@@ -5,10 +5,12 @@ import contextlib
 import os
 import signal
 import subprocess
+import termios
+import tty
 from collections.abc import Callable
 from typing import IO
 
-from sandboxmount.kit._types import Output, Stream
+from sandboxmount.kit._types import Output, Stream, Terminal
 from sandboxmount.kit.providers.base import Emit, RemoteProcess, broken_pipe
 from sandboxmount.kit.providers.tasks import all_of, in_daemon_thread
 
@@ -63,20 +65,29 @@ class _Pipe:
             self._loop.remove_writer(self._file.fileno())
 
 
-class Child(RemoteProcess):
-    """It has a session of its own, and so no terminal. Raises OSError if it cannot start."""
+def _raw_terminal(terminal: Terminal) -> tuple[IO[bytes], int]:
+    ours, theirs = os.openpty()
+    tty.setraw(theirs)
+    termios.tcsetwinsize(theirs, (terminal.rows, terminal.columns))
+    return open(ours, "wb", buffering=0), theirs
 
-    def __init__(self, argv: list[str], cwd: str | None = None, *, stdin: bool) -> None:
-        self._child = child = subprocess.Popen(
-            argv,
-            bufsize=0,
-            cwd=cwd,
-            stdin=subprocess.PIPE if stdin else subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            start_new_session=True,
-        )
-        self._stdin, self._stdout, self._stderr = _Pipe(child.stdin), _Pipe(child.stdout), _Pipe(child.stderr)
+
+class Child(RemoteProcess):
+    """It has a session of its own, and so never our terminal. Raises OSError if it cannot start.
+
+    If `stdin` is a Terminal, the child's input is one of that size, which passes every byte on as it is.
+    """
+
+    def __init__(self, argv: list[str], cwd: str | None = None, *, stdin: bool | Terminal) -> None:
+        with contextlib.ExitStack() as after_start:
+            ours, theirs = None, subprocess.PIPE if stdin else subprocess.DEVNULL
+            if isinstance(stdin, Terminal):
+                ours, theirs = _raw_terminal(stdin)
+                after_start.callback(os.close, theirs)
+            pipe = subprocess.PIPE
+            child = subprocess.Popen(argv, 0, cwd=cwd, stdin=theirs, stdout=pipe, stderr=pipe, start_new_session=True)
+        self._child = child
+        self._stdin, self._stdout, self._stderr = _Pipe(ours or child.stdin), _Pipe(child.stdout), _Pipe(child.stderr)
         self.exited = in_daemon_thread(child.wait)
 
     async def pump(self, emit: Emit) -> int:

@@ -3,13 +3,40 @@
 import asyncio
 import contextlib
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 _BACKGROUND_SECONDS = 30
 _background: set[asyncio.Task[None]] = set()  # The loop holds its tasks only weakly.
+
+
+class Condition:
+    """Lets tasks wait for something that synchronous code makes true."""
+
+    def __init__(self) -> None:
+        self._changed = asyncio.Event()
+
+    def notify(self) -> None:
+        self._changed.set()
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        while not condition():
+            self._changed.clear()
+            await self._changed.wait()
+
+
+def on_this_loop(act: Callable[[T], Coroutine[Any, Any, None]]) -> Callable[[T], Awaitable[None]]:
+    """Makes a callback safe to call from another thread's loop, as Modal's SDK does."""
+    loop = asyncio.get_running_loop()
+
+    def call(value: T) -> Awaitable[None]:
+        if asyncio.get_running_loop() is loop:
+            return act(value)
+        return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(act(value), loop))
+
+    return call
 
 
 async def all_of(*steps: Awaitable[Any]) -> list[Any]:

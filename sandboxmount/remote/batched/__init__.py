@@ -1,7 +1,7 @@
 """The Batched remote: a Python script in the sandbox makes real system calls, many to a round trip.
 
 `transport` turns each call into one of `requests`, `workers` finds a running script for it, and `worker` sends it.
-`replies` and `listings` check what comes back. `script/` is the other end, which `bundle` fits into a command line.
+`replies` and `listings` check what comes back. `script/` is the other end, which runs in the sandbox.
 """
 
 from sandboxmount.remote.batched.transport import connect

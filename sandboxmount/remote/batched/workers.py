@@ -8,8 +8,8 @@ from signal import SIGHUP, SIGINT, SIGKILL, SIGPIPE, SIGTERM
 
 import trio
 
-from sandboxmount import kit
-from sandboxmount.remote.batched import bundle
+from sandboxmount import bundle, kit
+from sandboxmount.remote.batched import script
 from sandboxmount.remote.batched.script import protocol
 from sandboxmount.remote.batched.worker import Exited, Head, OnFrame, Request, Worker, WorkerContext
 from sandboxmount.remote.concurrency import Signal
@@ -139,7 +139,7 @@ class Workers:
             async with AsyncExitStack() as stack:
                 try:
                     async with self._context.pool.handle() as handle:
-                        process = await stack.enter_async_context(handle.spawn(bundle.command(), timeout=0))
+                        process = await stack.enter_async_context(handle.spawn(bundle.command(script), timeout=0))
                 except kit.SandboxError as error:
                     if len(self._start_errors) < self._waiting:
                         self._start_errors.append(error)

@@ -16,8 +16,9 @@ from pathlib import Path
 
 import pytest
 
+from sandboxmount import bundle
 from sandboxmount.remote import RENAME_EXCHANGE, RENAME_NOREPLACE, Change, Op, Version
-from sandboxmount.remote.batched import bundle, replies, requests
+from sandboxmount.remote.batched import replies, requests, script
 from sandboxmount.remote.batched.script import frames, protocol
 from sandboxmount.remote.transport import Part, Step
 from tests.remote.batched import executioner
@@ -83,7 +84,7 @@ CASES = {
 @pytest.fixture(scope="module")
 def runner():
     python = find_python("3.8") or sys.executable
-    command = [python, "-I", "-S", "-B", "-X", "utf8", executioner.__file__, *bundle.command()[-2:]]
+    command = [python, "-I", "-S", "-B", "-X", "utf8", executioner.__file__, *bundle.command(script)[-2:]]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
         yield process
 

@@ -10,9 +10,11 @@ from pathlib import Path
 import pytest
 import trio
 
+from sandboxmount import bundle
+from sandboxmount.bundle import boot
 from sandboxmount.remote import MAX_READ, Version, batched
-from sandboxmount.remote.batched import bundle
-from sandboxmount.remote.batched.script import boot, channel, frames, protocol
+from sandboxmount.remote.batched import script
+from sandboxmount.remote.batched.script import channel, frames, protocol
 from sandboxmount.remote.batched.worker import WorkerContext
 from sandboxmount.remote.batched.workers import MOST_WORKERS
 from sandboxmount.remote.clock import Clock
@@ -43,7 +45,7 @@ def test_nothing_imports_a_decoder_that_can_run_code():
 
 
 def test_the_bundle_fits_modals_command_line():
-    assert sum(len(argument.encode()) + 1 for argument in bundle.command()) <= 65_536
+    assert sum(len(argument.encode()) + 1 for argument in bundle.command(script)) <= 65_536
 
 
 @local
@@ -164,7 +166,7 @@ async def test_a_large_batch_travels_as_one_staged_request(site):
 
 
 def test_the_script_exits_when_its_input_ends():
-    command = [sys.executable, *bundle.command()[1:]]
+    command = [sys.executable, *bundle.command(script)[1:]]
     assert subprocess.run(command, input=b"", check=False).returncode == protocol.EXIT_UNASKED
     request = frames.encode({"call": "stat", "serial": 0, "path": "/"})
     assert subprocess.run(command, input=request, capture_output=True, check=False).returncode == 0

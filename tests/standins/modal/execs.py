@@ -2,11 +2,14 @@
 
 import asyncio
 import contextlib
+import fcntl
+import functools
 import json
 import os
 import signal
 import subprocess
 import tempfile
+import termios
 import threading
 
 from grpclib import GRPCError, Status
@@ -29,6 +32,8 @@ class Output:
             block = os.read(self.fd, CHUNK)
         except BlockingIOError:
             return
+        except OSError:  # A terminal that nobody holds any more.
+            block = b""
         if not block:
             self.finish()
             return
@@ -72,16 +77,9 @@ class Exec:
         self.done, self.code, self.pid = asyncio.Event(), None, None
         self.accepted, self.stdin_closed, self.stdin_lock = 0, False, asyncio.Lock()
         self.stream_turn = 0  # bumped to evict the current stdin stream
-        child_in, self.stdin_fd = os.pipe()
+        self.outputs = []
+        child_in, *child_out = self.open_terminal(req.pty_info) if req.HasField("pty_info") else self.open_pipes(req)
         os.set_blocking(self.stdin_fd, False)
-        self.outputs, child_out = [], []
-        for piped in (req.stdout_config, req.stderr_config):
-            ours, theirs = os.pipe()
-            if not piped:  # DEVNULL is 0 in both enums
-                os.close(theirs)
-                theirs = os.open(os.devnull, os.O_WRONLY)
-            self.outputs.append(Output(ours))
-            child_out.append(theirs)
         argv = list(req.command_args)
         self.verb = verb_of(argv)
         if pieces := faults.forged(self.verb):
@@ -93,6 +91,27 @@ class Exec:
         threading.Thread(target=self.supervise, args=(job,), daemon=True).start()
         if req.timeout_secs:
             self.loop.call_later(req.timeout_secs, self.kill)
+
+    def open_pipes(self, req):
+        child_in, self.stdin_fd = os.pipe()
+        child_out = []
+        for piped in (req.stdout_config, req.stderr_config):
+            ours, theirs = os.pipe()
+            if not piped:  # DEVNULL is 0 in both enums
+                os.close(theirs)
+                theirs = os.open(os.devnull, os.O_WRONLY)
+            self.outputs.append(Output(ours))
+            child_out.append(theirs)
+        return child_in, *child_out
+
+    def open_terminal(self, info):
+        """Its size is fixed at the start, and stderr is merged into stdout."""
+        self.stdin_fd, theirs = os.openpty()
+        termios.tcsetwinsize(theirs, (info.winsz_rows, info.winsz_cols))
+        no_stderr, unused = os.pipe()
+        os.close(unused)
+        self.outputs += [Output(os.dup(self.stdin_fd)), Output(no_stderr)]
+        return theirs, os.dup(theirs), os.dup(theirs)
 
     @staticmethod
     def tool_job(argv, opts, fd_in, fd_out, fd_err):
@@ -123,10 +142,12 @@ class Exec:
         env = {"PATH": opts.path, "HOME": opts.allow, "LANG": "C.UTF-8", **req.env}
         for source in req.secret_sources:
             env.update(source.env.contents)
+        take_terminal = functools.partial(fcntl.ioctl, 0, termios.TIOCSCTTY, 0) if os.isatty(fd_in) else None
         try:
             child = subprocess.Popen(
                 argv, stdin=fd_in, stdout=fd_out, stderr=fd_err, env=env,
                 cwd=req.workdir or opts.allow, start_new_session=True,
+                preexec_fn=take_terminal,  # noqa: PLW1509 (one system call, which takes no lock)
             )  # fmt: skip
         except (OSError, ValueError) as exc:
             os.write(fd_err, f"cannot start {argv[0][:200]!a}: {exc!a:.300}\n".encode())

@@ -34,8 +34,8 @@ class Router(Service):
         if self.opts.spawn_ms:
             await asyncio.sleep(self.opts.spawn_ms / 1000)
         self.require_running(req)
-        if not req.command_args or req.HasField("pty_info"):
-            raise GRPCError(Status.INVALID_ARGUMENT, "the stand-in needs a command, and has no PTY")
+        if not req.command_args:
+            raise GRPCError(Status.INVALID_ARGUMENT, "the stand-in needs a command")
         if req.exec_id not in self.box.execs:  # the id makes a retried start harmless
             one = self.box.execs[req.exec_id] = Exec(req, self.opts, self.box.faults)
             self.box.verbs[one.verb] += 1

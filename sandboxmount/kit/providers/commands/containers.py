@@ -6,7 +6,7 @@ import shutil
 from typing import NamedTuple
 
 from sandboxmount.kit._errors import ErrorKind, SandboxError, from_exception
-from sandboxmount.kit._types import RunResult, SandboxSummary, State
+from sandboxmount.kit._types import RunResult, SandboxSummary, State, Terminal
 from sandboxmount.kit.providers.base import Backend, RemoteProcess, collect, no_such_sandbox, not_set_up
 from sandboxmount.kit.providers.children import Child
 from sandboxmount.kit.providers.commands.backend import CommandBackend
@@ -82,6 +82,11 @@ class ContainerBackend(CommandBackend):
 
     async def delete(self) -> None:
         await self._engine.run("rm", "--force", self.id)
+
+    async def start_terminal(self, argv: list[str], terminal: Terminal) -> RemoteProcess:
+        # The engine wants its own input to be a terminal. The usual keys for detaching would swallow Ctrl-P.
+        options = ["-it", "--detach-keys=ctrl-_,ctrl-^,ctrl-_"]
+        return Child([self._engine.program, "exec", *options, self.id, *argv], stdin=terminal)
 
     async def _exec(self, argv: list[str], stdin: bool) -> RemoteProcess:
         return Child([self._engine.program, "exec", *["-i"] * stdin, self.id, *argv], stdin=stdin)

@@ -23,9 +23,10 @@ _COMPLAINT_BYTES = 400
 _NO_SHELL = (126, 127)
 _KILLED = 137
 # The first marker is followed by a process group, and the second by the exit status.
+# A marker's first byte is not in the arguments, since a program may print those from /proc.
 # The subshell keeps the shell's own report of a signal out of the program's stderr.
 _SCRIPT = """
-printf '%s%010d' "$1" $$; printf '%s%010d' "$1" $$ >&2
+printf '\\037%s%010d' "$1" $$; printf '\\037%s%010d' "$1" $$ >&2
 exec 3>&2 2>/dev/null
 (
 exec 2>&3 3>&-
@@ -35,8 +36,8 @@ case $1 in */*) [ -f "$1" ] && [ -x "$1" ] || { printf '%s: cannot be run\\n' "$
 exec "$@"
 )
 set -- "$1" $? "$3"
-[ -z "$3" ] || printf '%s%010d' "$1" "$2"
-printf '%s%010d' "$1" "$2" >&3
+[ -z "$3" ] || printf '\\037%s%010d' "$1" "$2"
+printf '\\037%s%010d' "$1" "$2" >&3
 """
 _KILL_SCRIPT = 'kill -KILL "-$1" || kill -KILL "$1"'
 
@@ -45,7 +46,7 @@ async def start_program(launch: Launch, argv: list[str], cwd: str | None = None,
     marker = new_marker()
     # Looking for a marker can hold a few bytes back, which a program that is answering its input cannot afford.
     ends_stdout = not stdin
-    launched = await launch(["sh", "-c", _SCRIPT, "sh", marker, cwd or "", "1" * ends_stdout, *argv], stdin)
+    launched = await launch(["sh", "-c", _SCRIPT, "sh", marker[1:], cwd or "", "1" * ends_stdout, *argv], stdin)
     return _Program(launch, launched, marker.encode(), ends_stdout)
 
 

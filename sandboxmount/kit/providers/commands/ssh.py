@@ -6,8 +6,8 @@ import re
 
 from sandboxmount.kit._checks import invalid
 from sandboxmount.kit._errors import SandboxError, from_exception
-from sandboxmount.kit._types import SandboxSummary, State
-from sandboxmount.kit.providers.base import Backend, collect
+from sandboxmount.kit._types import SandboxSummary, State, Terminal
+from sandboxmount.kit.providers.base import Backend, RemoteProcess, collect
 from sandboxmount.kit.providers.commands.backend import CommandBackend
 from sandboxmount.kit.providers.commands.ssh_connections import Connections
 from sandboxmount.kit.providers.tasks import all_of
@@ -21,6 +21,13 @@ _REQUIRED = {"stdinnull": "no", "sessiontype": "default", "forkafterauthenticati
 
 
 class SshBackend(CommandBackend):
+    def __init__(self, sandbox_id: str, connections: Connections) -> None:
+        super().__init__(sandbox_id, connections.launch)
+        self._connections = connections
+
+    async def start_terminal(self, argv: list[str], terminal: Terminal) -> RemoteProcess:
+        return await self._connections.launch(argv, True, terminal=True)
+
     async def state(self) -> State:
         """A host that does not answer may be down, but is never known to be gone."""
         await collect(await self.start_process(["true"], None, stdin=False), _REPLY_BYTES)
@@ -57,7 +64,7 @@ class SshProvider:
             advice = "restore ssh's config and SANDBOXMOUNT_SSH_COMMAND"
             raise invalid("id", f"{sandbox_id} is for another user, address or port than {host} now has: {advice}")
         await connections.find_room()
-        return SshBackend(f"{host}#{digest}", connections.launch)
+        return SshBackend(f"{host}#{digest}", connections)
 
     async def list_all(self) -> list[SandboxSummary]:
         return []

@@ -26,9 +26,10 @@ _PAUSE_AFTER_REFUSAL = 60  # Seconds, while other connections work. Servers ban 
 _SSH_FAILED = 255
 # These override the user's config. None of them touches host keys or how the user logs in.
 _OPTIONS = (
-    *("-T", "-a", "-x", "-oClearAllForwardings=yes", "-oPermitLocalCommand=no", "-oRemoteCommand=none"),
+    *("-a", "-x", "-oClearAllForwardings=yes", "-oPermitLocalCommand=no", "-oRemoteCommand=none"),
     *("-oConnectTimeout=15", "-oServerAliveInterval=5", "-oServerAliveCountMax=3"),
 )
+_TERMINAL = ("-tt", "-enone", "-q")
 _NO_PROMPTS = "-oBatchMode=yes"
 _REFUSAL = re.compile(r"Permission denied \(|Host key verification failed|Too many authentication failures")
 
@@ -61,14 +62,14 @@ class Connections:
             raise SandboxError(ErrorKind.INVALID_ARGUMENT, f"ssh cannot be run as it is set up: {said}", field="id")
         return dict(line.partition(" ")[::2] for line in os.fsdecode(result.stdout).splitlines())
 
-    async def launch(self, argv: list[str], stdin: bool) -> RemoteProcess:
+    async def launch(self, argv: list[str], stdin: bool, *, terminal: bool = False) -> RemoteProcess:
         def release(_: object) -> None:
             connection.sessions -= 1
             self._changed.set()
 
         line = f"exec {command_line(argv)}"
         connection = await self.find_room()
-        child = self._start_session(connection.socket, line, stdin=stdin)
+        child = self._start_session(connection.socket, line, stdin=stdin, terminal=terminal)
         connection.sessions += 1
         child.exited.add_done_callback(release)  # sshd counts a session until its command ends, read or not.
         return child
@@ -143,12 +144,13 @@ class Connections:
                 self._failed_at = time.monotonic()
         self._changed.set()
 
-    def _start_session(self, socket: str, line: str, *, stdin: bool) -> Child:
-        return Child(self._argv(socket, ["-oControlMaster=no", _NO_PROMPTS], line), stdin=stdin)
+    def _start_session(self, socket: str, line: str, *, stdin: bool, terminal: bool = False) -> Child:
+        return Child(self._argv(socket, ["-oControlMaster=no", _NO_PROMPTS], line, terminal=terminal), stdin=stdin)
 
-    def _argv(self, socket: str, options: list[str], *line: str) -> list[str]:
+    def _argv(self, socket: str, options: list[str], *line: str, terminal: bool = False) -> list[str]:
         """A shell reads the user's command, as it does GIT_SSH_COMMAND. It sees the rest only as arguments."""
-        arguments = [f"-oControlPath={socket}", *options, *_OPTIONS, "--", self._host, *line]
+        options = [*options, *_OPTIONS, *(_TERMINAL if terminal else ["-T"])]
+        arguments = [f"-oControlPath={socket}", *options, "--", self._host, *line]
         return ["/bin/sh", "-c", f'{self._ssh_command} "$@"', "sh", *arguments]
 
     def _failure(self, code: int, said: str) -> SandboxError:

@@ -10,12 +10,12 @@ from daytona.v2.daytona import AsyncDaytona
 
 from sandboxmount.kit._checks import invalid
 from sandboxmount.kit._errors import ErrorKind, SandboxError
-from sandboxmount.kit._types import EventKind, SandboxSummary, State, Traits
+from sandboxmount.kit._types import EventKind, SandboxSummary, State, Terminal, Traits
 from sandboxmount.kit.providers.base import Backend, RemoteProcess, WatchSink, no_such_sandbox
 from sandboxmount.kit.providers.daytona.errors import is_missing_sandbox
 from sandboxmount.kit.providers.daytona.files import DaytonaFiles
 from sandboxmount.kit.providers.daytona.handle import Handle
-from sandboxmount.kit.providers.daytona.process import start_process
+from sandboxmount.kit.providers.daytona.process import start_process, start_terminal
 
 _RETAINED_OUTPUT_BYTES = 8 << 20
 _WATCHED_DIRECTORIES = 4_096
@@ -54,6 +54,8 @@ def _traits(sandbox: sdk.AsyncSandbox) -> Traits:
 
 
 class DaytonaBackend(Backend):
+    process_ends_at_exit = True
+
     def __init__(self, client: AsyncDaytona, sandbox: sdk.AsyncSandbox) -> None:
         self._handle = Handle(client, sandbox)
         self.native: sdk.AsyncSandbox = sandbox
@@ -96,6 +98,10 @@ class DaytonaBackend(Backend):
     async def start_process(self, argv: list[str], cwd: str | None, *, stdin: bool) -> RemoteProcess:
         with self._handle.use() as sandbox:
             return await start_process(sandbox, argv, cwd, stdin=stdin)
+
+    async def start_terminal(self, argv: list[str], terminal: Terminal) -> RemoteProcess:
+        with self._handle.use() as sandbox:
+            return await start_terminal(sandbox, argv)
 
     async def watch(self, path: str, recursive: bool, lifetime: float | None, sink: WatchSink) -> None:
         def changed(event: sdk.FilesystemEvent) -> None:

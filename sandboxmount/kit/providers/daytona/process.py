@@ -9,13 +9,16 @@ from typing import cast
 from daytona import v2 as sdk
 
 from sandboxmount.kit._errors import ErrorKind, SandboxError
-from sandboxmount.kit._types import Output
+from sandboxmount.kit._types import Output, Stream
 from sandboxmount.kit.providers.base import Emit, RemoteProcess, Unstartable, broken_pipe
+from sandboxmount.kit.providers.commands.quoting import command_line
 from sandboxmount.kit.providers.tasks import in_background
 
 _WRITE_BYTES = 1 << 20  # It travels as base64 in a JSON body, whose limit is not published.
 _LARGE_LOG_BYTES = 256 << 10
 _NO_MORE_INPUT = (sdk.ProcessTerminalError, sdk.StdinClosedError)
+_STREAMS: dict[str, Stream] = {"stdout": "stdout", "stderr": "stderr", "pty": "stdout"}
+_TAG = "sandboxmount"
 
 
 async def start_process(
@@ -23,12 +26,16 @@ async def start_process(
 ) -> RemoteProcess:
     # `process.run` would save a request, but buffers without bound, decodes lossily and ignores dropped output.
     try:
-        handle = await sandbox.process.start(
-            argv=argv, cwd=cwd, env=env, stdin="open" if stdin else "closed", tag="sandboxmount"
-        )
+        handle = await sandbox.process.start(argv=argv, cwd=cwd, env=env, stdin="open" if stdin else "closed", tag=_TAG)
     except sdk.ProcessStartFailedError as error:
         return Unstartable(error.message)
     return _DaytonaProcess(handle)
+
+
+async def start_terminal(sandbox: sdk.AsyncSandbox, argv: list[str]) -> RemoteProcess:
+    # Its WebSocket has no cursor to resume from, so it is used like any other process.
+    handle = await sandbox.pty.start(f"exec {command_line(argv)}", keep_logs="on_exit_ttl", tag=_TAG)
+    return _DaytonaProcess(handle, may_skip_output=True)
 
 
 def _exit_code(result: sdk.WaitResult) -> int | None:
@@ -38,20 +45,25 @@ def _exit_code(result: sdk.WaitResult) -> int | None:
 
 
 class _DaytonaProcess(RemoteProcess):
-    def __init__(self, handle: sdk.AsyncProcessHandle) -> None:
+    can_resume = True
+
+    def __init__(self, handle: sdk.AsyncProcessHandle, *, may_skip_output: bool = False) -> None:
         self._handle = handle
+        self._may_skip_output = may_skip_output
+        self._cursor: str | None = None
 
     async def pump(self, emit: Emit) -> int:
         exit_code, logged = None, 0
-        events = cast(AsyncGenerator[sdk.StreamLogEvent], self._handle.stream_logs(encoding="base64"))
-        async with contextlib.aclosing(events):
+        stream = self._handle.stream_logs(cursor=self._cursor, encoding="base64")
+        async with contextlib.aclosing(cast(AsyncGenerator[sdk.StreamLogEvent], stream)) as events:
             async for event in events:
                 if event.type == "log":
                     data = base64.b64decode(event.frame.data, validate=True)
                     logged += len(data)
-                    if data and event.frame.channel in ("stdout", "stderr"):
-                        await emit(Output("stdout" if event.frame.channel == "stdout" else "stderr", data))
-                elif event.type == "warning":
+                    self._cursor = event.cursor
+                    if data and event.frame.channel in _STREAMS:
+                        await emit(Output(_STREAMS[event.frame.channel], data))
+                elif event.type == "warning" and not self._may_skip_output:
                     raise SandboxError(ErrorKind.TOO_LARGE, "Daytona dropped output before it could be read")
                 elif event.type == "state":
                     exit_code = _exit_code(event.result)

@@ -14,7 +14,7 @@ from modal.config import config
 
 from sandboxmount.kit._checks import invalid
 from sandboxmount.kit._errors import ErrorKind, SandboxError
-from sandboxmount.kit._types import SandboxSummary, State, Traits
+from sandboxmount.kit._types import SandboxSummary, State, Terminal, Traits
 from sandboxmount.kit.providers.base import Backend, RemoteProcess, WatchSink, no_such_sandbox, not_set_up
 from sandboxmount.kit.providers.modal import internals
 from sandboxmount.kit.providers.modal.errors import SET_CREDENTIALS, translate
@@ -60,6 +60,9 @@ class ModalBackend(Backend):
 
     async def start_process(self, argv: list[str], cwd: str | None, *, stdin: bool) -> RemoteProcess:
         return await start_process(self.native, argv, cwd, close_stdin=not stdin)
+
+    async def start_terminal(self, argv: list[str], terminal: Terminal) -> RemoteProcess:
+        return await start_process(self.native, argv, pty=True)
 
     async def watch(self, path: str, recursive: bool, lifetime: float | None, sink: WatchSink) -> None:
         await watch(self.native, path, recursive, lifetime, sink)

@@ -20,12 +20,12 @@ _WRITE_BYTES = 8 << 20  # The SDK buffers at most 16 MiB between drains.
 
 
 async def start_process(
-    sandbox: modal.Sandbox, argv: list[str], cwd: str | None = None, *, close_stdin: bool = False
+    sandbox: modal.Sandbox, argv: list[str], cwd: str | None = None, *, close_stdin: bool = False, pty: bool = False
 ) -> RemoteProcess:
     if sum(map(len, argv)) > _ARGV_CHARACTERS:
         message = f"argv must be at most {_ARGV_CHARACTERS} characters on Modal"
         raise SandboxError(ErrorKind.INVALID_ARGUMENT, message, field="argv", errno=errno.E2BIG)
-    return _ModalProcess(await sandbox.exec.aio(*argv, workdir=cwd, text=False), close_stdin)
+    return _ModalProcess(await sandbox.exec.aio(*argv, workdir=cwd, text=False, pty=pty), close_stdin)
 
 
 @inside_sdk

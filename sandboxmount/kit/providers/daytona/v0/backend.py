@@ -10,14 +10,14 @@ from daytona.v0 import AsyncSandbox
 
 from sandboxmount.kit._errors import ErrorKind, SandboxError, check_size
 from sandboxmount.kit._local_copy import writing
-from sandboxmount.kit._types import SandboxSummary, State, Traits
+from sandboxmount.kit._types import SandboxSummary, State, Terminal, Traits
 from sandboxmount.kit.providers.base import Backend, RemoteProcess, no_such_sandbox
 from sandboxmount.kit.providers.commands.backend import CommandBackend
 from sandboxmount.kit.providers.commands.files import CommandFiles
 from sandboxmount.kit.providers.commands.programs import Launch
 from sandboxmount.kit.providers.daytona.v0.errors import translated
 from sandboxmount.kit.providers.daytona.v0.execute import Execution
-from sandboxmount.kit.providers.daytona.v0.terminal import start_in_terminal
+from sandboxmount.kit.providers.daytona.v0.terminal import start_in_terminal, start_with_terminal
 
 _TERMINAL_BACKLOG = 1 << 20  # The sandbox may drop a terminal's client that is further behind.
 _LINK_SECONDS = 900
@@ -94,6 +94,9 @@ class V0Backend(CommandBackend):
     async def download_url(self, path: str, expires_in: int) -> str:
         with translated(is_control_plane=True):
             return await self.native.download_url(path, expires_in)
+
+    async def start_terminal(self, argv: list[str], terminal: Terminal) -> RemoteProcess:
+        return await start_with_terminal(self.native, argv)
 
     async def _start_command(self, argv: list[str], stdin: bool) -> RemoteProcess:
         return await start_in_terminal(self.native, argv) if stdin else Execution(self.native, argv)

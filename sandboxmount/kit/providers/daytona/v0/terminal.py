@@ -56,9 +56,19 @@ cat | {
 
 
 async def start_in_terminal(sandbox: AsyncSandbox, argv: list[str]) -> RemoteProcess:
-    marker, ready = new_marker(), secrets.token_hex(12)
-    relay = f"set -- {shlex.join([marker, *argv])}{_RELAY}".encode()
-    boot = command_line(["sh", "-c", _BOOT, "sh", ready[:12], ready[12:], str(len(relay))])
+    marker = new_marker()
+    terminal = await _start_script(sandbox, f"set -- {shlex.join([marker, *argv])}{_RELAY}".encode())
+    return _Framed(terminal, marker.encode())
+
+
+async def start_with_terminal(sandbox: AsyncSandbox, argv: list[str]) -> RemoteProcess:
+    """The command is given the terminal itself, in its usual mode."""
+    return await _start_script(sandbox, f"stty sane; exec {shlex.join(argv)}".encode())
+
+
+async def _start_script(sandbox: AsyncSandbox, script: bytes) -> "_Terminal":
+    ready = secrets.token_hex(12)
+    boot = command_line(["sh", "-c", _BOOT, "sh", ready[:12], ready[12:], str(len(script))])
     messages: asyncio.Queue[bytes] = asyncio.Queue(_QUEUED_MESSAGES)
 
     async def receive(data: bytes) -> None:
@@ -67,11 +77,11 @@ async def start_in_terminal(sandbox: AsyncSandbox, argv: list[str]) -> RemotePro
 
     with translated():
         handle = await sandbox.process.create_pty_session(f"sandboxmount-{secrets.token_hex(8)}", receive)
-    terminal = _Terminal(handle, messages, marker.encode())
+    terminal = _Terminal(handle, messages)
     try:
-        await terminal.send(f" exec {boot}\n".encode())  # The space keeps it out of most shells' history.
+        await terminal.write(f" exec {boot}\n".encode())  # The space keeps it out of most shells' history.
         await terminal.skip_past(ready.encode())
-        await terminal.send(relay)
+        await terminal.write(script)
     except BaseException:
         in_background(terminal.abandon())
         raise
@@ -79,28 +89,66 @@ async def start_in_terminal(sandbox: AsyncSandbox, argv: list[str]) -> RemotePro
 
 
 class _Terminal(RemoteProcess):
-    def __init__(self, handle: AsyncPtyHandle, messages: asyncio.Queue[bytes], marker: bytes) -> None:
+    def __init__(self, handle: AsyncPtyHandle, messages: asyncio.Queue[bytes]) -> None:
         self._handle = handle
         self._messages = messages
-        self._marker = marker
-        self._takes_input = True
         self._ending = asyncio.create_task(self._note_end())
 
-    async def send(self, data: bytes) -> None:
+    async def pump(self, emit: Emit) -> int:
+        try:
+            while data := await self._messages.get():
+                await emit(Output("stdout", data))
+        finally:
+            in_background(self.disconnect())
+        if self._handle.exit_code is None:
+            raise _closed_early(b"")
+        return self._handle.exit_code
+
+    async def write(self, data: bytes) -> None:
+        if self._handle.exit_code is not None:
+            raise broken_pipe()
         with translated():
             for start in range(0, len(data), _MESSAGE_BYTES):
                 await self._handle.send_input(data[start : start + _MESSAGE_BYTES])
+
+    async def close_stdin(self) -> None:
+        """A terminal's input has no end."""
+
+    async def read(self, last_words: bytes = b"") -> bytes:
+        if data := await self._messages.get():
+            return data
+        raise _closed_early(last_words)
 
     async def skip_past(self, word: bytes) -> None:
         seen = b""
         while word not in seen:
             seen = seen[-_GREETING_BYTES:]
-            seen += await self._next(seen)
+            seen += await self.read(seen)
 
-    async def abandon(self) -> None:
+    async def disconnect(self) -> None:
         self._ending.cancel()
         await self._handle.disconnect()
+
+    async def abandon(self) -> None:
+        await self.disconnect()
         await self._handle.kill()
+
+    async def _note_end(self) -> None:
+        with contextlib.suppress(Exception):
+            await self._handle.wait()
+        await self._messages.put(b"")
+
+
+def _closed_early(last_words: bytes) -> SandboxError:
+    said = last_words.decode(errors="replace").strip().rpartition("\n")[2]
+    return SandboxError(ErrorKind.UNREACHABLE, f"the terminal closed before the program ended {said}")
+
+
+class _Framed(RemoteProcess):
+    def __init__(self, terminal: _Terminal, marker: bytes) -> None:
+        self._terminal = terminal
+        self._marker = marker
+        self._takes_input = True
 
     async def pump(self, emit: Emit) -> int:
         """The status is 0 if all of the output came, whatever the command's own was."""
@@ -116,12 +164,12 @@ class _Terminal(RemoteProcess):
             if not self._takes_input:
                 raise broken_pipe()
             chunk = data[start : start + _MESSAGE_BYTES // 2]
-            await self.send(b"%d\n%s" % (len(chunk), chunk))
+            await self._terminal.write(b"%d\n%s" % (len(chunk), chunk))
 
     async def close_stdin(self) -> None:
         if self._takes_input:
             self._takes_input = False
-            await self.send(b"0\n")
+            await self._terminal.write(b"0\n")
 
     async def _split_streams(self, emit: Emit) -> None:
         pending, frames = b"", 0
@@ -142,26 +190,14 @@ class _Terminal(RemoteProcess):
                 raise malformed("frame")
             try:
                 async with asyncio.timeout(_HOLD_SECONDS if 0 < len(pending) < _CERTAIN_BYTES else None):
-                    pending += await self._next()
+                    pending += await self._terminal.read()
             except TimeoutError:  # If they did begin a frame, the numbers will show that it is missing.
                 await emit(Output("stdout", pending))
                 pending = b""
 
-    async def _next(self, last_words: bytes = b"") -> bytes:
-        if data := await self._messages.get():
-            return data
-        said = last_words.decode(errors="replace").strip().rpartition("\n")[2]
-        raise SandboxError(ErrorKind.UNREACHABLE, f"the terminal closed before the program ended {said}")
-
-    async def _note_end(self) -> None:
-        with contextlib.suppress(Exception):
-            await self._handle.wait()
-        await self._messages.put(b"")
-
     async def _leave(self) -> None:
         """The terminal outlives the connection, so a program that is left must be told that no more input comes."""
-        self._ending.cancel()
         try:
             await self.close_stdin()
         finally:
-            await self._handle.disconnect()
+            await self._terminal.disconnect()

@@ -1,0 +1,130 @@
+"""Listens on local ports, and connects each client to its port in the sandbox."""
+
+import contextlib
+import errno
+import math
+import os
+import socket
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+import trio
+
+from sandboxmount import kit
+from sandboxmount.common.errors import ExitCode, Failure
+from sandboxmount.control.protocol import Message
+from sandboxmount.daemon.forwarding.connection import carry, reset_unless_finished
+from sandboxmount.daemon.forwarding.listeners import Survey, survey
+
+MOST_CONNECTIONS = 256
+_HOST = "127.0.0.1"
+_USE_SECONDS = 0.5
+_HANDLE_SECONDS = 5
+
+
+class Forwarder:
+    """`new_handle` raises `Failure` rather than wake a stopped sandbox. `note_use` keeps the mount awake."""
+
+    def __init__(
+        self,
+        new_handle: Callable[[], Awaitable[kit.Sandbox]],
+        note_use: Callable[[], None],
+        report: Callable[[Message], Awaitable[None]],
+    ) -> None:
+        self._new_handle = new_handle
+        self._note_use = note_use
+        self._report = report
+        self._sandbox: kit.Sandbox | None = None
+        self._handle_expires_at = -math.inf
+        self._connections = 0
+        self._problems: dict[int, str] = {}  # The last one reported for each port, until a connection works.
+
+    async def run(self, ports: list[tuple[int, int]]) -> None:
+        """Go on until cancelled. Each pair is a local port, where 0 means any, and a port in the sandbox."""
+        with contextlib.ExitStack() as stack:
+            sockets = {stack.enter_context(_listen(local, remote)): remote for local, remote in ports}
+            found = await survey(await self._handle())
+            _check_can_forward(found, sockets)
+            async with trio.open_nursery() as nursery:
+                for listening, port in sockets.items():
+                    listener = trio.SocketListener(trio.socket.from_stdlib_socket(listening))
+                    nursery.start_soon(trio.serve_listeners, partial(self._serve, port), [listener])
+                    await self._report({"forwarding": [listening.getsockname()[1], port]})
+                for port in sorted({*sockets.values()} - {each.port for each in found.listeners}):
+                    await self._warn(port, _no_listener(port))
+                while True:
+                    await trio.sleep(_USE_SECONDS)
+                    if self._connections:
+                        self._note_use()
+
+    async def _serve(self, port: int, client: trio.SocketStream) -> None:
+        self._connections += 1
+        self._note_use()
+        try:
+            with reset_unless_finished(client):
+                if self._connections > MOST_CONNECTIONS:
+                    raise Failure(f"{MOST_CONNECTIONS} connections are open, which is the limit")
+                async with (await self._handle()).connect(port) as server:
+                    self._problems.pop(port, None)
+                    await carry(client, server)
+        except* trio.BrokenResourceError:
+            pass  # The client has left, and the server has been told by a reset.
+        except* (kit.SandboxError, Failure) as errors:
+            if problem := _describe(port, errors):
+                await self._warn(port, problem)
+        finally:
+            self._connections -= 1
+
+    async def _handle(self) -> kit.Sandbox:
+        """Getting one can cost a round trip, so a burst of connections shares it."""
+        if self._sandbox is None or trio.current_time() >= self._handle_expires_at:
+            self._sandbox = await self._new_handle()
+            self._handle_expires_at = trio.current_time() + _HANDLE_SECONDS
+        return self._sandbox
+
+    async def _warn(self, port: int, problem: str) -> None:
+        if self._problems.get(port) != problem:
+            self._problems[port] = problem
+            await self._report({"warning": problem})
+
+
+def _listen(local: int, remote: int) -> socket.socket:
+    try:
+        return socket.create_server((_HOST, local), backlog=MOST_CONNECTIONS)
+    except OSError as error:
+        reasons = {errno.EADDRINUSE: "is taken", errno.EACCES: "is only for root"}
+        if error.errno not in reasons:
+            raise
+        advice = f"choose another, as in {_another_port(local)}:{remote}"
+        raise Failure(f"port {local} {reasons[error.errno]} on this machine: {advice}", ExitCode.USAGE) from error
+
+
+def _another_port(port: int) -> int:
+    return port + 8000 if port < 1024 else port + 1 if port < 65_535 else port - 1
+
+
+def _check_can_forward(found: Survey, sockets: dict[socket.socket, int]) -> None:
+    if not found.has_python:
+        raise Failure("forwarding needs python3 in the sandbox")
+    ours = {(each.getsockname()[1], os.fstat(each.fileno()).st_ino) for each in sockets}
+    for port, _, inode in found.listeners:
+        if (port, inode) in ours and port in sockets.values():
+            message = f"the sandbox shares this machine's network, so its port {port} is already here"
+            raise Failure(message, ExitCode.USAGE)
+
+
+def _no_listener(port: int) -> str:
+    return f"nothing is listening on localhost:{port} in the sandbox"
+
+
+def _describe(port: int, error: Exception) -> str | None:
+    """None for what is the server's own business."""
+    while isinstance(error, ExceptionGroup):
+        error = error.exceptions[0]
+    if not isinstance(error, kit.SandboxError):
+        return f"cannot forward port {port}: {error}"
+    if error.errno == errno.ECONNREFUSED and error.kind is kit.ErrorKind.FAILED:
+        return _no_listener(port)
+    if error.errno == errno.ECONNRESET and error.kind is kit.ErrorKind.FAILED:
+        return None
+    return f"cannot forward port {port}: {error.message}"
