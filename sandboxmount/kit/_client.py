@@ -13,6 +13,7 @@ from sandboxmount.kit._errors import ErrorKind, SandboxError
 from sandboxmount.kit._sandbox import Sandbox
 from sandboxmount.kit._types import SandboxSummary
 from sandboxmount.kit.providers.base import Provider
+from sandboxmount.kit.providers.tasks import finish_background
 from sandboxmount.kit.relay import Relays
 
 _CLOSE_STEP_SECONDS = 0.45
@@ -52,7 +53,7 @@ class Client:
     async def __aexit__(self, *_: object) -> None:
         provider, caller = self._opened()
         self._session = None
-        await caller.bridge.close(caller.relays.close, provider.close, patience=_CLOSE_STEP_SECONDS)
+        await caller.bridge.close(caller.relays.close, finish_background, provider.close, patience=_CLOSE_STEP_SECONDS)
 
     async def get(self, sandbox_id: str, /, *, timeout: float | None = None) -> Sandbox:
         """A new handle on a sandbox that exists, running or not. Otherwise SANDBOX_NOT_FOUND."""

@@ -7,6 +7,7 @@ import pytest
 import trio
 import trio.testing
 
+from sandboxmount import kit
 from sandboxmount.kit import ErrorKind, Output, RunResult
 from tests.kit.support import drain, eventually, fails, until_exists
 
@@ -184,5 +185,6 @@ async def test_output_that_daytona_dropped_is_an_error(sandbox, scratch):
 @pytest.mark.on("daytona")
 async def test_a_large_log_of_ours_is_not_left_to_evict_the_users(box, sandbox):
     box.requests(reset=True)
-    await sandbox.run(["head", "-c", "300K", "/dev/zero"])
+    async with kit.Client("daytona") as closed_at_once:
+        await (await closed_at_once.get(sandbox.id)).run(["head", "-c", "300K", "/dev/zero"])
     await eventually(lambda: box.requests()["DELETE /processes/{pid}"] == 1)

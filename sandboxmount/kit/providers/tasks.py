@@ -61,6 +61,12 @@ def in_background(clean_up: Awaitable[object]) -> None:
     task.add_done_callback(_background.discard)
 
 
+async def finish_background() -> None:
+    """Call this before closing a connection that the work may need. Cancelling it cancels none of the work."""
+    if _background:
+        await asyncio.wait(_background)
+
+
 def in_daemon_thread(work: Callable[[], T]) -> asyncio.Future[T]:
     """For waits of any length, which would fill the executor and hold up the interpreter's exit."""
     loop = asyncio.get_running_loop()
