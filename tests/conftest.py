@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 
 import pytest
 
@@ -12,6 +13,11 @@ if not os.environ.get("SANDBOXMOUNT_LIVE"):
     _environment = offline()
     os.environ.clear()
     os.environ.update(_environment)
+
+# Under `nohup` or `&` these are ignored, and every program that a test signals would inherit that.
+for _number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+    if signal.getsignal(_number) == signal.SIG_IGN:
+        signal.signal(_number, lambda *_: None)
 
 
 class _ErrorLog(logging.Handler):

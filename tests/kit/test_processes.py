@@ -1,5 +1,6 @@
 """`run` and `spawn`."""
 
+import contextlib
 import errno
 import os
 
@@ -71,6 +72,22 @@ async def test_spawn_sends_and_receives_at_once(sandbox):
         nursery.start_soon(feed)
         assert await drain(process) == RunResult(0, content, b"")
         assert await process.receive() is None
+
+
+@pytest.mark.on("podman", "ssh", "local")
+async def test_input_that_is_left_unread_costs_no_output(sandbox):
+    async def feed(process):
+        with contextlib.suppress(kit.SandboxError):
+            await process.send(bytes(500_000))
+
+    async def ignore_input():
+        async with sandbox.spawn(["sh", "-c", "echo said; exit 3"]) as process, trio.open_nursery() as nursery:
+            nursery.start_soon(feed, process)
+            assert await drain(process) == RunResult(3, b"said\n", b"")
+
+    async with trio.open_nursery() as nursery:
+        for _ in range(6):
+            nursery.start_soon(ignore_input)
 
 
 async def test_concurrent_sends_keep_their_order(sandbox):

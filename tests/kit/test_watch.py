@@ -66,8 +66,12 @@ async def test_unread_events_collapse_into_one_lost(sandbox, scratch):
         # Receiving would empty the buffer, so peek to learn when the flood has arrived.
         await eventually(lambda: WatchEvent(EventKind.LOST, scratch) in unread._buffer.events)
         assert await unread.receive() == [WatchEvent(EventKind.LOST, scratch)]
-        await sandbox.filesystem.write_file(f"{scratch}/after", b"")
-        assert await events_until(unread, f"{scratch}/after")
+        events = []
+        with trio.fail_after(20):  # The rest of the flood can fill the buffer again, and take one write with it.
+            while not any(event.path == f"{scratch}/after" for event in events):
+                if not events or WatchEvent(EventKind.LOST, scratch) in events:
+                    await sandbox.filesystem.write_file(f"{scratch}/after", b"")
+                events = await unread.receive()
 
 
 @pytest.mark.on("daytona")

@@ -10,6 +10,7 @@ from sandboxmount.kit._types import RunResult, SandboxSummary, State, Terminal
 from sandboxmount.kit.providers.base import Backend, RemoteProcess, collect, no_such_sandbox, not_set_up
 from sandboxmount.kit.providers.children import Child
 from sandboxmount.kit.providers.commands.backend import CommandBackend
+from sandboxmount.kit.providers.commands.programs import AWAIT_EOF
 from sandboxmount.kit.providers.replies import malformed
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]*")  # The engines' own rule. No such name looks like an option.
@@ -89,7 +90,8 @@ class ContainerBackend(CommandBackend):
         return Child([self._engine.program, "exec", *options, self.id, *argv], stdin=terminal)
 
     async def _exec(self, argv: list[str], stdin: bool) -> RemoteProcess:
-        return Child([self._engine.program, "exec", *["-i"] * stdin, self.id, *argv], stdin=stdin)
+        options = ["-i", f"--env={AWAIT_EOF}=1"] if stdin else []
+        return Child([self._engine.program, "exec", *options, self.id, *argv], stdin=stdin)
 
 
 class _ContainerProvider:

@@ -5,6 +5,7 @@ So a shell in the sandbox puts a random marker before the program's output and a
 """
 
 import asyncio
+import contextlib
 import re
 import secrets
 from collections.abc import Awaitable, Callable
@@ -16,6 +17,9 @@ from sandboxmount.kit.providers.replies import malformed
 
 Launch = Callable[[list[str], bool], Awaitable[RemoteProcess]]
 """Starts a command in the sandbox, with input if the second argument is true. It need not wait for the start."""
+
+AWAIT_EOF = "SANDBOXMOUNT_AWAIT_EOF"
+"""A launcher sets this variable if it can lose the output of a command that exits with input unread."""
 
 _DIGITS = 10
 _MOST_NOISE = 1 << 20
@@ -29,7 +33,7 @@ _SCRIPT = """
 printf '\\037%s%010d' "$1" $$; printf '\\037%s%010d' "$1" $$ >&2
 exec 3>&2 2>/dev/null
 (
-exec 2>&3 3>&-
+exec 2>&3 3>&-; unset SANDBOXMOUNT_AWAIT_EOF
 [ -z "$2" ] || cd -P "$2" || exit 127
 shift 3
 case $1 in */*) [ -f "$1" ] && [ -x "$1" ] || { printf '%s: cannot be run\\n' "$1" >&2; exit 127; }; esac
@@ -38,6 +42,7 @@ exec "$@"
 set -- "$1" $? "$3"
 [ -z "$3" ] || printf '\\037%s%010d' "$1" "$2"
 printf '\\037%s%010d' "$1" "$2" >&3
+[ -z "$SANDBOXMOUNT_AWAIT_EOF" ] || cat >/dev/null || :
 """
 _KILL_SCRIPT = 'kill -KILL "-$1" || kill -KILL "$1"'
 
@@ -117,6 +122,9 @@ class _Program(RemoteProcess):
             data = (self._stdout if output.stream == "stdout" else self._stderr).feed(output.data)
             if self._stderr.numbers:
                 self._has_started.set()
+            if self._stderr.is_whole and output.stream == "stderr":
+                with contextlib.suppress(SandboxError):  # The launcher may have exited already.
+                    await self._launched.close_stdin()
             if data:
                 await emit(Output(output.stream, data))
 
