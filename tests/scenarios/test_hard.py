@@ -167,7 +167,7 @@ def test_small_work_on_a_huge_file(scene):
 
 def test_tail_follows_a_growing_log(scene):
     scene.sh("""
-        : >"$R/log"; fresh; timeout 30 tail -f -s 0.1 log >"$T/seen" & trap "kill $!; wait" EXIT
+        : >"$R/log"; fresh; timeout 30 tail -n +1 -f -s 0.1 log >"$T/seen" & trap "kill $!; wait" EXIT
         for i in $(seq 50); do echo $i >>"$R/log"; sleep 0.01; done
         soon cmp "$T/seen" "$R/log"
     """)
