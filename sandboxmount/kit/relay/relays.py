@@ -11,9 +11,9 @@ from sandboxmount.kit._bridge import Translate
 from sandboxmount.kit._errors import ErrorKind, SandboxError
 from sandboxmount.kit._types import Terminal
 from sandboxmount.kit.providers.base import Backend, RemoteProcess
-from sandboxmount.kit.relay import without_python
 from sandboxmount.kit.relay.link import Link
 from sandboxmount.kit.relay.relay import Relay
+from sandboxmount.kit.relay.without_python import ShellProgram
 
 _CONNECTION_PATIENCE = 120
 _NO_PYTHON_SECONDS = 60  # How long a failure to start it is believed. Someone may install it.
@@ -43,7 +43,7 @@ class Relays:
                 if error.kind is not ErrorKind.UNSUPPORTED:
                     raise
                 self._no_python_until[backend] = time.monotonic() + _NO_PYTHON_SECONDS
-        return await without_python.start_program(link, argv, cwd, terminal, patience, self._in_background)
+        return await ShellProgram(link, argv, cwd, terminal, patience, self._in_background).launched()
 
     async def connect(self, backend: Backend, port: int) -> RemoteProcess:
         relay = self._for_ports.get(backend.id)

@@ -9,7 +9,7 @@ import logging
 import signal
 import time
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import Any, Self
 
 from sandboxmount.kit._errors import ErrorKind, SandboxError
 from sandboxmount.kit._types import Output, Terminal
@@ -36,32 +36,15 @@ shift 5; exec "$@"
 """
 _SIGNAL = 'kill "-$1" "-$2" || kill "-$1" "$2"'
 _RESIZE = 'stty rows "$2" cols "$3" <"/proc/$1/fd/2"'
-_END = """
-kill "-$1" "-$2" || kill "-$1" "$2"
+_END = f"""
+{_SIGNAL}
 for second in 1 2 3; do sleep 1; kill -0 "-$2" || kill -0 "$2" || exit; done
 kill -KILL "-$2" || kill -KILL "$2"
 [ -z "$3" ] || rm -rf "$3"
 """
 
 
-async def start_program(
-    link: Link,
-    argv: list[str],
-    cwd: str | None,
-    terminal: Terminal | None,
-    patience: float,
-    in_background: InBackground,
-) -> RemoteProcess:
-    program = _Program(link, argv, cwd, terminal, patience, in_background)
-    try:
-        await program.launched()
-    except BaseException:
-        program.release()
-        raise
-    return program
-
-
-class _Program(RemoteProcess):
+class ShellProgram(RemoteProcess):
     """Its own tasks start and read it, since a caller may leave before the process id has come."""
 
     def __init__(
@@ -100,8 +83,14 @@ class _Program(RemoteProcess):
     def is_reconnecting(self) -> bool:
         return self._lost_at is not None and self._resumed_at is None
 
-    async def launched(self) -> None:
-        await asyncio.shield(self._launching)
+    async def launched(self) -> Self:
+        """If this fails or is cancelled, whatever has started is ended."""
+        try:
+            await asyncio.shield(self._launching)
+        except BaseException:
+            self.release()
+            raise
+        return self
 
     async def pump(self, emit: Emit) -> int:
         self._emit.set_result(emit)
