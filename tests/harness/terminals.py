@@ -25,13 +25,11 @@ class Console:
         os.write(self._ours, keys.encode())
 
     def expect(self, text, seconds=60):
-        """Wait for `text`, and return what came before it."""
         deadline = time.monotonic() + seconds
         while text.encode() not in self._unread:
             assert select.select([self._ours], [], [], max(0, deadline - time.monotonic()))[0], self._unread[-1000:]
             self._unread += os.read(self._ours, 1 << 16)
-        before, _, self._unread = self._unread.partition(text.encode())
-        return before.decode(errors="replace")
+        self._unread = self._unread.partition(text.encode())[2]
 
     def wait(self, seconds=60):
         """The exit status. The screen is read meanwhile, or the program could be waiting to write to it."""

@@ -10,6 +10,7 @@ import trio
 
 from sandboxmount import kit
 from tests.harness import sandboxes
+from tests.harness.fixtures import python3  # noqa: F401
 
 LIVE = os.environ.get("SANDBOXMOUNT_LIVE", "")
 LIVE_PROVIDER, _, LIVE_ID = LIVE.partition(":")

@@ -37,10 +37,11 @@ def test_the_examples_work_together(provider, address, tmp_path, monkeypatch, ca
         run("remove", path)
     assert run("stat_path", directory) == f"{directory} does not exist\n"
     assert run("terminal", "sh", "-c", "test -t 0 && echo shown") == "shown\r\nexit status 0\n"
-    if provider in ("daytona", "modal", "local", "ssh") and not LIVE:
+    unreachable = {"connect"} if LIVE or provider == "podman" else set()  # Their loopback is not this machine's.
+    if not unreachable:
         with local_server() as (port, _):
             assert run("connect", port).endswith("front page")
-    assert ran | {"connect"} == {path.stem for path in EXAMPLES.glob("*.py")}
+    assert ran == {path.stem for path in EXAMPLES.glob("*.py")} - unreachable
 
 
 def test_the_manuals_first_program_runs(tmp_path, capsys):

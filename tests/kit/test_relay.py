@@ -1,11 +1,8 @@
 """The relay's own workings: its numbered packets, the sandbox's Python, and a relay that lies."""
 
-import ast
 import asyncio
-import os
 import random
 import sys
-from pathlib import Path
 
 import pytest
 import trio
@@ -20,18 +17,6 @@ from tests.kit.support import drain, fails
 from tests.remote.batched.pythons import find_python
 
 local = pytest.mark.on("local")
-
-
-@pytest.fixture
-def python3(tmp_path, address, monkeypatch):
-    """Call it with the shell script that stands for the local sandbox's python3."""
-
-    def install(text):
-        (tmp_path / "python3").write_text(f"#!/bin/sh\n{text}\n")
-        (tmp_path / "python3").chmod(0o755)
-        monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-
-    return install
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -63,9 +48,7 @@ def test_packets_arrive_once_and_in_order_however_carriers_are_cut(seed):
     assert [end.acknowledged for end in ends] == [len(each) for each in sent]
 
 
-def test_the_script_is_python_3_8_and_fits_modals_command_line():
-    for file in (*Path(script.__file__).parent.glob("*.py"), Path(bundle.boot.__file__)):
-        ast.parse(file.read_text(), feature_version=bundle.boot.OLDEST_PYTHON)
+def test_the_script_fits_modals_command_line():
     assert sum(map(len, bundle.command(script))) < 32_768
 
 
@@ -84,6 +67,14 @@ async def test_a_wrapper_around_python_changes_nothing(sandbox, python3, tmp_pat
     argv = ["sh", "-c", "echo once >>log; cat log; echo ${ADDED-unset}"]
     async with sandbox.spawn(argv, cwd=str(tmp_path), resume_within=60) as process:
         assert await drain(process) == RunResult(0, b"once\nunset\n", b"")
+
+
+@local
+async def test_without_python_this_machine_has_no_terminal(sandbox, python3):
+    python3("exit 127")
+    with fails(ErrorKind.UNSUPPORTED):
+        async with sandbox.spawn(["true"], terminal=Terminal()):
+            pass
 
 
 @local

@@ -12,6 +12,7 @@ import trio
 
 from sandboxmount import bundle
 from sandboxmount.bundle import boot
+from sandboxmount.kit import relay
 from sandboxmount.remote import MAX_READ, Version, batched
 from sandboxmount.remote.batched import script
 from sandboxmount.remote.batched.script import channel, frames, protocol
@@ -20,7 +21,7 @@ from sandboxmount.remote.batched.workers import MOST_WORKERS
 from sandboxmount.remote.clock import Clock
 from tests.remote.batched.pythons import find_python
 
-PACKAGE = Path(batched.__file__).parent
+PACKAGES = [Path(package.__file__).parent for package in (batched, relay, bundle)]
 RUN_ROUTES = {"daytona": "POST /processes", "modal": "TaskExecStart"}
 local = pytest.mark.remotes("python-local")
 
@@ -33,13 +34,14 @@ def imports(file, **options):
             yield node.module.partition(".")[0]
 
 
-def test_the_script_is_python_3_8_and_standard_library():
-    needed = {name for file in PACKAGE.glob("script/*.py") for name in imports(file, feature_version=(3, 8))}
+def test_the_scripts_are_python_3_8_and_standard_library():
+    files = [Path(boot.__file__), *(file for package in PACKAGES for file in package.glob("script/*.py"))]
+    needed = {name for file in files for name in imports(file, feature_version=(3, 8))}
     assert {"os"} < needed <= sys.stdlib_module_names
 
 
 def test_nothing_imports_a_decoder_that_can_run_code():
-    needed = {name for file in PACKAGE.rglob("*.py") for name in imports(file)}
+    needed = {name for package in PACKAGES for file in package.rglob("*.py") for name in imports(file)}
     assert "json" in needed
     assert needed.isdisjoint({"pickle", "_pickle", "marshal", "shelve", "ast"})
 
