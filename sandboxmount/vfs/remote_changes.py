@@ -28,19 +28,19 @@ class RemoteChanges:
             cache.mark_stale(directory, grace=True)
         if directory == root.name:
             root.set_expiry(min(root.expires, cache.freshness.stale_from(grace=True)))
+        inode = self._tree.find(path)
+        for place in inode.names if inode and inode.other_names else ():  # The event names only one hard link.
+            cache.mark_stale(place.path, grace=is_ours)
+            self._feed.on_hint(place.path, False)
         if is_ours:
             if is_about_name:
                 cache.expire_listings(path, grace=True)
             return
         if is_about_name:
             cache.drop_listings(path)
-        inode = self._tree.find(path)
         if not (inode and inode.has_pending):
             cache.mark_contents_stale(path, subtree=is_about_name)
         if inode:
-            for place in inode.names:  # The event names only one of a file's hard links.
-                cache.mark_stale(place.path)
-                self._feed.on_hint(place.path, False)
             for each in inode.self_and_descendants() if is_about_name else [inode]:
                 self._tree.mark_stale(each)
 

@@ -47,6 +47,37 @@ async def test_a_change_just_after_our_own_is_not_taken_for_its_echo(box, tmp_pa
         assert await drive.read_file("f") == b"theirs"
 
 
+@pytest.mark.parametrize("removal", ["unlink", "rename over"])
+async def test_a_change_through_a_link_that_we_then_remove_shows(removal, box, tmp_path, autojump_clock):
+    make_files(box.files, "kept", "other")
+    (box.files / "link").hardlink_to(box.files / "kept")
+    async with unmounted(box, tmp_path, ttl=NEVER) as drive:
+        await watched(drive)
+        async with drive.inode("kept"):
+            await drive.stat("link")
+            box.watches.mode = "muted"
+            (box.files / "link").write_bytes(b"theirs")
+            await (drive.unlink("link") if removal == "unlink" else drive.rename("other", "link"))
+            await drive.fs.sync()
+            box.watches.deliver()
+            await trio.sleep(2)
+            assert (await drive.stat("kept")).size == len(b"theirs")
+
+
+async def test_a_change_taken_for_our_echo_shows_through_another_link(box, tmp_path, autojump_clock):
+    make_files(box.files, "f")
+    (box.files / "link").hardlink_to(box.files / "f")
+    async with unmounted(box, tmp_path, ttl=0.1) as drive:
+        await watched(drive)
+        async with drive.inode("link"), drive.inode("f"):
+            await drive.write_file("f", b"ours")
+            await trio.sleep(0.2)
+            assert await drive.read_file("link") == b"ours"
+            (box.files / "f").write_bytes(b"theirs")
+            await trio.sleep(2)
+            assert await drive.read_file("link") == b"theirs"
+
+
 async def assert_every_kind_of_change_is_pushed(box, top, state):
     async def comes_to(path, check):
         async def holds():

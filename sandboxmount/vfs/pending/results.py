@@ -12,7 +12,7 @@ from sandboxmount.vfs.pending.changes import Changes
 from sandboxmount.vfs.pending.drafts import Drafts
 from sandboxmount.vfs.pending.locks import Locks
 from sandboxmount.vfs.pending.records import PendingChange, PendingFiles
-from sandboxmount.vfs.tree import Inode, Tree
+from sandboxmount.vfs.tree import Inode, Place, Tree
 
 OnDelivered = Callable[[Change, Outcome], None]
 
@@ -106,7 +106,7 @@ class Results:
             if change.conflict_name and has_same_name:
                 self._tree.follow_conflict_copy(inode, change.conflict_name)
         inode.set_expiry(self._cache.freshness.expiry_after_delivery())
-        for place in inode.other_names:
+        for place in _links_not_in_reply(pending):
             self._cache.mark_stale(place.path, grace=True)
 
     def _forget_with_earlier_writes(self, pending: PendingChange) -> None:
@@ -143,6 +143,13 @@ class Results:
             self._tree.free_if_unused(inode)
         if source := pending.subjects.source:
             self._tree.free_if_unused(source.directory)
+
+
+def _links_not_in_reply(pending: PendingChange) -> tuple[Place, ...]:
+    """Once a hard link is removed, a late event about it no longer leads to the names that remain."""
+    inode, displaced = pending.subjects.inode, pending.subjects.displaced
+    links = inode.names if pending.queued.change.op is Op.UNLINK else inode.other_names
+    return links + displaced.names if displaced and displaced.is_hard_linked else links
 
 
 def _has_bytes_as_shown(inode: Inode, change: Change, outcome: Outcome) -> bool:
