@@ -293,9 +293,11 @@ class Model(RuleBasedStateMachine):
         }[call]
         self.sync()
         self.note("second writer", *act)
+        before = _attempt(self.twin.read_file, path)
         [error] = {_attempt(getattr(tree, act[0]), *act[1:]) for tree in (self.sandbox, self.twin)}
-        if act[0] == "write_file" and not (error or self.is_exact):
-            # Direct can show new bytes ahead of their version. A time to wait for tells when it has both.
+        if act[0] == "write_file" and not error and (not self.is_exact or self.twin.read_file(path) == before):
+            # A new version can have the old bytes, and Direct can show new bytes ahead of their version.
+            # A time to wait for tells when the subject has both.
             marked = LONG_AGO_NS + next(self.serials) * 10**9
             for tree in (self.sandbox, self.twin):
                 tree.utime(path, marked)
