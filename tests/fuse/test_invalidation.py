@@ -4,6 +4,7 @@ import collections
 import itertools
 import math
 import os
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -129,13 +130,17 @@ def test_a_working_directory_survives_events_and_tail_fetches_only_new_bytes(mak
             mv "$R/a" "$R/away"; mv "$R/away" "$R/a"; touch "$R/a/b/back"; soon test -e back; is_sound two
             sandboxmount refresh "$M"; is_sound three
         """)
-        before = box.link.bytes_moved()
-        scene.sh("""
-            tail -n 1 -s 0.05 -f --pid=$$ log >"$T/seen" &
-            soon grep -q first "$T/seen"
-            for i in $(seq 10); do echo "line $i" >>"$R/log"; soon grep -q "line $i" "$T/seen"; done
-            kill $!; tail -n 11 "$R/log" | cmp - "$T/seen"
-        """)
-        moved = box.link.bytes_moved() - before
-        print(f"following ten lines moved {moved} bytes")
-        assert moved < 256 << 10
+        at_start = box.link.bytes_moved()
+        command = ["tail", "-n1", "-s0.05", "-f", scene.mount.path / "log"]
+        with (scene.scratch / "seen").open("wb") as seen, subprocess.Popen(command, stdout=seen) as tail:
+            try:
+                scene.sh('soon grep -q first "$T/seen"')
+                once_open = box.link.bytes_moved()
+                scene.sh("""
+                    for i in $(seq 10); do echo "line $i" >>"$R/log"; soon grep -q "line $i" "$T/seen"; done
+                    tail -n 11 "$R/log" | cmp - "$T/seen"
+                """)
+            finally:
+                tail.kill()
+        assert once_open - at_start < 1 << 20  # Opening also fetches the first 256 KiB, unless the stat is new.
+        assert box.link.bytes_moved() - once_open < 256 << 10
