@@ -18,6 +18,7 @@ from unittest import mock
 from sandboxmount import kit, remote, vfs
 from sandboxmount.vfs.api import NO_CALLER
 from tests.harness import memory
+from tests.harness.local_disks import InstantDisk
 
 CALLER = NO_CALLER  # It belongs to no process, so nothing that it reads makes a later write a save.
 
@@ -29,10 +30,11 @@ def origin_of(box, directory=""):
 
 
 @contextlib.asynccontextmanager
-async def unmounted(box, state, directory="", **settings):
+async def unmounted(box, state, directory="", disk=None, **settings):
     """`directory` is below the root of `box`. Leaving delivers nothing, so the journal is as after a crash."""
     origin, settings = origin_of(box, directory), vfs.Settings(**settings)
-    with vfs.Journal.open(state / "state", origin) as journal:
+    disk = disk or (InstantDisk() if isinstance(box, memory.Box) else None)
+    with vfs.Journal.open(state / "state", origin, disk) as journal:
         async with (
             _connected(box, origin.root, settings, journal) as (connected, watches),
             vfs.open_filesystem(connected, watches, settings, journal, state / "cache") as fs,

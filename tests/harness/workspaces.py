@@ -92,7 +92,8 @@ class Workspace:
 
     def assert_nothing_left(self, drive):
         status = drive.fs.status()
-        assert (status.unsent_changes, status.conflicts, self.unsent(), self.spooled()) == (0, (), [], [])
+        assert (status.unsent_changes, status.conflicts, self.unsent()) == (0, (), [])
+        drive.fs.check_invariants()  # Any spool file that remains is only waiting for the next sync.
 
 
 class MemoryWorkspace(Workspace):

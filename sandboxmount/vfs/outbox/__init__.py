@@ -6,31 +6,38 @@ queued_change  one of those, and how far it has got
 sender         the loop that delivers them, and what a failure does
 ordering       which changes may travel together, or pass each other
 failures       the log of copies that were kept, and of failures that no caller heard of
-journal        the format on disk
+syncer         the loop that syncs the journal to the disk
+unsynced       what a power cut could still take, and the files that are kept because of that
+recovery       what becomes of a write whose bytes are damaged, and of later changes
+journal        the database and its directory
+rows           a change as the database holds it
 spool          the file that holds a write's bytes
+checksum       the checksum of those bytes
+disk           fsync, and the thread that waits for it
 export         saving unsent changes as ordinary files
 """
 
+from sandboxmount.vfs.outbox.disk import Disk
 from sandboxmount.vfs.outbox.export import describe_changes, export_changes
 from sandboxmount.vfs.outbox.failures import KeptCopy
 from sandboxmount.vfs.outbox.journal import (
-    DamagedRow,
     Journal,
     JournalBusy,
     JournalContents,
     JournalError,
-    JournalRow,
     Origin,
     list_unsent,
 )
 from sandboxmount.vfs.outbox.outbox import Outbox
 from sandboxmount.vfs.outbox.queue import discard_unmounted, requeue_parked
 from sandboxmount.vfs.outbox.queued_change import ChangeState, QueuedChange
+from sandboxmount.vfs.outbox.rows import DamagedRow, JournalRow
 from sandboxmount.vfs.outbox.spool import Spool
 
 __all__ = [
     "ChangeState",
     "DamagedRow",
+    "Disk",
     "Journal",
     "JournalBusy",
     "JournalContents",

@@ -18,7 +18,9 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from sandboxmount.remote import RENAME_EXCHANGE, Change, Op, paths
-from sandboxmount.vfs.outbox.journal import DamagedRow, JournalContents, JournalError, JournalRow
+from sandboxmount.vfs.outbox.journal import JournalContents, JournalError
+from sandboxmount.vfs.outbox.rows import DamagedRow, JournalRow
+from sandboxmount.vfs.outbox.spool import is_open_spool_intact
 
 Entry = dict[str, Any]
 """One change, as `unsent list --json` and changes.json show it."""
@@ -132,15 +134,14 @@ def _follow(rows: Sequence[JournalRow]) -> tuple[dict[int, bytes], set[int]]:
 
 
 def _save_write(row: JournalRow, path: bytes, is_latest: bool, destination: Path) -> Entry:
-    """Return the entry's `file`, and `damaged` if the spool lacks any of the write's bytes."""
+    """Return the entry's `file`, and `damaged` if any of the write's bytes is missing or wrong."""
     change = row.change
     spool = _open_spool(row.spool if change.length else Path(os.devnull))
     if spool is None:
         return {"damaged": True, "file": None}
     with spool:
-        # The open file is measured, since a mount may deliver the change and remove the spool's name meanwhile.
-        length = os.fstat(spool.fileno()).st_size
-        is_damaged = any(end > length for _, end in change.extents)
+        # The open file is checked, since a mount may deliver the change and remove the spool's name meanwhile.
+        is_damaged = not is_open_spool_intact(spool.fileno(), change.extents, row.checksum)
         kind = "damaged" if is_damaged else _kind_of(change)
         if is_damaged or not (change.is_whole and is_latest):
             path += f".{row.number}.{'earlier' if kind == 'write' else kind}".encode()

@@ -2,7 +2,8 @@
 
 A write's bytes are complete in its spool file before its row is added, and the row
 goes before the file does. So a crash at any point leaves at worst a spool file that
-no row names, and the next opener removes it.
+no row names, and the next opener removes it. A power cut can also spoil any spool
+file that has not been synced, so an opener checks them all.
 
 A row that cannot be read is a `DamagedRow`. It stays as it is stored until the user discards it.
 """
@@ -11,33 +12,40 @@ import errno
 import fcntl
 import hashlib
 import json
+import logging
 import os
-import re
 import secrets
 import shutil
 import sqlite3
-import time
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field, replace
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
-from sandboxmount.remote import Change, Op, decode_change, encode_change
+from sandboxmount.vfs.outbox.disk import Disk
+from sandboxmount.vfs.outbox.recovery import recover
+from sandboxmount.vfs.outbox.rows import COLUMNS, PLAIN_NAME, DamagedRow, JournalRow, decode_row, encode_row
+from sandboxmount.vfs.outbox.spool import is_spool_intact
 
-FORMAT_VERSION = 2
-BYTES_MISSING = "its bytes are missing from the journal"
+log = logging.getLogger(__name__)
+
+FORMAT_VERSION = 3
 
 _DATABASE = "journal.sqlite3"
-_PLAIN_NAME = re.compile(r"[\w-]{1,64}", re.ASCII)  # Ids and spool names become file names.
-_LATEST_TIME = 253402300799  # The end of the year 9999, which is the last that Python can print.
-_LARGEST_OFFSET = (1 << 63) - 1
-_SCHEMA = (
+_FORMAT_1_SCHEMA = (
     "CREATE TABLE origin (provider TEXT NOT NULL, sandbox_id TEXT NOT NULL, root BLOB NOT NULL, id TEXT NOT NULL)",
     """CREATE TABLE changes (
         number INTEGER PRIMARY KEY, change TEXT NOT NULL, file INTEGER NOT NULL, replaced_file INTEGER NOT NULL,
         spool TEXT, made_at REAL NOT NULL, parked TEXT)""",
 )
+_FORMAT_1_COLUMNS = 7
+# The statements that make each format from the one before. Format 2 only added fields that a change may have.
+_MIGRATIONS = {
+    2: (),
+    3: ("ALTER TABLE changes ADD COLUMN checksum INTEGER", "ALTER TABLE changes ADD COLUMN fallbacks TEXT"),
+}
+_INSERT = f"INSERT OR REPLACE INTO changes VALUES ({', '.join('?' * len(COLUMNS))})"
 
 
 class JournalError(Exception):
@@ -57,27 +65,6 @@ class Origin:
     def directory_in(self, state_directory: Path) -> Path:
         digest = hashlib.sha256(json.dumps([self.provider, self.sandbox_id, self.root]).encode()).hexdigest()
         return state_directory / "journals" / digest[:20]
-
-
-@dataclass(frozen=True, slots=True)
-class JournalRow:
-    number: int  # Gives the order, and names the change to the user.
-    change: Change
-    file: int = 0  # The same for all changes to one file, whatever its names.
-    replaced_file: int = 0  # Likewise, for the file at a rename's destination.
-    spool: Path | None = None  # Holds a write's extents, each at its offset in the file.
-    made_at: float = field(default_factory=time.time)
-    parked: str | None = None  # Why it waits for the user.
-
-
-@dataclass(frozen=True, slots=True)
-class DamagedRow:
-    """A row that cannot be read. It counts as parked, and can be exported or discarded but never sent."""
-
-    number: int
-    reason: str
-    spool: Path | None = None  # None also if the spool's name is what was damaged.
-    file: int = 0  # As in `JournalRow`, or 0 if that was damaged.
 
 
 @dataclass(frozen=True)
@@ -111,27 +98,21 @@ def list_unsent(state_directory: Path) -> tuple[list[JournalContents], dict[Path
     return journals, errors
 
 
-def is_spool_whole(change: Change, spool: Path | None) -> bool:
-    """The journal does not sync spool files, so a power cut can leave one short."""
-    if not change.extents:
-        return True
-    try:
-        return spool is not None and spool.is_file() and spool.stat().st_size >= max(end for _, end in change.extents)
-    except OSError:
-        return False
-
-
 class Journal:
     """One origin's journal, locked for writing. It keeps no rows in memory: every read goes to the database."""
 
-    def __init__(self, directory: Path, connection: sqlite3.Connection) -> None:
+    def __init__(self, directory: Path, connection: sqlite3.Connection, disk: Disk) -> None:
+        self.disk = disk
         self._directory = directory
         self._connection = connection
+        self._damaged_spools: set[Path | None] = set()
+        self._kept_orphans: set[Path] = set()
+        self._is_path_synced = False
         self.id = _read_origin(connection, directory)[1]
 
     @classmethod
     @contextmanager
-    def open(cls, state_directory: Path, origin: Origin) -> Iterator[Self]:
+    def open(cls, state_directory: Path, origin: Origin, disk: Disk | None = None) -> Iterator[Self]:
         """Lock the origin's journal, making it if there is none. An empty one is removed on leaving."""
         directory = origin.directory_in(state_directory)
         database = directory / _DATABASE
@@ -143,13 +124,16 @@ class Journal:
                 stack.enter_context(_locked(directory, origin))
                 database.touch(mode=0o600)
                 connection = stack.enter_context(closing(_connect(database)))
-                if not (version := _format_of(connection, database)):
+                if not _format_of(connection, database):
                     _create(connection, origin)
-                journal = cls(directory, connection)
-                journal._park_after_damage()
+                journal = cls(directory, connection, disk or Disk())
+                if (version := _format_of(connection, database)) < FORMAT_VERSION:
+                    with connection:
+                        connection.execute("BEGIN")
+                        _migrate(connection, version)
+                journal._park_after_damaged_rows()
+                journal._recover_from_damaged_spools()
                 journal._sweep_spool()
-                if 0 < version < FORMAT_VERSION:  # Each format so far only adds fields that a change may have.
-                    connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
             yield journal
             if not (journal.rows() or journal.damaged_rows()):
                 connection.close()
@@ -157,14 +141,16 @@ class Journal:
 
     def rows(self) -> list[JournalRow]:
         """The rows that can be read, in order."""
-        return _read_rows(self._connection, self._directory)[0]
+        rows = _read_rows(self._connection, self._directory)[0]
+        return [replace(row, is_damaged=True) if row.spool in self._damaged_spools else row for row in rows]
 
     def damaged_rows(self) -> list[DamagedRow]:
         """The other rows. Their numbers are taken, so a new change must not be given one."""
         return _read_rows(self._connection, self._directory)[1]
 
     def spool_files(self) -> list[Path]:
-        return _unclaimed_spools(self._directory, [])
+        """All but those that were kept at opening because of damage."""
+        return [path for path in _unclaimed_spools(self._directory, []) if path not in self._kept_orphans]
 
     def new_spool(self) -> Path:
         return self._directory / "spool" / secrets.token_hex(10)
@@ -184,14 +170,26 @@ class Journal:
             code = errno.ENOSPC if _is_disk_full(error) else errno.EIO
             raise OSError(code, f"the journal cannot be written: {error}") from error
 
+    def sync(self, spools: Collection[Path]) -> None:
+        """Put these spool files on the disk, and then every commit so far. Any thread may call it. Raises OSError."""
+        if spools:
+            self.disk.sync(spools)
+            self.disk.sync([self._directory / "spool"])
+        # Commits go to this log, and SQLite syncs what it moves from there. It holds no lock on this file, which is
+        # as well: closing a descriptor drops all of the process's locks on its file.
+        self.disk.sync([self._directory / f"{_DATABASE}-wal"])
+        if not self._is_path_synced:
+            for directory in (self._directory, *self._directory.parents[:3]):
+                with suppress(PermissionError):  # We did not make a directory that we cannot read.
+                    self.disk.sync([directory])
+            self._is_path_synced = True
+
     def _write(self, rows: Collection[JournalRow], removing: Collection[JournalRow | DamagedRow]) -> None:
         with self._connection:
             self._connection.executemany("DELETE FROM changes WHERE number = ?", [(r.number,) for r in removing])
-            self._connection.executemany(
-                "INSERT OR REPLACE INTO changes VALUES (?, ?, ?, ?, ?, ?, ?)", map(_encode_row, rows)
-            )
+            self._connection.executemany(_INSERT, map(encode_row, rows))
 
-    def _park_after_damage(self) -> None:
+    def _park_after_damaged_rows(self) -> None:
         """A later change to the same file builds on the damaged one, so alone it could leave a file nobody wrote."""
         for damaged in self.damaged_rows():
             if damaged.file:
@@ -199,12 +197,28 @@ class Journal:
                 reason = f"it follows change {damaged.number}"
                 self.save(*(replace(r, parked=reason) for r in later if damaged.file in (r.file, r.replaced_file)))
 
+    def _recover_from_damaged_spools(self) -> None:
+        rows, unreadable = _read_rows(self._connection, self._directory)
+        if damaged := {row.number for row in rows if not _is_intact(row)}:
+            recovered = recover(rows, damaged, max(row.number for row in rows + unreadable))
+            self._damaged_spools = {row.spool for row in recovered if row.is_damaged}
+            stored = set(map(encode_row, rows))
+            edited = [row for row in recovered if encode_row(row) not in stored]
+            self.save(*edited)
+            for row in (row for row in edited if row.parked):
+                path = os.fsdecode(row.change.path)
+                log.warning("parked change %d (%s %s): %s", row.number, row.change.op, path, row.parked)
+
     def _sweep_spool(self) -> None:
         """Remove the spool files that no row names, unless one of them may belong to a damaged change."""
         (self._directory / "spool").mkdir(mode=0o700, exist_ok=True)
         rows, damaged = _read_rows(self._connection, self._directory)
-        if all(is_spool_whole(row.change, row.spool) for row in rows) and not damaged:
-            for orphan in _unclaimed_spools(self._directory, rows):
+        orphans = _unclaimed_spools(self._directory, rows)
+        if damaged or self._damaged_spools:
+            self._kept_orphans = set(orphans)
+        elif orphans:
+            self.sync([])  # Until then, a power cut could bring back the rows that named them.
+            for orphan in orphans:
                 orphan.unlink()
 
 
@@ -253,28 +267,29 @@ def _create(connection: sqlite3.Connection, origin: Origin) -> None:
     connection.execute("PRAGMA journal_mode = WAL")
     with connection:
         connection.execute("BEGIN")
-        for statement in _SCHEMA:
+        for statement in _FORMAT_1_SCHEMA:
             connection.execute(statement)
         values = origin.provider, origin.sandbox_id, os.fsencode(origin.root), secrets.token_hex(8)
         connection.execute("INSERT INTO origin VALUES (?, ?, ?, ?)", values)
-        connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+        _migrate(connection, 1)
+
+
+def _migrate(connection: sqlite3.Connection, version: int) -> None:
+    """The caller has begun a transaction, so that this happens whole or not at all."""
+    for later in range(version + 1, FORMAT_VERSION + 1):
+        for statement in _MIGRATIONS[later]:
+            connection.execute(statement)
+    connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 
 
 def _is_disk_full(error: sqlite3.Error) -> bool:
     return getattr(error, "sqlite_errorcode", None) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
 
 
-def _encode_row(row: JournalRow) -> tuple[object, ...]:
-    change, spool = json.dumps(encode_change(row.change)), row.spool and row.spool.name
-    # A reason may quote a file name that is not UTF-8, which SQLite would refuse.
-    parked = row.parked and row.parked.encode(errors="backslashreplace").decode()
-    return row.number, change, row.file, row.replaced_file, spool, row.made_at, parked
-
-
 def _read_origin(connection: sqlite3.Connection, directory: Path) -> tuple[Origin, str]:
     """The origin, and the journal's id."""
     match connection.execute("SELECT provider, sandbox_id, root, id FROM origin").fetchall():
-        case [(str(provider), str(sandbox_id), bytes(root), str(journal_id))] if _PLAIN_NAME.fullmatch(journal_id):
+        case [(str(provider), str(sandbox_id), bytes(root), str(journal_id))] if PLAIN_NAME.fullmatch(journal_id):
             origin = Origin(provider, sandbox_id, os.fsdecode(root))
             if origin.directory_in(Path()).name == directory.name:
                 return origin, journal_id
@@ -282,67 +297,34 @@ def _read_origin(connection: sqlite3.Connection, directory: Path) -> tuple[Origi
 
 
 def _read_contents(connection: sqlite3.Connection, database: Path) -> JournalContents:
-    """A write whose spool file is short is shown as parked, which is what delivery will make of it."""
+    """Damaged writes, and the changes that follow them, are shown as the next opener will leave them."""
     directory = database.parent
     origin, _ = _read_origin(connection, directory)
     rows, damaged = _read_rows(connection, directory)
-    if short := {(row.number, row.spool) for row in rows if not is_spool_whole(row.change, row.spool)}:
+    if spoiled := {(row.number, row.spool, row.checksum) for row in rows if not _is_intact(row)}:
         # A mount may have delivered the change and removed its spool meanwhile. If so, the row has gone too.
         rows, damaged = _read_rows(connection, directory)
-        rows = [replace(row, parked=BYTES_MISSING) if (row.number, row.spool) in short else row for row in rows]
-    unclaimed = _unclaimed_spools(directory, [*rows, *damaged]) if short or damaged else []
+        numbers = {row.number for row in rows if (row.number, row.spool, row.checksum) in spoiled}
+        rows = recover(rows, numbers, max((row.number for row in rows + damaged), default=0))
+    unclaimed = _unclaimed_spools(directory, [*rows, *damaged]) if spoiled or damaged else []
     return JournalContents(origin, rows, damaged, unclaimed)
 
 
+def _is_intact(row: JournalRow) -> bool:
+    return is_spool_intact(row.spool, row.change.extents, row.checksum)
+
+
 def _unclaimed_spools(directory: Path, rows: Collection[JournalRow | DamagedRow]) -> list[Path]:
-    return sorted({path for path in directory.glob("spool/*") if path.is_file()} - {row.spool for row in rows})
+    claimed = {spool for row in rows for spool in row.spools}
+    return sorted({path for path in directory.glob("spool/*") if path.is_file()} - claimed)
 
 
 def _read_rows(connection: sqlite3.Connection, directory: Path) -> tuple[list[JournalRow], list[DamagedRow]]:
-    query = "SELECT number, change, file, replaced_file, spool, made_at, parked FROM changes ORDER BY number"
-    found = [_decode_row(directory, columns) for columns in connection.execute(query)]
+    cursor = connection.execute("SELECT * FROM changes ORDER BY number")
+    if tuple(column[0] for column in cursor.description) not in (COLUMNS, COLUMNS[:_FORMAT_1_COLUMNS]):
+        raise ValueError("its table `changes` is damaged")
+    found = [decode_row(directory, columns) for columns in cursor]
     return [row for row in found if isinstance(row, JournalRow)], [row for row in found if isinstance(row, DamagedRow)]
-
-
-def _decode_row(directory: Path, columns: tuple[Any, ...]) -> JournalRow | DamagedRow:
-    """SQLite lets any column but the number hold a value of any type, so each is checked."""
-    number, text, file, replaced_file, name, made_at, parked = columns
-    change = _decode_change(text)
-    spool = directory / "spool" / name if isinstance(name, str) and _PLAIN_NAME.fullmatch(name) else None
-    is_sound = {
-        "change": change is not None,
-        "file": isinstance(file, int),
-        "replaced_file": isinstance(replaced_file, int),
-        "spool": spool is not None or (name is None and not (change and change.extents)),
-        "made_at": isinstance(made_at, float) and 0 <= made_at <= _LATEST_TIME,
-        "parked": parked is None or (isinstance(parked, str) and re.fullmatch("[^\udc80-\udcff]+", parked)),
-    }
-    if change and all(is_sound.values()):
-        return JournalRow(number, change, file, replaced_file, spool, made_at, parked)
-    reason = f"its row in the journal is damaged ({', '.join(key for key in is_sound if not is_sound[key])})"
-    if change:
-        reason += f"; it was: {change.op} {os.fsdecode(change.path)}"
-    return DamagedRow(number, reason, spool, file if is_sound["file"] else 0)
-
-
-def _decode_change(text: object) -> Change | None:
-    """None unless the text is a change that a mount could have made."""
-    if not isinstance(text, str):
-        return None
-    try:
-        change = decode_change(json.loads(text))
-    except (ValueError, RecursionError):
-        return None
-    is_possible = (
-        _PLAIN_NAME.fullmatch(change.id)
-        and all(path.startswith(b"/") and b"\0" not in path for path in change.paths)
-        and (change.destination is not None) == (change.op in (Op.RENAME, Op.LINK))
-        and (change.target is not None) == (change.op is Op.SYMLINK)
-        and change.op is not Op.COPY
-        and all(0 <= start <= end <= _LARGEST_OFFSET for start, end in change.extents)
-        and all(0 <= offset <= _LARGEST_OFFSET for offset in (change.size, change.keep or 0))
-    )
-    return change if is_possible else None
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from sandboxmount.vfs.outbox.queue import Queue
 from sandboxmount.vfs.outbox.queued_change import ChangeState, QueuedChange
 from sandboxmount.vfs.outbox.sender import Listener, Sender
 from sandboxmount.vfs.outbox.spool import Spool
+from sandboxmount.vfs.outbox.syncer import Syncer
 
 _MOST_CHANGES = 10_000
 _MOST_BYTES = 1 << 30
@@ -31,18 +32,32 @@ class Outbox:
     """The only way that anything changes in the sandbox.
 
     A change that nobody waits for, and any that carries bytes, is in the journal before `submit` returns. It stays
-    there until the sandbox acknowledges it or the user discards it.
+    there until the sandbox acknowledges it or the user discards it, and is synced to the disk if that takes a second.
     """
 
     def __init__(self, remote: Remote, journal: Journal | None, *, most_bytes: int) -> None:
         self._remote = remote
         self._most_bytes = min(most_bytes, _MOST_BYTES)
-        self._queue = Queue(journal)
+        self._queue = Queue(journal, trio.current_time)
         self._failures = FailureLog()
         self._sender = Sender(remote, self._queue, self._failures)
+        self._syncer = Syncer(journal, self._queue) if journal else None
 
     async def run(self, listener: Listener) -> NoReturn:
-        await self._sender.run(listener)
+        try:
+            async with trio.open_nursery() as nursery:
+                if self._syncer:
+                    nursery.start_soon(self._syncer.run)
+                await self._sender.run(listener)
+        finally:
+            if self._syncer:
+                self._syncer.close()
+        raise AssertionError
+
+    async def make_durable(self) -> None:
+        """Return once all that has been queued so far would survive a power cut. Raises OSError if the disk fails."""
+        if self._syncer:
+            await self._syncer.make_durable()
 
     def summary(self) -> OutboxSummary:
         queue, failures = self._queue, self._failures
@@ -84,7 +99,7 @@ class Outbox:
         self, change: Change, file: int, replaced_file: int, spool: Spool | None, *, is_waited: bool
     ) -> QueuedChange:
         """The files are ids, or 0: changes that share one keep their order. Raises OSError, having done nothing."""
-        queued = self._queue.add(change, file, replaced_file, spool.path if spool else None, is_waited)
+        queued = self._queue.add(change, file, replaced_file, spool, is_waited)
         if is_waited:
             self._sender.send_now()
         else:
@@ -95,7 +110,7 @@ class Outbox:
         """Put another change to the same file in the place of one. Raises OSError, having done nothing."""
         assert queued.is_replaceable
         self._sender.drop_staged_bytes(queued)
-        self._queue.replace(queued, change, spool.path if spool else None)
+        self._queue.replace(queued, change, spool)
         self._sender.send_soon()
 
     def cancel(self, changes: Iterable[QueuedChange]) -> None:

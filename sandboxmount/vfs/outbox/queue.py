@@ -1,18 +1,22 @@
 """Every change that the sandbox has not acknowledged, in memory and in the journal."""
 
-import contextlib
 import errno
-import itertools
 import logging
+import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from sandboxmount.remote import Change, Op, Outcome, Version, new_change_id, os_error, paths
-from sandboxmount.vfs.outbox.journal import DamagedRow, Journal, JournalRow
+from sandboxmount.vfs.outbox.journal import Journal
 from sandboxmount.vfs.outbox.queued_change import ChangeState, QueuedChange
+from sandboxmount.vfs.outbox.recovery import FOLLOWS_DAMAGE
+from sandboxmount.vfs.outbox.rows import DamagedRow, Fallback, JournalRow
+from sandboxmount.vfs.outbox.spool import Spool
+from sandboxmount.vfs.outbox.unsynced import Unsynced, remove_spools
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +36,7 @@ class Queue:
     A `Change` never alters. When its base, path or id must move, the queue gives its `QueuedChange` a new one.
     """
 
-    def __init__(self, journal: Journal | None) -> None:
+    def __init__(self, journal: Journal | None, clock: Callable[[], float] = time.monotonic) -> None:
         self.queued: dict[int, QueuedChange] = {}  # By number, in the order of delivery.
         self.queued_bytes = 0
         self._journal = journal
@@ -43,7 +47,8 @@ class Queue:
         self._removed: list[JournalRow | DamagedRow] = []
         self._is_unwritable = False
         rows = journal.rows() if journal else []
-        self._numbers = itertools.count(max([0, *self._damaged, *(row.number for row in rows)]) + 1)
+        self.unsynced = Unsynced(rows, clock)
+        self._last_number = max([0, *self._damaged, *(row.number for row in rows)])
         for row in rows:
             if row.parked is None:
                 self._enqueue(QueuedChange(row, is_waited=False, state=ChangeState.UNANSWERED))
@@ -56,28 +61,40 @@ class Queue:
         return len(self._parked) + len(self._damaged)
 
     def retryable(self, numbers: Iterable[int]) -> list[int]:
-        """Those of the numbers that name a parked change which can be sent, in order."""
-        return sorted(self._parked.keys() & numbers)
+        """Those of the numbers that name a parked change which can be sent, in order.
+
+        One that follows a damaged write could destroy good data, so the user must first discard that write.
+        """
+        found = sorted(self._parked.keys() & numbers)
+        if any(parked.row.is_damaged for parked in self._parked.values()):
+            return [number for number in found if self._parked[number].row.parked != FOLLOWS_DAMAGE]
+        return found
 
     def new_spool_path(self) -> Path:
         assert self._journal is not None
         return self._journal.new_spool()
 
-    def add(self, change: Change, file: int, replaced_file: int, spool: Path | None, is_waited: bool) -> QueuedChange:
+    def add(self, change: Change, file: int, replaced_file: int, spool: Spool | None, is_waited: bool) -> QueuedChange:
         """Raises OSError, having done nothing."""
-        queued = QueuedChange(JournalRow(next(self._numbers), change, file, replaced_file, spool), is_waited)
+        self._last_number += 1
+        queued = QueuedChange(_new_row(self._last_number, change, file, replaced_file, spool), is_waited)
         if queued.is_journalled:
             self.save(queued.row)
+            self.unsynced.note_contents(queued.row)
         self._enqueue(queued)
         return queued
 
-    def replace(self, queued: QueuedChange, change: Change, spool: Path | None) -> None:
+    def replace(self, queued: QueuedChange, change: Change, spool: Spool | None) -> None:
         """It keeps its number, its place in line and its waiters. Raises OSError, having done nothing."""
-        old = queued.row
-        row = JournalRow(old.number, change, old.file, old.replaced_file, spool)
+        old, fallbacks = queued.row, queued.row.fallbacks
+        if change.append:  # If a power cut brings back the shorter append, the receipt of this one must answer it.
+            change = replace(change, id=old.change.id)
+        if not self.unsynced.is_fresh(old.number):
+            fallbacks = (Fallback(old.change, old.spool, old.checksum, self._last_number), *fallbacks)
+        row = replace(_new_row(old.number, change, old.file, old.replaced_file, spool), fallbacks=fallbacks)
         self.save(row)
-        if old.spool != spool:
-            _remove_spool(old)
+        self.unsynced.note_contents(row)
+        remove_spools(old.spools - row.spools)
         self.queued_bytes += change.length - queued.length
         queued.set_row(row)
 
@@ -89,6 +106,8 @@ class Queue:
         steps = defaultdict[int, list[_VersionStep]](list)
         for queued, outcome in delivered:
             self._advance(queued, steps)
+            if queued.is_journalled:
+                self.unsynced.note_delivery(queued.row)
             self._remove(queued, ChangeState.DELIVERED, os_error(errno.ESTALE) if outcome.conflict else None)
             change = queued.change
             if change.base and outcome.stat and (outcome.applied_on_base or outcome.conflict):
@@ -105,11 +124,14 @@ class Queue:
 
     def drop(self, queued: QueuedChange, error: OSError | None = None) -> None:
         self._remove(queued, ChangeState.DROPPED, error)
+        if queued.is_journalled:
+            self.unsynced.note_edit()
 
     def park(self, queued: QueuedChange, error: OSError, reason: str) -> None:
         self._dequeue(queued, ChangeState.PARKED, error)
         self._parked[queued.number] = queued
         queued.row = self._edited[queued.number] = replace(queued.row, parked=reason)
+        self.unsynced.note_edit()
 
     def retry(self, number: int, *, is_waited: bool = False, path: bytes | None = None) -> QueuedChange:
         """Queue a parked change again, with a new path if its file has been renamed meanwhile."""
@@ -117,6 +139,7 @@ class Queue:
         row = self._edited[number] = replace(row, change=replace(row.change, path=path or row.change.path), parked=None)
         queued = QueuedChange(row, is_waited, ChangeState.UNANSWERED)
         self._enqueue(queued)
+        self.unsynced.note_edit()
         return queued
 
     def discard(self, number: int) -> bool:
@@ -128,6 +151,7 @@ class Queue:
             self._removed.append(parked.row)
         else:
             return False
+        self.unsynced.note_edit()
         return True
 
     def commit(self) -> bool:
@@ -141,7 +165,8 @@ class Queue:
                 if error.errno != errno.ENOSPC:
                     raise
                 for row in self._removed:  # Their rows should go first, but these may be what fills the disk.
-                    _remove_spool(row)
+                    remove_spools(row.spools)
+                remove_spools(self.unsynced.retired)
                 self.save()
         except OSError as error:
             if not self._is_unwritable:
@@ -154,10 +179,25 @@ class Queue:
         assert self._journal is not None
         self._journal.save(*self._edited.values(), *added, removing=self._removed)
         for row in self._removed:
-            _remove_spool(row)
+            self.unsynced.release(row)
         self._edited.clear()
         self._removed.clear()
         self._is_unwritable = False
+
+    @contextmanager
+    def syncing(self) -> Iterator[set[Path]]:
+        """The block passes what this yields to `Journal.sync`. The queue may change meanwhile. Raises OSError."""
+        if self._edited or self._removed:
+            self.save()
+        with self.unsynced.syncing() as spools:
+            yield spools
+        self._drop_needless_fallbacks()
+
+    def sync_now(self) -> None:
+        """This blocks. Raises OSError."""
+        assert self._journal is not None
+        with self.syncing() as spools:
+            self._journal.sync(spools)
 
     def check_invariants(self, draft_spools: Collection[Path]) -> None:
         changes = self.queued | self._parked
@@ -171,9 +211,20 @@ class Queue:
             stored.pop(row.number, None)
         journalled = {number: queued.change for number, queued in changes.items() if queued.is_journalled}
         assert {number: row.change for number, row in stored.items()} == journalled, "the journal and queue differ"
-        in_use = {queued.row.spool for queued in changes.values()} | {row.spool for row in self._removed}
+        rows = [queued.row for queued in changes.values()] + self._removed
+        in_use = {spool for row in rows for spool in row.spools} | self.unsynced.retired
         orphans = set(self._journal.spool_files()) - in_use - set(draft_spools)
         assert not orphans, f"nothing owns {orphans}"
+
+    def _drop_needless_fallbacks(self) -> None:
+        """A sync has succeeded. A row that was replaced meanwhile still needs its newest fallback, which it covered."""
+        for queued in (self.queued | self._parked).values():
+            old = queued.row
+            needed = old.fallbacks[:1] if self.unsynced.is_fresh(old.number) else ()
+            if needed != old.fallbacks:
+                queued.row = self._edited[old.number] = replace(old, fallbacks=needed)
+                remove_spools(old.spools - queued.row.spools)
+        self.commit()
 
     def _advance(self, queued: QueuedChange, steps: dict[int, list[_VersionStep]]) -> None:
         row, change = queued.row, queued.change
@@ -241,7 +292,7 @@ def requeue_parked(journal: Journal, numbers: Iterable[int]) -> None:
     queue = Queue(journal)
     for number in queue.retryable(numbers):
         queue.retry(number)
-    queue.save()
+    queue.sync_now()
 
 
 def discard_unmounted(journal: Journal, numbers: Iterable[int]) -> None:
@@ -250,7 +301,12 @@ def discard_unmounted(journal: Journal, numbers: Iterable[int]) -> None:
     for number in numbers:
         if not queue.discard(number) and number in queue.queued:
             queue.drop(queue.queued[number])
-    queue.save()
+    queue.sync_now()
+
+
+def _new_row(number: int, change: Change, file: int, replaced_file: int, spool: Spool | None) -> JournalRow:
+    path, checksum = (spool.path, spool.checksum(change.extents)) if spool else (None, None)
+    return JournalRow(number, change, file, replaced_file, path, checksum=checksum)
 
 
 def _after_steps(version: Version | None, row: JournalRow, steps: Iterable[_VersionStep]) -> Version | None:
@@ -259,9 +315,3 @@ def _after_steps(version: Version | None, row: JournalRow, steps: Iterable[_Vers
         if version == step.old and (row.number > step.number or (row.change.op is Op.WRITE and not step.is_write)):
             version = step.new
     return version
-
-
-def _remove_spool(row: JournalRow | DamagedRow) -> None:
-    if row.spool:
-        with contextlib.suppress(OSError):  # The journal's next opener removes it.
-            row.spool.unlink()

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from sandboxmount.remote import Change, NoAnswer, paths
-from sandboxmount.vfs.outbox.journal import JournalRow
+from sandboxmount.vfs.outbox.rows import JournalRow
 
 
 class ChangeState(Enum):

@@ -13,10 +13,11 @@ import trio
 
 from sandboxmount.remote import ConnectionState, NoAnswer, Op, Outcome, Remote, Signal, backoff, os_error
 from sandboxmount.vfs.outbox.failures import FailureLog
-from sandboxmount.vfs.outbox.journal import BYTES_MISSING, is_spool_whole
 from sandboxmount.vfs.outbox.ordering import Batch, choose_batches, with_dependents
 from sandboxmount.vfs.outbox.queue import Queue
 from sandboxmount.vfs.outbox.queued_change import ChangeState, QueuedChange
+from sandboxmount.vfs.outbox.recovery import BYTES_DAMAGED
+from sandboxmount.vfs.outbox.spool import is_spool_long_enough
 
 log = logging.getLogger(__name__)
 
@@ -154,7 +155,7 @@ class Sender:
         self._schedule(-math.inf)
 
     async def _apply(self, changes: list[QueuedChange]) -> list[Outcome]:
-        undamaged = list(takewhile(lambda queued: is_spool_whole(queued.change, queued.row.spool), changes))
+        undamaged = list(takewhile(_has_its_bytes, changes))
         if not undamaged:
             return [Outcome(errno.ENODATA, reached_sandbox=False)]
         return await self._remote.apply([(queued.change, queued.row.spool) for queued in undamaged])
@@ -213,6 +214,11 @@ def _pauses() -> Iterator[float]:
     return backoff(0.1, 2.0)
 
 
+def _has_its_bytes(queued: QueuedChange) -> bool:
+    """Checksums are compared when the journal is opened, since no power cut can have come after that."""
+    return not queued.row.is_damaged and is_spool_long_enough(queued.row.spool, queued.change.extents)
+
+
 def _is_relied_on(queued: QueuedChange) -> bool:
     """Whether later changes were made in the belief that this one would happen, and need it."""
     return queued.is_journalled and queued.change.op is not Op.SETATTR and not queued.change.is_optional
@@ -222,5 +228,5 @@ def _explain(error: OSError) -> str:
     if error.errno == errno.ESTALE:
         return "the sandbox has changed the file since"
     if error.errno == errno.ENODATA:
-        return BYTES_MISSING
+        return BYTES_DAMAGED
     return error.strerror or str(error)

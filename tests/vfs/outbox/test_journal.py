@@ -1,4 +1,4 @@
-"""The journal on disk. `format1` and `format2` are state directories that every release must deliver.
+"""The journal on disk. `format1`, `format2` and `format3` are state directories that every release must deliver.
 
 Never regenerate them.
 """
@@ -22,6 +22,7 @@ from tests.harness.workspaces import with_write_back
 
 FORMAT_1 = Path(__file__).with_name("format1")
 FORMAT_2 = Path(__file__).with_name("format2")
+FORMAT_3 = Path(__file__).with_name("format3")
 ORIGIN = vfs.Origin("daytona", "sbx_5Xq3mW8kTn2RbY7cLd9Fhe", "/workspace")
 OLD = b"0123456789"
 OLD_FILES = "overwritten patched appended truncated linked renamed replaced unlinked attributes conflicted"
@@ -89,22 +90,50 @@ async def test_format_2_is_delivered(recorded, state):
     assert "unlinked" not in files and "linked" in files
 
 
-def test_an_earlier_format_is_raised_so_that_an_earlier_release_refuses_it(state):
+async def test_format_3_is_delivered(recorded, state):
+    """It was left by a power cut, which spoiled a joined append and the write to `truncated`."""
+    shutil.rmtree(state)
+    shutil.copytree(FORMAT_3, state)
+    async with recorded.mount() as drive:
+        await drive.fs.sync()
+        assert recorded.parked() == [("write", "truncated"), ("write", "appended")]
+    assert recorded.contents() == {
+        **dict.fromkeys(OLD_FILES.split(), OLD),
+        "patched": b"0A234567BC".ljust(131070, b"\0") + b"across",
+        "overwritten": b"second\n",
+        "appended": OLD + b"one\n",
+    }
+
+
+@pytest.mark.parametrize("sample", [FORMAT_1, FORMAT_2], ids=["1", "2"])
+def test_an_earlier_format_is_migrated_whole_so_that_an_earlier_release_refuses_it(sample, tmp_path):
+    state = shutil.copytree(sample, tmp_path / "state")
+    [before], _ = vfs.list_unsent(state)
+    assert execute(state, "PRAGMA user_version") != [(3,)]
     with vfs.Journal.open(state, ORIGIN) as journal:
-        rows = journal.rows()
-    assert execute(state, "PRAGMA user_version") == [(2,)]
-    assert vfs.list_unsent(state)[0][0].rows == rows != []
+        assert journal.rows() == before.rows != []
+    assert execute(state, "PRAGMA user_version") == [(3,)]
+    assert vfs.list_unsent(state)[0] == [before]
+
+
+def test_a_migration_that_fails_changes_nothing(state):
+    execute(state, "ALTER TABLE changes ADD COLUMN fallbacks")
+    before = execute(state, "PRAGMA table_info(changes)")
+    with pytest.raises(vfs.JournalError, match="duplicate column"), vfs.Journal.open(state, ORIGIN):
+        pass
+    assert (execute(state, "PRAGMA user_version"), execute(state, "PRAGMA table_info(changes)")) == ([(1,)], before)
 
 
 def test_the_samples_and_the_manual_cover_the_whole_format(state, tmp_path):
     """A new field or kind of change is a new format: raise FORMAT_VERSION, and add a sample beside these."""
-    journals = [vfs.list_unsent(each)[0][0] for each in (state, shutil.copytree(FORMAT_2, tmp_path / "second"))]
-    assert [(journal.origin, journal.damaged) for journal in journals] == [(ORIGIN, [])] * 2
+    second, latest = (shutil.copytree(sample, tmp_path / sample.name) for sample in (FORMAT_2, FORMAT_3))
+    journals = [vfs.list_unsent(each)[0][0] for each in (state, second, latest)]
+    assert [(journal.origin, journal.damaged) for journal in journals] == [(ORIGIN, [])] * 3
     changes = [row.change for journal in journals for row in journal.rows]
     fields, ops = {name for change in changes for name in encode_change(change)}, {change.op for change in changes}
     assert ops == set(Op) - {Op.COPY}
     assert len(fields) == len(dataclasses.fields(Change))
-    columns = {row[1] for table in ("origin", "changes") for row in execute(state, f"PRAGMA table_info({table})")}
+    columns = {row[1] for table in ("origin", "changes") for row in execute(latest, f"PRAGMA table_info({table})")}
     manual = (REPOSITORY / "docs/journal.md").read_text()
     assert [name for name in (*fields, *columns, *ops) if f"`{name}`" not in manual] == []
 
@@ -112,7 +141,7 @@ def test_the_samples_and_the_manual_cover_the_whole_format(state, tmp_path):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        ("PRAGMA user_version = 3", "has format 3, and this release reads up to 2: upgrade sandboxmount"),
+        ("PRAGMA user_version = 4", "has format 4, and this release reads up to 3: upgrade sandboxmount"),
         ("DROP TABLE changes", "cannot use the journal"),
         ("DELETE FROM origin", "`origin` is damaged"),
         ("UPDATE origin SET provider = CAST(x'ff' AS TEXT)", "`origin` is damaged"),
@@ -164,9 +193,14 @@ def test_a_newer_or_damaged_journal_is_refused_and_left_alone(state, damage, mes
         "parked = x'01'",
         "parked = ''",
         "parked = CAST(x'ff' AS TEXT)",
+        "checksum = 'text'",
+        "fallbacks = 7",
+        "fallbacks = '[[{}, null, null, 1]]'",
     ],
 )
 def test_damage_to_any_column_costs_one_row_and_none_of_its_bytes(state, tmp_path, damage):
+    with vfs.Journal.open(state, ORIGIN):
+        pass  # This adds the columns of later formats.
     execute(state, f"UPDATE changes SET {damage} WHERE number = 17")
     with vfs.Journal.open(state, ORIGIN) as journal:
         assert [row.number for row in journal.rows()] == [*range(1, 17), 18]
@@ -225,21 +259,9 @@ async def test_everything_is_private_whatever_the_umask(workspace, autojump_cloc
         os.umask(umask)
 
 
-@with_write_back
-async def test_a_spool_cut_short_by_a_power_cut_is_never_sent(workspace, autojump_clock):
-    workspace.put("f", b"old")
-    async with workspace.crashing_mount() as drive:
-        with workspace.network.holding("apply"):
-            await drive.mkdir("before")
-            await drive.write_file("tmp", b"whole")
-            await drive.rename("tmp", "f")
-            await drive.mkdir("after")
-            await workspace.crash()
-    os.truncate(*workspace.spooled(), 2)
-    async with workspace.mount() as drive:
-        await drive.fs.sync()
-    assert (workspace.files.names(), workspace.contents()) == (["after", "before", "f"], {"f": b"old"})
-    assert [each.parked for each in workspace.unsent()] == [
-        "its bytes are missing from the journal",
-        "it follows change 2",
-    ]
+def test_a_spool_from_before_checksums_is_still_checked_for_its_length(state):
+    [before], _ = vfs.list_unsent(state)
+    write = next(row for row in before.rows if row.change.path.endswith(b"/overwritten"))
+    os.truncate(write.spool, 2)
+    with vfs.Journal.open(state, ORIGIN) as journal:
+        assert [row.number for row in journal.rows() if row.is_damaged] == [write.number]
