@@ -46,6 +46,7 @@ in_directory = click.option(
 SHARED = [
     _flag("--read-only", "Refuse every change."),
     _flag("--write-back", "Return from a write once it is on local disk; deliver it moments later."),
+    _flag("--offline", "As --write-back, and go on from the cache when the sandbox cannot be reached."),
     _flag("--untrusted", "Keep programs and git hooks in the mount from running."),
     _flag("--no-git", "Give git no special treatment; it may then get in the way of git in the sandbox."),
     _flag("--no-events", "Raise no inotify events for the sandbox's changes."),
@@ -59,7 +60,8 @@ SHARED = [
     _valued("--ttl", _duration(0), "How long to trust what no watch covers. [default: 1s]"),
     _valued("--timeout", _duration(0.1), "How long to wait for the sandbox. [default: 30s]"),
     _valued("--idle", _duration(0), "Go quiet after this long unused; 0 never does. [default: 60s]"),
-    _valued("--cache-size", values.CacheSize(), "Disk space for cached contents. [default: 2G]"),
+    _valued("--cache-size", values.CacheSize(), "Disk space for the cache of all sandboxes together. [default: 2G]"),
+    _flag("--temporary-cache", "Keep nothing in the cache after unmounting."),
     _valued("--symlinks", click.Choice(["contain", "raw"]), "raw lets links lead out of the mount."),
     _valued("--remote", click.Choice(["auto", "direct"]), "direct does without the sandbox's python3."),
     _valued("--idmap", click.Choice(["user", "none"]), "none shows owners as the sandbox reports them."),
@@ -141,9 +143,11 @@ def make_config(source: "Source", mountpoint: str, choices: Choices) -> "MountCo
     from sandboxmount.daemon import MountConfig
     from sandboxmount.vfs import Settings
 
-    same = ("read_only", "write_back", "untrusted", "start", "ttl", "timeout", "idle", "cache_size")
+    same = ("read_only", "offline", "untrusted", "start", "ttl", "timeout", "idle", "cache_size")
     settings = Settings(
         **{name: choices[name] for name in same if name in choices},
+        write_back="write_back" in choices or "offline" in choices,
+        keeps_cache="temporary_cache" not in choices,
         raw_symlinks=choices.get("symlinks") == "raw",
         map_owners=choices.get("idmap") != "none",
         direct=choices.get("remote") == "direct",

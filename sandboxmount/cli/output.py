@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import click
 import humanfriendly
@@ -12,7 +13,15 @@ from sandboxmount.common.errors import ExitCode, Failure
 from sandboxmount.common.text import counted, printable
 from sandboxmount.control.protocol import Message
 
+Listener = Callable[[Message], None]
+
 _UNWRAPPED_WIDTH = 20_000
+
+
+class _Bar(NamedTuple):
+    text: str
+    done: int
+    total: int | None
 
 
 def say(text: str = "") -> None:
@@ -58,8 +67,32 @@ def show_warning(message: Message) -> None:
         warn(message["warning"])
 
 
+def delivery_progress() -> contextlib.AbstractContextManager[Listener]:
+    most = 0
+
+    def measure(message: Message) -> _Bar | None:
+        nonlocal most
+        if not (progress := message.get("progress")):
+            return None
+        changes, count = progress["unsent_changes"], progress["unsent_bytes"]
+        most = max(most, left := changes + count)
+        return _Bar(f"Delivering {counted(changes, 'change')}, {size(count)}", most - left, most)
+
+    return _progress(measure)
+
+
+def fetch_progress() -> contextlib.AbstractContextManager[Listener]:
+    def measure(message: Message) -> _Bar | None:
+        if "fetched" not in message:
+            return None
+        done, total = message["fetched"]
+        return _Bar(f"Fetching {size(done)} of {size(total)}", done, total) if total else _Bar("Listing", 0, None)
+
+    return _progress(measure)
+
+
 @contextlib.contextmanager
-def delivery_progress() -> Iterator[Callable[[Message], None]]:
+def _progress(measure: Callable[[Message], _Bar | None]) -> Iterator[Listener]:
     """Gives a listener for a daemon's messages, which draws a bar if standard error is a terminal."""
     if not os.isatty(2):
         yield show_warning
@@ -68,16 +101,13 @@ def delivery_progress() -> Iterator[Callable[[Message], None]]:
     from rich.progress import BarColumn, Progress, TextColumn
 
     with Progress(TextColumn("{task.description}"), BarColumn(), console=Console(stderr=True), transient=True) as bar:
-        task, most = bar.add_task("", visible=False), 0
+        task = bar.add_task("", total=None, visible=False)
 
         def listen(message: Message) -> None:
-            nonlocal most
             show_warning(message)
-            if progress := message.get("progress"):
-                changes, count = progress["unsent_changes"], progress["unsent_bytes"]
-                most = max(most, left := changes + count)
-                text = f"Delivering {counted(changes, 'change')}, {size(count)}"
-                bar.update(task, description=text, total=most, completed=most - left, visible=bool(left), refresh=True)
+            if measured := measure(message):
+                text, done, total = measured
+                bar.update(task, description=text, total=total, completed=done, visible=done != total, refresh=True)
 
         yield listen
 

@@ -11,6 +11,7 @@ import click
 from click.shell_completion import CompletionItem
 
 from sandboxmount.cli import (
+    cache,
     changes,
     disable,
     doctor,
@@ -33,7 +34,7 @@ from sandboxmount.common.errors import ExitCode, Failure
 from sandboxmount.common.text import describe
 
 _COMMANDS = (
-    *(mount, unmount, status, sync, unsent),
+    *(mount, unmount, status, sync, unsent, cache),
     *(execute, shell, forward),
     *(changes, refresh, url, listing, doctor, enable, disable),
 )

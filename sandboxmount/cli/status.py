@@ -1,6 +1,7 @@
 """`sandboxmount status`"""
 
 from collections.abc import Iterator
+from datetime import datetime
 
 import click
 
@@ -50,6 +51,9 @@ def _rows(report: Message) -> Iterator[tuple[str, str]]:
         yield "Error", report["error"]
         return
     yield "Link", ": ".join(filter(None, (report["link"], report.get("link_reason"))))
+    if report.get("down_since"):
+        since = datetime.fromisoformat(report["down_since"]).astimezone().strftime("since %Y-%m-%d %H:%M:%S %Z")
+        yield ("Offline", f"{since}: files are shown as last seen") if report["offline"] else ("Down", since)
     yield "Remote", report["remote"]
     for limit in report["limits"]:
         yield "Limit", limit

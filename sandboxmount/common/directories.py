@@ -74,15 +74,20 @@ def make_private(directory: Path) -> Path:
     return directory
 
 
+def remove_abandoned_caches() -> None:
+    """A temporary cache that is not locked was left by a killed daemon."""
+    with contextlib.suppress(FileNotFoundError), _locked(cache(), fcntl.LOCK_EX):
+        for directory in cache().glob("mount-*"):
+            with contextlib.suppress(OSError), _locked(directory, fcntl.LOCK_EX | fcntl.LOCK_NB):
+                shutil.rmtree(directory)
+
+
 @contextlib.contextmanager
 def temporary_cache() -> Iterator[Path]:
-    """A locked, empty directory for the block. Any that is unlocked was left by a killed daemon, and is removed."""
+    """A locked, empty directory for the block."""
     parent = make_private(cache())
     with contextlib.ExitStack() as stack:
         with _locked(parent, fcntl.LOCK_EX):
-            for other in parent.glob("mount-*"):
-                with contextlib.suppress(OSError), _locked(other, fcntl.LOCK_EX | fcntl.LOCK_NB):
-                    shutil.rmtree(other)
             directory = Path(tempfile.mkdtemp(prefix="mount-", dir=parent))
             stack.enter_context(_locked(directory, fcntl.LOCK_EX))
         stack.callback(shutil.rmtree, directory, ignore_errors=True)

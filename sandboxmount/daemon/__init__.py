@@ -11,17 +11,19 @@ Each file imports only those on the lines below it:
     attach         Opens a source: its sandbox, journal, cache and filesystem
     shutdown       `Shutdown`: the state that signals and `unmount` share with the daemon
     config         `MountConfig`: what the command line chose
+    sandboxes      Finds the sandbox that a source names, and sees that it is running
     source         Parses and prints SOURCE, which says what to mount
     failures       Turns the lower layers' errors into a `Failure`
 
 Commands use the names below, which all work without FUSE, and `mount.run`, which needs it.
 """
 
-from sandboxmount.daemon.attach import deletion_warning, ensure_running, open_sandbox, probe, retry_unmounted
+from sandboxmount.daemon.attach import probe, retry_unmounted
 from sandboxmount.daemon.config import MountConfig
 from sandboxmount.daemon.failures import as_failure
 from sandboxmount.daemon.process.logs import log_to_stderr
 from sandboxmount.daemon.process.preflight import check_can_mount, check_fuse
+from sandboxmount.daemon.sandboxes import deletion_warning, ensure_running, open_sandbox
 from sandboxmount.daemon.source import LOCAL, Source, spellings
 
 __all__ = [

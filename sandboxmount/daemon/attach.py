@@ -1,36 +1,40 @@
-"""Opens a source: its sandbox, its journal, a cache directory, and the filesystem over them."""
+"""Opens a source: its sandbox, its journal, its cache, and the filesystem over them."""
 
 import contextlib
 import errno
 import logging
+import math
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
 
-import humanfriendly
 import trio
 
 from sandboxmount import kit, remote, vfs
 from sandboxmount.common import directories
 from sandboxmount.common.errors import ExitCode, Failure
 from sandboxmount.control.client import journal_holder
+from sandboxmount.daemon.failures import as_failure
+from sandboxmount.daemon.sandboxes import deletion_warning, ensure_running, open_sandbox, open_sandbox_later
 from sandboxmount.daemon.source import Source
 
 log = logging.getLogger(__name__)
 
-_START_SECONDS = 300
+_OFFLINE_START_SECONDS = 4  # To find the sandbox, and as many again to connect. Importing an SDK takes a part of them.
 _JOURNAL_WAIT_SECONDS = 5
-_DELETION_NOTICE = timedelta(hours=1)
+_OUTAGES: dict[int, remote.ConnectionState] = {
+    ExitCode.UNREACHABLE: remote.ConnectionState.DOWN,
+    ExitCode.STOPPED: remote.ConnectionState.STOPPED,
+}
 _WRONG_PATH = (errno.ENOENT, errno.ENOTDIR, errno.EACCES, errno.ELOOP, errno.ENAMETOOLONG, errno.EILSEQ)
 
 
 @dataclass(frozen=True)
 class AttachedSandbox:
-    """A running sandbox and the filesystem that shows it. Both are valid only inside the `attach` block."""
+    """A sandbox and the filesystem that shows it. Both are valid only inside the `attach` block."""
 
     source: Source  # This names the sandbox by its id, even if the user gave its name.
-    sandbox: kit.Sandbox
+    sandbox: remote.SandboxHandle
     fs: vfs.SandboxFilesystem
     settings: vfs.Settings
 
@@ -38,21 +42,35 @@ class AttachedSandbox:
 @contextlib.asynccontextmanager
 async def attach(source: Source, settings: vfs.Settings) -> AsyncIterator[AttachedSandbox]:
     """The journal's changes start to be delivered at once. Leaving delivers nothing more, so call `fs.sync` first."""
-    async with open_sandbox(source, settings.timeout) as sandbox:
-        await ensure_running(sandbox, start=settings.start, timeout=settings.timeout)
-        if warning := deletion_warning(sandbox):
-            log.warning("%s", warning)
-        by_id = replace(source, sandbox=sandbox.id)
-        async with (
-            contextlib.nullcontext() if settings.read_only else _open_journal(by_id) as journal,
-            _open_filesystem(sandbox, source.path, settings, journal) as fs,
-        ):
-            yield AttachedSandbox(by_id, sandbox, fs, settings)
+    last_mount, state = _last_mount(source, settings), remote.ConnectionState.DOWN
+    with trio.move_on_after(_OFFLINE_START_SECONDS if last_mount else math.inf) as patience:
+
+        def on_found(by_id: Source) -> None:
+            nonlocal last_mount
+            last_mount = _last_mount(by_id, settings)  # A name may have passed to another sandbox.
+            patience.relative_deadline = _OFFLINE_START_SECONDS if last_mount else math.inf
+
+        async with contextlib.AsyncExitStack() as stack:
+            try:
+                with as_failure():
+                    attached = await stack.enter_async_context(_attach_online(source, settings, on_found))
+            except Failure as failure:
+                if not (last_mount and failure.code in _OUTAGES):
+                    raise
+                state = _OUTAGES[failure.code]
+            else:
+                patience.deadline = math.inf
+                await trio.lowlevel.checkpoint_if_cancelled()
+                yield attached
+                return
+    assert last_mount is not None
+    async with _attach_offline(last_mount, state, settings) as attached:
+        yield attached
 
 
 async def probe(sandbox: kit.Sandbox, path: str, settings: vfs.Settings) -> vfs.Status:
     """The status that a mount of this path would start with. This opens no journal, and fails as a mount would."""
-    async with _open_filesystem(sandbox, path, replace(settings, read_only=True), None) as fs:
+    async with _open_filesystem(sandbox, path, replace(settings, read_only=True, keeps_cache=False), None) as fs:
         return fs.status()
 
 
@@ -61,7 +79,7 @@ async def retry_unmounted(origin: vfs.Origin, numbers: list[int]) -> None:
 
     They are queued before connecting, so the next mount delivers them even if the sandbox cannot be reached now.
     """
-    source, settings = Source(origin.provider, origin.sandbox_id, origin.root), vfs.Settings()
+    source, settings = Source(origin.provider, origin.sandbox_id, origin.root), vfs.Settings(keeps_cache=False)
     with vfs.Journal.open(directories.state(), origin) as journal:
         vfs.requeue_parked(journal, numbers)
         async with open_sandbox(source, settings.timeout) as sandbox:
@@ -70,61 +88,48 @@ async def retry_unmounted(origin: vfs.Origin, numbers: list[int]) -> None:
                 await fs.sync()
 
 
-@contextlib.asynccontextmanager
-async def open_sandbox(source: Source, timeout: float) -> AsyncIterator[kit.Sandbox]:
-    async with kit.Client(source.provider, timeout=timeout) as client:
-        yield await _find_sandbox(client, source)
-
-
-async def _find_sandbox(client: kit.Client, source: Source) -> kit.Sandbox:
-    if source.needs_no_search:
-        try:
-            return await client.get(source.sandbox)
-        except kit.SandboxError as error:
-            if error.kind is not kit.ErrorKind.SANDBOX_NOT_FOUND:
-                raise
-            missing = error.message
-    else:
-        missing = f"no {source.provider} sandbox is called {source.sandbox}"
-    try:
-        found = [each for each in await client.find(source.sandbox) if each.state is not kit.State.GONE]
-    except kit.SandboxError as error:
-        if error.kind is not kit.ErrorKind.INVALID_ARGUMENT:
-            raise
-        # The provider cannot look up a name of this form, but its listing may show one.
-        listed = [] if source.looks_like_id else await client.list()
-        found = [each for each in listed if each.name == source.sandbox and each.state is not kit.State.GONE]
-    if not found:
-        raise Failure(f"{missing}; `sandboxmount list` shows yours", ExitCode.GONE)
-    if len(found) > 1:
-        candidates = ", ".join(f"{each.id} ({each.state.value})" for each in found)
-        raise Failure(f"several sandboxes are called {source.sandbox}, so use an id: {candidates}", ExitCode.USAGE)
-    return await client.get(found[0].id)
-
-
-async def ensure_running(sandbox: kit.Sandbox, *, start: bool, timeout: float) -> None:
-    state = await sandbox.state()
-    if state is kit.State.STOPPED and start:
-        await sandbox.start(timeout=max(timeout, _START_SECONDS))
-        return
-    with trio.move_on_after(timeout):
-        while state is kit.State.STARTING:
-            await trio.sleep(0.5)
-            state = await sandbox.state()
-    match state:
-        case kit.State.STARTING:
-            raise Failure(f"the sandbox {sandbox.id} is still starting: try again soon", ExitCode.UNREACHABLE)
-        case kit.State.STOPPED:
-            raise Failure(f"the sandbox {sandbox.id} is stopped: start it, or mount with --start", ExitCode.STOPPED)
-        case kit.State.GONE:
-            raise Failure(f"the sandbox {sandbox.id} has been deleted", ExitCode.GONE)
-
-
-def deletion_warning(sandbox: kit.Sandbox) -> str | None:
-    if (deadline := sandbox.traits.deletes_at) is None or (left := deadline - datetime.now(UTC)) > _DELETION_NOTICE:
+def _last_mount(source: Source, settings: vfs.Settings) -> vfs.Record | None:
+    """What a mount with these settings can start from, if the sandbox does not answer."""
+    if not (settings.offline and settings.keeps_cache):
         return None
-    span = humanfriendly.format_timespan(max(0, round(left.total_seconds())), max_units=1)
-    return f"the sandbox is due to be deleted in {span}, and its files with it"
+    record = vfs.CacheDirectory(directories.cache()).find(str(source))
+    return None if record and settings.direct and record.facts.name != "direct" else record
+
+
+@contextlib.asynccontextmanager
+async def _attach_online(
+    source: Source, settings: vfs.Settings, on_found: Callable[[Source], None]
+) -> AsyncIterator[AttachedSandbox]:
+    async with open_sandbox(source, settings.timeout) as sandbox:
+        on_found(by_id := replace(source, sandbox=sandbox.id))
+        await ensure_running(sandbox, start=settings.start, timeout=settings.timeout)
+        if warning := deletion_warning(sandbox):
+            log.warning("%s", warning)
+        async with (
+            contextlib.nullcontext() if settings.read_only else _open_journal(by_id) as journal,
+            _open_filesystem(sandbox, source.path, settings, journal, mounted_as=source) as fs,
+        ):
+            yield AttachedSandbox(by_id, sandbox, fs, settings)
+
+
+@contextlib.asynccontextmanager
+async def _attach_offline(
+    last_mount: vfs.Record, state: remote.ConnectionState, settings: vfs.Settings
+) -> AsyncIterator[AttachedSandbox]:
+    source = Source.parse(last_mount.source)
+    async with (
+        open_sandbox_later(source, settings.timeout) as sandbox,
+        contextlib.nullcontext() if settings.read_only else _open_journal(source) as journal,
+    ):
+        connection = remote.OfflineConnection(
+            sandbox, timeout=settings.timeout, idle=settings.idle, start=settings.start
+        )
+        connection.start_offline(state)
+        root, owner = os.fsencode(source.path), journal.id if journal else None
+        async with remote.connect_later(sandbox, root, connection, last_mount.facts, owner=owner) as late:
+            with _open_store(source, settings) as store:
+                async with vfs.open_filesystem(late, remote.Watches(sandbox, late), settings, journal, store) as fs:
+                    yield AttachedSandbox(source, sandbox, fs, settings)
 
 
 @contextlib.asynccontextmanager
@@ -150,20 +155,35 @@ async def _open_journal(source: Source) -> AsyncIterator[vfs.Journal]:
         yield journal
 
 
+@contextlib.contextmanager
+def _open_store(source: Source, settings: vfs.Settings, mounted_as: Source | None = None) -> Iterator[vfs.Store]:
+    directories.remove_abandoned_caches()
+    lasting = contextlib.nullcontext(directories.make_private(directories.cache()))
+    with lasting if settings.keeps_cache else directories.temporary_cache() as directory:
+        cache = vfs.CacheDirectory(directory)
+        with vfs.Store(cache, str(source), settings.cache_size, str(mounted_as or source)) as store:
+            yield store
+
+
 @contextlib.asynccontextmanager
 async def _open_filesystem(
-    sandbox: kit.Sandbox, path: str, settings: vfs.Settings, journal: vfs.Journal | None
+    sandbox: kit.Sandbox,
+    path: str,
+    settings: vfs.Settings,
+    journal: vfs.Journal | None,
+    mounted_as: Source | None = None,
 ) -> AsyncIterator[vfs.SandboxFilesystem]:
-    connection = remote.Connection(sandbox, timeout=settings.timeout, idle=settings.idle, start=settings.start)
+    kind = remote.OfflineConnection if settings.offline else remote.Connection
+    connection = kind(sandbox, timeout=settings.timeout, idle=settings.idle, start=settings.start)
     owner = journal.id if journal else None
     async with contextlib.AsyncExitStack() as stack:
-        cache = stack.enter_context(directories.temporary_cache())
         try:
             connected = await stack.enter_async_context(
                 remote.connect(sandbox, os.fsencode(path), connection, owner=owner, force_direct=settings.direct)
             )
+            store = stack.enter_context(_open_store(Source(sandbox.provider, sandbox.id, path), settings, mounted_as))
             watches = remote.Watches(sandbox, connected)
-            fs = await stack.enter_async_context(vfs.open_filesystem(connected, watches, settings, journal, cache))
+            fs = await stack.enter_async_context(vfs.open_filesystem(connected, watches, settings, journal, store))
         except OSError as error:
             if isinstance(error, remote.NoAnswer) or error.errno not in _WRONG_PATH:
                 raise

@@ -38,4 +38,4 @@ def local_store(attached: AttachedSandbox) -> Path | None:
     """Where the mount keeps its local directories, if it has `--local`."""
     if not attached.settings.local_names:
         return None
-    return directories.local_store(attached.sandbox.provider, attached.sandbox.id, attached.fs.root)
+    return directories.local_store(attached.source.provider, attached.source.sandbox, attached.fs.root)

@@ -6,8 +6,10 @@ transport    what each of them implements: one attempt at each call
 batched/     the remote that runs our script in the sandbox
 direct/      the remote that needs only Kit's file calls
 connection   deadlines, retries, and whether the sandbox can be reached
+offline      for `--offline`: giving up quickly, and connecting late
 watches      which of the sandbox's trees are watched
 stager       uploading a large write ahead of its change
+handle       a Kit handle as this layer uses it
 pool         Kit handles, each of which serves one call at a time
 clock        the sandbox's time
 changes      what can be changed, and `encoding` its form as JSON
@@ -28,13 +30,15 @@ from sandboxmount.remote.changes import (
     new_replaced_name,
 )
 from sandboxmount.remote.concurrency import Signal, background, backoff, outliving_caller
-from sandboxmount.remote.connect import connect
+from sandboxmount.remote.connect import connect, connect_later
 from sandboxmount.remote.connection import Connection, ConnectionState
 from sandboxmount.remote.encoding import decode_change, encode_change
 from sandboxmount.remote.errors import NoAnswer, os_error
+from sandboxmount.remote.handle import LateHandle, SandboxHandle
 from sandboxmount.remote.model import UNKNOWN_ID, Chunk, Entries, Identity, Stat, Usage, User, Version
+from sandboxmount.remote.offline import LateRemote, OfflineConnection
 from sandboxmount.remote.remote import Remote
-from sandboxmount.remote.transport import MAX_READ, Profile
+from sandboxmount.remote.transport import MAX_READ, Profile, SandboxFacts
 from sandboxmount.remote.watches import Watches
 
 __all__ = [
@@ -48,11 +52,16 @@ __all__ = [
     "ConnectionState",
     "Entries",
     "Identity",
+    "LateHandle",
+    "LateRemote",
     "NoAnswer",
+    "OfflineConnection",
     "Op",
     "Outcome",
     "Profile",
     "Remote",
+    "SandboxFacts",
+    "SandboxHandle",
     "Save",
     "Signal",
     "Stat",
@@ -63,6 +72,7 @@ __all__ = [
     "background",
     "backoff",
     "connect",
+    "connect_later",
     "decode_change",
     "encode_change",
     "new_change_id",

@@ -4,9 +4,10 @@ import errno
 import logging
 import math
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from datetime import UTC, datetime
 from enum import StrEnum
-from typing import NoReturn, TypeVar
+from typing import NamedTuple, NoReturn, TypeVar
 
 import trio
 
@@ -14,6 +15,7 @@ from sandboxmount import kit
 from sandboxmount.kit import ErrorKind, SandboxError
 from sandboxmount.remote.concurrency import Signal, backoff
 from sandboxmount.remote.errors import BadReply, NoAnswer
+from sandboxmount.remote.handle import SandboxHandle
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -47,6 +49,11 @@ _REASONS = {
 }
 
 
+class _Call(NamedTuple):
+    size: int
+    is_upload: bool
+
+
 class Connection:
     """The only place where calls to the sandbox are retried.
 
@@ -54,16 +61,20 @@ class Connection:
     Only a probe of the provider's control plane brings it back, or says that the sandbox is stopped or gone.
     """
 
-    def __init__(self, sandbox: kit.Sandbox, *, timeout: float, idle: float, start: bool) -> None:
+    works_offline = False  # See `OfflineConnection`.
+
+    def __init__(self, sandbox: SandboxHandle, *, timeout: float, idle: float, start: bool) -> None:
         self.timeout = timeout
         self.state = ConnectionState.UP
+        self.down_since: datetime | None = None
+        self.ping: Callable[[], Awaitable[None]] = trio.lowlevel.checkpoint  # One attempt at a small call.
         self._sandbox = sandbox
         self._refusal: str | None = None  # Why the credentials were refused, until the sandbox answers again.
         self._idle = idle or math.inf
         self._watchers = 0
         self._may_start = start
         self._changed = Signal()
-        self._calls: set[trio.CancelScope] = set()
+        self._calls: dict[trio.CancelScope, _Call] = {}
         self._waiting_for_up = 0
         self._probing: trio.Event | None = None
         self._probe_was_answered = False
@@ -77,6 +88,11 @@ class Connection:
     @property
     def is_asleep(self) -> bool:
         return trio.current_time() >= self.sleeps_at
+
+    @property
+    def is_offline(self) -> bool:
+        """Whether to go by what was last seen, without trying the sandbox."""
+        return False
 
     @property
     def reason(self) -> str | None:
@@ -100,6 +116,10 @@ class Connection:
             yield
         finally:
             self._watchers -= 1
+
+    def unless_offline(self) -> AbstractContextManager[None]:
+        """If the mount is offline or goes offline, the block's wait is cancelled, and it raises NoAnswer."""
+        return nullcontext()
 
     def heard(self) -> None:
         """Record that the sandbox has just answered, so that a slow call is not taken for an outage."""
@@ -134,6 +154,7 @@ class Connection:
         attempt: Callable[[], Awaitable[T]],
         size: int = 0,
         *,
+        is_upload: bool = False,
         retry_until: Callable[[], float] = lambda: -math.inf,
     ) -> T:
         """Repeat `attempt` until the sandbox answers or time is up. It moves about `size` bytes.
@@ -146,11 +167,11 @@ class Connection:
             if not self._calls:
                 self._busy_since = trio.current_time()
                 self._changed.notify()
-            self._calls.add(scope)
+            self._calls[scope] = _Call(size, is_upload)
             try:
                 return await self._repeat(attempt, retry_until)
             finally:
-                self._calls.remove(scope)
+                del self._calls[scope]
         if self.state is not ConnectionState.UP:
             raise self.error()
         # One slow call among others that succeed is no outage, and nor is waiting out a rate limit.
@@ -169,12 +190,19 @@ class Connection:
             else:
                 await self._probe_until_up()
 
-    async def _require_up(self) -> None:
+    @property
+    def _is_probe_overdue(self) -> bool:
         is_stale = trio.current_time() - self._probed_at > 2 * (_PROBE_TIMEOUT + _LONGEST_PROBE_PAUSE)
-        if self.state in (ConnectionState.DOWN, ConnectionState.STOPPED) and is_stale:
-            await self._probe()
+        return is_stale and self.state in (ConnectionState.DOWN, ConnectionState.STOPPED)
+
+    async def _require_up(self) -> None:
+        if self._is_probe_overdue:
+            await self._probe_for_caller()
         if self.state is not ConnectionState.UP:
             raise self.error()
+
+    async def _probe_for_caller(self) -> None:
+        await self._probe()
 
     async def _wait_until_safe_to_send(self) -> None:
         """Wait out a rate limit, and send nothing that might restart a stopped sandbox: only the user may do that."""
@@ -291,11 +319,17 @@ class Connection:
         match state:
             case kit.State.RUNNING:
                 self._running_at = trio.current_time()
+                if not await self._may_come_up():
+                    return False
                 self._enter(ConnectionState.UP)
             case kit.State.STOPPED:
                 self._enter(ConnectionState.STOPPED)
             case kit.State.GONE:
                 self._enter(ConnectionState.GONE)
+        return True
+
+    async def _may_come_up(self) -> bool:
+        """The provider says that the sandbox is running."""
         return True
 
     def _enter(self, state: ConnectionState) -> None:
@@ -304,10 +338,15 @@ class Connection:
         self.state = state
         if state is ConnectionState.UP:
             log.info("the sandbox answers again")
+            self.down_since = None
             self.heard()
         else:
             log.warning("%s", self.reason)
+            self.down_since = self.down_since or datetime.now(UTC)
             self._probed_at = trio.current_time()
-            for scope in self._calls:
-                scope.cancel()
+            self._cancel_calls()
         self._changed.notify()
+
+    def _cancel_calls(self) -> None:
+        for scope in self._calls:
+            scope.cancel()

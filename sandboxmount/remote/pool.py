@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 import trio
 
 from sandboxmount import kit
+from sandboxmount.remote.handle import SandboxHandle
 
 _HANDLES = 12
 _BULK_HANDLES = 8
@@ -14,7 +15,7 @@ _BULK_HANDLES = 8
 class Pool:
     """Lends out clones of one sandbox handle, because each serves one call at a time."""
 
-    def __init__(self, sandbox: kit.Sandbox) -> None:
+    def __init__(self, sandbox: SandboxHandle) -> None:
         self._sandbox = sandbox
         self._free = [sandbox.clone() for _ in range(_HANDLES)]
         self._any = trio.Semaphore(_HANDLES)

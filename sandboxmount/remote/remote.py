@@ -38,6 +38,7 @@ class Remote:
         self, transport: Transport, connection: Connection, stager: Stager | None, root_as_given: bytes | None = None
     ) -> None:
         self.profile = transport.profile
+        self.facts = transport.profile.facts
         self.root_as_given = root_as_given or self.profile.root  # Its symlinks are not resolved.
         self.connection = connection
         self._transport = transport
@@ -45,6 +46,7 @@ class Remote:
         self._receipts: deque[tuple[float, str]] = deque()  # When each receipt may be removed, and its name.
         self._has_changed = False
         self._unanswered: dict[str, float] = {}  # By change id: until when an unanswered attempt may be carried out.
+        connection.ping = self._ping
 
     def time_ns(self) -> int:
         return self._transport.time_ns()
@@ -123,6 +125,9 @@ class Remote:
                 except OSError:
                     return  # A later mount removes what is left.
 
+    async def _ping(self) -> None:
+        await self._transport.stat(self.profile.root)
+
     def _live_until(self, changes: Iterable[Change]) -> float:
         if self.connection.state in (ConnectionState.STOPPED, ConnectionState.GONE):
             return -math.inf
@@ -165,6 +170,7 @@ class Remote:
         outcomes = await self.connection.call(
             lambda: self._attempt(steps, expires, forget),
             size,
+            is_upload=True,
             # A caller must wait for an unanswered attempt to expire anyway, and another try may succeed meanwhile.
             retry_until=lambda: min(expires, self._live_until(step.change for step in steps)),
         )

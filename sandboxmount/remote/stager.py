@@ -131,7 +131,7 @@ class Stager:
                 with file_errors():
                     await handle.filesystem.write_file(path, data, timeout=0)
 
-        await self._connection.call(attempt, part.length * _LANES)
+        await self._connection.call(attempt, part.length * _LANES, is_upload=True)
 
 
 def _continues(payload: Payload, written_ns: int, upload: _Upload) -> bool:

@@ -21,6 +21,16 @@ OnFile = Callable[[bytes, Chunk], None]
 
 
 @dataclass(frozen=True)
+class SandboxFacts:
+    """The part of a `Profile` that decides how files are shown, and so is stored for a mount with no link."""
+
+    name: Literal["batched", "direct"]
+    root: bytes
+    user: User
+    has_staging: bool
+
+
+@dataclass(frozen=True)
 class Profile:
     """The facts about a sandbox and its transport that are fixed on connecting."""
 
@@ -33,6 +43,10 @@ class Profile:
     lanes: int  # Calls of `apply` at once.
     limits: tuple[str, ...] = ()  # What this transport cannot do, as `status` shows it.
     deadline_error: float = 0.0  # Seconds after `expires` for which a change may still begin: see `Clock`.
+
+    @property
+    def facts(self) -> SandboxFacts:
+        return SandboxFacts(self.name, self.root, self.user, self.staging is not None)
 
     @property
     def is_exact(self) -> bool:

@@ -14,6 +14,7 @@ from sandboxmount import kit
 from sandboxmount.remote import paths
 from sandboxmount.remote.concurrency import Signal, background, backoff
 from sandboxmount.remote.connection import ConnectionState
+from sandboxmount.remote.handle import SandboxHandle
 from sandboxmount.remote.remote import Remote
 
 log = logging.getLogger(__name__)
@@ -60,7 +61,7 @@ class _Watch:
 class Watches:
     """A watch that ends is not reopened until its directories are wanted again, which their expiry soon causes."""
 
-    def __init__(self, sandbox: kit.Sandbox, remote: Remote) -> None:
+    def __init__(self, sandbox: SandboxHandle, remote: Remote) -> None:
         self._sandbox = sandbox
         self._remote = remote
         self._connection = remote.connection

@@ -7,10 +7,12 @@
     settings        what a user can choose
     link_rule       the rule that no symlink leads out of the mount
     feed/           what has changed in the sandbox, for programs that watch
+    pins/           trees that are kept on this machine whole
     calls/          the POSIX rules of each call
     readers/        which version each process has read, so that a save destroys nothing unseen
     pending/        our changes, until the sandbox has them
     tree/ cache/ outbox/    what the kernel holds, what the sandbox has, and what is unsent; none imports another
+    store/          the cache on local disk, which outlasts the mount
 
 docs/architecture.md follows a read and a write through them.
 """
@@ -42,13 +44,17 @@ from sandboxmount.vfs.outbox import (
     list_unsent,
     requeue_parked,
 )
+from sandboxmount.vfs.pins import PinProgress, PinsTooLarge
 from sandboxmount.vfs.settings import MIN_CACHE_SIZE, Settings
+from sandboxmount.vfs.store import CacheDirectory, CachedSource, Record, Store
 
 __all__ = [
     "MIN_CACHE_SIZE",
     "ROOT",
     "AddEntry",
     "Attributes",
+    "CacheDirectory",
+    "CachedSource",
     "DamagedRow",
     "FileEvent",
     "Filesystem",
@@ -62,9 +68,13 @@ __all__ = [
     "NewAttributes",
     "Opened",
     "Origin",
+    "PinProgress",
+    "PinsTooLarge",
+    "Record",
     "SandboxFilesystem",
     "Settings",
     "Status",
+    "Store",
     "SubtreeFollower",
     "describe_changes",
     "discard_unmounted",

@@ -3,9 +3,9 @@
 import errno
 import itertools
 from collections.abc import AsyncIterator, Iterable
-from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, suppress
+from contextlib import AbstractContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
+from datetime import datetime
 from typing import Literal
 
 import trio
@@ -18,9 +18,11 @@ from sandboxmount.vfs.events import InodeEvents
 from sandboxmount.vfs.feed import Feed, InodeFollower, Sources, SubtreeFollower
 from sandboxmount.vfs.outbox import Journal, KeptCopy, Outbox
 from sandboxmount.vfs.pending import Pending
+from sandboxmount.vfs.pins import Pinner
 from sandboxmount.vfs.readers import Readers
 from sandboxmount.vfs.remote_changes import RemoteChanges
 from sandboxmount.vfs.settings import Settings
+from sandboxmount.vfs.store import Store
 from sandboxmount.vfs.tree import FileHandle, FreshLookups, Inode, Place, StaleRetry, Tree
 
 _CHECK_SECONDS = 1.0
@@ -30,6 +32,7 @@ _CHECK_SECONDS = 1.0
 class Status:
     link: str
     link_reason: str | None
+    down_since: datetime | None
     remote: str
     limits: tuple[str, ...]
     freshness: Literal["live", "ttl", "asleep"]
@@ -50,20 +53,31 @@ class SandboxFilesystem(Filesystem):
     """
 
     def __init__(
-        self, remote: Remote, watches: Watches, cache: Cache, journal: Journal | None, root: Stat, settings: Settings
+        self,
+        remote: Remote,
+        watches: Watches,
+        cache: Cache,
+        store: Store,
+        journal: Journal | None,
+        root: Stat,
+        settings: Settings,
     ) -> None:
         profile = remote.profile
         self.root = profile.root
         self._remote = remote
         self._watches = watches
         self._cache = cache
+        self._store = store
         self._tree = tree = Tree(profile.root, root, sandbox_has_inodes=profile.is_exact)
         self._outbox = Outbox(remote, journal, most_bytes=settings.cache_size)
         # With nowhere to keep receipts, a sandbox also refuses most changes, and callers must hear of that.
-        calls_wait = not settings.write_back or profile.staging is None
+        calls_wait = not settings.write_back or not remote.facts.has_staging
         self._feed = Feed(remote.connection)
         self._pending = pending = Pending(tree, cache, self._outbox, self._feed.on_delivered, calls_wait=calls_wait)
-        self._remote_changes = RemoteChanges(tree, cache, self._feed)
+        if cache.works_offline:
+            pending.restore(profile.user)
+        self.pinner = Pinner(remote, cache, store)
+        self._remote_changes = RemoteChanges(tree, cache, self._feed, self.pinner)
         self._readers = Readers(pending, remote.time_ns)
 
         permissions = calls.Permissions(profile.user, settings)
@@ -91,6 +105,8 @@ class SandboxFilesystem(Filesystem):
         """Deliver changes and follow the sandbox's, until cancelled."""
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._pending.run)
+            nursery.start_soon(self._store.run)
+            nursery.start_soon(self.pinner.run)
             nursery.start_soon(self._watches.run, self._remote_changes)
 
     def status(self) -> Status:
@@ -99,6 +115,7 @@ class SandboxFilesystem(Filesystem):
         return Status(
             link=connection.state.value,
             link_reason=connection.reason,
+            down_since=connection.down_since,
             remote=profile.name,
             limits=profile.limits,
             freshness="asleep" if connection.is_asleep else "live" if self._watches.is_live else "ttl",
@@ -107,8 +124,8 @@ class SandboxFilesystem(Filesystem):
             parked=outbox.parked,
             conflicts=tuple(kept for kept in outbox.copies if kept.is_conflict),
             replaced=tuple(kept for kept in outbox.copies if not kept.is_conflict),
-            cache_bytes=self._cache.size,
-            cache_limit=self._cache.limit,
+            cache_bytes=self._store.size,
+            cache_limit=self._store.limit,
             inodes=len(self._tree),
         )
 
@@ -125,6 +142,10 @@ class SandboxFilesystem(Filesystem):
                 async with trio.open_nursery() as nursery:
                     for kept in self._outbox.summary().copies:
                         nursery.start_soon(check, kept.copy)
+
+    def measure_cache(self) -> None:
+        """Bring the cache's size in `status` up to date with what other mounts and commands have done."""
+        self._store.measure()
 
     def note_use(self) -> None:
         self._remote.connection.note_use()
@@ -285,7 +306,7 @@ class SandboxFilesystem(Filesystem):
     async def fsyncdir(self, handle: int) -> None:
         """`sync MOUNTPOINT` asks this of the root. There it also reports failures since it was last asked."""
         directory = self._directory(handle).inode
-        is_all_well = await self._pending.sync(directory)
+        is_all_well = await self._pending.durable_if_offline(self._pending.sync(directory)) is not False
         if directory is self._tree.root:
             latest = self._outbox.summary().last_unreported_failure
             is_all_well, self._last_failure_reported = latest == self._last_failure_reported, latest
@@ -326,18 +347,18 @@ class SandboxFilesystem(Filesystem):
 
 @asynccontextmanager
 async def open_filesystem(
-    remote: Remote, watches: Watches, settings: Settings, journal: Journal | None, cache_directory: Path
+    remote: Remote, watches: Watches, settings: Settings, journal: Journal | None, store: Store
 ) -> AsyncIterator[SandboxFilesystem]:
     """What the journal holds is delivered in the background. Leaving delivers nothing more, so `sync` first."""
-    root = await remote.stat(remote.profile.root)
+    is_offline = remote.connection.is_offline
+    root = store.record.root if store.record and is_offline else await remote.stat(remote.profile.root)
     if not root.is_directory:
         raise os_error(errno.ENOTDIR)
-    with ExitStack() as after_tasks:
-        async with background() as nursery:
-            cache = Cache(remote, watches, cache_directory, nursery, settings)
-            after_tasks.callback(cache.close)
-            fs = SandboxFilesystem(remote, watches, cache, journal, root, settings)
-            nursery.start_soon(fs.run)
-            if fs.root != b"/":
-                watches.want(fs.root)
-            yield fs
+    store.remember(remote.facts, root)
+    async with background() as nursery:
+        cache = Cache(remote, watches, store, nursery, settings)
+        fs = SandboxFilesystem(remote, watches, cache, store, journal, root, settings)
+        nursery.start_soon(fs.run)
+        if fs.root != b"/":
+            watches.want(fs.root)
+        yield fs

@@ -3,11 +3,13 @@
 from sandboxmount.remote import paths
 from sandboxmount.vfs.cache import Cache
 from sandboxmount.vfs.feed import Feed
+from sandboxmount.vfs.pins import Pinner
 from sandboxmount.vfs.tree import Tree
 
 
 class RemoteChanges:
-    def __init__(self, tree: Tree, cache: Cache, feed: Feed) -> None:
+    def __init__(self, tree: Tree, cache: Cache, feed: Feed, pinner: Pinner) -> None:
+        self._pinner = pinner
         self._feed = feed
         self._tree = tree
         self._cache = cache
@@ -21,6 +23,7 @@ class RemoteChanges:
             self.on_events_lost(paths.parent(path.partition(paths.REPLACEMENT_CHARACTER)[0] + b"?"))
             return
         self._feed.on_hint(path, is_about_name)
+        self._pinner.on_hint(path)
         # The event for our own change needs no fetch now. It might hide another's, so it is checked a moment later.
         is_ours = cache.did_we_just_change(path)
         cache.mark_stale(path, grace=is_ours)

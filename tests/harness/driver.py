@@ -15,7 +15,9 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
-from sandboxmount import kit, remote, vfs
+from sandboxmount import remote, vfs
+from sandboxmount.daemon.sandboxes import open_sandbox, open_sandbox_later
+from sandboxmount.daemon.source import Source
 from sandboxmount.vfs.api import NO_CALLER
 from tests.harness import memory
 from tests.harness.local_disks import InstantDisk
@@ -29,33 +31,49 @@ def origin_of(box, directory=""):
     return vfs.Origin(box.provider, box.id, str(Path(box.root, directory)))
 
 
+def store_of(origin, state, settings):
+    source = f"{origin.provider}:{origin.sandbox_id}:{origin.root}"
+    return vfs.Store(vfs.CacheDirectory(state / "cache"), source, settings.cache_size)
+
+
 @contextlib.asynccontextmanager
-async def unmounted(box, state, directory="", disk=None, **settings):
-    """`directory` is below the root of `box`. Leaving delivers nothing, so the journal is as after a crash."""
+async def unmounted(box, state, directory="", disk=None, late=False, **settings):
+    """`directory` is below the root of `box`. Leaving delivers nothing, so the journal is as after a crash.
+
+    If `late`, it starts offline, from what an earlier mount has stored.
+    """
     origin, settings = origin_of(box, directory), vfs.Settings(**settings)
     disk = disk or (InstantDisk() if isinstance(box, memory.Box) else None)
-    with vfs.Journal.open(state / "state", origin, disk) as journal:
+    with vfs.Journal.open(state / "state", origin, disk) as journal, store_of(origin, state, settings) as store:
         async with (
-            _connected(box, origin.root, settings, journal) as (connected, watches),
-            vfs.open_filesystem(connected, watches, settings, journal, state / "cache") as fs,
+            _connected(box, origin.root, settings, journal, store.record if late else None) as (connected, watches),
+            vfs.open_filesystem(connected, watches, settings, journal, store) as fs,
         ):
             yield Driver(fs)
             fs.check_invariants()
 
 
 @contextlib.asynccontextmanager
-async def _connected(box, root, settings, journal):
+async def _connected(box, root, settings, journal, last_mount):
+    facts = last_mount and last_mount.facts
     options = {"timeout": settings.timeout, "idle": settings.idle, "start": settings.start}
     if isinstance(box, memory.Box):
-        async with memory.connect(box, root, direct=settings.direct, **options) as both:
+        async with memory.connect(
+            box, root, direct=settings.direct, offline=settings.offline, facts=facts, **options
+        ) as both:
             yield both
         return
     with mock.patch.dict(os.environ, box.env):
-        async with kit.Client(box.provider) as client:
-            sandbox = await client.get(box.id)
-            connection = remote.Connection(sandbox, **options)
-            choices = {"owner": journal.id, "force_direct": settings.direct}
-            async with remote.connect(sandbox, os.fsencode(root), connection, **choices) as connected:
+        opening = open_sandbox_later if facts else open_sandbox
+        async with opening(Source(box.provider, box.id), settings.timeout) as sandbox:
+            connection = (remote.OfflineConnection if settings.offline else remote.Connection)(sandbox, **options)
+            arguments = sandbox, os.fsencode(root), connection
+            if facts:
+                connection.start_offline(remote.ConnectionState.DOWN)
+                connecting = remote.connect_later(*arguments, facts, owner=journal.id)
+            else:
+                connecting = remote.connect(*arguments, owner=journal.id, force_direct=settings.direct)
+            async with connecting as connected:
                 yield connected, remote.Watches(sandbox, connected)
 
 

@@ -11,7 +11,7 @@ from sandboxmount.remote import batched, direct
 from sandboxmount.remote.pool import Pool
 from sandboxmount.remote.stager import Stager
 from tests.harness import memory
-from tests.harness.driver import Driver, origin_of
+from tests.harness.driver import Driver, origin_of, store_of
 from tests.harness.memory.box import KitSandbox
 from tests.harness.memory.network import Call, Network
 from tests.harness.workspaces import Workspace
@@ -55,12 +55,13 @@ class RealWorkspace(Workspace):
         origin, settings = origin_of(self.box, self.files.relative_to(self.box.backing)), vfs.Settings(**settings)
         with (
             vfs.Journal.open(self.state / "state", origin) as journal,
+            store_of(origin, self.state, settings) as store,
             mock.patch.dict(os.environ, self.box.env),
         ):
             self._journal_id = journal.id
             async with self._connect(os.fsencode(origin.root), settings) as connected:
                 watches = remote.Watches(KitSandbox(memory.Box(watches="off")), connected)
-                async with vfs.open_filesystem(connected, watches, settings, journal, self.state / "cache") as fs:
+                async with vfs.open_filesystem(connected, watches, settings, journal, store) as fs:
                     yield Driver(fs)
                     fs.check_invariants()
 

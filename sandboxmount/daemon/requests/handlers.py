@@ -15,11 +15,13 @@ from sandboxmount.common.errors import ExitCode, Failure
 from sandboxmount.common.text import counted, describe
 from sandboxmount.control.protocol import Message
 from sandboxmount.daemon import forwarding
-from sandboxmount.daemon.attach import AttachedSandbox, ensure_running
+from sandboxmount.daemon.attach import AttachedSandbox
+from sandboxmount.daemon.requests import pins
 from sandboxmount.daemon.requests.changes import report_changes
 from sandboxmount.daemon.requests.channel import Channel
 from sandboxmount.daemon.requests.execute import RemoteCommand
 from sandboxmount.daemon.requests.status import encode_status
+from sandboxmount.daemon.sandboxes import ensure_running
 from sandboxmount.daemon.shutdown import Shutdown
 from sandboxmount.remote import background
 from sandboxmount.wrappers.inotify import Inotify
@@ -54,6 +56,8 @@ class Handlers:
             "unmount": self._unmount,
             "refresh": self._refresh,
             "changes": self._changes,
+            "pin": self._pin,
+            "unpin": self._unpin,
             "url": self._url,
             "retry": self._retry,
             "discard": self._discard,
@@ -81,6 +85,7 @@ class Handlers:
 
     async def _status(self, _: Channel) -> Message:
         await self._fs.check_copies()
+        self._fs.measure_cache()
         return encode_status(self._attached, self._inotify, self._changes_commands, self._log_file)
 
     async def _sync(self, channel: Channel) -> Message:
@@ -138,6 +143,14 @@ class Handlers:
             await report_changes(self._fs, os.fsencode(self._sandbox_path(path)), channel, self._shutdown.requested)
         finally:
             self._changes_commands -= 1
+
+    async def _pin(self, channel: Channel, path: str) -> Message:
+        self._fs.note_use()
+        await self._sync(channel)
+        return await pins.pin(self._fs, os.fsencode(self._sandbox_path(path)), channel)
+
+    async def _unpin(self, _: Channel, path: str) -> list[str]:
+        return pins.unpin(self._fs, os.fsencode(self._sandbox_path(path)))
 
     async def _url(self, channel: Channel, path: str, seconds: int) -> str:
         await self._sync(channel)

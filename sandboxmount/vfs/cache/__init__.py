@@ -8,7 +8,6 @@ listings, listing  the listings that are held
 prefetch_listings  which directories to list ahead
 downloads          fetching ranges of a file, and reading ahead
 contents           the bytes that are held, by file version
-content_store      those bytes on local disk
 prefetch_files     which small files to fetch ahead
 root               the stat of the mounted directory itself
 shared_fetch       running a fetch that several callers wait for

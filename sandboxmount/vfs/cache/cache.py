@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import trio
 
-from sandboxmount.remote import RENAME_EXCHANGE, Change, Entries, Op, Outcome, Remote, Usage, Watches, paths
-from sandboxmount.vfs.cache.content_store import ContentStore
+from sandboxmount.remote import RENAME_EXCHANGE, Change, Entries, NoAnswer, Op, Outcome, Remote, Usage, Watches, paths
 from sandboxmount.vfs.cache.contents import Contents, RemoteFile
 from sandboxmount.vfs.cache.disk_usage import DiskUsage
 from sandboxmount.vfs.cache.downloads import Downloaded, Downloads
@@ -22,6 +21,7 @@ from sandboxmount.vfs.cache.prefetch_files import FilePrefetcher
 from sandboxmount.vfs.cache.prefetch_listings import ListingPrefetcher
 from sandboxmount.vfs.cache.root import RootStat
 from sandboxmount.vfs.settings import Settings
+from sandboxmount.vfs.store import Key, Store
 
 
 class HeldListing(NamedTuple):
@@ -34,14 +34,14 @@ class Cache:
     """All paths are absolute, in the sandbox. A method that is not async never makes its caller wait for it."""
 
     def __init__(
-        self, remote: Remote, watches: Watches, directory: Path, nursery: trio.Nursery, settings: Settings
+        self, remote: Remote, watches: Watches, store: Store, nursery: trio.Nursery, settings: Settings
     ) -> None:
         self.freshness = freshness = Freshness(settings.ttl, watches.covers)
         self.exclusion = exclusion = Exclusion(remote.profile.root, settings.local_names)
         self._remote = remote
-        self._listings = listings = Listings(freshness)
-        self._store = ContentStore(directory, settings.cache_size)
-        self._contents = contents = Contents(self._store, freshness, sandbox_has_inodes=remote.profile.is_exact)
+        self._listings = listings = Listings(freshness, store.listings)
+        self._store = store
+        self._contents = contents = Contents(store, remote, freshness)
         walks = ListingPrefetcher(listings, freshness, exclusion)
         self._lister = Lister(remote, listings, freshness, exclusion, walks, watches.want, nursery)
         self._root_stat = RootStat(remote.profile.root, self._lister, freshness, nursery)
@@ -49,9 +49,6 @@ class Cache:
         self._file_prefetcher = FilePrefetcher(remote, listings, walks, contents, nursery)
         self._disk_usage = DiskUsage(remote, walks)
         nursery.start_soon(self._lister.renew_ahead, remote.profile.root)
-
-    def close(self) -> None:
-        self._store.clear()
 
     # Names and stats.
 
@@ -109,6 +106,31 @@ class Cache:
     async def disk_usage(self) -> Usage:
         return await self._disk_usage.usage()
 
+    # With no link.
+
+    @property
+    def works_offline(self) -> bool:
+        return self._remote.connection.works_offline
+
+    @property
+    def is_offline(self) -> bool:
+        return self._remote.connection.is_offline
+
+    def last_seen_listing(self, path: bytes) -> Listing | None:
+        listing = self._listings.last_seen(path)
+        return listing if listing and listing.state is ListingState.COMPLETE else None
+
+    def last_seen_entry(self, directory: bytes, name: bytes) -> CachedStat | None:
+        """None if it is not known whether anything has the name."""
+        listing = self._listings.last_seen(directory)
+        if listing is None or not (listing.state is ListingState.COMPLETE or name in listing.updated):
+            return None
+        cached = self._lister.entry_in(listing, -math.inf, name)
+        return cached._replace(expires=self.freshness.stale_from(grace=True))
+
+    def offline_error(self) -> NoAnswer:
+        return self._remote.connection.error()
+
     # Contents.
 
     def has_range(self, file: RemoteFile, start: int, stop: int) -> bool:
@@ -138,18 +160,21 @@ class Cache:
         """If files nearby were opened lately, fetch this small one with its neighbours. It may stay uncached."""
         await self._file_prefetcher.fetch_with_neighbours(file)
 
+    async def fetch_pack(self, files: list[RemoteFile]) -> None:
+        """Small files, in one request. Any of them may stay uncached."""
+        await self._file_prefetcher.fetch(files)
+
+    def content_key(self, file: RemoteFile) -> Key:
+        return self._contents.key(file)
+
     def needs_refetch(self, path: bytes) -> bool:
         """Whether the file may have changed although its version has not."""
         return self._contents.is_stale(path)
 
-    def drop_contents(self, file: RemoteFile) -> None:
-        self._contents.drop(file)
+    def distrust_contents(self, file: RemoteFile) -> None:
+        self._contents.distrust(file)
 
     # The local disk.
-
-    @property
-    def size(self) -> int:
-        return self._store.size
 
     @property
     def limit(self) -> int:
@@ -160,7 +185,7 @@ class Cache:
 
     def release_disk(self) -> bool:
         """Evict some contents. False if there were none."""
-        return self._store.shrink()
+        return self._store.release_disk()
 
     # News of changes. With `grace`, what is held is believed for a moment more.
 
@@ -192,6 +217,7 @@ def _apply_to_listings(listings: Listings, change: Change, outcome: Outcome) -> 
     if outcome.conflict and change.conflict_path:
         listings.mark_stale(path)
         path = change.conflict_path
+    displaced = listings.last_seen_stat(path) if change.flags & RENAME_EXCHANGE else None
     listings.record_our_change(path, stat)
     if outcome.kept_replaced and change.replaced_path:
         listings.mark_stale(change.replaced_path)
@@ -200,6 +226,8 @@ def _apply_to_listings(listings: Listings, change: Change, outcome: Outcome) -> 
     if change.op is Op.LINK:
         listings.record_our_change(change.path, stat)
     elif change.op is Op.RENAME and change.flags & RENAME_EXCHANGE:
+        if displaced:
+            listings.record_our_change(change.path, displaced)
         listings.mark_stale(change.path)  # The name stays listed, for whoever is reading its directory.
     elif change.op is Op.RENAME:
         listings.record_our_change(change.path, None)
@@ -210,6 +238,9 @@ def _apply_to_listings(listings: Listings, change: Change, outcome: Outcome) -> 
     elif change.op in (Op.RENAME, Op.RMDIR):
         for each in change.paths:
             listings.drop_tree(each)
+        is_exchange = bool(change.flags & RENAME_EXCHANGE)
+        if change.op is Op.RENAME and (is_exchange or stat is None or stat.is_directory):
+            listings.record_our_directory_move(change.path, path, exchange=is_exchange)
     parents = dict(outcome.directories)
     for parent in {paths.parent(each) for each in change.paths}:
         if parent in parents and listings.may_hold_later(parent, parents[parent]):

@@ -8,10 +8,10 @@ import cachetools
 import trio
 
 from sandboxmount.remote import MAX_READ, Chunk, Remote, Stat, os_error
-from sandboxmount.vfs.cache.content_store import Key
 from sandboxmount.vfs.cache.contents import Contents, RemoteFile
 from sandboxmount.vfs.cache.listings import Listings
 from sandboxmount.vfs.cache.shared_fetch import error_of
+from sandboxmount.vfs.store import Key
 
 _SMALLEST_DOWNLOAD = 64 << 10
 _SMALLEST_PIECE = 256 << 10

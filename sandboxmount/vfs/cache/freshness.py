@@ -17,7 +17,8 @@ _TOO_LARGE_SECONDS = 60.0
 _LONGEST_GRACE = 1.0
 _LONGEST_KERNEL_TIMEOUT = 1.0  # Nothing can safely make the kernel forget a name sooner.
 _SAME_CALL_SECONDS = 0.05
-_SETTLED_NS = 5 * 10**9
+_RECENT_NS = 5 * 10**9
+_SETTLED_SECONDS = 2.0  # Longer than a tick of any filesystem's clock.
 
 
 class Freshness:
@@ -58,8 +59,13 @@ class Freshness:
         """Whether something was seen so recently that it was for the system call that is now being answered."""
         return trio.current_time() - seen_at <= _SAME_CALL_SECONDS
 
+    def is_settled(self, stat: Stat, read_at: float, sandbox_now_ns: int) -> bool:
+        """Whether any write after the read must move the ctime, so that a later mount can go by the version."""
+        age = (sandbox_now_ns - stat.ctime_ns) / 1e9 - (trio.current_time() - read_at)
+        return stat.ctime_ns != 0 and age > _SETTLED_SECONDS
+
     def contents_expiry(self, stat: Stat, seen_at: float, *, is_our_write: bool = False) -> float:
         """With whole-second times and no ctime, a rewrite within the same second leaves the version as it is."""
         has_whole_second_mtime = not stat.ctime_ns and stat.mtime_ns % 10**9 == 0
-        is_recent = is_our_write or time.time_ns() - stat.mtime_ns < _SETTLED_NS
+        is_recent = is_our_write or time.time_ns() - stat.mtime_ns < _RECENT_NS
         return seen_at + self.grace if has_whole_second_mtime and is_recent else math.inf

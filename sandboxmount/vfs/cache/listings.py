@@ -1,5 +1,6 @@
 """The listings that are held, by path."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -11,6 +12,7 @@ from sandboxmount.remote import Entries, Stat, paths
 from sandboxmount.vfs.cache.freshness import ECHO_SECONDS, Freshness
 from sandboxmount.vfs.cache.listing import Listing, ListingState
 from sandboxmount.vfs.cache.path_map import PathMap
+from sandboxmount.vfs.store import StoredListings
 
 _MOST_ENTRIES = 300_000
 _LISTING_OVERHEAD = 8  # In entries.
@@ -42,9 +44,13 @@ class EditsDuringScan:
 
 
 class Listings:
-    """Mirrors the sandbox as of the changes that it has acknowledged. Unsent changes are never here."""
+    """Mirrors the sandbox as of the changes that it has acknowledged. Unsent changes are never here.
 
-    def __init__(self, freshness: Freshness) -> None:
+    Each complete listing is also stored. That copy outlasts any doubt about it, since it is only ever "last seen".
+    """
+
+    def __init__(self, freshness: Freshness, stored: StoredListings) -> None:
+        self._stored = stored
         self._freshness = freshness
         self._listings = PathMap[Listing](_MOST_ENTRIES, _size_of)
         self._fetches: set[EditsDuringScan] = set()
@@ -57,6 +63,22 @@ class Listings:
     def get_fresh(self, path: bytes) -> Listing | None:
         listing = self._listings.get(path)
         return listing if listing and self._freshness.listing_expiry(path, listing) > trio.current_time() else None
+
+    def last_seen(self, path: bytes) -> Listing | None:
+        """The best that is known of the directory, from this mount or an earlier one."""
+        listing = self._listings.get(path)
+        if (listing and listing.state is ListingState.COMPLETE) or (entries := self._stored.get(path)) is None:
+            return listing
+        listing = Listing(dict(entries), -math.inf)
+        listing.expire(-math.inf)
+        if _size_of(listing) <= _MOST_ENTRIES:
+            self._listings[path] = listing
+        return listing
+
+    def last_seen_stat(self, path: bytes) -> Stat | None:
+        directory, name = paths.split(path)
+        listing = self.last_seen(directory)
+        return listing.entries.get(name) if listing else None
 
     def tree(self, top: bytes) -> Iterator[tuple[bytes, Listing]]:
         return self._listings.tree(top)
@@ -87,6 +109,7 @@ class Listings:
             edits.replay(directory, listing)
             if edits.is_outdated(directory):
                 listing.mark_stale(name, edits.asked)
+        self._store_entry(directory, name, listing.entries.get(name))
         return listing
 
     def record_our_change(self, path: bytes, stat: Stat | None) -> None:
@@ -94,6 +117,10 @@ class Listings:
         now, grace = trio.current_time(), self._freshness.grace
         self._just_changed[path] = None
         self._edit(directory, lambda listing: listing.record(name, stat, now, grace), is_ours=True)
+        self._store_entry(directory, name, stat)
+
+    def record_our_directory_move(self, source: bytes, destination: bytes, *, exchange: bool) -> None:
+        self._stored.move_tree(source, destination, exchange=exchange)
 
     def may_hold_later(self, path: bytes, stat: Stat) -> bool:
         """Whether we hold another stat of the path, which is no older than this one by its ctime."""
@@ -109,6 +136,7 @@ class Listings:
         listing.expires_by = self._freshness.stale_from(grace=True)  # Events in it may have come before this reply.
         self.drop_tree(path)
         self._listings[path] = listing
+        self._stored.put(path, listing.entries)
 
     def did_we_just_change(self, path: bytes) -> bool:
         return path in self._just_changed
@@ -142,7 +170,16 @@ class Listings:
             listing.used_at = old.used_at
         if _size_of(listing) <= _MOST_ENTRIES:
             self._listings[path] = listing
+            if listing.state is ListingState.COMPLETE and not paths.is_pseudo(path):
+                self._stored.put(path, listing.entries)
         return listing
+
+    def _store_entry(self, directory: bytes, name: bytes, stat: Stat | None) -> None:
+        listing = self._listings.get(directory)
+        if listing and listing.state is ListingState.COMPLETE and not paths.is_pseudo(directory):
+            self._stored.put(directory, listing.entries)
+        else:
+            self._stored.put_entry(directory, name, stat)
 
     def _edit(self, directory: bytes, edit: _Edit, *, is_ours: bool = False) -> None:
         if listing := self._listings.get(directory):

@@ -3,11 +3,12 @@
 import bisect
 from collections import deque
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain, islice
 
 import trio
 
-from sandboxmount.remote import Chunk, Remote, Signal, paths
+from sandboxmount.remote import Chunk, Remote, Signal, outliving_caller, paths
 from sandboxmount.vfs.cache.contents import SMALL_FILE, Contents, RemoteFile
 from sandboxmount.vfs.cache.listings import Listings
 from sandboxmount.vfs.cache.prefetch_listings import ListingPrefetcher
@@ -49,6 +50,12 @@ class FilePrefetcher:
             self._packs += 1
             self._nursery.start_soon(self._run, files)
         await self._arrived.until(lambda: file.path not in self._on_their_way)
+
+    async def fetch(self, files: list[RemoteFile]) -> None:
+        """Any of them may stay uncached."""
+        self._on_their_way.update(each.path for each in files)
+        self._packs += 1
+        await outliving_caller(partial(self._run, files), self._nursery)
 
     def _plan(self, first: RemoteFile) -> list[RemoteFile]:
         directory = paths.parent(first.path)

@@ -48,7 +48,7 @@ class Files:
         self._report_error(handle)
 
     async def fsync(self, handle: FileHandle) -> None:
-        await self._pending.flush(handle, always_wait=True)
+        await self._pending.fsync(handle)
         self._report_error(handle)
 
     async def release(self, handle: FileHandle) -> None:

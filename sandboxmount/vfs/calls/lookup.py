@@ -51,35 +51,18 @@ class Lookup:
         return inode
 
     async def find(self, place: Place) -> Inode | None:
-        (directory, name), whole_path = place, place.path
+        name, whole_path = place.name, place.path
         if len(name) > paths.NAME_MAX or len(whole_path) > paths.PATH_MAX:
             raise os_error(errno.ENAMETOOLONG)
         if name == link_rule.BLOCKED:
             raise os_error(errno.EACCES)
-        if self._pending.has_unshown:
-            await self._pending.wait_for_unshown(partial(paths.within, whole_path))
-        may_look_again = True
-        while not directory.decides_name(name):
-            path = await self.locate(directory)
+        if not self._cache.is_offline:
             try:
-                cached = await self._cache.entry(path, name)
-            except (FileNotFoundError, NotADirectoryError) as error:
-                if self._pending.is_at(directory, path):
-                    raise self.vanished(directory) from error
-                continue
+                return await self._find_current(place, whole_path)
             except NoAnswer:
-                # The owner of a lock must be able to reach it, or we would never hear that it wants it removed.
-                if (child := directory.child(name)) and self._tree.own_locks.is_lock_or_ancestor(child):
-                    return child
-                raise
-            child = directory.child(name)
-            if child and await self._wait_for_readers(child, cached) and may_look_again:
-                may_look_again = False  # Only once, or a file that changes all the time would keep us here.
-                continue
-            is_same_place = self._pending.is_at(directory, path) and directory.child(name) is child
-            if is_same_place and not directory.decides_name(name):
-                return self._observe(place, cached)
-        return directory.child(name)
+                if not self._cache.is_offline:
+                    raise
+        return self._pending.find_last_seen(place)
 
     @asynccontextmanager
     async def pinned(self, place: Place) -> AsyncIterator[Inode | None]:
@@ -95,17 +78,12 @@ class Lookup:
         return self._observe(place, cached)
 
     async def list_directory(self, directory: Inode) -> DirectoryContents:
-        path, listing = directory.path, None
-        while not (directory.is_local_only or directory.is_unlinked):
-            path = await self.locate(directory)
-            await self._pending.wait_for_unshown(partial(_affects_listing, path))
-            try:
-                listing = await self._cache.listing(path)
-            except (FileNotFoundError, NotADirectoryError) as error:
-                if self._pending.is_at(directory, path):
-                    raise self.vanished(directory) from error
-            if self._pending.is_at(directory, path):
-                break
+        try:
+            path, listing = await self._current_listing(directory)
+        except NoAnswer:
+            path = self._pending.sandbox_path(directory)
+            if not (listing := self._cache.last_seen_listing(path) if self._cache.is_offline else None):
+                raise
         listed, names = (listing.entries, listing.names) if listing else ({}, [])
         children = (directory.children or {}).items()
         added = {name for name, child in children if child.has_pending and name not in listed}
@@ -180,6 +158,49 @@ class Lookup:
         self._cache.drop_listings(inode.path)
         self._tree.mark_replaced(inode)
         return os_error(errno.ESTALE)
+
+    async def _find_current(self, place: Place, whole_path: bytes) -> Inode | None:
+        directory, name = place
+        if self._pending.has_unshown:
+            await self._pending.wait_for_unshown(partial(paths.within, whole_path))
+        may_look_again = True
+        while not directory.decides_name(name):
+            path = await self.locate(directory)
+            try:
+                cached = await self._cache.entry(path, name)
+            except (FileNotFoundError, NotADirectoryError) as error:
+                if self._pending.is_at(directory, path):
+                    raise self.vanished(directory) from error
+                continue
+            except NoAnswer:
+                # The owner of a lock must be able to reach it, or we would never hear that it wants it removed.
+                if (child := directory.child(name)) and self._tree.own_locks.is_lock_or_ancestor(child):
+                    return child
+                raise
+            child = directory.child(name)
+            if child and await self._wait_for_readers(child, cached) and may_look_again:
+                may_look_again = False  # Only once, or a file that changes all the time would keep us here.
+                continue
+            is_same_place = self._pending.is_at(directory, path) and directory.child(name) is child
+            if is_same_place and not directory.decides_name(name):
+                return self._observe(place, cached)
+        return directory.child(name)
+
+    async def _current_listing(self, directory: Inode) -> tuple[bytes, Listing | None]:
+        path, listing = directory.path, None
+        while not (directory.is_local_only or directory.is_unlinked):
+            path = await self.locate(directory)
+            if self._cache.is_offline:
+                raise self._cache.offline_error()
+            await self._pending.wait_for_unshown(partial(_affects_listing, path))
+            try:
+                listing = await self._cache.listing(path)
+            except (FileNotFoundError, NotADirectoryError) as error:
+                if self._pending.is_at(directory, path):
+                    raise self.vanished(directory) from error
+            if self._pending.is_at(directory, path):
+                break
+        return path, listing
 
     def _observe(self, place: Place, cached: CachedStat) -> Inode | None:
         is_new_name = place.directory.child(place.name) is None

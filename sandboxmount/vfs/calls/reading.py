@@ -6,7 +6,7 @@ import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
-from sandboxmount.remote import MAX_READ, Stat, Version, os_error
+from sandboxmount.remote import MAX_READ, NoAnswer, Stat, Version, os_error
 from sandboxmount.vfs.cache import SMALL_FILE, Cache, RemoteFile
 from sandboxmount.vfs.calls.lookup import Lookup
 from sandboxmount.vfs.pending import Pending
@@ -37,7 +37,7 @@ class Reading:
             await self._tree.version_pins.wait(inode, lambda: self._would_disturb_readers(inode))
         file = self._remote_file(inode)
         if self._needs_refetch(inode, file):
-            self._cache.drop_contents(file)
+            self._cache.distrust_contents(file)
             inode.kernel.note_pages_outdated()
         size = file.stat.size
         if inode.has_pending or size == 0:
@@ -52,11 +52,17 @@ class Reading:
             raise os_error(errno.ESTALE)
         elif not is_just_seen:
             first_missing = self._cache.cached_up_to(file, 0, size)
-            await self._download(inode, first_missing, first_missing + SMALL_FILE)
+            try:
+                await self._download(inode, first_missing, first_missing + SMALL_FILE)
+            except NoAnswer:
+                if not (self._cache.is_offline and self._cache.has_range(file, 0, 1)):
+                    raise
 
     async def read(self, handle: FileHandle, offset: int, length: int) -> bytes:
         inode = handle.inode
         inode.kernel.note_open_finished(handle)
+        if self._cache.is_offline:  # Bytes that are only "last seen" must not outlast the outage in the kernel.
+            inode.kernel.note_pages_outdated()
         if handle.is_generated and not inode.has_pending:
             return await self._read_generated(handle, offset, length)
         if offset < inode.shown.size and inode.remote_version.size > SMALL_FILE:
@@ -144,6 +150,16 @@ class Reading:
         return b"".join(parts)
 
     async def _download(self, inode: Inode, start: int, stop: int) -> bytes:
+        try:
+            return await self._read_from_sandbox(inode, start, stop)
+        except NoAnswer:
+            # Going offline makes more of the cache usable.
+            if self._cache.is_offline and (data := self._cache.cached_bytes(self._remote_file(inode), start, stop)):
+                inode.kernel.note_pages_outdated()
+                return data
+            raise
+
+    async def _read_from_sandbox(self, inode: Inode, start: int, stop: int) -> bytes:
         """A replaced file is still tried at its last path, which is where a conflict copy is."""
         while True:
             await self._pending.wait_for_renames(inode)

@@ -2,6 +2,7 @@
 
 import errno
 from collections.abc import Collection, Iterable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
@@ -155,17 +156,13 @@ class Outbox:
 
     async def wait(self, changes: Collection[QueuedChange]) -> None:
         """Until each has ended, well or badly. Raises NoAnswer if one gets no answer and stays queued."""
-        waiting = [(queued, queued.last_no_answer) for queued in changes if not queued.has_ended]
-        if waiting:
-            self._sender.send_now()
-        for queued, before in waiting:
-            await self._sender.progress.until(lambda: queued.has_ended or queued.last_no_answer is not before)  # noqa: B023
-            if not queued.has_ended and queued.last_no_answer:
-                raise queued.last_no_answer
+        with self.unless_offline():
+            await self._wait(changes)
 
     async def wait_for_success(self, changes: Collection[QueuedChange]) -> None:
         """As `wait`, and then raise the first error among them."""
-        await self.wait(changes)
+        # A caller who will be told of failure cannot leave while its change is on the way.
+        await (self._wait if any(queued.is_waited for queued in changes) else self.wait)(changes)
         for queued in changes:
             if isinstance(queued.error, NoAnswer):
                 # It may have been sent before this caller claimed it, and must not happen after the caller hears.
@@ -179,10 +176,23 @@ class Outbox:
         while self._is_full():
             before = sender.last_no_answer
             sender.send_now()
-            await sender.progress.until(lambda: sender.last_no_answer is not before or not self._is_full())  # noqa: B023
+            with self.unless_offline():
+                await sender.progress.until(lambda: sender.last_no_answer is not before or not self._is_full())  # noqa: B023
             stuck = [queued for queued in self._queue.queued.values() if queued.last_no_answer]
             if sender.last_no_answer and self._is_too_much(stuck):
                 raise sender.last_no_answer
+
+    def unless_offline(self) -> AbstractContextManager[None]:
+        return self._remote.connection.unless_offline()
+
+    async def _wait(self, changes: Collection[QueuedChange]) -> None:
+        waiting = [(queued, queued.last_no_answer) for queued in changes if not queued.has_ended]
+        if waiting:
+            self._sender.send_now()
+        for queued, before in waiting:
+            await self._sender.progress.until(lambda: queued.has_ended or queued.last_no_answer is not before)  # noqa: B023
+            if not queued.has_ended and queued.last_no_answer:
+                raise queued.last_no_answer
 
     def _is_full(self) -> bool:
         queue = self._queue.queued.values()

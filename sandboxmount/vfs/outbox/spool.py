@@ -20,9 +20,9 @@ class Spool:
 
     __slots__ = ("_descriptor", "_sums", "path")
 
-    def __init__(self, path: Path | None, descriptor: int) -> None:
+    def __init__(self, path: Path | None, descriptor: int | None = None) -> None:
         self.path = path  # None for a file that has no name.
-        self._descriptor: int | None = descriptor
+        self._descriptor = descriptor
         self._sums = BlockSums()
 
     @classmethod

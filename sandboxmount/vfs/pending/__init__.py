@@ -1,13 +1,15 @@
 """Shows our changes until they are delivered, and then takes in the result. It joins the tree, cache and outbox.
 
-pending  `Pending`: the interface
-drafts   gathering an open file's writes, and turning them into one change
-changes  submitting a change, and waiting for renames
-results  what a delivered or failed change does to the tree and the cache
-locks    seeing that no lock file of ours is left behind
-removed  the bytes of files that are open, and have lost their names
-records  what is kept for each changed file, and for each of its changes
-overlay  unsent bytes, as layers over the sandbox's file
+pending    `Pending`: the interface
+drafts     gathering an open file's writes, and turning them into one change
+changes    submitting a change, and waiting for renames
+results    what a delivered or failed change does to the tree and the cache
+locks      seeing that no lock file of ours is left behind
+removed    the bytes of files that are open, and have lost their names
+records    what is kept for each changed file, and for each of its changes
+overlay    unsent bytes, as layers over the sandbox's file
+last_seen  for `--offline`: looking a name up with no link
+restore    for `--offline`: showing what an earlier mount left unsent
 """
 
 from sandboxmount.vfs.pending.pending import Pending

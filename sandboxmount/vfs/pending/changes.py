@@ -48,6 +48,13 @@ class Changes:
         self._unshown[queued.number] = queued
         return queued
 
+    def adopt(self, queued: QueuedChange, subjects: Subjects, layer: Layer | None) -> None:
+        """Show a change that was unshown. The inode must show a write's size already."""
+        del self._unshown[queued.number]
+        pending = self._by_number[queued.number] = PendingChange(queued, subjects, layer, is_shown=layer is not None)
+        self.show(pending)
+        self._track(pending)
+
     def remove_later(self, path: bytes, version: Version | None, file_id: int = 0) -> None:
         """Remove a file of ours whenever the sandbox can be reached, unless it has another version by then."""
         change = Change(Op.UNLINK, path, base=version, base_is_required=True, is_optional=True)
@@ -155,6 +162,11 @@ class Changes:
     async def wait_for_unshown(self, matters: Callable[[bytes], bool]) -> None:
         if self._unshown:
             await self._outbox.wait([each for each in self._unshown.values() if any(map(matters, each.change.paths))])
+
+    def is_altered_unseen(self, path: bytes) -> bool:
+        """Whether a change of the user's, which no inode shows, will alter what the path leads to."""
+        changes = (each.change for each in self._unshown.values() if each.is_journalled)
+        return any(paths.within(path, top) for change in changes if not change.is_optional for top in change.paths)
 
     # Parked changes.
 

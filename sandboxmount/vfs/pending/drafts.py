@@ -130,7 +130,8 @@ class Drafts:
             layer.spool = layer.spool or self._outbox.new_spool()
             for start, stop in rest:
                 for offset in range(start, stop, MAX_READ):
-                    layer.write(offset, self._cache.cached_bytes(file, offset, min(offset + MAX_READ, stop)))
+                    if data := self._cache.cached_bytes(file, offset, min(offset + MAX_READ, stop)):
+                        layer.write(offset, data)
 
     def _write(self, inode: Inode, layer: Layer, offset: int, data: bytes) -> None:
         if layer.spool is None:

@@ -3,24 +3,27 @@
 import errno
 import logging
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import trio
 
-from sandboxmount.remote import Change, Op, Save, Version, os_error
+from sandboxmount.remote import Change, NoAnswer, Op, Save, User, Version, os_error
 from sandboxmount.vfs.cache import Cache
 from sandboxmount.vfs.outbox import Outbox, QueuedChange
 from sandboxmount.vfs.pending.changes import Changes
 from sandboxmount.vfs.pending.drafts import Drafts
+from sandboxmount.vfs.pending.last_seen import LastSeen
 from sandboxmount.vfs.pending.locks import Locks
 from sandboxmount.vfs.pending.overlay import Extent, read_layers
 from sandboxmount.vfs.pending.records import PendingFiles, Subjects
 from sandboxmount.vfs.pending.removed import RemovedFiles
+from sandboxmount.vfs.pending.restore import Restorer
 from sandboxmount.vfs.pending.results import OnDelivered, Results
 from sandboxmount.vfs.tree import FileHandle, Inode, Place, Tree
 
+T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 _LONG_UPLOAD = 1 << 20
@@ -34,6 +37,7 @@ class Pending:
     ) -> None:
         self.calls_wait = calls_wait
         self._tree = tree
+        self._cache = cache
         self._outbox = outbox
         self._files = PendingFiles()
         self._changes = Changes(tree, self._files, outbox)
@@ -41,6 +45,11 @@ class Pending:
         self.locks = Locks(tree, self._changes)
         self._results = Results(tree, cache, self._files, self._changes, self._drafts, self.locks, on_delivered)
         self.removed = RemovedFiles(cache, outbox, self._files, self._changes)
+        self._last_seen = LastSeen(tree, cache, self._changes)
+
+    def restore(self, user: User) -> None:
+        """Show what an earlier mount left unsent. Call it before `run`."""
+        Restorer(self._tree, self._changes, self._last_seen, user).restore(self._outbox.queued_below(b"/"))
 
     async def run(self) -> NoReturn:
         await self._outbox.run(self._results)
@@ -75,6 +84,12 @@ class Pending:
     async def wait_for_unshown(self, matters: Callable[[bytes], bool]) -> None:
         """Wait for those changes that no inode shows, and that have a path which matters to the caller."""
         await self._changes.wait_for_unshown(matters)
+
+    def find_last_seen(self, place: Place) -> Inode | None:
+        """What has the name, with no call to the sandbox. Raises NoAnswer if that is not known."""
+        if self.has_unshown and self._changes.is_altered_unseen(place.path):
+            raise self._cache.offline_error()
+        return self._last_seen.find(place)
 
     async def wait_for_room(self) -> None:
         await self._outbox.wait_for_room()
@@ -168,7 +183,33 @@ class Pending:
     async def take_lock(self, inode: Inode) -> None:
         creation = self._submit_unopened(inode, is_waited=True, may_conflict=False)
         assert creation is not None
-        await self.locks.take(inode, creation)
+        with self._outbox.unless_offline():
+            await self.locks.take(inode, creation)
+
+    async def fsync(self, handle: FileHandle) -> None:
+        if self.calls_wait or not self._cache.works_offline:
+            return await self.flush(handle, always_wait=True)
+        # The changes are not claimed, so one that gets no answer stays queued.
+        inode = handle.inode
+        if handle.is_writer and self._drafts.get(inode) is None:
+            self._changes.resend_parked(inode, is_waited=False, is_overwritten=False)
+        await self.flush(handle)
+        changes = [each.queued for each in self._files.get(inode).changes.values() if not each.queued.is_waited]
+        try:
+            await self.durable_if_offline(self._outbox.wait_for_success(changes))
+        except OSError:
+            handle.unreported_error = 0
+            raise
+
+    async def durable_if_offline(self, delivery: Awaitable[T]) -> T | None:
+        """With `--offline`, the local disk will do for an fsync if the sandbox does not answer."""
+        try:
+            return await delivery
+        except NoAnswer:
+            if self.calls_wait or not self._cache.works_offline:
+                raise
+        await self._outbox.make_durable()
+        return None
 
     async def flush(self, handle: FileHandle, *, always_wait: bool = False) -> None:
         inode, is_waited = handle.inode, self.calls_wait or always_wait

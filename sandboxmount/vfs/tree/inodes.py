@@ -140,6 +140,14 @@ class Tree:
             raise
         inode.pins -= 1
 
+    def restore(self, inode: Inode, file_id: int, version: Version) -> None:
+        """An earlier mount gave the file this id, and changed it at this version. Only its first change counts."""
+        if inode.has_pending:
+            return
+        inode.file_id, inode.remote_version = file_id, version
+        if inode.shown.is_file and not inode.is_local_only:
+            inode.shown = inode.remote_stat
+
     def add_name(self, inode: Inode, place: Place) -> None:
         self._attach(inode, place)
         _show_link_change(inode, place, 1)

@@ -8,7 +8,17 @@ from pathlib import PurePosixPath
 import trio
 
 from sandboxmount.kit import ErrorKind, SandboxError, State, Traits
-from sandboxmount.remote import Connection, Op, Remote, User, Watches, background
+from sandboxmount.remote import (
+    Connection,
+    ConnectionState,
+    LateRemote,
+    OfflineConnection,
+    Op,
+    Remote,
+    User,
+    Watches,
+    background,
+)
 from tests.harness.memory.disk import Disk
 from tests.harness.memory.network import Network
 from tests.harness.memory.path import MemoryPath
@@ -123,17 +133,27 @@ class KitSandbox:
 
 
 @contextlib.asynccontextmanager
-async def connect(box, root="", *, direct=False, timeout=30, idle=0, start=False):
-    """Yield a `Remote` and its `Watches`, which the caller runs. `root` is absolute, or relative to `box.files`."""
+async def connect(box, root="", *, direct=False, timeout=30, idle=0, start=False, offline=False, facts=None):
+    """Yield a `Remote` and its `Watches`, which the caller runs. `root` is absolute, or relative to `box.files`.
+
+    With `facts`, it starts offline.
+    """
     sandbox = KitSandbox(box)
-    connection = Connection(sandbox, timeout=timeout, idle=idle, start=start)
+    connection = (OfflineConnection if offline else Connection)(sandbox, timeout=timeout, idle=idle, start=start)
 
     def greet():
         box.receive_request()
         return MemoryTransport(box, bytes(box.files / root), direct)
 
+    async def greet_late():
+        return await box.network.round_trip(greet), None
+
     async with background() as nursery:
         nursery.start_soon(connection.run)
-        remote = Remote(await connection.call(lambda: box.network.round_trip(greet)), connection, None)
+        if facts:
+            connection.start_offline(ConnectionState.DOWN)
+            remote = LateRemote(facts, greet_late, connection, facts.root)
+        else:
+            remote = Remote(await connection.call(lambda: box.network.round_trip(greet)), connection, None)
         yield remote, Watches(sandbox, remote)
         await remote.close()

@@ -1,0 +1,87 @@
+"""Finds the sandbox that a source names, and sees that it is running."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from datetime import UTC, datetime, timedelta
+
+import humanfriendly
+import trio
+
+from sandboxmount import kit
+from sandboxmount.common.errors import ExitCode, Failure
+from sandboxmount.daemon.source import Source
+from sandboxmount.remote import LateHandle
+
+_START_SECONDS = 300
+_DELETION_NOTICE = timedelta(hours=1)
+
+
+@contextlib.asynccontextmanager
+async def open_sandbox(source: Source, timeout: float) -> AsyncIterator[kit.Sandbox]:
+    async with kit.Client(source.provider, timeout=timeout) as client:
+        yield await _find_sandbox(client, source)
+
+
+@contextlib.asynccontextmanager
+async def open_sandbox_later(source: Source, timeout: float) -> AsyncIterator[LateHandle]:
+    """This makes no call. The source must name its sandbox by id."""
+    client: kit.Client | None = None
+
+    async def find() -> kit.Sandbox:
+        nonlocal client
+        client = client or await stack.enter_async_context(kit.Client(source.provider, timeout=timeout))
+        return await client.get(source.sandbox)
+
+    async with contextlib.AsyncExitStack() as stack:
+        yield LateHandle(find)
+
+
+async def _find_sandbox(client: kit.Client, source: Source) -> kit.Sandbox:
+    if source.needs_no_search:
+        try:
+            return await client.get(source.sandbox)
+        except kit.SandboxError as error:
+            if error.kind is not kit.ErrorKind.SANDBOX_NOT_FOUND:
+                raise
+            missing = error.message
+    else:
+        missing = f"no {source.provider} sandbox is called {source.sandbox}"
+    try:
+        found = [each for each in await client.find(source.sandbox) if each.state is not kit.State.GONE]
+    except kit.SandboxError as error:
+        if error.kind is not kit.ErrorKind.INVALID_ARGUMENT:
+            raise
+        # The provider cannot look up a name of this form, but its listing may show one.
+        listed = [] if source.looks_like_id else await client.list()
+        found = [each for each in listed if each.name == source.sandbox and each.state is not kit.State.GONE]
+    if not found:
+        raise Failure(f"{missing}; `sandboxmount list` shows yours", ExitCode.GONE)
+    if len(found) > 1:
+        candidates = ", ".join(f"{each.id} ({each.state.value})" for each in found)
+        raise Failure(f"several sandboxes are called {source.sandbox}, so use an id: {candidates}", ExitCode.USAGE)
+    return await client.get(found[0].id)
+
+
+async def ensure_running(sandbox: kit.Sandbox, *, start: bool, timeout: float) -> None:
+    state = await sandbox.state()
+    if state is kit.State.STOPPED and start:
+        await sandbox.start(timeout=max(timeout, _START_SECONDS))
+        return
+    with trio.move_on_after(timeout):
+        while state is kit.State.STARTING:
+            await trio.sleep(0.5)
+            state = await sandbox.state()
+    match state:
+        case kit.State.STARTING:
+            raise Failure(f"the sandbox {sandbox.id} is still starting: try again soon", ExitCode.UNREACHABLE)
+        case kit.State.STOPPED:
+            raise Failure(f"the sandbox {sandbox.id} is stopped: start it, or mount with --start", ExitCode.STOPPED)
+        case kit.State.GONE:
+            raise Failure(f"the sandbox {sandbox.id} has been deleted", ExitCode.GONE)
+
+
+def deletion_warning(sandbox: kit.Sandbox) -> str | None:
+    if (deadline := sandbox.traits.deletes_at) is None or (left := deadline - datetime.now(UTC)) > _DELETION_NOTICE:
+        return None
+    span = humanfriendly.format_timespan(max(0, round(left.total_seconds())), max_units=1)
+    return f"the sandbox is due to be deleted in {span}, and its files with it"

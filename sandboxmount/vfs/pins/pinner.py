@@ -1,0 +1,147 @@
+"""Pins trees, and decides when they are looked at again."""
+
+import errno
+import logging
+import math
+from collections.abc import Collection
+from typing import NoReturn
+
+import trio
+
+from sandboxmount.remote import ConnectionState, NoAnswer, Remote, Signal, paths
+from sandboxmount.vfs.cache import Cache
+from sandboxmount.vfs.pins.holding import Holding, PinProgress
+from sandboxmount.vfs.pins.survey import Group, Survey
+from sandboxmount.vfs.store import Pins, Store
+
+log = logging.getLogger(__name__)
+
+_PINNED_SHARE = 3 / 4  # Of the cache, for all sources together.
+_TRIES = 3  # For files that change while they are being pinned.
+_GATHER_SECONDS = 1.0
+_POLL_SECONDS = 30.0
+_REST_PER_SECOND_OF_POLLING = 20
+_RECHECK_SECONDS = 600.0  # A file that was fetched again, after damage for one, is in another segment.
+
+
+class Pinner:
+    """Hints name the directories to list again. All of them are also polled, since hints can be lost or lacking.
+
+    A mount with pins stays awake as one that a program watches does: a change in a pinned tree counts as use.
+    """
+
+    def __init__(self, remote: Remote, cache: Cache, store: Store) -> None:
+        self._root = remote.profile.root
+        self._connection = remote.connection
+        self._cache = cache
+        self._store = store
+        self._tops = store.load_pins().paths
+        self._groups: dict[bytes, Group] = {}
+        self._hinted: set[bytes] = set()
+        self._poll_at = -math.inf
+        self._listing_seconds = 0.0  # How long the last survey took.
+        self._woken = Signal()
+        self._turn = trio.Lock()
+        self._has_warned = False
+
+    async def pin(self, top: bytes, progress: PinProgress) -> None:
+        """Raises OSError, having pinned nothing. PinsTooLarge comes before any file is fetched."""
+        if self._cache.exclusion.covers(top):
+            raise OSError(errno.EXDEV, "it is kept on this machine already, by --local")
+        if paths.is_pseudo(top):
+            raise OSError(errno.ENOTSUP, "the sandbox's kernel makes up its contents")
+        async with self._turn:
+            for _ in range(_TRIES):
+                await self._update(progress, adding=top)
+                groups = [group for path, group in self._groups.items() if paths.within(path, top)]
+                if all(group.held_at is not None for group in groups):
+                    break
+                await trio.sleep(_GATHER_SECONDS)
+        files = [file for group in groups for file in group.files]
+        progress.files, progress.size = len(files), sum(group.size for group in groups)
+        uncached = (file.path for file in files if not self._cache.has_range(file, 0, file.stat.size))
+        failed = dict.fromkeys(uncached, OSError(errno.EAGAIN, "it keeps changing, or the local disk is full"))
+        progress.failed = failed | {path: error for path, error in progress.failed.items() if paths.within(path, top)}
+        self._woken.notify()
+
+    def unpin(self, top: bytes) -> list[bytes]:
+        """Returns the pins at and below the path, which are no more. Raises OSError."""
+        pins = self._store.load_pins()
+        removed = [path for path in pins.paths if paths.within(path, top)]
+        if removed:
+            self._tops = tuple(path for path in pins.paths if path not in removed)
+            self._store.save_pins(Pins(self._tops, pins.size, pins.segments) if self._tops else Pins())
+            self._poll_at = -math.inf
+            self._woken.notify()
+        return removed
+
+    def pinned_above(self, path: bytes) -> bytes | None:
+        return next((top for top in self._store.load_pins().paths if paths.within(path, top)), None)
+
+    def on_hint(self, path: bytes) -> None:
+        if any(paths.within(path, top) or paths.within(top, path) for top in self._tops):
+            self._hinted.add(paths.parent(path))
+            if path in self._groups:
+                self._hinted.update(each for each in self._groups if paths.within(each, path))
+            self._woken.notify()
+
+    async def run(self) -> NoReturn:
+        connection = self._connection
+        while True:
+            self._groups = {}
+            await self._woken.until(lambda: self._tops)
+            with connection.waiting_for_changes():
+                while self._tops:
+                    with trio.move_on_at(self._poll_at):
+                        await self._woken.until(lambda: self._hinted or self._poll_at == -math.inf)
+                    await trio.sleep(_GATHER_SECONDS)
+                    await connection.until(lambda: connection.state is ConnectionState.UP and not connection.is_asleep)
+                    async with self._turn:
+                        await self._keep_current()
+
+    async def _keep_current(self) -> None:
+        started, hinted, self._hinted = trio.current_time(), self._hinted, set()
+        is_poll = started >= self._poll_at
+        try:
+            await self._update(PinProgress(), only=None if is_poll else hinted)
+        except NoAnswer:
+            self._poll_at = trio.current_time() + _GATHER_SECONDS
+            return
+        except OSError as error:
+            if not self._has_warned:
+                log.warning("pinned files are not being kept current: %s", error.strerror)
+            self._has_warned = True
+        if is_poll:
+            rest = max(_POLL_SECONDS, _REST_PER_SECOND_OF_POLLING * self._listing_seconds)
+            self._poll_at = trio.current_time() + rest
+
+    async def _update(
+        self, progress: PinProgress, *, adding: bytes | None = None, only: Collection[bytes] | None = None
+    ) -> None:
+        before, started = self._store.load_pins(), trio.current_time()  # Another process may have changed them.
+        self._tops = before.paths
+        tops = tuple(dict.fromkeys([*before.paths, adding])) if adding else before.paths
+        room = max(0, int(self._store.limit * _PINNED_SHARE) - self._store.pinned_elsewhere())
+        survey = Survey(self._cache, self._root, self._groups, room)
+        await survey.run(tops, only)
+        self._listing_seconds = trio.current_time() - started
+        if adding in survey.unlistable:
+            raise survey.unlistable[adding]
+        progress.failed |= survey.unlistable
+        if any(self._groups.get(path) is not group for path, group in survey.groups.items()):
+            self._connection.note_use()
+        groups, holding = survey.groups.values(), Holding(self._cache, self._store, progress)
+        await holding.fetch([group for group in groups if _needs_check(group)])
+        segments = frozenset(segment.number for segment in await holding.compact(groups))
+        self._groups = survey.groups
+        if self._store.load_pins().paths != before.paths:
+            if adding:
+                raise OSError(errno.EAGAIN, "the cache was cleared or unpinned meanwhile")
+        elif (after := Pins(tops, survey.size, segments)) != before:
+            self._store.save_pins(after)
+            self._tops = tops
+
+
+def _needs_check(group: Group) -> bool:
+    is_due = group.held_at is None or trio.current_time() - group.held_at > _RECHECK_SECONDS
+    return is_due or any(segment.is_gone for segment in group.segments)

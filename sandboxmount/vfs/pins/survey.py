@@ -1,0 +1,119 @@
+"""Lists pinned trees, and adds up their size."""
+
+import errno
+from collections import Counter, deque
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+
+from sandboxmount.remote import Entries, NoAnswer, os_error, paths
+from sandboxmount.vfs.cache import Cache, RemoteFile
+from sandboxmount.vfs.store import Segment
+
+_MOST_DIRECTORIES = 256  # In one request.
+
+
+class PinsTooLarge(OSError):
+    def __init__(self, room: int) -> None:
+        super().__init__(errno.ENOSPC, "they do not fit in --cache-size")
+        self.room = room
+
+
+@dataclass(eq=False)
+class Group:
+    """The entries of one pinned directory, or one file that is pinned by itself."""
+
+    directory: bytes
+    entries: Entries
+    size: int = field(init=False)
+    subdirectories: list[bytes] = field(init=False)
+    segments: Counter[Segment] = field(default_factory=Counter)  # How many of its bytes each holds.
+    held_at: float | None = None  # When all of its files were last found to be cached.
+
+    def __post_init__(self) -> None:
+        self.size = sum(stat.size for stat in self.entries.values() if stat.is_file)
+        names = (name for name, stat in self.entries.items() if stat.is_directory)
+        self.subdirectories = [paths.join(self.directory, name) for name in names]
+
+    @property
+    def files(self) -> list[RemoteFile]:
+        found = self.entries.items()
+        return [RemoteFile(paths.join(self.directory, name), stat) for name, stat in found if stat.is_file]
+
+
+class Survey:
+    """One pass over the trees. A group that is unchanged since the last pass is the same object."""
+
+    def __init__(self, cache: Cache, root: bytes, earlier: dict[bytes, Group], room: int) -> None:
+        self.groups: dict[bytes, Group] = {}
+        self.size = 0
+        self.unlistable: dict[bytes, OSError] = {}
+        self._cache = cache
+        self._root = root
+        self._earlier = earlier
+        self._room = room
+        self._queue: deque[bytes] = deque()
+
+    async def run(self, tops: Collection[bytes], only: Collection[bytes] | None = None) -> None:
+        """With `only`, other directories that the last pass listed are taken to be unchanged.
+
+        Raises NoAnswer, or PinsTooLarge as soon as that is known.
+        """
+        for top in tops:
+            if not any(top != other and paths.within(top, other) for other in tops):
+                await self._start_at(top)
+        while self._queue:
+            batch: list[bytes] = []
+            while self._queue and len(batch) < _MOST_DIRECTORIES:
+                path = self._queue.popleft()
+                if only is not None and path not in only and path in self._earlier:
+                    self._add(path, self._earlier[path])
+                else:
+                    batch.append(path)
+            await self._list(batch)
+
+    async def _start_at(self, top: bytes) -> None:
+        """Looking up each name on the way also caches the listings that lead there."""
+        stat = None
+        try:
+            for path in reversed([each for each in (top, *paths.ancestors(top)) if len(each) > len(self._root)]):
+                if (stat := (await self._cache.entry(*paths.split(path))).stat) is None:
+                    raise os_error(errno.ENOENT)
+        except NoAnswer:
+            raise
+        except OSError as error:
+            self.unlistable[top] = error
+            return
+        if stat is None or stat.is_directory:
+            self._enqueue([top])
+        else:
+            directory, name = paths.split(top)
+            self._take(top, directory, {name: stat})
+
+    async def _list(self, batch: list[bytes]) -> None:
+        results = await self._cache.renew(batch)
+        for path in batch:
+            if path in results and (held := self._cache.held_listing(path)) and not results[path]:
+                self._take(path, path, held.entries)
+            elif path in results and (results[path] or path == batch[0]):
+                self.unlistable[path] = results[path] or os_error(errno.EAGAIN)
+            else:
+                self._queue.append(path)
+
+    def _take(self, path: bytes, directory: bytes, entries: Entries) -> None:
+        earlier = self._earlier.get(path)
+        is_same = earlier and (earlier.directory, earlier.entries) == (directory, entries)
+        if earlier and is_same:
+            earlier.entries = dict(entries)  # So that the older stats can be freed.
+        self._add(path, earlier if earlier and is_same else Group(directory, dict(entries)))
+
+    def _add(self, path: bytes, group: Group) -> None:
+        self.groups[path] = group
+        self.size += group.size
+        if self.size > self._room:
+            raise PinsTooLarge(self._room)
+        self._enqueue(group.subdirectories)
+
+    def _enqueue(self, directories: Iterable[bytes]) -> None:
+        self._queue += (
+            path for path in directories if not (paths.is_pseudo(path) or self._cache.exclusion.covers(path))
+        )

@@ -1,0 +1,34 @@
+"""Keeps cached contents and listings on local disk, from one mount to the next. It never calls the sandbox.
+
+Nothing here is precious: whatever is missing, damaged or cannot be written is a miss.
+
+store          `Store`: one source's part of the cache, while it is mounted
+directory      all sources together: their size, eviction by use, and clearing
+record         what a mount must know to start with no link, and what is pinned
+content_store  ranges of bytes, by file version
+segments       the files that hold those bytes
+path_tables    listings, and other values by path
+index          the database that holds those, and says where the bytes are
+
+docs/cache.md describes the format.
+"""
+
+from sandboxmount.vfs.store.content_store import ContentStore, Key
+from sandboxmount.vfs.store.directory import CacheDirectory, CachedSource
+from sandboxmount.vfs.store.path_tables import FileIds, StoredListings
+from sandboxmount.vfs.store.record import Pins, Record
+from sandboxmount.vfs.store.segments import Segment
+from sandboxmount.vfs.store.store import Store
+
+__all__ = [
+    "CacheDirectory",
+    "CachedSource",
+    "ContentStore",
+    "FileIds",
+    "Key",
+    "Pins",
+    "Record",
+    "Segment",
+    "Store",
+    "StoredListings",
+]

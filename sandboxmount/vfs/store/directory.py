@@ -1,0 +1,134 @@
+"""The cache of every source together. Each has a directory of its own, which its mounts hold a shared lock on."""
+
+import fcntl
+import hashlib
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from sandboxmount.vfs.store.record import Pins, Record
+from sandboxmount.vfs.store.segments import SUFFIX
+
+_PREFIX = "source-"
+_FORMAT = 1  # It is part of each directory's name, so one of another format is never read, and is evicted in its turn.
+_WORKING_SHARE = 8  # This part of the limit is always left for segments that are not pinned.
+
+
+class _Evictable(NamedTuple):
+    used_ns: int
+    is_source: bool  # It goes after its own segments.
+    size: int
+    path: str
+
+
+@dataclass(frozen=True)
+class CachedSource:
+    directory: Path
+    files: dict[str, os.stat_result]
+    pins: Pins
+
+    @property
+    def record(self) -> Record | None:
+        return Record.load(self.directory) if self.directory.name.startswith(f"{_PREFIX}{_FORMAT}-") else None
+
+    @property
+    def size(self) -> int:
+        return sum(stat.st_size for stat in self.files.values())
+
+    @property
+    def used_ns(self) -> int:
+        return max((stat.st_mtime_ns for stat in self.files.values()), default=0)
+
+    @property
+    def segments(self) -> dict[int, os.stat_result]:
+        named = ((name.removesuffix(SUFFIX), stat) for name, stat in self.files.items() if name.endswith(SUFFIX))
+        return {int(number): stat for number, stat in named if number.isdecimal()}
+
+
+class CacheDirectory:
+    """The files themselves are the only account of size and use, so no crash or other process can put it wrong."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def directory_of(self, source: str) -> Path:
+        return self.path / f"{_PREFIX}{_FORMAT}-{hashlib.sha256(os.fsencode(source)).hexdigest()[:20]}"
+
+    def sources(self) -> list[CachedSource]:
+        """The most recently used comes first."""
+        return sorted(self._survey(), key=lambda source: -source.used_ns)
+
+    def find(self, source: str) -> Record | None:
+        """The source may be written in any way that it has been mounted by."""
+        if record := Record.load(self.directory_of(source)):
+            return record
+        records = (each.record for each in self.sources())
+        return next((record for record in records if record and source in record.mounted_as), None)
+
+    def remove(self, source: CachedSource) -> None:
+        """A mount that is using it starts again with nothing. Raises OSError."""
+        for name in os.listdir(source.directory):
+            (source.directory / name).unlink(missing_ok=True)
+        _remove_unless_mounted(source.directory)
+
+    def trim(self, limit: int, needed: int) -> None:
+        """Evict what was used longest ago, until `needed` more bytes are within the limit."""
+        sources = list(self._survey())
+        candidates = sorted(each for source in sources for each in _evictable(source))
+        total = sum(source.size for source in sources) + needed
+        unpinned = sum(each.size for each in candidates) + needed
+        for each in candidates:
+            if total <= limit or unpinned <= limit // _WORKING_SHARE:
+                return
+            if _evict(each):
+                total, unpinned = total - each.size, unpinned - each.size
+
+    def evict_oldest(self) -> bool:
+        """False if there is nothing to evict."""
+        return any(map(_evict, sorted(each for source in self._survey() for each in _evictable(source))))
+
+    def _survey(self) -> Iterator[CachedSource]:
+        for directory in self.path.glob(f"{_PREFIX}*"):
+            files = {}
+            with suppress(OSError), os.scandir(directory) as entries:
+                for entry in entries:
+                    with suppress(FileNotFoundError):
+                        files[entry.name] = entry.stat()
+                is_ours = directory.name.startswith(f"{_PREFIX}{_FORMAT}-")
+                yield CachedSource(directory, files, Pins.load(directory) if is_ours else Pins())
+
+
+def _evictable(source: CachedSource) -> Iterator[_Evictable]:
+    segments = source.segments
+    for number, stat in segments.items():
+        if number not in source.pins.segments:
+            yield _Evictable(stat.st_mtime_ns, False, stat.st_size, f"{source.directory}/{number}{SUFFIX}")
+    if not source.pins.paths:
+        rest = source.size - sum(stat.st_size for stat in segments.values())
+        yield _Evictable(source.used_ns, True, rest, str(source.directory))
+
+
+def _evict(candidate: _Evictable) -> bool:
+    try:
+        if candidate.is_source:
+            return _remove_unless_mounted(Path(candidate.path))
+        Path(candidate.path).unlink(missing_ok=True)
+    except OSError:
+        return False
+    return True
+
+
+def _remove_unless_mounted(directory: Path) -> bool:
+    descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        shutil.rmtree(directory)
+    except BlockingIOError:
+        return False
+    finally:
+        os.close(descriptor)
+    return True

@@ -1,0 +1,147 @@
+"""Values by sandbox path, in the index. Edits are gathered in memory until the store saves them."""
+
+import json
+import time
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator
+from typing import Generic, TypeVar
+
+from sandboxmount.remote import Entries, Stat, paths
+from sandboxmount.vfs.store.index import Index, Statement, checked, with_checksum
+
+T = TypeVar("T")
+
+_IN_TREE = "(path = ?1 OR (path > ?2 AND path < ?3))"
+
+
+class PathTable(ABC, Generic[T]):
+    _table: str
+
+    def __init__(self, index: Index, on_edit: Callable[[], None]) -> None:
+        self._index = index
+        self._on_edit = on_edit
+        self._unsaved: dict[bytes, T | bytes | None] = {}  # Bytes are an encoded value, and None removes the row.
+
+    def get(self, path: bytes) -> T | None:
+        if path in self._unsaved:
+            value = self._unsaved[path]
+        else:
+            rows = self._index.query(f"SELECT value FROM {self._table} WHERE path = ?", path)
+            value = checked(path, rows[0][0]) if rows else None
+        return self._decode(value) if isinstance(value, bytes) else value
+
+    def put(self, path: bytes, value: T | None) -> None:
+        self._unsaved[path] = value
+        self._on_edit()
+
+    def move_tree(self, source: bytes, destination: bytes, *, exchange: bool = False) -> None:
+        moved, displaced = self._pop_tree(source), self._pop_tree(destination)
+        self._unsaved |= {destination + rest: value for rest, value in moved.items()}
+        if exchange:
+            self._unsaved |= {source + rest: value for rest, value in displaced.items()}
+        self._on_edit()
+
+    def save(self) -> bool:
+        """False if it must be tried again."""
+        if self._unsaved and not self._index.write(self._statements()):
+            return False
+        self._unsaved.clear()
+        return True
+
+    def evict(self, pins: Collection[bytes]) -> None:
+        """Remove the quarter of the rows that was saved longest ago, except those in or above a pinned tree."""
+        rows = self._index.query(f"SELECT path FROM {self._table} ORDER BY hour, rowid")
+        loose = [row for row in rows if isinstance(row[0], bytes) and not _is_related(row[0], pins)]
+        self._index.write([(f"DELETE FROM {self._table} WHERE path = ?", loose[: len(loose) // 4 + 1])])
+
+    @abstractmethod
+    def _encode(self, value: T) -> bytes: ...
+
+    @abstractmethod
+    def _decode(self, payload: bytes) -> T: ...
+
+    def _statements(self) -> Iterator[Statement]:
+        hour, edits = int(time.time() // 3600), self._unsaved.items()
+        yield f"DELETE FROM {self._table} WHERE path = ?", [(path,) for path, value in edits if value is None]
+        payloads = (
+            (path, value if isinstance(value, bytes) else self._encode(value))
+            for path, value in edits
+            if value is not None
+        )
+        yield (
+            f"INSERT INTO {self._table} VALUES (?1, ?2, ?3, ?4) "
+            "ON CONFLICT (path) DO UPDATE SET hour = ?3, value = ?4 WHERE hour != ?3 OR value != ?4",
+            ((path, paths.parent(path), hour, with_checksum(path, payload)) for path, payload in payloads),
+        )
+
+    def _pop_tree(self, top: bytes) -> dict[bytes, T | bytes | None]:
+        """The values at and below `top`, by what their paths add to it."""
+        rows = self._index.query(f"SELECT path, value FROM {self._table} WHERE {_IN_TREE}", *_bounds(top))
+        tree: dict[bytes, T | bytes | None] = {path: data for path, value in rows if (data := checked(path, value))}
+        tree |= {path: value for path, value in self._unsaved.items() if paths.within(path, top)}
+        self._unsaved |= dict.fromkeys(tree)
+        return {path[len(top) :]: value for path, value in tree.items()}
+
+
+class FileIds(PathTable[int]):
+    """What stands in for each file's inode number, on the Direct remote."""
+
+    _table = "file_ids"
+
+    def _encode(self, value: int) -> bytes:
+        return value.to_bytes(8)
+
+    def _decode(self, payload: bytes) -> int:
+        return int.from_bytes(payload)
+
+
+class StoredListings(PathTable[Entries]):
+    """Each directory as it was last seen whole. `put` does not copy, so the caller's later edits may be saved too."""
+
+    _table = "listings"
+
+    def put_entry(self, directory: bytes, name: bytes, stat: Stat | None) -> None:
+        """Does nothing unless the directory's listing is stored."""
+        if (entries := self.get(directory)) is None:
+            return
+        if stat is None:
+            entries.pop(name, None)
+        else:
+            entries[name] = stat
+        self.put(directory, entries)
+
+    def _statements(self) -> Iterator[Statement]:
+        yield from super()._statements()
+        for directory, entries in self._unsaved.items():
+            if isinstance(entries, dict):
+                yield f"DELETE FROM listings WHERE {_IN_TREE}", map(_bounds, self._gone_from(directory, entries))
+
+    def _gone_from(self, directory: bytes, entries: Entries) -> Iterator[bytes]:
+        for (path,) in self._index.query("SELECT path FROM listings WHERE parent = ?", directory):
+            if isinstance(path, bytes) and path != directory:
+                stat = entries.get(paths.split(path)[1])
+                if not (stat and stat.is_directory):
+                    yield path
+
+    def _encode(self, value: Entries) -> bytes:
+        listing = [b"/".join(value), list(value.values())]
+        return zlib.compress(json.dumps(listing, separators=(",", ":"), default=_as_text).encode(), 1)
+
+    def _decode(self, payload: bytes) -> Entries:
+        names, rows = json.loads(zlib.decompress(payload))
+        stats = (Stat._make((*numbers, target and target.encode("latin-1"))) for *numbers, target in rows)
+        return dict(zip(names.encode("latin-1").split(b"/"), stats, strict=False))
+
+
+def _as_text(data: bytes) -> str:
+    return data.decode("latin-1")
+
+
+def _bounds(top: bytes) -> tuple[bytes, bytes, bytes]:
+    """The parameters of `_IN_TREE`. "0" is the character after "/"."""
+    return top, top + b"/", top + b"0"
+
+
+def _is_related(path: bytes, pins: Collection[bytes]) -> bool:
+    return any(paths.within(path, pin) or paths.within(pin, path) for pin in pins)

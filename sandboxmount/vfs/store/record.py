@@ -1,0 +1,83 @@
+"""The two small files that describe a cached source. Each is replaced whole, and a damaged one reads as missing."""
+
+import json
+import os
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from sandboxmount.remote import SandboxFacts, Stat, User
+from sandboxmount.vfs.store.index import checked, with_checksum
+
+_RECORD, _PINS = "source", "pins"
+
+
+@dataclass(frozen=True)
+class Record:
+    """What a mount must know to start with no link."""
+
+    source: str  # It names the sandbox by its id.
+    mounted_as: tuple[str, ...]  # Other ways in which the user has written it, such as with the sandbox's name.
+    facts: SandboxFacts
+    root: Stat
+
+    @classmethod
+    def load(cls, directory: Path) -> Self | None:
+        if (saved := _load(directory / _RECORD)) is None:
+            return None
+        user = User(saved["uid"], saved["gid"], frozenset(saved["groups"]))
+        facts = SandboxFacts(saved["remote"], os.fsencode(saved["root"]), user, saved["has_staging"])
+        return cls(saved["source"], tuple(saved["mounted_as"]), facts, Stat(*saved["root_stat"]))
+
+    def save(self, directory: Path) -> None:
+        facts, user = self.facts, self.facts.user
+        saved = {
+            "source": self.source,
+            "mounted_as": self.mounted_as,
+            "remote": facts.name,
+            "root": os.fsdecode(facts.root),
+            "root_stat": self.root._replace(target=None),
+            "has_staging": facts.has_staging,
+            "uid": user.uid,
+            "gid": user.gid,
+            "groups": sorted(user.groups),
+        }
+        _save(directory / _RECORD, saved)
+
+
+@dataclass(frozen=True)
+class Pins:
+    paths: tuple[bytes, ...] = ()  # Absolute, in the sandbox.
+    size: int = 0  # Of the files in them.
+    segments: frozenset[int] = frozenset()  # Those that hold the files' bytes, and so are never evicted.
+
+    @classmethod
+    def load(cls, directory: Path) -> Self:
+        if (saved := _load(directory / _PINS)) is None:
+            return cls()
+        return cls(tuple(map(os.fsencode, saved["paths"])), saved["size"], frozenset(saved["segments"]))
+
+    def save(self, directory: Path) -> None:
+        paths = list(map(os.fsdecode, self.paths))
+        _save(directory / _PINS, {"paths": paths, "size": self.size, "segments": sorted(self.segments)})
+
+
+def _load(path: Path) -> Any:
+    with suppress(OSError):
+        if payload := checked(b"", path.read_bytes()):
+            return json.loads(payload)
+    return None
+
+
+def _save(path: Path, value: object) -> None:
+    """Raises OSError."""
+    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
+        try:
+            file.write(with_checksum(b"", json.dumps(value).encode()))
+            file.flush()
+            os.replace(file.name, path)
+        except OSError:
+            os.unlink(file.name)
+            raise
