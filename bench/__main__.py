@@ -5,16 +5,23 @@ import shutil
 import sys
 from pathlib import Path
 
-from bench import chart, events, interactive, report
+from bench import chart, events, interactive, remount, report
 from bench.compare import compare
 from bench.peers import PEERS, SFTP_SERVER
 from bench.product import PROVIDERS
 from bench.rows import ROWS
 from bench.scale import scale
 
+MEASURES = {
+    "events": events.latencies,
+    "interactive": interactive.interactions,
+    "remount": remount.regreps,
+    "start": remount.starts,
+}
+
 
 def parse_arguments():
-    groups = [*(row.group for row in ROWS), "events", "interactive", "scale"]
+    groups = [*(row.group for row in ROWS), *MEASURES, "scale"]
     names = list(dict.fromkeys([*groups, *(row.workload for row in ROWS)]))
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     add = parser.add_argument
@@ -39,21 +46,20 @@ def main():
     providers = arguments.provider or PROVIDERS
     setting = report.conditions(with_peers=bool(arguments.peers))
     comparisons = compare(arguments.rows, providers, arguments.peers) if arguments.rows else []
-    latencies = events.latencies(providers) if "events" in arguments.only else []
-    interactions = interactive.interactions(providers) if "interactive" in arguments.only else []
-    # These take minutes for each provider, so ssh has them only on request.
-    walks = scale(arguments.provider or ("daytona", "modal")) if "scale" in arguments.only else []
+    sections = {name: measure(providers) for name, measure in MEASURES.items() if name in arguments.only}
+    if "scale" in arguments.only:  # It takes minutes for each provider, so ssh has it only on request.
+        sections["scale"] = scale(arguments.provider or ("daytona", "modal"))
 
-    table = report.markdown(setting, comparisons, latencies, interactions, walks)
+    table = report.markdown(setting, comparisons, sections)
     print(table, end="")
     if output := arguments.output:
         output.mkdir(parents=True, exist_ok=True)
         (output / "results.md").write_text(table)
-        (output / "results.json").write_text(report.as_json(setting, comparisons, latencies, interactions, walks))
+        (output / "results.json").write_text(report.as_json(setting, comparisons, sections))
         if comparisons:
             (output / "results.svg").write_text(chart.svg(comparisons))
     verdicts = [one.met(provider) for one in comparisons for provider in providers]
-    verdicts += [one.met for one in (*latencies, *interactions, *walks)]
+    verdicts += [one.met for results in sections.values() for one in results]
     if not all(verdicts):
         print(f"{verdicts.count(False)} of {len(verdicts)} fell short", file=sys.stderr)
     return 0 if all(verdicts) else 1

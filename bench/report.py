@@ -8,7 +8,7 @@ from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 
-from bench import events, interactive, peers, scale
+from bench import events, interactive, peers, remount, scale
 from bench.product import LINK, PROVIDERS
 from bench.timing import figure
 
@@ -27,26 +27,21 @@ def conditions(with_peers):
     }
 
 
-def markdown(setting, comparisons, latencies, interactions, walks):
+def markdown(setting, comparisons, sections):
     parts = ["\n".join(f"- {name.capitalize()}: {text}" for name, text in setting.items())]
     if comparisons:
         parts += _comparison_section(comparisons)
-    if latencies:
-        parts += _events_section(latencies)
-    if interactions:
-        parts += _interactive_section(interactions)
-    if walks:
-        parts += _scale_section(walks)
+    for name, results in sections.items():
+        parts += _SECTIONS[name](results)
     return "\n\n".join(parts) + "\n"
 
 
-def as_json(setting, comparisons, latencies, interactions, walks):
+def as_json(setting, comparisons, sections):
     compared = [
         asdict(one) | {"ratio": {name: one.ratio(name) for name in one.ours}, "met": all(map(one.met, one.ours))}
         for one in comparisons
     ]
-    others = {"events": latencies, "interactive": interactions, "scale": walks}
-    judged = {name: [asdict(one) | {"met": one.met} for one in results] for name, results in others.items()}
+    judged = {name: [asdict(one) | {"met": one.met} for one in results] for name, results in sections.items()}
     return json.dumps({**setting, "comparisons": compared, **judged}, indent=2) + "\n"
 
 
@@ -119,6 +114,37 @@ def _interactive_section(interactions):
     return [note, _table(heads, rows)]
 
 
+def _remount_section(regreps):
+    note = (
+        "`grep -r` over 1,000 files on a first mount, and again after a remount. Bytes are all that crossed the link"
+        f" meanwhile, both ways. The target is under {remount.MAX_SHARE:.0%} of them the second time."
+    )
+    rows = [
+        [
+            PROVIDERS[one.provider],
+            f"{one.first_bytes / 1000:,.0f}",
+            f"{one.again_bytes / 1000:,.0f}",
+            f"{one.share:.1%}",
+            one.first,
+            one.again,
+            "yes" if one.met else "no",
+        ]
+        for one in regreps
+    ]
+    return [note, _table(["Provider", "First, kB", "Again, kB", "Share", "First, s", "Again, s", "Met"], rows)]
+
+
+def _start_section(starts):
+    note = (
+        f"Seconds from starting the command until the mount answers, as the median of {remount.STARTS}."
+        f" The target is at most {remount.MAX_DELAY_S} s more with {remount.CACHED_FILES:,} files cached."
+    )
+    rows = [
+        [PROVIDERS[one.provider], figure(one.empty_s), figure(one.full_s), "yes" if one.met else "no"] for one in starts
+    ]
+    return [note, _table(["Provider", "Empty cache", "Full cache", "Met"], rows)]
+
+
 def _scale_section(walks):
     note = (
         f"Growth is the cost per file over that of {scale.SIZES[0]:,} files. The targets are at most"
@@ -136,3 +162,12 @@ def _scale_section(walks):
         for walk in walks
     ]
     return [note, _table(["Workload", "Files", "Seconds", "Growth", "Peak resident MB", "Met"], rows)]
+
+
+_SECTIONS = {
+    "events": _events_section,
+    "interactive": _interactive_section,
+    "remount": _remount_section,
+    "start": _start_section,
+    "scale": _scale_section,
+}
