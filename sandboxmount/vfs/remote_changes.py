@@ -27,6 +27,7 @@ class RemoteChanges:
         # The event for our own change needs no fetch now. It might hide another's, so it is checked a moment later.
         is_ours = cache.did_we_just_change(path)
         cache.mark_stale(path, grace=is_ours)
+        cache.refetch_if_used(path, is_ours=is_ours)
         if is_about_name and directory:
             cache.mark_stale(directory, grace=True)
         if directory == root.name:

@@ -7,8 +7,10 @@ lister             answering from listings, and fetching them
 listings, listing  the listings that are held
 prefetch_listings  which directories to list ahead
 downloads          fetching ranges of a file, and reading ahead
+growing_files      reading ahead in a file that is being appended to
 contents           the bytes that are held, by file version
 prefetch_files     which small files to fetch ahead
+refetcher          fetching again what is in use, as soon as it changes
 root               the stat of the mounted directory itself
 shared_fetch       running a fetch that several callers wait for
 path_map           a bounded mapping by path, which can give a whole subtree

@@ -14,11 +14,13 @@ from sandboxmount.vfs.cache.disk_usage import DiskUsage
 from sandboxmount.vfs.cache.downloads import Downloaded, Downloads
 from sandboxmount.vfs.cache.exclusion import Exclusion
 from sandboxmount.vfs.cache.freshness import Freshness
+from sandboxmount.vfs.cache.growing_files import GrowingFiles
 from sandboxmount.vfs.cache.lister import CachedStat, Lister
 from sandboxmount.vfs.cache.listing import Listing, ListingState
 from sandboxmount.vfs.cache.listings import Listings
 from sandboxmount.vfs.cache.prefetch_files import FilePrefetcher
 from sandboxmount.vfs.cache.prefetch_listings import ListingPrefetcher
+from sandboxmount.vfs.cache.refetcher import Refetcher
 from sandboxmount.vfs.cache.root import RootStat
 from sandboxmount.vfs.settings import Settings
 from sandboxmount.vfs.store import Key, Store
@@ -45,9 +47,11 @@ class Cache:
         walks = ListingPrefetcher(listings, freshness, exclusion)
         self._lister = Lister(remote, listings, freshness, exclusion, walks, watches.want, nursery)
         self._root_stat = RootStat(remote.profile.root, self._lister, freshness, nursery)
-        self._downloads = Downloads(remote, contents, listings, nursery)
+        self._downloads = Downloads(remote, contents, listings, GrowingFiles(freshness.grace), nursery)
         self._file_prefetcher = FilePrefetcher(remote, listings, walks, contents, nursery)
         self._disk_usage = DiskUsage(remote, walks)
+        self._refetcher = Refetcher(remote, self._lister, contents, freshness, nursery)
+        nursery.start_soon(self._refetcher.run)
         nursery.start_soon(self._lister.renew_ahead, remote.profile.root)
 
     # Names and stats.
@@ -90,7 +94,7 @@ class Cache:
 
     def gets_hints(self, directory: bytes) -> bool:
         """Whether a watch of the provider's covers the directory."""
-        return self.freshness.watched_until(directory, trio.current_time()) > -math.inf
+        return self.freshness.is_watched(directory)
 
     def entries_of(self, path: bytes) -> Callable[[bytes], CachedStat] | None:
         """Answers for names in the directory from its listing, fresh or not. None if there is no complete one."""
@@ -143,18 +147,22 @@ class Cache:
         """As much of the range's beginning as is cached."""
         return self._contents.read(file, start, stop)
 
-    async def read(self, file: RemoteFile, start: int, stop: int) -> Downloaded:
-        """At least the range's beginning, from whatever file the sandbox has at the path by now."""
-        return await self._downloads.read(file, start, stop)
+    async def read(self, file: RemoteFile, start: int, stop: int, opened_at: float = math.inf) -> Downloaded:
+        """At least the range's beginning, from whatever file the sandbox has at the path by now.
+
+        With `opened_at`, the reader is going through the file, and nobody has opened it since that time.
+        """
+        return await self._downloads.read(file, start, stop, opened_at)
 
     async def read_uncached(self, file: RemoteFile, offset: int, length: int) -> bytes:
         return (await self._remote.read(file.path, offset, length, file.stat)).data
 
-    def read_ahead(self, file: RemoteFile, position: int, sequential_bytes: int) -> None:
-        self._downloads.read_ahead(file, position, sequential_bytes)
+    def read_ahead(self, file: RemoteFile, position: int, sequential_bytes: int, opened_at: float = math.inf) -> None:
+        self._downloads.read_ahead(file, position, sequential_bytes, opened_at)
 
-    def note_small_open(self, path: bytes) -> None:
-        self._file_prefetcher.note_open(path)
+    def note_small_open(self, file: RemoteFile) -> None:
+        self._file_prefetcher.note_open(file.path)
+        self._refetcher.note_small_open(file)
 
     async def prefetch_around(self, file: RemoteFile) -> None:
         """If files nearby were opened lately, fetch this small one with its neighbours. It may stay uncached."""
@@ -203,6 +211,10 @@ class Cache:
     def mark_contents_stale(self, top: bytes, *, subtree: bool) -> None:
         self._contents.mark_stale(top, subtree=subtree)
 
+    def refetch_if_used(self, path: bytes, *, is_ours: bool) -> None:
+        """For a path that an event has named."""
+        self._refetcher.on_event(path, is_ours=is_ours)
+
     def did_we_just_change(self, path: bytes) -> bool:
         return self._listings.did_we_just_change(path)
 
@@ -210,6 +222,12 @@ class Cache:
         """Take in a change that the sandbox has acknowledged, so that its result need not be fetched."""
         _apply_to_listings(self._listings, change, outcome)
         self._contents.apply(change, outcome, spool)
+        for path in change.paths:
+            self._refetcher.note_our_change(paths.parent(path))
+        if change.op is Op.MKDIR:
+            self._refetcher.note_our_change(change.path)
+        elif change.op is Op.RMDIR:
+            self._refetcher.note_removed(change.path)
 
 
 def _apply_to_listings(listings: Listings, change: Change, outcome: Outcome) -> None:

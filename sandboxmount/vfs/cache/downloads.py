@@ -1,6 +1,7 @@
 """Fetches ranges of files into the cache, for readers who wait and ahead of those who read in sequence."""
 
 import errno
+import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -8,7 +9,8 @@ import cachetools
 import trio
 
 from sandboxmount.remote import MAX_READ, Chunk, Remote, Stat, os_error
-from sandboxmount.vfs.cache.contents import Contents, RemoteFile
+from sandboxmount.vfs.cache.contents import SMALL_FILE, Contents, RemoteFile
+from sandboxmount.vfs.cache.growing_files import GrowingFiles, differ_by_appends
 from sandboxmount.vfs.cache.listings import Listings
 from sandboxmount.vfs.cache.shared_fetch import error_of
 from sandboxmount.vfs.store import Key
@@ -25,6 +27,7 @@ class Downloaded(NamedTuple):
     stat: Stat  # Of the file that the bytes came from, which need not be the one that was expected.
     data: bytes
     asked: float
+    is_of_stat: bool = True  # If not, the bytes are from just before or after an append. See `growing_files`.
 
 
 @dataclass(eq=False)
@@ -42,7 +45,10 @@ class _Download:
 class Downloads:
     """Readers who need the same range share one download."""
 
-    def __init__(self, remote: Remote, contents: Contents, listings: Listings, nursery: trio.Nursery) -> None:
+    def __init__(
+        self, remote: Remote, contents: Contents, listings: Listings, growing: GrowingFiles, nursery: trio.Nursery
+    ) -> None:
+        self._growing = growing
         self._remote = remote
         self._contents = contents
         self._listings = listings
@@ -51,11 +57,19 @@ class Downloads:
         self._running_bytes = 0
         self._outdated = cachetools.LRUCache[Key, None](_MOST_OUTDATED)  # Versions that the sandbox no longer has.
 
-    async def read(self, file: RemoteFile, start: int, stop: int) -> Downloaded:
+    async def read(self, file: RemoteFile, start: int, stop: int, opened_at: float) -> Downloaded:
         """At least the beginning of the range, unless the file ends there."""
         if data := self._contents.read(file, start, stop):
             return Downloaded(file.stat, data, trio.current_time())
-        download = self._covering(file, start)
+        if (download := self._covering(file, start, opened_at)) and download.key != self._contents.key(file):
+            await download.done.wait()
+        if piece := self._growing.piece_at(file, start, opened_at):
+            other = RemoteFile(file.path, piece.stat)
+            if data := self._contents.read(other, start, min(stop, piece.stop, file.stat.size)):
+                return Downloaded(file.stat, data, piece.asked, is_of_stat=False)
+        if download and download.done.is_set() and (data := self._contents.read(file, start, stop)):
+            return Downloaded(file.stat, data, trio.current_time())
+        download = self._covering(file, start, math.inf)
         download = download or self._start(file, start, min(max(stop, start + _SMALLEST_DOWNLOAD), start + MAX_READ))
         await download.done.wait()
         if download.chunk is None:
@@ -63,25 +77,31 @@ class Downloads:
         stat, data = download.chunk
         return Downloaded(stat, data[start - download.start : stop - download.start], download.asked)
 
-    def read_ahead(self, file: RemoteFile, position: int, sequential_bytes: int) -> None:
+    def read_ahead(self, file: RemoteFile, position: int, sequential_bytes: int, opened_at: float) -> None:
         """Keep a window on its way that grows with how much has been read in sequence."""
         if self._contents.key(file) in self._outdated:
             return
         window = min(_WINDOW_PER_BYTE_READ * sequential_bytes, _WIDEST_WINDOW, self._contents.limit // 4)
+        window = self._growing.narrowed(file.path, window)
         piece, size = min(max(window // 4, _SMALLEST_PIECE), MAX_READ), file.stat.size
         horizon = min(position + window, size)
         while position < horizon and self._running_bytes < _MOST_AHEAD:
             position = self._contents.cached_up_to(file, position, horizon)
-            if download := self._covering(file, position):
-                position = download.stop
+            if ahead := self._covering(file, position, opened_at) or self._growing.piece_at(file, position, opened_at):
+                position = ahead.stop
             elif position < horizon and min(position + piece, size) <= horizon:
                 position = self._start(file, position, position + piece).stop
             else:
                 return
 
-    def _covering(self, file: RemoteFile, offset: int) -> _Download | None:
-        key, running = self._contents.key(file), self._running.get(file.path, ())
-        return next((each for each in running if each.start <= offset < each.stop and each.key == key), None)
+    def _covering(self, file: RemoteFile, offset: int, opened_at: float) -> _Download | None:
+        key = self._contents.key(file)
+        for each in self._running.get(file.path, ()):
+            if each.start <= offset < each.stop and (
+                each.key == key or (each.asked >= opened_at and differ_by_appends(each.file.stat, file.stat))
+            ):
+                return each
+        return None
 
     def _start(self, file: RemoteFile, start: int, stop: int) -> _Download:
         download = _Download(file, self._contents.key(file), start, stop)
@@ -103,6 +123,9 @@ class Downloads:
         (path, expected), start = download.file, download.start
         chunk = download.chunk = await self._remote.read(path, start, download.stop - start, expected)
         self._contents.put(path, start, chunk, download.asked, download.key)
+        if chunk.stat.size > SMALL_FILE:
+            self._growing.note_arrival(path, start, chunk, download.asked)
         if chunk.stat.version != expected.version:
-            self._outdated[download.key] = None
+            if not differ_by_appends(chunk.stat, expected):
+                self._outdated[download.key] = None
             self._listings.mark_stale(path, grace=True)

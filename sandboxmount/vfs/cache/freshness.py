@@ -45,6 +45,9 @@ class Freshness:
             expiry = max(expiry, listing.updated[name] + self._ttl)
         return min(expiry, listing.stale[name].effective) if name in listing.stale else expiry
 
+    def is_watched(self, directory: bytes) -> bool:
+        return self._is_watched(directory, trio.current_time())
+
     def watched_until(self, directory: bytes, seen_at: float) -> float:
         """How long a watch vouches for what was seen in the directory at that time."""
         return seen_at + _WATCHED_SECONDS if self._is_watched(directory, seen_at) else -math.inf

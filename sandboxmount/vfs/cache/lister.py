@@ -1,7 +1,7 @@
 """Answers questions about sandbox paths from listings, fetching as few as it can."""
 
 import errno
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple, NoReturn
 
@@ -64,6 +64,7 @@ class Lister:
         self._want_watch = want_watch
         self._nursery = nursery
         self._scans: set[_Scan] = set()
+        self._stats_coming: set[bytes] = set()
         self._progress = Signal()
 
     async def listing(self, path: bytes) -> Listing:
@@ -75,6 +76,8 @@ class Lister:
         return listing
 
     async def entry(self, directory: bytes, name: bytes, *, may_scan: bool = True) -> CachedStat:
+        if self._stats_coming:
+            await self._progress.until(lambda: paths.join(directory, name) not in self._stats_coming)
         now = trio.current_time()
         if listing := self._listings.get(directory):
             listing.note_use()
@@ -108,6 +111,18 @@ class Lister:
             self._listings.end_fetch(edits)
         listing = self._listings.put_single(directory, name, stat, edits)
         return self.entry_in(listing, self._freshness.listing_expiry(directory, listing), name)
+
+    async def stat_by(self, path: bytes, fetch: Callable[[], Awaitable[Stat]]) -> None:
+        """Take in the stat that another call brings. Whoever asks for it meanwhile waits for that."""
+        directory, name = paths.split(path)
+        edits = self._listings.begin_fetch(directory)
+        self._stats_coming.add(path)
+        try:
+            self._listings.put_single(directory, name, await fetch(), edits)
+        finally:
+            self._listings.end_fetch(edits)
+            self._stats_coming.discard(path)
+            self._progress.notify()
 
     async def renew_ahead(self, top: bytes) -> NoReturn:
         """List directories in use again just before they expire, so that work after a short pause need not wait."""

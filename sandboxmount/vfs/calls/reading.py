@@ -43,7 +43,7 @@ class Reading:
         if inode.has_pending or size == 0:
             return
         if size <= SMALL_FILE:
-            self._cache.note_small_open(path)
+            self._cache.note_small_open(file)
         if self._cache.has_range(file, 0, size):
             return
         if size <= SMALL_FILE:
@@ -126,7 +126,7 @@ class Reading:
         has_copy = self._pending.removed.sandbox_copy(inode) is not None
         is_there = has_copy if inode.is_unlinked else self._pending.is_at(inode, file.path)
         if is_there and not self._pending.has_all_bytes(inode):
-            self._cache.read_ahead(file, position, sequential_bytes)
+            self._cache.read_ahead(file, position, sequential_bytes, _streamed_since(inode))
 
     async def _read_shown(self, inode: Inode, start: int, stop: int) -> bytes:
         if not self._pending.has_overlay(inode):
@@ -167,12 +167,16 @@ class Reading:
                 return await self._pending.removed.download(inode, start, stop)
             path, expected, identity = inode.path, inode.remote_version, inode.shown.identity
             try:
-                stat, data, asked = await self._cache.read(RemoteFile(path, inode.remote_stat), start, stop)
+                file = RemoteFile(path, inode.remote_stat)
+                stat, data, asked, is_of_stat = await self._cache.read(file, start, stop, _streamed_since(inode))
             except OSError as error:
                 if error.errno not in _NOT_THAT_FILE:
                     raise
             else:
                 is_same = stat.identity == identity and (stat.inode or self._pending.is_at(inode, path))
+                if is_same and not is_of_stat:
+                    inode.kernel.note_pages_outdated()
+                    return data
                 if is_same or can_adopt_replacement(inode, stat):
                     self._take_version(inode, stat, expected, asked)
                     return data
@@ -228,6 +232,15 @@ class Reading:
         return await self._cache.read_uncached(
             RemoteFile(await self._lookup.locate(inode), inode.shown), offset, length
         )
+
+
+def _streamed_since(inode: Inode) -> float:
+    """When the file was last opened, if all who have it open only read, and one is going through it."""
+    handles = inode.handles
+    is_streamed = any(handle.sequential_bytes >= _SHORTEST_SEQUENCE for handle in handles)
+    if inode.has_pending or not is_streamed or any(handle.is_writer for handle in handles):
+        return math.inf
+    return max(handle.opened_at for handle in handles)
 
 
 def _has_readers(inode: Inode) -> bool:

@@ -102,7 +102,7 @@ class Holding:
         while position < size:
             if (reached := self._cache.cached_up_to(file, position, size)) == position:
                 self._cache.read_ahead(file, position, size)
-                stat, data, _ = await self._cache.read(file, position, min(position + MAX_READ, size))
+                stat, data, *_ = await self._cache.read(file, position, min(position + MAX_READ, size))
                 # If the file has changed, the next pass takes its new version.
                 reached = position + len(data) if data and stat.version == file.stat.version else size
             self._progress.fetched += reached - position

@@ -2,8 +2,10 @@
 
 import math
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
+
+import trio
 
 from sandboxmount.remote import Version
 from sandboxmount.vfs.tree.revision import Revision
@@ -19,6 +21,7 @@ class FileHandle:
     # The sandbox's version at open. Only our own changes move it on, so anyone else's is a conflict for a writer.
     base_version: Version
     base_revision: Revision | None = None  # What the file held at open, before O_TRUNC. None if the open made it.
+    opened_at: float = field(default_factory=trio.current_time)
     has_unflushed_writes: bool = False
     unreported_error: int = 0  # For the next flush or fsync.
 
