@@ -104,3 +104,50 @@ def assert_only_real_versions(found, user):
     for name in NAMES:
         data = found.get(name, found.get(f"{name}.old"))
         assert data in user.versions[name][user.safe[name] :], f"{name} has lost a version that was safe"
+
+
+@contextlib.asynccontextmanager
+async def losing_later_commits(workspace, drive):
+    """Sync the journal. At the end of the block comes a power cut that keeps no later commit, but every unlink."""
+    await drive.fs._outbox.make_durable()
+    [log] = workspace.state.glob("state/journals/*/*-wal")
+    synced = log.read_bytes()
+    yield
+    try:
+        await workspace.crash()
+    finally:
+        image = workspace.state / "image" / log.relative_to(workspace.state / "state")
+        image.write_bytes(synced)
+        image.with_name("journal.sqlite3-shm").unlink()
+
+
+@with_write_back
+async def test_a_safe_append_that_left_as_part_of_a_longer_one_is_not_applied_twice(workspace, autojump_clock):
+    async with workspace.crashing_mount() as drive:
+        await drive.append("log", b"one ")
+        async with losing_later_commits(workspace, drive):
+            await drive.append("log", b"two")
+            await drive.fs.sync()
+    assert [row.change.length for row in workspace.unsent()] == [4]
+    async with workspace.mount() as drive:
+        await drive.fs.sync()
+        assert await drive.read_file("log") == b"one two"
+    assert (workspace.contents(), workspace.unsent()) == ({"log": b"one two"}, [])
+
+
+@with_write_back
+async def test_a_delivered_write_that_comes_back_does_not_hold_up_a_safe_rename(workspace, autojump_clock):
+    async with workspace.crashing_mount() as drive:
+        with workspace.network.holding("apply") as held:
+            await drive.write_file("tmp", b"new")
+            await held.reached()
+            await drive.rename("tmp", "f")
+            async with losing_later_commits(workspace, drive):
+                held.release()
+                with workspace.network.holding("apply") as rename:
+                    await rename.reached()
+                    assert [row.change.op for row in workspace.unsent()] == ["rename"]
+    assert len(workspace.unsent()) == 2
+    async with workspace.mount() as drive:
+        await drive.fs.sync()
+    assert (workspace.contents(), workspace.unsent()) == ({"f": b"new"}, [])
