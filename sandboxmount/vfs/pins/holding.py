@@ -1,7 +1,7 @@
 """Fetches the files of pinned directories, and finds the segments that hold them."""
 
-from collections import Counter
-from collections.abc import AsyncIterator, Collection, Iterator
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -10,7 +10,7 @@ import trio
 from sandboxmount.remote import MAX_READ, NoAnswer, paths
 from sandboxmount.vfs.cache import SMALL_FILE, Cache, RemoteFile
 from sandboxmount.vfs.pins.survey import Group
-from sandboxmount.vfs.store import Segment, Store
+from sandboxmount.vfs.store import Key, Segment, Store
 
 _LANES = 3
 _MOST_IN_A_PACK = 500
@@ -33,11 +33,12 @@ class Holding:
         self._store = store
         self._progress = progress
 
-    async def fetch(self, groups: Collection[Group]) -> None:
+    async def find_missing(self, groups: Collection[Group]) -> list[RemoteFile]:
+        return [file for group in groups async for file in _paced(group.files) if not self._is_cached(file)]
+
+    async def fetch(self, groups: Collection[Group], missing: list[RemoteFile]) -> None:
         """Raises NoAnswer."""
-        missing = []
         for group in groups:
-            missing += [file async for file in _paced(group.files) if not self._is_cached(file)]
             await self._fetch_link_targets(group)
         self._progress.missing += sum(file.stat.size for file in missing)
         work, errors = _in_packs(missing), list[NoAnswer]()
@@ -54,34 +55,54 @@ class Holding:
                 nursery.start_soon(lane)
         if errors:
             raise errors[0]
-        for group in groups:
-            await self._measure(group)
 
-    async def compact(self, groups: Collection[Group]) -> set[Segment]:
-        """The segments to keep. Pinned bytes are first moved out of those that hold much else."""
+    async def measure(self, groups: Collection[Group]) -> None:
+        """Find the segments that hold each group."""
+        for group in groups:
+            segments, is_whole = Counter[Segment](), True
+            async for file in _paced(group.files):
+                held = self._store.contents.bytes_by_segment(self._cache.content_key(file))
+                segments.update(held)
+                is_whole &= held.total() >= file.stat.size or file.path in self._progress.failed
+            group.segments, group.held_at = segments, trio.current_time() if is_whole else None
+
+    async def compact(self, groups: Collection[Group], keep: Callable[[Collection[Segment]], None]) -> None:
+        """Move pinned bytes out of segments that hold much else. `keep` is told which must not be evicted.
+
+        It is told again after each segment, since the cache has no room for all of the copies beside the originals.
+        """
+        contents, pinned_bytes = self._store.contents, bytes_by_segment(groups)
+        keep(kept := set(pinned_bytes))
         sparse = {
             segment
-            for segment, pinned in _bytes_by_segment(groups).items()
+            for segment, pinned in pinned_bytes.items()
             if pinned < _LEAST_PINNED_SHARE * segment.size and segment is not self._store.newest_segment
         }
-        for group in groups:
-            if not sparse.isdisjoint(group.segments):
-                for file in group.files:
-                    while self._store.contents.move_out(self._cache.content_key(file), sparse):
-                        await trio.lowlevel.checkpoint()
-                await self._measure(group)
-        return set(_bytes_by_segment(groups))
+        if not sparse:
+            return
+        moving = [group for group in groups if not sparse.isdisjoint(group.segments)]
+        for segment, keys in (await self._keys_by_segment(moving, sparse)).items():
+            for key in keys:
+                while contents.move_out(key, segment):
+                    await trio.lowlevel.checkpoint()
+                kept.update(contents.bytes_by_segment(key))
+            kept.discard(segment)
+            keep(kept)
+        await self.measure(moving)
+        keep(bytes_by_segment(groups))
+        self._store.trim()
 
     def _is_cached(self, file: RemoteFile) -> bool:
         return self._cache.has_range(file, 0, file.stat.size)
 
-    async def _measure(self, group: Group) -> None:
-        segments, is_whole = Counter[Segment](), True
-        async for file in _paced(group.files):
-            held = self._store.contents.bytes_by_segment(self._cache.content_key(file))
-            segments.update(held)
-            is_whole &= held.total() >= file.stat.size or file.path in self._progress.failed
-        group.segments, group.held_at = segments, trio.current_time() if is_whole else None
+    async def _keys_by_segment(self, groups: list[Group], segments: set[Segment]) -> dict[Segment, list[Key]]:
+        keys = defaultdict[Segment, list[Key]](list)
+        for group in groups:
+            async for file in _paced(group.files):
+                key = self._cache.content_key(file)
+                for segment in segments.intersection(self._store.contents.bytes_by_segment(key)):
+                    keys[segment].append(key)
+        return keys
 
     async def _fetch_link_targets(self, group: Group) -> None:
         """Some providers leave them out of listings."""
@@ -142,7 +163,7 @@ def _in_packs(files: list[RemoteFile]) -> Iterator[list[RemoteFile]]:
     yield pack
 
 
-def _bytes_by_segment(groups: Collection[Group]) -> Counter[Segment]:
+def bytes_by_segment(groups: Collection[Group]) -> Counter[Segment]:
     total = Counter[Segment]()
     for group in groups:
         total.update(group.segments)

@@ -4,24 +4,30 @@ import errno
 import logging
 import math
 from collections.abc import Collection
+from functools import partial
 from typing import NoReturn
 
 import trio
 
 from sandboxmount.remote import ConnectionState, NoAnswer, Remote, Signal, paths
 from sandboxmount.vfs.cache import Cache
-from sandboxmount.vfs.pins.holding import Holding, PinProgress
+from sandboxmount.vfs.pins.holding import Holding, PinProgress, bytes_by_segment
 from sandboxmount.vfs.pins.survey import Group, Survey
-from sandboxmount.vfs.store import Pins, Store
+from sandboxmount.vfs.store import Pins, Segment, Store
 
 log = logging.getLogger(__name__)
 
 _PINNED_SHARE = 3 / 4  # Of the cache, for all sources together.
+_SPARE_SHARE = 1 / 32  # Of the cache. A fetch of this much fits beside whatever is pinned.
 _TRIES = 3  # For files that change while they are being pinned.
 _GATHER_SECONDS = 1.0
 _POLL_SECONDS = 30.0
 _REST_PER_SECOND_OF_POLLING = 20
 _RECHECK_SECONDS = 600.0  # A file that was fetched again, after damage for one, is in another segment.
+
+
+class _PinsChanged(Exception):
+    """A command or another mount has pinned, unpinned or cleared something since this pass began."""
 
 
 class Pinner:
@@ -53,7 +59,7 @@ class Pinner:
         async with self._turn:
             for _ in range(_TRIES):
                 await self._update(progress, adding=top)
-                groups = [group for path, group in self._groups.items() if paths.within(path, top)]
+                groups = _groups_within(self._groups, [top])
                 if all(group.held_at is not None for group in groups):
                     break
                 await trio.sleep(_GATHER_SECONDS)
@@ -70,7 +76,11 @@ class Pinner:
         removed = [path for path in pins.paths if paths.within(path, top)]
         if removed:
             self._tops = tuple(path for path in pins.paths if path not in removed)
-            self._store.save_pins(Pins(self._tops, pins.size, pins.segments) if self._tops else Pins())
+            if all(path in self._groups for path in self._tops):
+                rest = _groups_within(self._groups, self._tops)
+                self._save(self._tops, sum(group.size for group in rest), bytes_by_segment(rest))
+            else:  # The next pass finds what the others need.
+                self._store.save_pins(Pins(self._tops, pins.size, pins.segments))
             self._poll_at = -math.inf
             self._woken.notify()
         return removed
@@ -111,6 +121,8 @@ class Pinner:
             if not self._has_warned:
                 log.warning("pinned files are not being kept current: %s", error.strerror)
             self._has_warned = True
+        else:
+            self._has_warned = False
         if is_poll:
             rest = max(_POLL_SECONDS, _REST_PER_SECOND_OF_POLLING * self._listing_seconds)
             self._poll_at = trio.current_time() + rest
@@ -120,26 +132,62 @@ class Pinner:
     ) -> None:
         before, started = self._store.load_pins(), trio.current_time()  # Another process may have changed them.
         self._tops = before.paths
-        tops = tuple(dict.fromkeys([*before.paths, adding])) if adding else before.paths
         room = max(0, int(self._store.limit * _PINNED_SHARE) - self._store.pinned_elsewhere())
         survey = Survey(self._cache, self._root, self._groups, room)
-        await survey.run(tops, only)
+        await survey.run(_including(before.paths, adding), only)
         self._listing_seconds = trio.current_time() - started
         if adding in survey.unlistable:
             raise survey.unlistable[adding]
         progress.failed |= survey.unlistable
         if any(self._groups.get(path) is not group for path, group in survey.groups.items()):
             self._connection.note_use()
-        groups, holding = survey.groups.values(), Holding(self._cache, self._store, progress)
-        await holding.fetch([group for group in groups if _needs_check(group)])
-        segments = frozenset(segment.number for segment in await holding.compact(groups))
-        self._groups = survey.groups
-        if self._store.load_pins().paths != before.paths:
+        try:
+            await self._hold(survey, before.paths, adding, progress)
+        except _PinsChanged:
+            self._tops = self._store.load_pins().paths
             if adding:
-                raise OSError(errno.EAGAIN, "the cache was cleared or unpinned meanwhile")
-        elif (after := Pins(tops, survey.size, segments)) != before:
-            self._store.save_pins(after)
-            self._tops = tops
+                raise OSError(errno.EAGAIN, "the cache was cleared or unpinned meanwhile") from None
+
+    async def _hold(
+        self, survey: Survey, earlier_tops: tuple[bytes, ...], adding: bytes | None, progress: PinProgress
+    ) -> None:
+        """Fetch what the survey found, and keep it from eviction. `adding` is pinned only once it has been fetched."""
+        holding, expected = Holding(self._cache, self._store, progress), earlier_tops
+
+        def keep(pinned: tuple[bytes, ...], size: int, segments: Collection[Segment]) -> None:
+            nonlocal expected
+            if self._store.load_pins().paths != expected:
+                raise _PinsChanged
+            self._save(expected := pinned, size, segments)
+
+        groups = survey.groups
+        due = [
+            group for path, group in groups.items() if _needs_check(group) or (adding and paths.within(path, adding))
+        ]
+        missing = await holding.find_missing(due)
+        if earlier_tops and sum(file.stat.size for file in missing) > self._store.limit * _SPARE_SHARE:
+            # The versions that these replace must be let go first, or the new ones would evict each other.
+            pinned = _groups_within(groups, earlier_tops)
+            await holding.measure(due)
+            await holding.compact(pinned, partial(keep, earlier_tops, sum(group.size for group in pinned)))
+        await holding.fetch(due, missing)
+        await holding.measure(due)
+        self._groups = groups
+        await holding.compact(groups.values(), partial(keep, _including(earlier_tops, adding), survey.size))
+
+    def _save(self, tops: tuple[bytes, ...], size: int, segments: Collection[Segment]) -> None:
+        pins = Pins(tops, size, frozenset(segment.number for segment in segments))
+        if pins != self._store.load_pins():
+            self._store.save_pins(pins)
+        self._tops = tops
+
+
+def _including(tops: tuple[bytes, ...], adding: bytes | None) -> tuple[bytes, ...]:
+    return (*tops, adding) if adding and adding not in tops else tops
+
+
+def _groups_within(groups: dict[bytes, Group], tops: Collection[bytes]) -> list[Group]:
+    return [group for path, group in groups.items() if any(paths.within(path, top) for top in tops)]
 
 
 def _needs_check(group: Group) -> bool:

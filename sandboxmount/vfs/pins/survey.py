@@ -9,6 +9,8 @@ from sandboxmount.remote import Entries, NoAnswer, os_error, paths
 from sandboxmount.vfs.cache import Cache, RemoteFile
 from sandboxmount.vfs.store import Segment
 
+MOST_NAMES = 1_000_000  # Each takes memory, and a sandbox can show empty ones without end.
+
 _MOST_DIRECTORIES = 256  # In one request.
 
 
@@ -51,12 +53,13 @@ class Survey:
         self._root = root
         self._earlier = earlier
         self._room = room
+        self._names = 0
         self._queue: deque[bytes] = deque()
 
     async def run(self, tops: Collection[bytes], only: Collection[bytes] | None = None) -> None:
         """With `only`, other directories that the last pass listed are taken to be unchanged.
 
-        Raises NoAnswer, or PinsTooLarge as soon as that is known.
+        Raises NoAnswer, or PinsTooLarge or EOVERFLOW as soon as that is known.
         """
         for top in tops:
             if not any(top != other and paths.within(top, other) for other in tops):
@@ -111,6 +114,9 @@ class Survey:
         self.size += group.size
         if self.size > self._room:
             raise PinsTooLarge(self._room)
+        self._names += len(group.entries)
+        if self._names > MOST_NAMES:
+            raise OSError(errno.EOVERFLOW, f"one source's pins can hold at most {MOST_NAMES:,} names")
         self._enqueue(group.subdirectories)
 
     def _enqueue(self, directories: Iterable[bytes]) -> None:

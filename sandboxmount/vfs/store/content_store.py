@@ -11,6 +11,7 @@ import secrets
 import struct
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -28,6 +29,7 @@ Key = tuple[int, Version]  # Which file, and which version of it.
 _MOST_IN_MEMORY = 20_000
 _MOST_ADOPTED = 64  # Each is an open file.
 _LONGEST_COPY = 1 << 20
+_LAST_OFFSET = (1 << 63) - 1
 _EVERY_MOUNT, _NO_MOUNT = 0, -1
 _TRUST = struct.Struct("<q")
 _PIECE = struct.Struct("<6q")
@@ -117,16 +119,17 @@ class ContentStore:
     # For pins.
 
     def bytes_by_segment(self, key: Key) -> Counter[Segment]:
-        counts = Counter[Segment]()
-        for piece in self._entry(key).pieces:
-            if segment := piece.segment:
+        """Only those that can be served while the sandbox answers."""
+        entry, counts = self._entry(key), Counter[Segment]()
+        for piece in entry.pieces if self._is_trusted(entry) else ():
+            if (segment := piece.segment) and not segment.is_gone:
                 counts[segment] += piece.end - piece.start
         return counts
 
-    def move_out(self, key: Key, segments: Collection[Segment]) -> bool:
-        """Copy one piece that is in those segments to the newest. False if none is left in them."""
+    def move_out(self, key: Key, segment: Segment) -> bool:
+        """Copy one piece that is in that segment to the newest. False if none is left in it."""
         entry = self._entry(key)
-        piece = next((piece for piece in entry.pieces if piece.segment in segments), None)
+        piece = next((piece for piece in entry.pieces if piece.segment is segment), None)
         if piece:
             self._copy(entry, piece)
         return piece is not None
@@ -199,7 +202,7 @@ class ContentStore:
         self._on_edit()
 
     def _append(self, entry: _Entry, offset: int, data: bytes) -> None:
-        if not 0 < len(data) <= self.limit // 2:
+        if not 0 < len(data) <= min(self.limit // 2, _LAST_OFFSET - offset):
             return
         try:
             block = self._segments.append(data)
@@ -216,8 +219,10 @@ class ContentStore:
 
     def _read_piece(self, entry: _Entry, piece: _Piece, start: int, stop: int) -> bytes | None:
         """A piece that cannot be read is dropped."""
+        data = None
         if isinstance(piece.source, int):
-            data: bytes | None = os.pread(piece.source, stop - start, start)
+            with suppress(OSError):
+                data = os.pread(piece.source, stop - start, start)
         else:
             data = self._segments.read(piece.source, start - piece.origin, stop - piece.origin)
         if data is None or len(data) != stop - start:
@@ -256,7 +261,8 @@ class ContentStore:
             start, end, origin, number, offset, length = _PIECE.unpack_from(payload, at)
             checksums = payload[at + _PIECE.size : (at := at + _PIECE.size + checksums_size(length))]
             block = Block(self._segments.get(number), offset, length, checksums)
-            entry.pieces.append(_Piece(start, end, origin, block))
+            if self._segments.has_whole(block):
+                entry.pieces.append(_Piece(start, end, origin, block))
         return entry
 
     def _statements(self) -> Iterator[Statement]:

@@ -71,9 +71,11 @@ class CacheDirectory:
 
     def remove(self, source: CachedSource) -> None:
         """A mount that is using it starts again with nothing. Raises OSError."""
-        for name in os.listdir(source.directory):
-            (source.directory / name).unlink(missing_ok=True)
-        _remove_unless_mounted(source.directory)
+        with suppress(FileNotFoundError):  # Another process may be evicting it.
+            if not _remove_unless_mounted(source.directory):
+                for name in os.listdir(source.directory):
+                    with suppress(FileNotFoundError, IsADirectoryError):
+                        (source.directory / name).unlink()
 
     def trim(self, limit: int, needed: int) -> None:
         """Evict what was used longest ago, until `needed` more bytes are within the limit."""
@@ -92,7 +94,7 @@ class CacheDirectory:
         return any(map(_evict, sorted(each for source in self._survey() for each in _evictable(source))))
 
     def _survey(self) -> Iterator[CachedSource]:
-        for directory in self.path.glob(f"{_PREFIX}*"):
+        for directory in self._directories():
             files = {}
             with suppress(OSError), os.scandir(directory) as entries:
                 for entry in entries:
@@ -100,6 +102,13 @@ class CacheDirectory:
                         files[entry.name] = entry.stat()
                 is_ours = directory.name.startswith(f"{_PREFIX}{_FORMAT}-")
                 yield CachedSource(directory, files, Pins.load(directory) if is_ours else Pins())
+
+    def _directories(self) -> list[Path]:
+        """A symlink is left alone, since what it leads to is not ours to remove."""
+        with suppress(OSError), os.scandir(self.path) as entries:
+            named = (entry for entry in entries if entry.name.startswith(_PREFIX))
+            return [Path(entry) for entry in named if entry.is_dir(follow_symlinks=False)]
+        return []
 
 
 def _evictable(source: CachedSource) -> Iterator[_Evictable]:

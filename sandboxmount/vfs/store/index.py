@@ -62,8 +62,12 @@ class Index:
         return False
 
     @property
+    def size(self) -> int:
+        return sum(pages * _PAGE for (pages,) in self.query("PRAGMA page_count"))
+
+    @property
     def is_too_large(self) -> bool:
-        return any(pages * _PAGE > self._most_bytes for (pages,) in self.query("PRAGMA page_count"))
+        return self.size > self._most_bytes
 
     def open(self) -> None:
         self.close()
@@ -89,10 +93,13 @@ class Index:
 
     def write(self, statements: Iterable[Statement]) -> bool:
         """All or none. False if the database is busy, so that it is worth trying again."""
+        # Making the rows may run a query that finds damage and closes the database, so it cannot be left to
+        # `executemany`.
+        ready = [(sql, list(rows)) for sql, rows in statements]
         try:
             if database := self._database:
                 with database:
-                    for sql, rows in statements:
+                    for sql, rows in ready:
                         database.executemany(sql, rows)
         except _ERRORS as error:
             self._handle(error)

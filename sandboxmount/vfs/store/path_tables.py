@@ -28,7 +28,7 @@ class PathTable(ABC, Generic[T]):
             value = self._unsaved[path]
         else:
             rows = self._index.query(f"SELECT value FROM {self._table} WHERE path = ?", path)
-            value = checked(path, rows[0][0]) if rows else None
+            value = checked(self._label(path), rows[0][0]) if rows else None
         return self._decode(value) if isinstance(value, bytes) else value
 
     def put(self, path: bytes, value: T | None) -> None:
@@ -61,6 +61,10 @@ class PathTable(ABC, Generic[T]):
     @abstractmethod
     def _decode(self, payload: bytes) -> T: ...
 
+    def _label(self, path: bytes) -> bytes:
+        """What a row's checksum covers beside its value. Damage can move a sound row into another table."""
+        return self._table.encode() + path
+
     def _statements(self) -> Iterator[Statement]:
         hour, edits = int(time.time() // 3600), self._unsaved.items()
         yield f"DELETE FROM {self._table} WHERE path = ?", [(path,) for path, value in edits if value is None]
@@ -72,13 +76,17 @@ class PathTable(ABC, Generic[T]):
         yield (
             f"INSERT INTO {self._table} VALUES (?1, ?2, ?3, ?4) "
             "ON CONFLICT (path) DO UPDATE SET hour = ?3, value = ?4 WHERE hour != ?3 OR value != ?4",
-            ((path, paths.parent(path), hour, with_checksum(path, payload)) for path, payload in payloads),
+            ((path, paths.parent(path), hour, with_checksum(self._label(path), payload)) for path, payload in payloads),
         )
 
     def _pop_tree(self, top: bytes) -> dict[bytes, T | bytes | None]:
         """The values at and below `top`, by what their paths add to it."""
         rows = self._index.query(f"SELECT path, value FROM {self._table} WHERE {_IN_TREE}", *_bounds(top))
-        tree: dict[bytes, T | bytes | None] = {path: data for path, value in rows if (data := checked(path, value))}
+        tree: dict[bytes, T | bytes | None] = {
+            path: checked(self._label(path), value)
+            for path, value in rows
+            if isinstance(path, bytes) and paths.within(path, top)  # A damaged index can return any row.
+        }
         tree |= {path: value for path, value in self._unsaved.items() if paths.within(path, top)}
         self._unsaved |= dict.fromkeys(tree)
         return {path[len(top) :]: value for path, value in tree.items()}
@@ -113,16 +121,21 @@ class StoredListings(PathTable[Entries]):
 
     def _statements(self) -> Iterator[Statement]:
         yield from super()._statements()
-        for directory, entries in self._unsaved.items():
-            if isinstance(entries, dict):
-                yield f"DELETE FROM listings WHERE {_IN_TREE}", map(_bounds, self._gone_from(directory, entries))
+        yield f"DELETE FROM listings WHERE {_IN_TREE}", map(_bounds, filter(self._is_gone, self._paths_to_check()))
 
-    def _gone_from(self, directory: bytes, entries: Entries) -> Iterator[bytes]:
-        for (path,) in self._index.query("SELECT path FROM listings WHERE parent = ?", directory):
-            if isinstance(path, bytes) and path != directory:
-                stat = entries.get(paths.split(path)[1])
-                if not (stat and stat.is_directory):
-                    yield path
+    def _paths_to_check(self) -> Iterator[bytes]:
+        """The listings that are being saved, and the stored ones just below those."""
+        for directory, entries in self._unsaved.items():
+            if entries is not None:
+                yield directory
+            if isinstance(entries, dict):
+                rows = self._index.query("SELECT path FROM listings WHERE parent = ?", directory)
+                yield from (path for (path,) in rows if isinstance(path, bytes))
+
+    def _is_gone(self, path: bytes) -> bool:
+        directory, name = paths.split(path)
+        entries = self._unsaved.get(directory)
+        return isinstance(entries, dict) and not (name in entries and entries[name].is_directory)
 
     def _encode(self, value: Entries) -> bytes:
         listing = [b"/".join(value), list(value.values())]
@@ -130,12 +143,16 @@ class StoredListings(PathTable[Entries]):
 
     def _decode(self, payload: bytes) -> Entries:
         names, rows = json.loads(zlib.decompress(payload))
-        stats = (Stat._make((*numbers, target and target.encode("latin-1"))) for *numbers, target in rows)
+        stats = (Stat._make((*numbers, _as_bytes(target))) for *numbers, target in rows)
         return dict(zip(names.encode("latin-1").split(b"/"), stats, strict=False))
 
 
 def _as_text(data: bytes) -> str:
     return data.decode("latin-1")
+
+
+def _as_bytes(text: str | None) -> bytes | None:
+    return None if text is None else text.encode("latin-1")
 
 
 def _bounds(top: bytes) -> tuple[bytes, bytes, bytes]:

@@ -66,7 +66,7 @@ class Pins:
 
 def _load(path: Path) -> Any:
     with suppress(OSError):
-        if payload := checked(b"", path.read_bytes()):
+        if payload := checked(path.name.encode(), path.read_bytes()):
             return json.loads(payload)
     return None
 
@@ -75,7 +75,7 @@ def _save(path: Path, value: object) -> None:
     """Raises OSError."""
     with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
         try:
-            file.write(with_checksum(b"", json.dumps(value).encode()))
+            file.write(with_checksum(path.name.encode(), json.dumps(value).encode()))
             file.flush()
             os.replace(file.name, path)
         except OSError:

@@ -63,6 +63,14 @@ class Segments:
                 return Segment(number, is_gone=True)
         return self._known[number]
 
+    def has_whole(self, block: Block) -> bool:
+        """False if the segment has been cut short, as by a power cut."""
+        segment, end = block.segment, block.offset + block.length
+        if end > segment.size and segment is not self.newest:
+            with suppress(OSError):  # Another mount may have appended to it.
+                segment.size = self._path(segment.number).stat().st_size
+        return end <= segment.size
+
     def append(self, data: bytes) -> Block:
         """Raises OSError."""
         if self.newest is None or self.newest.size + len(data) > self._capacity:

@@ -1,5 +1,6 @@
 """One source's part of the cache, while it is mounted."""
 
+import errno
 import fcntl
 import logging
 import os
@@ -37,8 +38,9 @@ class Store:
         self._size_before = 0  # With what has been appended, this is the size of the whole cache.
         self._on_disk: set[int] | None = None  # The segments, if the index may have rows for others.
         self._index = Index(self._directory / "index", limit // 8)
-        capacity = max(limit // 256, min(limit // 16, 4 << 20))
-        self._segments = Segments(self._directory, capacity, self._make_room, self._save_soon)
+        self._index_size = 0  # When room was last made.
+        self._capacity = max(limit // 256, min(limit // 16, 4 << 20))
+        self._segments = Segments(self._directory, self._capacity, self._make_room, self._save_soon)
         self.contents = ContentStore(self._index, self._segments, limit, self._save_soon)
         self.listings = StoredListings(self._index, self._save_soon)
         self.file_ids = FileIds(self._index, self._save_soon)
@@ -89,6 +91,12 @@ class Store:
         if self._index.is_too_large:
             for table in (self.listings, self.file_ids):
                 table.evict(self.load_pins().paths)
+        if self._index.size > self._index_size + self._capacity // 2:  # Listings alone never begin a segment.
+            self.trim()
+
+    def trim(self) -> None:
+        """Evict until the cache is within its limit, with room for the newest segment to fill."""
+        self._make_room(self._capacity)
 
     def remember(self, facts: SandboxFacts, root: Stat) -> None:
         names = dict.fromkeys([*self._mounted_as, *(self.record.mounted_as if self.record else ())])
@@ -122,7 +130,10 @@ class Store:
     def save_pins(self, pins: Pins) -> None:
         """Raises OSError."""
         self.save()
-        pins.save(self._directory)
+        try:
+            pins.save(self._directory)
+        except OSError as error:  # Its own errno would seem to be about the pinned path.
+            raise OSError(errno.EIO, f"cannot write to {self._cache.path}: is its disk full or read-only?") from error
 
     def pinned_elsewhere(self) -> int:
         """The bytes that other sources have pinned."""
@@ -136,6 +147,7 @@ class Store:
             self._open()
         self._segments.save_use()
         self._cache.trim(self.limit, needed)
+        self._index_size = self._index.size
         self.measure()
 
     def _open(self) -> None:
