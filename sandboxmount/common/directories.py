@@ -1,6 +1,7 @@
 """Where our files live. Every one of these directories is closed to other users."""
 
 import contextlib
+import errno
 import fcntl
 import hashlib
 import os
@@ -16,6 +17,7 @@ import platformdirs
 from sandboxmount.common.errors import ExitCode, Failure
 
 _APPLICATION = "sandboxmount"
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
 
 
 def state() -> Path:
@@ -65,18 +67,29 @@ def _readable(name: str) -> str:
 def make_private(directory: Path) -> Path:
     try:
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if directory.stat().st_uid != os.geteuid():
+        if (stat := directory.stat()).st_uid != os.geteuid():
             raise Failure(f"{directory} belongs to another user: check HOME and the XDG variables", ExitCode.USAGE)
-        directory.chmod(0o700)
+        if stat.st_mode & 0o777 != 0o700:  # Even a change to the same mode fails on a read-only disk.
+            directory.chmod(0o700)
     except OSError as error:
         message = f"cannot make {directory}: {error.strerror}; check HOME and the XDG variables"
         raise Failure(message, ExitCode.USAGE) from error
     return directory
 
 
+def lasting_cache() -> Path:
+    """It may be missing if its disk is full or read-only, since a mount can do without it."""
+    try:
+        return make_private(cache())
+    except Failure as failure:
+        if getattr(failure.__cause__, "errno", None) not in _NO_ROOM or os.path.exists(cache()):
+            raise
+    return cache()
+
+
 def remove_abandoned_caches() -> None:
     """A temporary cache that is not locked was left by a killed daemon."""
-    with contextlib.suppress(FileNotFoundError), _locked(cache(), fcntl.LOCK_EX):
+    with contextlib.suppress(OSError), _locked(cache(), fcntl.LOCK_EX):
         for directory in cache().glob("mount-*"):
             with contextlib.suppress(OSError), _locked(directory, fcntl.LOCK_EX | fcntl.LOCK_NB):
                 shutil.rmtree(directory)
