@@ -158,7 +158,7 @@ async def _open_journal(source: Source) -> AsyncIterator[vfs.Journal]:
 @contextlib.contextmanager
 def _open_store(source: Source, settings: vfs.Settings, mounted_as: Source | None = None) -> Iterator[vfs.Store]:
     directories.remove_abandoned_caches()
-    lasting = contextlib.nullcontext(directories.make_private(directories.cache()))
+    lasting = contextlib.nullcontext(directories.lasting_cache())
     with lasting if settings.keeps_cache else directories.temporary_cache() as directory:
         cache = vfs.CacheDirectory(directory)
         with vfs.Store(cache, str(source), settings.cache_size, str(mounted_as or source)) as store:
