@@ -1,6 +1,7 @@
 """`sandboxmount cache`: what stays on this machine between mounts."""
 
 import os
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
@@ -28,7 +29,7 @@ def command() -> None:
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON list, with one object a source.")
 def list_sources(as_json: bool) -> None:
     """Show what is cached for each source, and what is pinned."""
-    entries = list(map(_describe, _cache().sources()))
+    entries = [_describe(each) for each in _cache().sources() if each.files]
     if as_json:
         say_json(entries)
     elif entries:
@@ -89,8 +90,9 @@ def _matching(cache: "vfs.CacheDirectory", text: str) -> list["vfs.CachedSource"
     wanted, found = Source.parse(text), []
     for each in cache.sources():
         names = map(Source.parse, (record.source, *record.mounted_as) if (record := each.record) else ())
-        if any(wanted in (name, Source(name.provider, name.sandbox)) for name in names):
-            found.append(each)
+        with suppress(Failure):  # Another release may have cached a source of a provider that this one lacks.
+            if any(wanted in (name, Source(name.provider, name.sandbox)) for name in names):
+                found.append(each)
     if not found:
         raise Failure(f"nothing is cached for {wanted}: see `sandboxmount cache list`", ExitCode.USAGE)
     return found
