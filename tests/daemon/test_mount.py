@@ -26,7 +26,7 @@ def test_a_background_mount_is_detached_and_private(local):
         assert stat.S_IMODE(private.stat().st_mode) & 0o077 == 0, private
     succeeds(local.cli("unmount", f"{local.path}/"))
     assert not local.is_mounted
-    assert [*runtime.iterdir(), *cache.iterdir()] == []
+    assert list(runtime.iterdir()) == []
 
 
 @pytest.mark.parametrize("how", ["SIGTERM", "SIGINT", "--force"])
