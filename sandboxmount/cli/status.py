@@ -61,6 +61,8 @@ def _rows(report: Message) -> Iterator[tuple[str, str]]:
     if "watchers" in report:  # A daemon that an earlier release started does not say.
         yield "Watchers", f"{report['watchers']}{_EVENTS[report['events']]}"
     yield "Writes", "read-only" if report["read_only"] else "write-back" if report["write_back"] else "waited for"
+    for advice in report.get("advice", ()):
+        yield "Advice", advice
     yield "Unsent", f"{counted(report['unsent_changes'], 'change')}, {size(report['unsent_bytes'])}"
     if report["parked"]:
         yield "Parked", f"{counted(report['parked'], 'change')}: see `sandboxmount unsent list`"

@@ -11,7 +11,7 @@ from typing import IO
 import pyfuse3
 import trio
 
-from sandboxmount.fuse import read_lock
+from sandboxmount.fuse import request_loop
 from sandboxmount.fuse.operations import Operations
 from sandboxmount.remote import background
 from sandboxmount.vfs.api import Filesystem
@@ -37,7 +37,7 @@ class Session:
         await self._ended.wait()
 
     async def _serve(self) -> None:
-        with read_lock.installed():
+        with request_loop.installed():
             await pyfuse3.main(max_tasks=_MOST_REQUESTS)
         self._ended.set()
 

@@ -91,8 +91,12 @@ class Remote:
         if self._stager:
             self._stager.abandon(spool)
 
-    async def apply(self, changes: Sequence[tuple[Change, Path | None]]) -> list[Outcome]:
+    async def apply(
+        self, changes: Sequence[tuple[Change, Path | None]], *, are_independent: bool = False
+    ) -> list[Outcome]:
         """The outcomes of the first few changes, at least one. Each comes with the file that holds its bytes.
+
+        An error or a conflict is the last, unless the changes `are_independent` of each other.
 
         Raises only NoAnswer, after which applying the same changes again is safe. Its `live_until` covers every
         attempt at these changes, those of earlier calls included.
@@ -100,7 +104,7 @@ class Remote:
         self._has_changed = True
         self._unanswered = {key: until for key, until in self._unanswered.items() if until > trio.current_time()}
         try:
-            outcomes = await self._stage_and_apply(changes)
+            outcomes = await self._stage_and_apply(changes, are_independent)
         except NoAnswer as error:
             error.live_until = self._live_until(change for change, _ in changes)
             raise
@@ -134,12 +138,14 @@ class Remote:
         ids = (key for change in changes for key in (change.id, _conflict_rename_id(change)))
         return max(self._unanswered.get(key, -math.inf) for key in ids)
 
-    async def _stage_and_apply(self, changes: Sequence[tuple[Change, Path | None]]) -> list[Outcome]:
+    async def _stage_and_apply(
+        self, changes: Sequence[tuple[Change, Path | None]], are_independent: bool
+    ) -> list[Outcome]:
         for _ in range(_STAGING_TRIES):
             steps: list[Step] = []
             try:
                 for change, spool in changes:
-                    steps.append(await self._prepare(change, spool))
+                    steps.append((await self._prepare(change, spool))._replace(is_independent=are_independent))
             except NoAnswer:
                 raise
             except OSError as error:

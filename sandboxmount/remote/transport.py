@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
-from sandboxmount.remote.changes import Change, Outcome, Payload
+from sandboxmount.remote.changes import Change, Op, Outcome, Payload
 from sandboxmount.remote.model import Chunk, Entries, Stat, Usage, User
 
 MAX_READ = 4 << 20
@@ -67,6 +67,13 @@ class Step(NamedTuple):
     change: Change
     payload: Payload | None = None
     parts: tuple[Part, ...] = ()  # The payload end to end, if it was staged.
+    is_independent: bool = False  # No other step of its request depends on it.
+
+    def is_followed_after(self, outcome: Outcome) -> bool:
+        """Whether the next step is taken. A rename that finds its place changed needs another request first."""
+        if self.is_independent:
+            return not (self.change.op is Op.RENAME and outcome.error == errno.ESTALE)
+        return not (outcome.error or outcome.conflict)
 
     def read_inline(self) -> bytes:
         """The bytes that must travel in the request itself, because they were not staged."""
@@ -118,7 +125,7 @@ class Transport(Protocol):
         """How many directories the tree holds, its top included. `limit` if as many or more, or unknown."""
 
     async def apply(self, steps: Sequence[Step], expires: float, forget: Sequence[str]) -> list[Outcome]:
-        """Make the changes in order, each at most once by its id, and stop after an error or a conflict.
+        """Make the changes in order, each at most once by its id, and stop as `Step.is_followed_after` says.
 
         Returns at least one outcome. A change that has a receipt gets the outcome that it had. No change
         begins after `expires`, on trio's clock, plus the profile's `deadline_error`.

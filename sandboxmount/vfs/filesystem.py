@@ -16,7 +16,7 @@ from sandboxmount.vfs.api import AddEntry, Attributes, Filesystem, KernelListene
 from sandboxmount.vfs.cache import SMALL_FILE, Cache
 from sandboxmount.vfs.events import InodeEvents
 from sandboxmount.vfs.feed import Feed, InodeFollower, Sources, SubtreeFollower
-from sandboxmount.vfs.outbox import Journal, KeptCopy, Outbox
+from sandboxmount.vfs.outbox import WRITE_BACK_ADVICE, Journal, KeptCopy, Outbox
 from sandboxmount.vfs.pending import Pending
 from sandboxmount.vfs.pins import Pinner
 from sandboxmount.vfs.readers import Readers
@@ -41,6 +41,7 @@ class Status:
     parked: int
     conflicts: tuple[KeptCopy, ...]
     replaced: tuple[KeptCopy, ...]
+    advice: tuple[str, ...]
     cache_bytes: int
     cache_limit: int
     inodes: int  # How many the tree holds, by which tests find a leak.
@@ -69,7 +70,8 @@ class SandboxFilesystem(Filesystem):
         self._cache = cache
         self._store = store
         self._tree = tree = Tree(profile.root, root, sandbox_has_inodes=profile.is_exact)
-        self._outbox = Outbox(remote, journal, most_bytes=settings.cache_size)
+        could_write_back = remote.facts.has_staging and not settings.write_back
+        self._outbox = Outbox(remote, journal, most_bytes=settings.cache_size, suggests_write_back=could_write_back)
         # With nowhere to keep receipts, a sandbox also refuses most changes, and callers must hear of that.
         calls_wait = not settings.write_back or not remote.facts.has_staging
         self._feed = Feed(remote.connection)
@@ -124,6 +126,7 @@ class SandboxFilesystem(Filesystem):
             parked=outbox.parked,
             conflicts=tuple(kept for kept in outbox.copies if kept.is_conflict),
             replaced=tuple(kept for kept in outbox.copies if not kept.is_conflict),
+            advice=(WRITE_BACK_ADVICE,) if outbox.would_gain_from_write_back else (),
             cache_bytes=self._store.size,
             cache_limit=self._store.limit,
             inodes=len(self._tree),

@@ -14,6 +14,7 @@ def test_the_json_has_exactly_the_documented_keys(place):
     manual = (REPOSITORY / "docs/commands.md").read_text().partition("## status")[2].partition("## sync")[0]
     assert set(re.findall(r"`(\w+)`", " ".join(re.findall(r"^\|[^|]*", manual, re.M)))) == report.keys()
     assert report.pop("freshness") in ("live", "ttl")
+    assert 0 < report.pop("cache_bytes") < 1 << 20
     assert report == {
         "mountpoint": str(mount.path),
         "source": mount.box.source,
@@ -25,10 +26,12 @@ def test_the_json_has_exactly_the_documented_keys(place):
         "root": mount.box.root,
         "read_only": False,
         "write_back": True,
+        "offline": False,
         "local_names": [],
         "local_store": None,
         "link": "up",
         "link_reason": None,
+        "down_since": None,
         "remote": "batched",
         "limits": [],
         "events": "on",
@@ -38,7 +41,7 @@ def test_the_json_has_exactly_the_documented_keys(place):
         "parked": 1,
         "conflicts": [],
         "replaced": [],
-        "cache_bytes": 0,
+        "advice": [],
         "cache_limit": 5 << 20,
         "deletes_at": None,
     }

@@ -192,3 +192,11 @@ async def test_other_owners_leftovers_are_swept_by_age(place, site):
 @ABOUT_STAGING
 async def test_staging_prefers_tmpdir(site):
     assert site.staging.parent.parent == site.box.tmp
+
+
+@pytest.mark.parametrize("are_independent", [False, True])
+async def test_a_batch_goes_on_after_an_error_only_if_its_changes_are_independent(site, are_independent):
+    changes = [site.change("mkdir", "missing/d"), site.change("mkdir", "d")]
+    outcomes = await site.remote.apply(changes, are_independent=are_independent)
+    goes_on = are_independent and site.remote.profile.batch_size > 1
+    assert [outcome.error for outcome in outcomes] == [errno.ENOENT, 0][: 1 + goes_on]

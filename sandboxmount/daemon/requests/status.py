@@ -43,6 +43,7 @@ def encode_status(
         "parked": status.parked,
         "conflicts": [os.fsdecode(conflict.copy) for conflict in status.conflicts],
         "replaced": [os.fsdecode(kept.copy) for kept in status.replaced],
+        "advice": list(status.advice),
         "cache_bytes": status.cache_bytes,
         "cache_limit": status.cache_limit,
         "deletes_at": deletes_at.isoformat() if deletes_at else None,

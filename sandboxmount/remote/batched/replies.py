@@ -11,6 +11,7 @@ from sandboxmount.remote.batched.worker import Head
 from sandboxmount.remote.changes import Change, Outcome
 from sandboxmount.remote.errors import BadReply, file_errno
 from sandboxmount.remote.model import UNKNOWN_ID, Chunk, Stat, Usage, User
+from sandboxmount.remote.transport import Step
 
 _LARGEST_BLOCK = 1 << 30
 
@@ -109,16 +110,17 @@ class Pack:
 class Outcomes:
     """Gathers the frames that answer one batch."""
 
-    def __init__(self, changes: Sequence[Change]) -> None:
-        self._changes = changes
+    def __init__(self, steps: Sequence[Step]) -> None:
+        self._steps = steps
         self.gathered: list[Outcome] = []
 
     def add(self, head: Head, blob: bytes) -> None:
         with parsing():
             for sent in head["outcomes"]:
-                last = self.gathered[-1] if self.gathered else None
-                require(last is None or not (last.error or last.conflict), "an outcome after a failure")
-                self.gathered.append(_outcome(sent, self._changes[len(self.gathered)]))
+                done = len(self.gathered)
+                is_due = not done or self._steps[done - 1].is_followed_after(self.gathered[-1])
+                require(is_due, "an outcome after a failure")
+                self.gathered.append(_outcome(sent, self._steps[done].change))
 
 
 def _outcome(sent: Any, change: Change) -> Outcome:

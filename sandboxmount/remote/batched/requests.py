@@ -55,7 +55,8 @@ def tidy(forget: Sequence[str]) -> Head:
 
 def _step(step: Step) -> Head:
     parts = [(part.name, part.length) for part in step.parts]
-    return encode_change(step.change) | {"whole": step.change.is_whole, "parts": parts}
+    independent = {"independent": True} if step.is_independent else {}
+    return encode_change(step.change) | {"whole": step.change.is_whole, "parts": parts} | independent
 
 
 def _text(path: bytes) -> str:

@@ -119,7 +119,7 @@ class BatchedTransport:
                 break
             room -= len(inline[-1])
         sent = steps[: len(inline)]
-        outcomes = replies.Outcomes([step.change for step in sent])
+        outcomes = replies.Outcomes(sent)
         head = requests.apply(sent, self._clock.in_sandbox(expires), forget)
         request = Request(head, b"".join(inline), limit=len(sent) * _BYTES_PER_OUTCOME)
         try:

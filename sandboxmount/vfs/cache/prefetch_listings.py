@@ -20,6 +20,7 @@ from sandboxmount.vfs.cache.listings import Listings
 
 _PAUSE = 2.0  # Steps more seconds apart than this are not one walk.
 _INSTANT = 0.05
+_BETWEEN_READS = 0.25  # A walk that reads directories comes to another within this time, or else has few to read.
 _FIRST_BUDGET = 2_000  # In entries.
 _LARGEST_BUDGET = 8_000
 _MOST_DIRECTORIES = 256
@@ -74,8 +75,8 @@ class ListingPrefetcher:
         if paths.is_pseudo(path):
             return ScanPlan([], 0, descend=False)
         top = self.top_of_walk(path) if is_read_whole else path
-        if top == path:
-            top = self._top_of_scattered_misses(path)
+        if top == path and (top := self._top_of_scattered_misses(path)) != path:
+            self._note_second_pass()
         if top == path:
             return ScanPlan(self._expired_in_use(path), _FIRST_BUDGET, descend=False)
         self._step(trio.current_time())
@@ -98,6 +99,12 @@ class ListingPrefetcher:
         if now - self._stepped > _PAUSE:
             self._started, self._budget = now, _FIRST_BUDGET
         self._stepped = now
+
+    def _note_second_pass(self) -> None:
+        """In `find | xargs`, one program lists a tree and the next goes through it again, so that is another walk."""
+        last_read, now = next(reversed(self._read.values()), -math.inf), trio.current_time()
+        if self._started <= last_read < now - _BETWEEN_READS:
+            self._started, self._budget = now, _FIRST_BUDGET
 
     def _top_of_scattered_misses(self, path: bytes) -> bytes:
         """Programs like git stat their way through a tree without reading it. Following one path is no walk."""

@@ -6,6 +6,7 @@ queued_change  one of those, and how far it has got
 sender         the loop that delivers them, and what a failure does
 ordering       which changes may travel together, or pass each other
 failures       the log of copies that were kept, and of failures that no caller heard of
+waiting        noticing when `--write-back` would help
 syncer         the loop that syncs the journal to the disk
 unsynced       what a power cut could still take, and the files that are kept because of that
 recovery       what becomes of a write whose bytes are damaged, and of later changes
@@ -33,8 +34,10 @@ from sandboxmount.vfs.outbox.queue import discard_unmounted, requeue_parked
 from sandboxmount.vfs.outbox.queued_change import ChangeState, QueuedChange
 from sandboxmount.vfs.outbox.rows import DamagedRow, JournalRow
 from sandboxmount.vfs.outbox.spool import Spool
+from sandboxmount.vfs.outbox.waiting import WRITE_BACK_ADVICE
 
 __all__ = [
+    "WRITE_BACK_ADVICE",
     "ChangeState",
     "DamagedRow",
     "Disk",

@@ -55,17 +55,27 @@ class Batch:
     changes: list[QueuedChange] = field(default_factory=list)
     length: int = 0
     touched: TouchedSet = field(default_factory=TouchedSet)
+    is_independent: bool = True  # None of its changes depends on another.
 
     def add(self, queued: QueuedChange) -> None:
+        self.is_independent &= not self.touched.overlaps(queued.touched)
         self.changes.append(queued)
         self.length += queued.length
         self.touched.add(queued.touched)
 
 
 def choose_batches(
-    queue: Iterable[QueuedChange], sending: Collection[Batch], profile: Profile, is_held: Callable[[QueuedChange], bool]
+    queue: Iterable[QueuedChange],
+    sending: Collection[Batch],
+    profile: Profile,
+    is_held: Callable[[QueuedChange], bool],
+    *,
+    independent_only: bool = False,
 ) -> list[Batch]:
-    """The batches to send now. A change may follow one that it depends on only within the same batch."""
+    """The batches to send now. A change may follow one that it depends on only within the same batch.
+
+    A failure ends any other batch than an independent one, so those suit a time when many changes fail.
+    """
     lanes_in_use = Counter(batch.kind for batch in sending)
     chosen: list[Batch] = []
     latest: dict[BatchKind, Batch] = {}
@@ -83,7 +93,7 @@ def choose_batches(
             or queued.state is ChangeState.SENDING
             or is_held(queued)
             or passed_over.overlaps(touched)
-            or any(other is not batch and other.touched.overlaps(touched) for other in chosen)
+            or any((independent_only or other is not batch) and other.touched.overlaps(touched) for other in chosen)
         ):
             passed_over.add(touched)
             continue

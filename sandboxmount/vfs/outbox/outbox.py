@@ -16,6 +16,7 @@ from sandboxmount.vfs.outbox.queued_change import ChangeState, QueuedChange
 from sandboxmount.vfs.outbox.sender import Listener, Sender
 from sandboxmount.vfs.outbox.spool import Spool
 from sandboxmount.vfs.outbox.syncer import Syncer
+from sandboxmount.vfs.outbox.waiting import WaitingRuns
 
 _MOST_CHANGES = 10_000
 _MOST_BYTES = 1 << 30
@@ -27,6 +28,7 @@ class OutboxSummary(NamedTuple):
     parked: int
     copies: tuple[KeptCopy, ...]
     last_unreported_failure: int  # This rises with each failure that no caller was waiting to hear of.
+    would_gain_from_write_back: bool
 
 
 class Outbox:
@@ -36,7 +38,8 @@ class Outbox:
     there until the sandbox acknowledges it or the user discards it, and is synced to the disk if that takes a second.
     """
 
-    def __init__(self, remote: Remote, journal: Journal | None, *, most_bytes: int) -> None:
+    def __init__(self, remote: Remote, journal: Journal | None, *, most_bytes: int, suggests_write_back: bool) -> None:
+        self._waiting_runs = WaitingRuns() if suggests_write_back else None
         self._remote = remote
         self._most_bytes = min(most_bytes, _MOST_BYTES)
         self._queue = Queue(journal, trio.current_time)
@@ -63,7 +66,8 @@ class Outbox:
     def summary(self) -> OutboxSummary:
         queue, failures = self._queue, self._failures
         counts = len(queue.queued), queue.queued_bytes, queue.parked_count
-        return OutboxSummary(*counts, tuple(failures.copies), failures.last_unreported)
+        would_gain = self._waiting_runs is not None and self._waiting_runs.has_been_long
+        return OutboxSummary(*counts, tuple(failures.copies), failures.last_unreported, would_gain)
 
     def forget_copy(self, path: bytes) -> None:
         self._failures.remove_copy(path)
@@ -161,6 +165,7 @@ class Outbox:
 
     async def wait_for_success(self, changes: Collection[QueuedChange]) -> None:
         """As `wait`, and then raise the first error among them."""
+        since = trio.current_time()
         # A caller who will be told of failure cannot leave while its change is on the way.
         await (self._wait if any(queued.is_waited for queued in changes) else self.wait)(changes)
         for queued in changes:
@@ -169,6 +174,8 @@ class Outbox:
                 await trio.sleep_until(queued.live_until)
             if queued.error:
                 raise queued.error
+        if self._waiting_runs and changes:
+            self._waiting_runs.note_wait(since, sum(queued.length for queued in changes))
 
     async def wait_for_room(self) -> None:
         """Raises NoAnswer if the changes that take up the room are stuck."""

@@ -48,6 +48,7 @@ class Sender:
         self._rescheduled = Signal()
         self._held_until = -math.inf  # Changes that got no answer are not sent again before this.
         self._pauses = _pauses()
+        self._is_failing = False  # The last reply held an error or a conflict.
 
     def send_soon(self) -> None:
         self._schedule(trio.current_time() + _GATHER_SECONDS)
@@ -64,9 +65,10 @@ class Sender:
         if queued.row.spool:
             self._remote.abandon(queued.row.spool)
 
-    def fail(self, first: QueuedChange, error: OSError) -> None:
-        """End the change, and those that depend on it."""
-        for queued in with_dependents(self._queue.queued.values(), [first], _is_relied_on):
+    def fail(self, first: QueuedChange, error: OSError, among: list[QueuedChange] | None = None) -> None:
+        """End the change, and those that depend on it. `among` holds all of those, and saves searching the queue."""
+        queue = self._queue.queued.values() if among is None else (each for each in among if not each.has_ended)
+        for queued in with_dependents(queue, [first], _is_relied_on):
             if not queued.unanswered_tries:  # Otherwise the sandbox may be reading the staged bytes this very moment.
                 self.drop_staged_bytes(queued)
             if queued.is_journalled and not queued.change.is_optional:
@@ -127,7 +129,8 @@ class Sender:
         def is_held(queued: QueuedChange) -> bool:
             return is_holding and not queued.is_waited and queued.last_no_answer is not None
 
-        for batch in choose_batches(self._queue.queued.values(), self._sending, self._remote.profile, is_held):
+        queue, profile = self._queue.queued.values(), self._remote.profile
+        for batch in choose_batches(queue, self._sending, profile, is_held, independent_only=self._is_failing):
             self._sending.add(batch)
             for queued in batch.changes:
                 queued.state = ChangeState.SENDING
@@ -135,7 +138,7 @@ class Sender:
 
     async def _deliver(self, batch: Batch) -> None:
         try:
-            outcomes = await self._apply(batch.changes)
+            outcomes = await self._apply(batch)
         except NoAnswer as error:
             if any(queued.is_waited for queued in batch.changes):
                 # A caller who is told of failure must not see the change happen after all.
@@ -146,6 +149,7 @@ class Sender:
             self._note_no_answer(batch.changes, error)
         else:
             self._pauses = _pauses()
+            self._is_failing = any(outcome.error or outcome.conflict for outcome in outcomes)
             for queued in batch.changes[len(outcomes) :]:  # The sandbox stops at an error or a conflict.
                 queued.state = ChangeState.UNANSWERED
             self._take_outcomes(list(zip(batch.changes, outcomes, strict=False)))
@@ -154,11 +158,12 @@ class Sender:
         self.progress.notify()
         self._schedule(-math.inf)
 
-    async def _apply(self, changes: list[QueuedChange]) -> list[Outcome]:
-        undamaged = list(takewhile(_has_its_bytes, changes))
+    async def _apply(self, batch: Batch) -> list[Outcome]:
+        undamaged = list(takewhile(_has_its_bytes, batch.changes))
         if not undamaged:
             return [Outcome(errno.ENODATA, reached_sandbox=False)]
-        return await self._remote.apply([(queued.change, queued.row.spool) for queued in undamaged])
+        changes = [(queued.change, queued.row.spool) for queued in undamaged]
+        return await self._remote.apply(changes, are_independent=batch.is_independent)
 
     def _take_outcomes(self, answered: list[tuple[QueuedChange, Outcome]]) -> None:
         delivered = [(queued, outcome) for queued, outcome in answered if not outcome.error]
@@ -167,11 +172,13 @@ class Sender:
             self._log_copies(queued, outcome)
             with _logging_faults(queued):
                 self._listener.on_delivered(queued, outcome)
+        failed = [queued for queued, outcome in answered if outcome.error]
+        affected = with_dependents(self._queue.queued.values(), failed, _is_relied_on) if failed else []
         for queued, outcome in answered:
             if outcome.error and not queued.has_ended:
                 if outcome.reached_sandbox:
                     self._queue.renew_id(queued)  # The old id's receipt would answer a retry with the same error.
-                self.fail(queued, os_error(outcome.error))
+                self.fail(queued, os_error(outcome.error), affected)
 
     def _log_copies(self, queued: QueuedChange, outcome: Outcome) -> None:
         change = queued.change

@@ -58,7 +58,7 @@ class MemoryTransport:
 
     async def apply(self, steps, expires, forget):
         carried = []  # The bytes are read now, because a late request outlives its local files.
-        for change, payload, _ in steps[: self.profile.batch_size]:
+        for change, payload, *_ in steps[: self.profile.batch_size]:
             data = b""
             with suppress(OSError):
                 data = payload.read(0, change.length) if payload else b""
@@ -68,7 +68,7 @@ class MemoryTransport:
         if not carried:
             return [Outcome(errno.EIO, reached_sandbox=False)]
         about = [change.path for change, _ in carried]
-        return await self._call("apply", about, self._apply, carried, expires, list(forget))
+        return await self._call("apply", about, partial(self._apply, steps), carried, expires, list(forget))
 
     async def tidy(self, forget):
         await self._call("tidy", [], self._forget, list(forget))
@@ -138,20 +138,21 @@ class MemoryTransport:
                 return limit
         return len(found)
 
-    def _apply(self, carried, expires, forget):
+    def _apply(self, steps, carried, expires, forget):
         box, outcomes = self._box, []
         self._forget(forget)
         batch = Batch(self._disk, self._describe, not self._direct, box.disturbed)
-        for change, data in carried:
+        for step, (change, data) in zip(steps, carried, strict=False):
             if change.id not in box.receipts:
                 if trio.current_time() > expires:
                     break
                 code = box.refusals.get(change.op)
                 box.receipts[change.id] = Outcome(code) if code else batch.perform(change, data)
             outcomes.append(outcome := box.receipts[change.id])
-            if outcome.error or outcome.conflict:
+            if not step.is_followed_after(outcome):
                 break
-            batch.advance(change, outcome)
+            if not (outcome.error or outcome.conflict):
+                batch.advance(change, outcome)
         if not outcomes:
             raise BadReply("the request came too late")
         return outcomes

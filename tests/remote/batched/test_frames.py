@@ -14,6 +14,7 @@ from sandboxmount.remote.batched import replies
 from sandboxmount.remote.batched.listings import Scan
 from sandboxmount.remote.batched.script import frames, protocol
 from sandboxmount.remote.errors import BadReply
+from sandboxmount.remote.transport import Step
 from tests.remote.batched.forgery import DIRECTORY, described, fields, listing, raw
 
 quickly = settings(derandomize=True, max_examples=150, deadline=None, database=None)
@@ -121,7 +122,7 @@ def check_pack(head, blob):
 
 
 def check_outcomes(head, blob):
-    outcomes = replies.Outcomes([Change(Op.MKDIR, b"/r/a"), Change(Op.MKDIR, b"/r/b")])
+    outcomes = replies.Outcomes([Step(Change(Op.MKDIR, b"/r/a")), Step(Change(Op.MKDIR, b"/r/b"))])
     outcomes.add(head, blob)
     for outcome in outcomes.gathered:
         assert outcome.error == 0 or outcome.error in errno.errorcode

@@ -145,7 +145,7 @@ class Delivery:
         assert not self.is_killed_at(None)
         decoder = frames.Decoder(protocol.MAX_REPLY_HEAD, protocol.MAX_REPLY_BLOB)
         decoder.feed((self.top / "reply").read_bytes())
-        outcomes = replies.Outcomes([self.change])
+        outcomes = replies.Outcomes([Step(self.change)])
         outcomes.add(*decoder.take())
         [outcome] = outcomes.gathered
         return outcome

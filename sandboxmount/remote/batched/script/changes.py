@@ -48,8 +48,9 @@ def apply(request: Head, blob: bytes, reply: Reply) -> Frame:
             outcomes = []
         outcomes.append(outcome)
         if outcome.get("error") or outcome.get("conflict"):
-            break
-        if step.base is not None and outcome["based"] and outcome["stat"]:
+            if not step.is_independent or (step.op == "rename" and outcome.get("error") == errno.ESTALE):
+                break
+        elif step.base is not None and outcome["based"] and outcome["stat"]:
             _, size, mtime, ctime, _, _, _, _, inode, *_ = outcome["stat"]
             versions.advance(step.base, (inode, size, mtime, ctime))
     return {"outcomes": outcomes}, b""

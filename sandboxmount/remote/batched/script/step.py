@@ -40,6 +40,7 @@ class Step:
         self.replaced_name: bytes = (replaced_name or "").encode("latin-1")
         self.is_unseen: bool = is_unseen
         self.parts: list[tuple[str, int]] = sent.get("parts", [])
+        self.is_independent: bool = sent.get("independent", False)
         self.length = sum(end - start for start, end in self.extents)
 
     def mode_or(self, default: int) -> int:

@@ -4,7 +4,7 @@ import pyfuse3
 import trio
 import trio.testing
 
-from sandboxmount.fuse import read_lock
+from sandboxmount.fuse import request_loop
 
 
 async def test_one_task_reads_on_until_a_request_makes_it_wait():
@@ -19,7 +19,7 @@ async def test_one_task_reads_on_until_a_request_makes_it_wait():
                 await trio.sleep_forever()
 
     send, requests = trio.open_memory_channel(5)
-    with read_lock.installed():
+    with request_loop.installed():
         async with trio.open_nursery() as nursery:
             for name in "ab":
                 nursery.start_soon(serve, name)
