@@ -188,6 +188,9 @@ class Cache:
     def limit(self) -> int:
         return self._store.limit
 
+    def save(self) -> None:
+        self._store.save()
+
     def nameless_file(self) -> int:
         return self._store.nameless_file()
 

@@ -30,6 +30,9 @@ class Listener(Protocol):
 
     def on_delivered(self, queued: QueuedChange, outcome: Outcome) -> None: ...
 
+    def on_batch_delivered(self) -> None:
+        """The journal still has the batch's changes, and is about to lose them."""
+
     def on_failed(self, queued: QueuedChange, error: OSError) -> None: ...
 
 
@@ -172,6 +175,8 @@ class Sender:
             self._log_copies(queued, outcome)
             with _logging_faults(queued):
                 self._listener.on_delivered(queued, outcome)
+        if delivered:
+            self._listener.on_batch_delivered()
         failed = [queued for queued, outcome in answered if outcome.error]
         affected = with_dependents(self._queue.queued.values(), failed, _is_relied_on) if failed else []
         for queued, outcome in answered:

@@ -62,6 +62,11 @@ class Results:
         self._locks.on_ended(queued)
         self._free_inodes(pending)
 
+    def on_batch_delivered(self) -> None:
+        """After a crash, a mount with no link must find each change either in the journal or in the cache."""
+        if self._cache.works_offline:
+            self._cache.save()
+
     def on_failed(self, queued: QueuedChange, error: OSError) -> None:
         change, pending = queued.change, self._changes.get(queued.number)
         for path in change.paths:
