@@ -101,6 +101,7 @@ async def _attach_online(
     source: Source, settings: vfs.Settings, on_found: Callable[[Source], None]
 ) -> AsyncIterator[AttachedSandbox]:
     async with open_sandbox(source, settings.timeout) as sandbox:
+        await trio.lowlevel.checkpoint_if_cancelled()  # A caller who has given up must keep the record that it has.
         on_found(by_id := replace(source, sandbox=sandbox.id))
         await ensure_running(sandbox, start=settings.start, timeout=settings.timeout)
         if warning := deletion_warning(sandbox):

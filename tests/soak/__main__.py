@@ -15,11 +15,13 @@ RESET_EVERY = 7
 
 @click.command(context_settings={"show_default": True})
 @click.option("--operations", default=100_000, help="Calls for the model to compare; 0 leaves it out.")
-@click.option("--seed", default="0", help="For the model.")
+@click.option("--outages", default=2000, help="Sequences with outages and remounts; 0 leaves them out.")
+@click.option("--seed", default="0", help="For both of those.")
 @click.option("--minutes", default=10.0, help="How long the load lasts; 0 leaves it out.")
 @click.option("--clients", default=64, help="On each mount.")
-def main(operations, seed, minutes, clients):
+def main(operations, outages, seed, minutes, clients):
     passed = not operations or model.run(operations, seed)
+    passed &= not outages or model.run_outages(outages, seed)
     if minutes:
         with ProcessPoolExecutor(len(LOADED), multiprocessing.get_context("spawn")) as pool:
             limits = {"clients": clients, "seconds": minutes * 60, "reset_every": RESET_EVERY}

@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import logging
 import multiprocessing
 import os
 import time
@@ -9,6 +10,7 @@ import traceback
 from concurrent.futures import ProcessPoolExecutor
 
 from tests.model.machine import EVENTS, run_model
+from tests.model.outages import REFUSED, run_sequences
 from tests.model.subjects import SUBJECTS, subject_on
 
 LONGEST_RUN = 3 * 3600
@@ -23,6 +25,27 @@ def run(operations, seed):
     total = sum((counts for counts, _ in results), collections.Counter())
     print(f"model: {_calls(total):,} calls;", ", ".join(f"{event} {total[event]:,}" for event in EVENTS))
     return all(passed for _, passed in results)
+
+
+def run_outages(sequences, seed):
+    """Likewise for `--offline`."""
+    with ProcessPoolExecutor(os.cpu_count(), multiprocessing.get_context("spawn")) as pool:
+        results = list(pool.map(_run_sequence, itertools.repeat(seed), range(sequences), chunksize=20))
+    total = sum(filter(None, results), collections.Counter())
+    print(
+        f"outages: {results.count(None)} of {sequences:,} sequences failed; "
+        f"{total[REFUSED]:,} of {total['offline calls']:,} calls with no link were refused"
+    )
+    return None not in results
+
+
+def _run_sequence(seed, number):
+    logging.disable(logging.WARNING)  # Each outage logs one.
+    try:
+        return run_sequences([f"{seed} {number}"], direct=number % 2 == 1)
+    except Exception:
+        traceback.print_exc()
+        return None
 
 
 def _run_on(target, is_mounted, operations, seed):

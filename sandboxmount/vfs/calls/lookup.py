@@ -84,6 +84,7 @@ class Lookup:
             path = self._pending.sandbox_path(directory)
             if not (listing := self._cache.last_seen_listing(path) if self._cache.is_offline else None):
                 raise
+            self._pending.require_shown(partial(_affects_listing, directory.path))
         listed, names = (listing.entries, listing.names) if listing else ({}, [])
         children = (directory.children or {}).items()
         added = {name for name, child in children if child.has_pending and name not in listed}

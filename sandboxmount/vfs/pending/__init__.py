@@ -3,6 +3,7 @@
 pending    `Pending`: the interface
 drafts     gathering an open file's writes, and turning them into one change
 changes    submitting a change, and waiting for renames
+unshown    the changes that no inode shows
 results    what a delivered or failed change does to the tree and the cache
 locks      seeing that no lock file of ours is left behind
 removed    the bytes of files that are open, and have lost their names

@@ -9,6 +9,7 @@ from sandboxmount.remote import Change, NoAnswer, Op, Version, paths
 from sandboxmount.vfs.outbox import ChangeState, Outbox, QueuedChange
 from sandboxmount.vfs.pending.overlay import Layer
 from sandboxmount.vfs.pending.records import PendingChange, PendingFiles, Subjects
+from sandboxmount.vfs.pending.unshown import UnshownChanges
 from sandboxmount.vfs.tree import Inode, Tree
 
 
@@ -26,7 +27,7 @@ class Changes:
         self._outbox = outbox
         self._by_number: dict[int, PendingChange] = {}
         self._renames: dict[Inode, dict[int, PendingChange]] = {}  # Queued changes that take one of its names away.
-        self._unshown = {queued.number: queued for queued in outbox.queued_below(b"/")}
+        self._unshown = UnshownChanges(outbox.queued_below(b"/"))
 
     def get(self, number: int) -> PendingChange | None:
         return self._by_number.get(number)
@@ -39,21 +40,28 @@ class Changes:
         pending = self._by_number[queued.number] = PendingChange(queued, subjects, layer, is_shown=layer is not None)
         if not is_waited:
             self.show(pending)
+            if change.op is Op.RENAME:
+                self._unshown.follow_rename(queued)
         self._track(pending)
         return queued
 
     def submit_unshown(self, change: Change, file_id: int, *, is_waited: bool) -> QueuedChange:
         """Raises OSError, having done nothing."""
         queued = self._outbox.submit(change, file_id, 0, None, is_waited=is_waited)
-        self._unshown[queued.number] = queued
+        self._unshown.add(queued)
         return queued
 
     def adopt(self, queued: QueuedChange, subjects: Subjects, layer: Layer | None) -> None:
         """Show a change that was unshown. The inode must show a write's size already."""
-        del self._unshown[queued.number]
+        self._unshown.discard(queued.number)
         pending = self._by_number[queued.number] = PendingChange(queued, subjects, layer, is_shown=layer is not None)
         self.show(pending)
         self._track(pending)
+
+    def stop_showing(self, queued: QueuedChange) -> None:
+        """Its result will not be put in the tree. It must not have been shown yet."""
+        self.forget(queued.number)
+        self._unshown.add(queued)
 
     def remove_later(self, path: bytes, version: Version | None, file_id: int = 0) -> None:
         """Remove a file of ours whenever the sandbox can be reached, unless it has another version by then."""
@@ -68,7 +76,7 @@ class Changes:
         except trio.Cancelled:
             self._outbox.withdraw(queued)
             if not (queued.has_ended or queued.is_journalled):
-                self._unshown[queued.number] = queued  # The kernel no longer locks its directory.
+                self._unshown.add(queued)  # The kernel no longer locks its directory.
             raise
 
     def replace_write(self, earlier: PendingChange, change: Change, layer: Layer) -> QueuedChange:
@@ -97,7 +105,7 @@ class Changes:
 
     def forget(self, number: int) -> PendingChange | None:
         """Stop tracking the change, and stop showing its bytes."""
-        self._unshown.pop(number, None)
+        self._unshown.discard(number)
         if pending := self._by_number.pop(number, None):
             file = self._files.get(pending.subjects.inode)
             file.parked_writes.pop(number, None)
@@ -128,7 +136,7 @@ class Changes:
         assert all(renames.keys() <= self._files.get(inode).changes.keys() for inode, renames in self._renames.items())
         queued = {each.number for each in self._outbox.queued_below(b"/")}
         tracked = {number for number, pending in self._by_number.items() if not pending.queued.has_ended}
-        assert queued == tracked | self._unshown.keys(), "the outbox has other changes than those that are pending"
+        assert queued == tracked | self._unshown.numbers, "the outbox has other changes than those that are pending"
 
     # Where the sandbox has a file.
 
@@ -157,16 +165,15 @@ class Changes:
 
     @property
     def has_unshown(self) -> bool:
-        return bool(self._unshown)
+        return bool(self._unshown.numbers)
 
     async def wait_for_unshown(self, matters: Callable[[bytes], bool]) -> None:
-        if self._unshown:
-            await self._outbox.wait([each for each in self._unshown.values() if any(map(matters, each.change.paths))])
+        if self.has_unshown:
+            await self._outbox.wait(self._unshown.about(matters))
 
-    def is_altered_unseen(self, path: bytes) -> bool:
-        """Whether a change of the user's, which no inode shows, will alter what the path leads to."""
-        changes = (each.change for each in self._unshown.values() if each.is_journalled)
-        return any(paths.within(path, top) for change in changes if not change.is_optional for top in change.paths)
+    def is_altered_unseen(self, matters: Callable[[bytes], bool]) -> bool:
+        """Whether a change of the user's, which no inode shows, has a path that matters to the caller."""
+        return self._unshown.alters(matters)
 
     # Parked changes.
 
@@ -202,7 +209,7 @@ class Changes:
                 self._track(pending)
             else:
                 self.forget(number)
-                self._unshown[number] = self._outbox.retry(number)
+                self._unshown.add(self._outbox.retry(number))
         self._outbox.commit()
 
     def discard(self, numbers: Iterable[int]) -> None:

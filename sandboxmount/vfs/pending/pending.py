@@ -5,11 +5,12 @@ import logging
 import os
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NoReturn, TypeVar
 
 import trio
 
-from sandboxmount.remote import Change, NoAnswer, Op, Save, User, Version, os_error
+from sandboxmount.remote import Change, NoAnswer, Op, Save, User, Version, os_error, paths
 from sandboxmount.vfs.cache import Cache
 from sandboxmount.vfs.outbox import Outbox, QueuedChange
 from sandboxmount.vfs.pending.changes import Changes
@@ -42,7 +43,7 @@ class Pending:
         self._files = PendingFiles()
         self._changes = Changes(tree, self._files, outbox)
         self._drafts = Drafts(tree, cache, outbox, self._files, self._changes)
-        self.locks = Locks(tree, self._changes)
+        self.locks = Locks(tree, self._changes, outbox)
         self._results = Results(tree, cache, self._files, self._changes, self._drafts, self.locks, on_delivered)
         self.removed = RemovedFiles(cache, outbox, self._files, self._changes)
         self._last_seen = LastSeen(tree, cache, self._changes)
@@ -87,9 +88,13 @@ class Pending:
 
     def find_last_seen(self, place: Place) -> Inode | None:
         """What has the name, with no call to the sandbox. Raises NoAnswer if that is not known."""
-        if self.has_unshown and self._changes.is_altered_unseen(place.path):
-            raise self._cache.offline_error()
+        self.require_shown(partial(paths.within, place.path))
         return self._last_seen.find(place)
+
+    def require_shown(self, matters: Callable[[bytes], bool]) -> None:
+        """As `wait_for_unshown`, with no link: it raises NoAnswer where that would wait."""
+        if self._changes.is_altered_unseen(matters):
+            raise self._cache.offline_error()
 
     async def wait_for_room(self) -> None:
         await self._outbox.wait_for_room()
@@ -116,7 +121,9 @@ class Pending:
         if not is_waited:  # It may be delivered long after it was made, so it must not act on a newer file.
             change = replace(change, base_is_required=True)
         queued = self._changes.submit(change, Subjects(inode, source, target, displaced), None, is_waited=is_waited)
-        if is_waited:
+        if change.op is Op.LINK and self._cache.works_offline:
+            await self.locks.link(inode, queued)
+        elif is_waited:
             await self._changes.wait_for_success(queued)
 
     def should_wait_for_name_change(self, moved: Inode | None, removed: Inode | None) -> bool:
@@ -183,8 +190,7 @@ class Pending:
     async def take_lock(self, inode: Inode) -> None:
         creation = self._submit_unopened(inode, is_waited=True, may_conflict=False)
         assert creation is not None
-        with self._outbox.unless_offline():
-            await self.locks.take(inode, creation)
+        await self.locks.take(inode, creation)
 
     async def fsync(self, handle: FileHandle) -> None:
         if self.calls_wait or not self._cache.works_offline:

@@ -7,7 +7,7 @@ import time
 from contextlib import AbstractContextManager, suppress
 from stat import S_IFDIR, S_IFLNK, S_IFREG
 
-from sandboxmount.remote import Change, NoAnswer, Op, Stat, User
+from sandboxmount.remote import Change, NoAnswer, Op, Stat, User, Version
 from sandboxmount.vfs.outbox import QueuedChange, Spool
 from sandboxmount.vfs.pending.changes import Changes
 from sandboxmount.vfs.pending.last_seen import LastSeen
@@ -19,7 +19,7 @@ _TYPES = {Op.WRITE: S_IFREG, Op.MKDIR: S_IFDIR, Op.SYMLINK: S_IFLNK, Op.MKNOD: 0
 
 
 class Restorer:
-    """A change that does not fit what was last seen stays unshown, and so do later ones at or below its paths."""
+    """A change that does not fit what was last seen stays unshown, and so do later ones at, above or below it."""
 
     def __init__(self, tree: Tree, changes: Changes, last_seen: LastSeen, user: User) -> None:
         self._tree = tree
@@ -29,16 +29,20 @@ class Restorer:
 
     def restore(self, queue: list[QueuedChange]) -> None:
         unknown: set[bytes] = set()
+        above_unknown: set[bytes] = set()
         for queued in queue:
             change = queued.change
             if change.is_optional:
                 continue
             is_shown = False
-            if unknown.isdisjoint([*change.paths, *queued.touched.ancestors]) and not queued.row.is_damaged:
+            moves_unknown = change.op is Op.RENAME and not above_unknown.isdisjoint(change.paths)
+            is_in_unknown = not unknown.isdisjoint([*change.paths, *queued.touched.ancestors])
+            if not (moves_unknown or is_in_unknown or queued.row.is_damaged):
                 with suppress(NoAnswer):
                     is_shown = self._show(queued)
             if not is_shown:
                 unknown.update(change.paths)
+                above_unknown.update(queued.touched.ancestors)
 
     def _show(self, queued: QueuedChange) -> bool:
         change, row = queued.change, queued.row
@@ -59,7 +63,7 @@ class Restorer:
         if inode is None or not _may_be(inode, row.file) or (change.op is Op.WRITE and not inode.shown.is_file):
             return False
         if change.op is Op.RENAME:
-            return self._show_rename(queued, inode, place)
+            return _has_inode_of(inode, change.base) and self._show_rename(queued, inode, place)
         if change.op in (Op.UNLINK, Op.RMDIR):
             return self._adopt(queued, Subjects(inode, source=place))
         return change.op in (Op.WRITE, Op.SETATTR) and self._adopt(queued, Subjects(inode))
@@ -102,3 +106,8 @@ class Restorer:
 def _may_be(inode: Inode, file_id: int) -> bool:
     """Whether the inode can be the file that has this id in the journal."""
     return not inode.has_pending or inode.file_id == file_id
+
+
+def _has_inode_of(inode: Inode, base: Version) -> bool:
+    """If not, the listing may be from after a rename that got no answer, and showing that again would undo it."""
+    return inode.has_pending or not (base.inode and inode.shown.inode) or base.inode == inode.shown.inode

@@ -1,0 +1,46 @@
+"""The queued changes that no inode shows."""
+
+from collections.abc import Callable, Iterable, KeysView
+
+from sandboxmount.remote import RENAME_EXCHANGE, paths
+from sandboxmount.vfs.outbox import QueuedChange
+
+
+class UnshownChanges:
+    """What was last seen at their paths is out of date, so a mount with no link must not answer from it."""
+
+    def __init__(self, changes: Iterable[QueuedChange]) -> None:
+        self._by_number = {queued.number: queued for queued in changes}
+        self._moved_paths: dict[int, set[bytes]] = {}  # Where later renames of ours have taken a change's paths.
+
+    @property
+    def numbers(self) -> KeysView[int]:
+        return self._by_number.keys()
+
+    def add(self, queued: QueuedChange) -> None:
+        self._by_number[queued.number] = queued
+
+    def discard(self, number: int) -> None:
+        self._by_number.pop(number, None)
+        self._moved_paths.pop(number, None)
+
+    def about(self, matters: Callable[[bytes], bool]) -> list[QueuedChange]:
+        return [queued for queued in self._by_number.values() if any(map(matters, queued.change.paths))]
+
+    def alters(self, matters: Callable[[bytes], bool]) -> bool:
+        """Whether a change of the user's has a path, as the tree now shows it, that matters to the caller."""
+        changes = (each for each in self._by_number.values() if each.is_journalled and not each.change.is_optional)
+        return any(matters(path) for queued in changes for path in self._paths_of(queued))
+
+    def follow_rename(self, rename: QueuedChange) -> None:
+        source, destination = rename.change.paths
+        moves = [(source, destination)]
+        if rename.change.flags & RENAME_EXCHANGE:
+            moves.append((destination, source))
+        for queued in self._by_number.values():
+            known = self._paths_of(queued)
+            if moved := {new + path[len(old) :] for old, new in moves for path in known if paths.within(path, old)}:
+                self._moved_paths.setdefault(queued.number, set()).update(moved)
+
+    def _paths_of(self, queued: QueuedChange) -> tuple[bytes, ...]:
+        return *queued.change.paths, *self._moved_paths.get(queued.number, ())

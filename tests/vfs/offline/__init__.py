@@ -1,0 +1,1 @@
+"""`--offline`, on a sandbox in memory."""
