@@ -15,11 +15,11 @@ ROOT = b"/workspace"
 
 
 @pytest.fixture
-def box(autojump_clock):
+def box():
     return memory.Box(rtt=0.05)
 
 
-async def test_silence_is_an_outage_until_the_sandbox_answers(box):
+async def test_silence_is_an_outage_until_the_sandbox_answers(box, autojump_clock):
     async with memory.connect(box, offline=True) as (remote, _):
         connection = remote.connection
         with box.down():
@@ -33,7 +33,7 @@ async def test_silence_is_an_outage_until_the_sandbox_answers(box):
 
 
 @pytest.mark.parametrize("rtt", [0.05, 4], ids=["slow sandbox", "congested link"])
-async def test_a_slow_transfer_is_no_outage(box, rtt):
+async def test_a_slow_transfer_is_no_outage(box, rtt, autojump_clock):
     async def transfer():
         box.network.rtt = rtt
         await trio.sleep(60)
@@ -44,7 +44,7 @@ async def test_a_slow_transfer_is_no_outage(box, rtt):
         assert remote.connection.state is ConnectionState.UP
 
 
-async def test_a_sandbox_that_hangs_is_an_outage_although_its_provider_answers(box):
+async def test_a_sandbox_that_hangs_is_an_outage_although_its_provider_answers(box, autojump_clock):
     async with memory.connect(box, offline=True) as (remote, _):
         with box.network.unanswered():
             with trio.fail_after(10), raises_errno(errno.EHOSTDOWN):
@@ -55,7 +55,7 @@ async def test_a_sandbox_that_hangs_is_an_outage_although_its_provider_answers(b
         await until(lambda: not remote.connection.is_offline, 40)
 
 
-async def test_an_upload_goes_on_through_an_outage(box):
+async def test_an_upload_goes_on_through_an_outage(box, autojump_clock):
     async def upload():
         with box.down():
             await until(lambda: remote.connection.is_offline)

@@ -25,6 +25,7 @@ class Locks:
                 self.on_ended(creation)
             elif isinstance(error, NoAnswer):  # The link has gone, and the mount may end before the creation does.
                 self._remove_if_made(creation)
+                self._tree.mark_replaced(inode)
             raise
         self._tree.keep_lock(inode)
 

@@ -208,11 +208,12 @@ class Pending:
             raise
 
     async def durable_if_offline(self, delivery: Awaitable[T]) -> T | None:
-        """With `--offline`, the local disk will do for an fsync if the sandbox does not answer."""
+        """With `--offline`, the local disk will do for an fsync during an outage."""
         try:
             return await delivery
-        except NoAnswer:
-            if self.calls_wait or not self._cache.works_offline:
+        except NoAnswer as error:
+            is_outage = error.errno == errno.EHOSTDOWN or self._cache.is_offline
+            if self.calls_wait or not (self._cache.works_offline and is_outage):
                 raise
         await self._outbox.make_durable()
         return None

@@ -25,7 +25,7 @@ IDLE = 10
 
 
 @both_remotes
-async def test_what_is_not_cached_is_refused_at_once(box, tmp_path, direct):
+async def test_what_is_not_cached_is_refused_at_once(box, tmp_path, direct, autojump_clock):
     make_files(box.files, "unread")
     async with offline_mount(box, tmp_path, direct=direct) as drive:
         await drive.listdir()
@@ -51,7 +51,7 @@ async def _stat_without_listing(box, drive, name):
 
 @both_remotes
 @pytest.mark.parametrize("before", ["expiry", "refresh", "event", "our write", "sleep"])
-async def test_what_is_cached_is_served(box, tmp_path, direct, before):
+async def test_what_is_cached_is_served(box, tmp_path, direct, before, autojump_clock):
     make_files(box.files, "d/f")
     async with offline_mount(box, tmp_path, direct=direct, idle=IDLE if before == "sleep" else 0) as drive:
         await watched(drive, "d")
@@ -74,7 +74,7 @@ async def test_what_is_cached_is_served(box, tmp_path, direct, before):
                 await trio.sleep(60)
 
 
-async def test_calls_that_were_waiting_are_released(box, tmp_path):
+async def test_calls_that_were_waiting_are_released(box, tmp_path, autojump_clock):
     make_files(box.files, "d/f", "unread")
     results = {}
 
@@ -100,7 +100,7 @@ async def test_calls_that_were_waiting_are_released(box, tmp_path):
 
 
 @both_remotes
-async def test_what_was_last_seen_does_not_outlast_the_outage(tmp_path, direct):
+async def test_what_was_last_seen_does_not_outlast_the_outage(tmp_path, direct, autojump_clock):
     box = memory.Box(rtt=0.001, watches="off")
     file = (box.files / "f").put(b"old")
     async with offline_mount(box, tmp_path, direct=direct) as drive, drive.inode("f") as ino:
@@ -119,7 +119,7 @@ async def test_what_was_last_seen_does_not_outlast_the_outage(tmp_path, direct):
 
 
 @pytest.mark.parametrize("following", [following_subtree, following_inodes])
-async def test_watchers_hear_what_changed_meanwhile(box, tmp_path, following):
+async def test_watchers_hear_what_changed_meanwhile(box, tmp_path, following, autojump_clock):
     make_files(box.files, "changed", "removed")
     async with offline_mount(box, tmp_path) as drive, following(drive, "") as heard:
         with box.down():
@@ -131,7 +131,7 @@ async def test_watchers_hear_what_changed_meanwhile(box, tmp_path, following):
         assert {event.split()[1] for event in await heard.after(40)} == {"changed", "removed", "made"}
 
 
-async def test_a_stopped_sandbox_is_an_outage_and_is_not_woken(tmp_path):
+async def test_a_stopped_sandbox_is_an_outage_and_is_not_woken(tmp_path, autojump_clock):
     box = memory.Box(rtt=0.001, wakes_on_request=True)
     make_files(box.files, "f")
     async with offline_mount(box, tmp_path) as drive:
@@ -148,7 +148,7 @@ async def test_a_stopped_sandbox_is_an_outage_and_is_not_woken(tmp_path):
 
 
 @pytest.mark.parametrize("write_back", [False, True])
-async def test_without_the_option_nothing_stale_is_served(box, tmp_path, write_back):
+async def test_without_the_option_nothing_stale_is_served(box, tmp_path, write_back, autojump_clock):
     make_files(box.files, "d/f")
     async with offline_mount(box, tmp_path) as drive:
         await drive.read_file("d/f")

@@ -13,7 +13,7 @@ from tests.vfs.offline.support import both_remotes, notice_outage, offline_mount
 
 
 @both_remotes
-async def test_a_change_delivered_just_before_a_kill_is_shown(box, tmp_path, direct):
+async def test_a_change_delivered_just_before_a_kill_is_shown(box, tmp_path, direct, autojump_clock):
     make_files(box.files, "f")
     async with offline_mount(box, tmp_path / "live", direct=direct) as drive:
         await drive.read_file("f")
@@ -35,7 +35,7 @@ async def lose_reply_and_list(box, drive, change):
         await drive.listdir()
 
 
-async def test_an_exchange_that_the_listing_has_already_is_not_made_twice(box, tmp_path):
+async def test_an_exchange_that_the_listing_has_already_is_not_made_twice(box, tmp_path, autojump_clock):
     make_files(box.files, "a/in-a", "b/in-b", "other")
     async with offline_mount(box, tmp_path) as drive:
         for path in ("a", "b"):
@@ -50,7 +50,7 @@ async def test_an_exchange_that_the_listing_has_already_is_not_made_twice(box, t
         assert await drive.listdir("a") == ["in-b"]
 
 
-async def test_what_a_change_that_cannot_be_shown_alters_is_refused(box, tmp_path):
+async def test_what_a_change_that_cannot_be_shown_alters_is_refused(box, tmp_path, autojump_clock):
     make_files(box.files, "d/old")
     async with offline_mount(box, tmp_path) as drive:
         await drive.listdir("d")
@@ -75,7 +75,7 @@ async def test_what_a_change_that_cannot_be_shown_alters_is_refused(box, tmp_pat
     assert box.files.contents() == {"e/new": b"d/old", "e/old": b"again"}
 
 
-async def test_a_stopped_sandbox_is_started_only_on_request(tmp_path):
+async def test_a_stopped_sandbox_is_started_only_on_request(tmp_path, autojump_clock):
     box = memory.Box(rtt=0.001, wakes_on_request=True)
     async with offline_mount(box, tmp_path) as drive:
         await drive.listdir()
@@ -90,7 +90,7 @@ async def test_a_stopped_sandbox_is_started_only_on_request(tmp_path):
     assert box.files.contents() == {"f": b"new"}
 
 
-async def test_nothing_is_sent_to_a_sandbox_that_has_changed(box, tmp_path):
+async def test_nothing_is_sent_to_a_sandbox_that_has_changed(box, tmp_path, autojump_clock):
     async with offline_mount(box, tmp_path) as drive:
         await drive.listdir()
     box.disk.user = User(1000, 1000)
@@ -103,7 +103,7 @@ async def test_nothing_is_sent_to_a_sandbox_that_has_changed(box, tmp_path):
     assert box.files.names() == []
 
 
-async def test_a_deleted_sandbox_ends_the_mount(box, tmp_path):
+async def test_a_deleted_sandbox_ends_the_mount(box, tmp_path, autojump_clock):
     async with offline_mount(box, tmp_path) as drive:
         await drive.listdir()
     box.delete()

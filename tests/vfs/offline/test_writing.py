@@ -40,7 +40,9 @@ async def save(drive, synced):
 @pytest.mark.parametrize("synced", ["file", "directory"])
 class TestFsync:
     @pytest.mark.parametrize("is_noticed", [True, False])
-    async def test_with_no_link_it_returns_once_the_disk_has_the_change(self, box, tmp_path, synced, is_noticed):
+    async def test_with_no_link_it_returns_once_the_disk_has_the_change(
+        self, box, tmp_path, synced, is_noticed, autojump_clock
+    ):
         async with offline_mount(box, tmp_path, disk=(disk := RecordingDisk())) as drive:
             await drive.listdir()
             with box.down():
@@ -54,7 +56,7 @@ class TestFsync:
             await until_delivered(drive)
         assert box.files.contents() == {"f": b"saved"}
 
-    async def test_it_fails_if_the_disk_does(self, box, tmp_path, synced):
+    async def test_it_fails_if_the_disk_does(self, box, tmp_path, synced, autojump_clock):
         async with offline_mount(box, tmp_path, disk=(disk := RecordingDisk())) as drive:
             await drive.listdir()
             with box.down():
@@ -64,7 +66,7 @@ class TestFsync:
                     await save(drive, synced)
                 disk.error = None
 
-    async def test_with_a_link_it_waits_for_the_sandbox(self, box, tmp_path, synced):
+    async def test_with_a_link_it_waits_for_the_sandbox(self, box, tmp_path, synced, autojump_clock):
         async def delay(call, send):
             await trio.sleep(20)
             return await send()
@@ -74,7 +76,7 @@ class TestFsync:
                 await save(drive, synced)
                 assert box.files.contents() == {"f": b"saved"}
 
-    async def test_with_a_link_an_upload_that_gets_no_answer_is_an_error(self, box, tmp_path, synced):
+    async def test_with_a_link_an_upload_that_gets_no_answer_is_an_error(self, box, tmp_path, synced, autojump_clock):
         async with offline_mount(box, tmp_path) as drive:
             with box.network.unanswered("apply"), raises_errno(errno.ETIMEDOUT):
                 await save(drive, synced)
@@ -88,7 +90,7 @@ def take(drive, kind):
 
 @both_remotes
 @pytest.mark.parametrize("kind", ["lock", "link"])
-async def test_locks_and_links_are_refused_at_once(box, tmp_path, kind, direct):
+async def test_locks_and_links_are_refused_at_once(box, tmp_path, kind, direct, autojump_clock):
     make_files(box.files, "f")
     async with offline_mount(box, tmp_path, direct=direct) as drive:
         await drive.listdir()
@@ -106,7 +108,7 @@ async def test_locks_and_links_are_refused_at_once(box, tmp_path, kind, direct):
 @pytest.mark.parametrize("remounts", [False, True])
 @pytest.mark.parametrize("applied", [False, True])
 @pytest.mark.parametrize("kind", ["lock", "link"])
-async def test_a_lock_or_link_that_is_on_its_way_leaves_nothing(box, tmp_path, kind, applied, remounts):
+async def test_a_lock_or_link_that_is_on_its_way_leaves_nothing(box, tmp_path, kind, applied, remounts, autojump_clock):
     make_files(box.files, "f")
     async with offline_mount(box, tmp_path) as drive:
         await drive.listdir()
@@ -131,7 +133,7 @@ async def _fails_soon(call):
 
 
 @pytest.mark.parametrize("held", ["f", "object"])
-async def test_a_rename_can_take_the_place_of_a_link_that_failed(box, tmp_path, held):
+async def test_a_rename_can_take_the_place_of_a_link_that_failed(box, tmp_path, held, autojump_clock):
     """Git stores an object this way. The link is either behind the write, or made with its reply lost."""
     async with offline_mount(box, tmp_path) as drive:
         await drive.write_file("f", b"bytes")
@@ -151,7 +153,7 @@ async def test_a_rename_can_take_the_place_of_a_link_that_failed(box, tmp_path, 
 
 @both_remotes
 @pytest.mark.parametrize("remounts", [False, True])
-async def test_edits_on_both_sides_are_both_kept(box, tmp_path, direct, remounts):
+async def test_edits_on_both_sides_are_both_kept(box, tmp_path, direct, remounts, autojump_clock):
     (box.files / "f").put(b"base")
     async with offline_mount(box, tmp_path, direct=direct) as drive:
         await drive.read_file("f")
@@ -167,7 +169,7 @@ async def test_edits_on_both_sides_are_both_kept(box, tmp_path, direct, remounts
     assert sorted(box.files.contents().values()) == [b"mine", b"theirs"]
 
 
-async def test_a_full_queue_refuses_more_at_once(box, tmp_path):
+async def test_a_full_queue_refuses_more_at_once(box, tmp_path, autojump_clock):
     async with offline_mount(box, tmp_path, cache_size=1 << 20) as drive:
         await drive.listdir()
         with box.down():
