@@ -22,7 +22,8 @@ Greet = Callable[[], Awaitable[tuple[Transport, Stager | None]]]
 
 _QUIET_SECONDS = 0.7  # After this long with no answer, the provider is asked whether the link works.
 _PATIENCE = 1.5
-_PATIENCE_BESIDE_A_TRANSFER = 6.0  # The question may be queued behind its bytes.
+_PATIENCE_BESIDE_A_TRANSFER = 6.0
+_CONGESTED_RATE = 256 << 10  # Bytes a second.
 _LARGE_TRANSFER = 256 << 10
 _PING_SECONDS = 8.0  # The link works, and the sandbox may have to start a process.
 _RETRY_SECONDS = 0.25
@@ -82,13 +83,19 @@ class OfflineConnection(Connection):
             await self.until(lambda: self.state is not ConnectionState.UP)
             return
         if self._calls and since == silent_since():
-            is_answering = await self._link_works() and await self._sandbox_answers(_PING_SECONDS)
+            is_answering = await self._link_works() and await self._sandbox_answers(self._patience(_PING_SECONDS))
             if self.state is ConnectionState.UP and not is_answering and since == silent_since():
                 self._enter(ConnectionState.DOWN)
 
+    def _patience(self, seconds: float) -> float:
+        """A question may be queued behind every byte that is on its way, since ssh and HTTP/2 share a connection."""
+        size = sum(call.size for call in self._calls.values())
+        if size <= _LARGE_TRANSFER:
+            return seconds
+        return max(seconds, _PATIENCE_BESIDE_A_TRANSFER, min(size / _CONGESTED_RATE, self.timeout))
+
     async def _link_works(self) -> bool:
-        is_congested = sum(call.size for call in self._calls.values()) > _LARGE_TRANSFER
-        with trio.move_on_after(_PATIENCE_BESIDE_A_TRANSFER if is_congested else _PATIENCE):
+        with trio.move_on_after(self._patience(_PATIENCE)):
             while not await self._probe():  # noqa: ASYNC110
                 await trio.sleep(_RETRY_SECONDS)
             return self.state is ConnectionState.UP

@@ -13,6 +13,7 @@ from sandboxmount.daemon import attach
 from sandboxmount.daemon.source import Source
 from tests.daemon.support import refused, shell, status_of, succeeds
 from tests.harness.driver import Driver
+from tests.harness.sandboxes import sandbox
 from tests.harness.waiting import until, wait_for
 
 
@@ -44,22 +45,24 @@ def test_commands_with_no_link(place):
 
 
 @pytest.fixture
-def box(make_box, tmp_path, monkeypatch):
+def box(tmp_path, monkeypatch):
     """The start is patient here, so that a loaded machine does not look like an outage."""
-    box = make_box("daytona", "--wake-on-request")
-    (box.backing / "d").mkdir()
-    (box.backing / "d/f").write_text("seen")
+    (tmp_path / "files/d").mkdir(parents=True)
+    (tmp_path / "files/d/f").write_text("seen")
     monkeypatch.setattr(attach, "_OFFLINE_START_SECONDS", 60)
     homes = {f"XDG_{kind}_HOME": str(tmp_path / kind) for kind in ("CACHE", "STATE")}
-    with mock.patch.dict(os.environ, box.env | homes):
+    with (
+        sandbox("daytona", tmp_path / "files", extra=["--wake-on-request"]) as box,
+        mock.patch.dict(os.environ, box.env | homes),
+    ):
         yield box
 
 
 @contextlib.asynccontextmanager
 async def attached(box, name=None, **settings):
     source = Source(box.provider, name or box.id, f"{box.root}/d")
-    async with attach.attach(source, vfs.Settings(offline=True, write_back=True, **settings)) as sandbox:
-        yield Driver(sandbox.fs)
+    async with attach.attach(source, vfs.Settings(offline=True, write_back=True, **settings)) as opened:
+        yield Driver(opened.fs)
 
 
 async def read_once(box, name=None, **settings):
@@ -87,10 +90,10 @@ async def test_a_stopped_sandbox_is_mounted_from_the_cache_and_not_woken(box):
 
 
 async def test_a_name_finds_its_cache_with_no_link(box, monkeypatch):
-    await read_once(box, NAME)
+    await read_once(box, "standin")
     monkeypatch.setattr(attach, "_OFFLINE_START_SECONDS", 0.2)
     with box.link.down():
-        for name in (NAME, box.id):
+        for name in ("standin", box.id):
             assert await read_once(box, name) == (b"seen", "down")
 
 

@@ -34,7 +34,8 @@ class Sequence:
 
     def __init__(self, seed, top, counts, direct):
         self.random, self.counts, self.direct = random.Random(seed), counts, direct
-        self.box = memory.Box(rtt=RTT, watches=self.random.choice(["automatic", "off"]))
+        quirks = {name: self.random.random() < 0.5 for name in ("whole_seconds", "reuse_inodes")}
+        self.box = memory.Box(rtt=RTT, watches=self.random.choice(["automatic", "off"]), **quirks)
         self.state, self.twin = top / "mount", RealTree(top / "twin")
         self.outage = contextlib.ExitStack()
         self.history = [f"seed {seed!r}, direct={direct}"]
@@ -148,7 +149,10 @@ class Sequence:
             ("rename", file, pick(files or [new]), 0),
             ("rename", anything, pick([*entries] or [new]), 0 if self.direct else RENAME_EXCHANGE),
             ("stat", new),
+            ("write_file", f"{new}.lock", data, os.O_CREAT | os.O_EXCL),
         ]
+        if files and not self.direct:
+            calls.append(("link", file, new))
         for path in (path for path in (new, file) if not is_link[path]):
             calls += [("write_file", path, data, os.O_CREAT | how) for how in (os.O_TRUNC, os.O_APPEND)]
         if files:

@@ -44,6 +44,24 @@ async def test_a_slow_transfer_is_no_outage(box, rtt, autojump_clock):
         assert remote.connection.state is ConnectionState.UP
 
 
+@pytest.mark.parametrize("is_provider_held", [True, False])
+async def test_questions_may_wait_behind_a_transfer(box, is_provider_held, autojump_clock):
+    async def transfer():
+        with box.down() if is_provider_held else box.network.holding():
+            await trio.sleep(20)  # 10 MiB at 4 Mbit/s.
+        return "done"
+
+    async with memory.connect(box, offline=True) as (remote, _):
+        assert await remote.connection.call(transfer, 10 * MIB) == "done"
+        assert remote.connection.state is ConnectionState.UP
+
+
+async def test_an_outage_beside_a_transfer_is_noticed_within_the_timeout(box, autojump_clock):
+    async with memory.connect(box, offline=True, timeout=30) as (remote, _):
+        with box.down(), trio.fail_after(31), raises_errno(errno.EHOSTDOWN):
+            await remote.connection.call(trio.sleep_forever, 100 * MIB)
+
+
 async def test_a_sandbox_that_hangs_is_an_outage_although_its_provider_answers(box, autojump_clock):
     async with memory.connect(box, offline=True) as (remote, _):
         with box.network.unanswered():
