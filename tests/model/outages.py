@@ -57,6 +57,7 @@ class Sequence:
         for number in range(mounts):
             settings = {"offline": True, "write_back": True, "direct": self.direct}
             async with unmounted(self.box, self.state, late=self.is_down, **settings) as self.drive:
+                await trio.sleep(RTT / 10)  # Its tasks start meanwhile, as they do during a kernel mount.
                 if number == 0:
                     await self.compare_trees()
                     await trio.sleep(2)
@@ -149,10 +150,11 @@ class Sequence:
             ("rename", file, pick(files or [new]), 0),
             ("rename", anything, pick([*entries] or [new]), 0 if self.direct else RENAME_EXCHANGE),
             ("stat", new),
-            ("write_file", f"{new}.lock", data, os.O_CREAT | os.O_EXCL),
         ]
-        if files and not self.direct:
-            calls.append(("link", file, new))
+        # One that is refused on its way may show for a while, until its removal is delivered.
+        if not (self.is_down and self.drive.fs.status().link == "up"):
+            calls.append(("write_file", f"{new}.lock", data, os.O_CREAT | os.O_EXCL))
+            calls += [("link", file, new)] if files and not self.direct else []
         for path in (path for path in (new, file) if not is_link[path]):
             calls += [("write_file", path, data, os.O_CREAT | how) for how in (os.O_TRUNC, os.O_APPEND)]
         if files:
@@ -260,5 +262,6 @@ def run_sequences(seeds, *, direct, mounts=5, steps=20):
     for seed in seeds:
         with tempfile.TemporaryDirectory() as top:
             sequence = Sequence(seed, Path(top), counts, direct)
-            trio.run(sequence.run, mounts, steps, clock=trio.testing.MockClock(autojump_threshold=0))
+            # The clock creeps, since the filesystem relies on a later event having a later time.
+            trio.run(sequence.run, mounts, steps, clock=trio.testing.MockClock(rate=1e-4, autojump_threshold=0))
     return counts

@@ -168,8 +168,8 @@ class Changes:
         return bool(self._unshown.numbers)
 
     async def wait_for_unshown(self, matters: Callable[[bytes], bool]) -> None:
-        if self.has_unshown:
-            await self._outbox.wait(self._unshown.about(matters))
+        while changes := self._unshown.about(matters):  # The end of one may bring another, which tidies up.
+            await self._outbox.wait(changes)
 
     def is_altered_unseen(self, matters: Callable[[bytes], bool]) -> bool:
         """Whether a change of the user's, which no inode shows, has a path that matters to the caller."""

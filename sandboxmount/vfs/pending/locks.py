@@ -20,12 +20,12 @@ class Locks:
             with self._outbox.unless_offline():
                 await self._changes.wait_for_success(creation)
         except (NoAnswer, trio.Cancelled) as error:
+            if isinstance(error, NoAnswer) and not creation.has_ended:
+                self._abandon(inode, creation)
+                raise
             self._ownerless[creation] = inode
             if creation.has_ended:
                 self.on_ended(creation)
-            elif isinstance(error, NoAnswer):  # The link has gone, and the mount may end before the creation does.
-                self._remove_if_made(creation)
-                self._tree.mark_replaced(inode)
             raise
         self._tree.keep_lock(inode)
 
@@ -60,6 +60,14 @@ class Locks:
         if inode in self._tree.own_locks:
             self._tree.own_locks.discard(inode)
             self._changes.remove_later(inode.path, inode.remote_version, inode.file_id)
+
+    def _abandon(self, inode: Inode, creation: QueuedChange) -> None:
+        """The mount has gone offline. The removal is queued now, ahead of later changes and of any unmount."""
+        if self._tree.sandbox_has_inodes:
+            self._remove_if_made(creation)
+        else:  # If the creation is answered, the outbox moves this base on to the version that it made.
+            self._changes.remove_later(creation.change.path, creation.change.base, inode.file_id)
+        self._tree.mark_replaced(inode)
 
     def _remove_if_made(self, creation: QueuedChange) -> None:
         """We know the lock by the mtime that we gave it, which Direct reports too coarsely."""

@@ -127,6 +127,18 @@ async def test_a_lock_or_link_that_is_on_its_way_leaves_nothing(box, tmp_path, k
         assert (box.files.names(), drive.fs.status().parked) == (["f"], 0)
 
 
+@both_remotes
+async def test_a_refused_lock_that_arrives_late_is_removed_before_later_changes(box, tmp_path, direct, autojump_clock):
+    make_files(box.files, "d/")
+    async with offline_mount(box, tmp_path, direct=direct) as drive:
+        await drive.listdir("d")
+        with box.down():
+            await _fails_soon(drive.open("d/x.lock", LOCK))
+            await drive.rmdir("d")
+        await until_delivered(drive)
+        assert (box.files.names(), drive.fs.status().parked) == ([], 0)
+
+
 async def _fails_soon(call):
     with refused(within=NOTICE_SECONDS):
         await call
