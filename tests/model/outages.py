@@ -40,7 +40,7 @@ class Sequence:
         self.outage = contextlib.ExitStack()
         self.history = [f"seed {seed!r}, direct={direct}"]
         self.toggled = Signal()
-        self.drive = None
+        self.drive, self.may_link = None, False
         for root in (self.twin.top, self.box.files):
             (root / "a/b").mkdir(parents=True)
             for path in ("b", "a/a", "a/b/c"):
@@ -55,6 +55,8 @@ class Sequence:
 
     async def run(self, mounts, steps):
         for number in range(mounts):
+            # A later mount with no link would show each name of the file as it was last seen.
+            self.may_link = number == mounts - 1 and not self.direct
             settings = {"offline": True, "write_back": True, "direct": self.direct}
             async with unmounted(self.box, self.state, late=self.is_down, **settings) as self.drive:
                 await trio.sleep(RTT / 10)  # Its tasks start meanwhile, as they do during a kernel mount.
@@ -154,7 +156,7 @@ class Sequence:
         # One that is refused on its way may show for a while, until its removal is delivered.
         if not (self.is_down and self.drive.fs.status().link == "up"):
             calls.append(("write_file", f"{new}.lock", data, os.O_CREAT | os.O_EXCL))
-            calls += [("link", file, new)] if files and not self.direct else []
+            calls += [("link", file, new)] if files and self.may_link else []
         for path in (path for path in (new, file) if not is_link[path]):
             calls += [("write_file", path, data, os.O_CREAT | how) for how in (os.O_TRUNC, os.O_APPEND)]
         if files:
