@@ -20,6 +20,7 @@ import trio.testing
 from sandboxmount.remote import RENAME_EXCHANGE, Signal
 from tests.harness import memory
 from tests.harness.driver import unmounted
+from tests.harness.waiting import until
 from tests.model.trees import RealTree
 
 RTT = 0.02
@@ -127,9 +128,7 @@ class Sequence:
             await self.compare_trees()
             await self.toggle_link_while_mounted()
         await self.compare_trees()
-        with trio.fail_after(600):
-            while self.drive.fs.status().unsent_changes:
-                await trio.sleep(1)
+        await until(lambda: not self.drive.fs.status().unsent_changes, 600)
         status = self.drive.fs.status()
         self.require_same("leftovers", (status.parked, status.conflicts, status.replaced), (0, (), ()))
         self.require_same("the sandbox", _snapshot(self.box.files), _snapshot(self.twin.top))

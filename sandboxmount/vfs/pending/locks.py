@@ -40,7 +40,8 @@ class Locks:
             if link.has_ended and not link.unanswered_tries:
                 raise
             if not self._tree.sandbox_has_inodes:  # Nothing would tell our link from another's file of that name.
-                return await self._changes.wait_for_success(link)
+                await self._changes.wait_for_success(link)
+                return
             if not link.has_ended:
                 self._changes.stop_showing(link)
             self._changes.remove_later(link.change.paths[-1], link.change.base, inode.file_id)

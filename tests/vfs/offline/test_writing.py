@@ -9,6 +9,7 @@ import trio
 from tests.harness.errnos import raises_errno
 from tests.harness.local_disks import InstantDisk
 from tests.harness.trees import make_files
+from tests.harness.waiting import until
 from tests.vfs.offline.support import (
     NOTICE_SECONDS,
     both_remotes,
@@ -137,6 +138,21 @@ async def test_a_refused_lock_that_arrives_late_is_removed_before_later_changes(
             await drive.rmdir("d")
         await until_delivered(drive)
         assert (box.files.names(), drive.fs.status().parked) == ([], 0)
+
+
+async def test_on_direct_a_link_that_is_on_its_way_is_waited_for(box, tmp_path, autojump_clock):
+    make_files(box.files, "f")
+    async with offline_mount(box, tmp_path, direct=True) as drive:
+        await drive.listdir()
+        with box.network.holding("apply") as held:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(drive.link, "f", "g")
+                await held.reached()
+                with box.down():
+                    await until(lambda: drive.fs.status().link == "down")
+                await until(lambda: drive.fs.status().link == "up")
+                held.release()
+        assert await drive.listdir() == box.files.names() == ["f", "g"]
 
 
 async def _fails_soon(call):
