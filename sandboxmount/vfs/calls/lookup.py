@@ -93,6 +93,14 @@ class Lookup:
             names = sorted((listed.keys() - hidden) | added)
         return DirectoryContents(path, listing, names)
 
+    async def wait_for_unshown_in(self, directory: Inode) -> None:
+        """An earlier mount's changes may alter its names, even those that our shown changes decide."""
+        matters = partial(_affects_listing, directory.path)
+        if self._cache.is_offline:
+            self._pending.require_shown(matters)
+        else:
+            await self._pending.wait_for_unshown(matters)
+
     async def refresh(self, inode: Inode, *, by_name: bool = False) -> None:
         """Bring the inode's stat up to date, or raise ESTALE if its name leads to it no longer.
 
@@ -188,6 +196,8 @@ class Lookup:
         return directory.child(name)
 
     async def _current_listing(self, directory: Inode) -> tuple[bytes, Listing | None]:
+        if directory.is_local_only:
+            await self.wait_for_unshown_in(directory)
         path, listing = directory.path, None
         while not (directory.is_local_only or directory.is_unlinked):
             path = await self.locate(directory)

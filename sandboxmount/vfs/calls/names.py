@@ -127,8 +127,14 @@ class Names:
     async def _require_removable(self, inode: Inode, *, as_directory: bool, is_waited: bool) -> None:
         if inode.shown.is_directory != as_directory:
             raise os_error(errno.ENOTDIR if as_directory else errno.EISDIR)
-        if any(child.has_pending for child in (inode.children or {}).values()):
+        if _has_pending_children(inode):
+            await self._lookup.wait_for_unshown_in(inode)
+        if _has_pending_children(inode):
             raise os_error(errno.ENOTEMPTY)
         # A call that waits hears this from the sandbox.
         if as_directory and not is_waited and (await self._lookup.list_directory(inode)).names:
             raise os_error(errno.ENOTEMPTY)
+
+
+def _has_pending_children(directory: Inode) -> bool:
+    return any(child.has_pending for child in (directory.children or {}).values())

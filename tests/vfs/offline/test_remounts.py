@@ -75,6 +75,27 @@ async def test_what_a_change_that_cannot_be_shown_alters_is_refused(box, tmp_pat
     assert box.files.contents() == {"e/new": b"d/old", "e/old": b"again"}
 
 
+async def test_a_new_directory_is_not_listed_without_the_changes_that_cannot_be_shown(box, tmp_path, autojump_clock):
+    make_files(box.files, "d/old")
+    async with offline_mount(box, tmp_path) as drive:
+        await drive.listdir("d")
+        with box.network.unanswered("apply", applied=True) as lost:
+            await drive.mkdir("new")
+            await drive.write_file("new/f", b"f")
+            await drive.rename("d/old", "d/f")
+            await drive.rename("new/f", "d/f")
+            await lost.reached()
+            drive.fs.refresh(drive.fs.root)
+            await drive.listdir("d")
+    async with offline_mount(box, tmp_path, late=True) as drive:
+        with box.down():
+            for call in (drive.listdir, drive.rmdir):
+                with refused():
+                    await call("new")
+        await until_delivered(drive)
+        assert await drive.listdir("new") == []
+
+
 async def test_a_stopped_sandbox_is_started_only_on_request(tmp_path, autojump_clock):
     box = memory.Box(rtt=0.001, wakes_on_request=True)
     async with offline_mount(box, tmp_path) as drive:
