@@ -64,7 +64,7 @@ class GrowingFiles:
                     return piece
                 # The reader is too slow for so much to be fetched ahead.
                 unread = sum(each.stop - each.start for each in known.pieces if each.stop > offset)
-                known.window, known.narrow_until = max(unread // 2, _NARROWEST_WINDOW), now + _NARROW_SECONDS
+                known.window, known.narrow_until = max(unread // 4, _NARROWEST_WINDOW), now + _NARROW_SECONDS
                 known.pieces.clear()
                 return None
         return None

@@ -29,7 +29,8 @@ async def read_through(drive, file, start, stop, pause=0.001):
 
 
 def bytes_asked_for(box):
-    return sum(call.arguments[2] for call in box.network.made("read"))
+    ranges = (call.arguments[1:] for call in box.network.made("read"))
+    return sum(min(offset + length, len(OLD)) - min(offset, len(OLD)) for offset, length in ranges)
 
 
 async def test_a_growing_log_is_read_ahead_and_fetched_once(tmp_path, autojump_clock):
