@@ -11,6 +11,6 @@ from sandboxmount.control import client, mount_table
 @click.option("--volumes", is_flag=True, help="First have the provider fetch others' writes to attached volumes.")
 @click.option("--volume", "ids", multiple=True, metavar="ID", help="Likewise for this volume. Daytona needs the ids.")
 def command(path: str, volumes: bool, ids: tuple[str, ...]) -> None:
-    """Drop what is cached at and below PATH."""
+    """Ask the sandbox again about what is cached at and below PATH."""
     mount, relative = mount_table.locate(path)
     client.ask(mount, "refresh", path=relative, volumes=ids if volumes or ids else None)

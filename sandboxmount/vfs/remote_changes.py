@@ -63,7 +63,7 @@ class RemoteChanges:
         self._feed.on_expired(top)
 
     def refresh(self, top: bytes) -> None:
-        """The user says that anything below `top` may have changed, even if it looks the same."""
+        """The user says that anything below `top` may have changed. On Direct, even a file that looks the same."""
         self._cache.drop_listings(top)
         self._cache.mark_contents_stale(top, subtree=True)
         self._mark_inodes_stale(top)

@@ -27,7 +27,7 @@ class Downloaded(NamedTuple):
     stat: Stat  # Of the file that the bytes came from, which need not be the one that was expected.
     data: bytes
     asked: float
-    is_of_stat: bool = True  # If not, the bytes are from just before or after an append. See `growing_files`.
+    is_of_stat: bool = True  # If not, the bytes are from just before an append. See `growing_files`.
 
 
 @dataclass(eq=False)
@@ -66,7 +66,9 @@ class Downloads:
         if piece := self._growing.piece_at(file, start, opened_at):
             other = RemoteFile(file.path, piece.stat)
             if data := self._contents.read(other, start, min(stop, piece.stop, file.stat.size)):
-                return Downloaded(file.stat, data, piece.asked, is_of_stat=False)
+                # Later bytes come with their stat, so that nobody gets them with the old size.
+                is_later = piece.stat.size > file.stat.size
+                return Downloaded(piece.stat if is_later else file.stat, data, piece.asked, is_of_stat=is_later)
         if download and download.done.is_set() and (data := self._contents.read(file, start, stop)):
             return Downloaded(file.stat, data, trio.current_time())
         download = self._covering(file, start, math.inf)

@@ -134,11 +134,11 @@ class Lister:
             if plan.extras:
                 self._start(plan.extras[0], plan._replace(extras=plan.extras[1:]))
 
-    async def renew(self, directories: Iterable[bytes]) -> dict[bytes, OSError | None]:
+    async def renew(self, directories: Iterable[bytes], *, even_if_fresh: bool = False) -> dict[bytes, OSError | None]:
         listed: dict[bytes, Listing | None] = {}
         for path in directories:
             try:
-                listed[path] = await self._without_scan(path)
+                listed[path] = None if even_if_fresh else await self._without_scan(path)
             except NoAnswer:
                 raise
             except OSError:
@@ -154,6 +154,11 @@ class Lister:
             listed |= scan.listed
             failed[stale[0]] = scan.error
         return failed | {path: os_error(each.error) if each.error else None for path, each in listed.items() if each}
+
+    def is_cheap_to_list(self, path: bytes) -> bool:
+        listing = self._listings.get(path)
+        is_complete = listing is not None and listing.state is ListingState.COMPLETE
+        return listing is not None and is_complete and len(listing.entries) < _ENTRIES_PER_ROUND_TRIP
 
     async def _without_scan(self, path: bytes) -> Listing | None:
         """The listing, if it is fresh or asking about a few names makes it so."""
