@@ -48,6 +48,8 @@ class RequestWait:
         self._poll = select.poll()
         self._is_registered = False
         self._run_ends = 0.0
+        # On one processor, polling would keep the program from running.
+        self._longest_run = _LONGEST_RUN if len(os.sched_getaffinity(0)) > 1 else 0
 
     async def wait_readable(self, descriptor: int) -> None:
         if not self._is_registered:
@@ -57,9 +59,8 @@ class RequestWait:
         while time.monotonic() < give_up_at:
             if self._poll.poll(0):
                 return
-            os.sched_yield()
         await trio.lowlevel.wait_readable(descriptor)
-        self._run_ends = time.monotonic() + _LONGEST_RUN
+        self._run_ends = time.monotonic() + self._longest_run
 
 
 @contextlib.contextmanager

@@ -54,7 +54,7 @@ class RemoteChanges:
 
     def on_watch_started(self, top: bytes) -> None:
         """The watch knows nothing of what happened since the listings that we hold were made."""
-        self._cache.expire_listings(top, grace=True)
+        self._cache.on_watch_started(top)
         self._feed.on_expired(top)
 
     def on_watch_ended(self, top: bytes) -> None:

@@ -83,6 +83,7 @@ def _run(main: Main, on_ready: Callable[[], None], log_file: Path | None) -> Non
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
+    gc.disable()  # Until it is ready. Collecting would slow the import of an SDK by a sixth, and free little.
     with as_failure():
         trio.run(main, on_ready, log_file)
 
@@ -90,3 +91,4 @@ def _run(main: Main, on_ready: Callable[[], None], log_file: Path | None) -> Non
 def _freeze_heap() -> None:
     """The SDKs load many objects that are never freed. Without this, every full collection walks them."""
     gc.freeze()
+    gc.enable()

@@ -207,6 +207,10 @@ class Cache:
     def expire_listings(self, top: bytes, *, grace: bool = False) -> None:
         self._listings.expire_tree(top, grace=grace)
 
+    def on_watch_started(self, top: bytes) -> None:
+        self._listings.expire_tree(top, grace=True)
+        self._refetcher.on_watch_started(self._listings.tree(top))
+
     def drop_listings(self, top: bytes) -> None:
         """The path may lead to another directory now, so the listings below it are no guide even for prefetch."""
         self._listings.drop_tree(top)

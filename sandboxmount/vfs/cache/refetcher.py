@@ -1,6 +1,8 @@
 """Fetches again, before anyone asks, what has just been used and has then gone stale."""
 
+from collections.abc import Iterable
 from contextlib import suppress
+from itertools import islice
 from typing import NoReturn
 
 import cachetools
@@ -10,12 +12,14 @@ from sandboxmount.remote import NoAnswer, Remote, Signal, Stat, paths
 from sandboxmount.vfs.cache.contents import SMALL_FILE, Contents, RemoteFile
 from sandboxmount.vfs.cache.freshness import ECHO_SECONDS, Freshness
 from sandboxmount.vfs.cache.lister import Lister
+from sandboxmount.vfs.cache.listing import Listing
 from sandboxmount.vfs.cache.shared_fetch import error_of
 
 _IN_USE_SECONDS = 30.0
 _MOST_FILES_IN_USE = 16  # A program that opens more is going through a tree, and is not waiting for any one of them.
 _GATHER_SECONDS = 0.005  # One save raises several events.
 _PAUSE_SECONDS = 0.25
+_JUST_LISTED_SECONDS = 2.0
 _MOST_DIRECTORIES = 256  # In one request.
 
 
@@ -57,6 +61,13 @@ class Refetcher:
             else:
                 self._large[directory] = self._freshness.stale_from(grace=True)
             self._added.notify()
+
+    def on_watch_started(self, listings: Iterable[tuple[bytes, Listing]]) -> None:
+        """The watch does not vouch for listings from before it, so those that were just made are made again."""
+        now = trio.current_time()
+        recent = (path for path, listing in listings if now - listing.arrived < _JUST_LISTED_SECONDS)
+        for path in islice(filter(self._lister.is_cheap_to_list, recent), _MOST_DIRECTORIES):
+            self.note_our_change(path)
 
     def note_removed(self, directory: bytes) -> None:
         self._small.pop(directory, None)

@@ -22,6 +22,7 @@ from sandboxmount.vfs.outbox.spool import is_spool_long_enough
 log = logging.getLogger(__name__)
 
 _GATHER_SECONDS = 0.02  # A change that nobody waits for is held this long, so that others can share its request.
+_BUSY_GATHER_SECONDS = 0.06  # Likewise while others are on their way. Each request costs as much as ten changes.
 _COMMIT_PAUSE = 1.0  # Between tries at a journal that cannot be written.
 
 
@@ -54,7 +55,7 @@ class Sender:
         self._is_failing = False  # The last reply held an error or a conflict.
 
     def send_soon(self) -> None:
-        self._schedule(trio.current_time() + _GATHER_SECONDS)
+        self._schedule(trio.current_time() + (_BUSY_GATHER_SECONDS if self._sending else _GATHER_SECONDS))
 
     def send_now(self) -> None:
         self._held_until = -math.inf
