@@ -5,7 +5,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from bench import chart, events, interactive, remount, report
+from bench import chart, events, interactive, jobs, remount, report
 from bench.compare import compare
 from bench.peers import PEERS, SFTP_SERVER
 from bench.product import PROVIDERS
@@ -13,6 +13,7 @@ from bench.rows import ROWS
 from bench.scale import scale
 
 MEASURES = {
+    "jobs": jobs.jobs,
     "events": events.latencies,
     "interactive": interactive.interactions,
     "remount": remount.regreps,
@@ -36,8 +37,8 @@ def parse_arguments():
     arguments.rows = [row for row in ROWS if {row.group, row.workload} & arguments.only]
     arguments.peers = PEERS if arguments.rows and not arguments.quick else ()
     missing = [program for program in ("sshfs", "rclone", SFTP_SERVER) if not shutil.which(program)]
-    if arguments.peers and missing:
-        parser.error(f"not installed: {', '.join(missing)}. Use `make bench`, or --quick")
+    if (arguments.peers and missing) or ("jobs" in arguments.only and "sshfs" in missing):
+        parser.error(f"not installed: {', '.join(missing)}. Use `make bench`")
     return arguments
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from bench.peers import mounted_peer
 from bench.product import LINK, mounted_product
 from bench.rows import Row
-from bench.timing import Timing, time_runs
+from bench.timing import Timing, median_if_short, time_once, time_warm
 from bench.workloads import WORKLOADS, backing_for, make_tree
 
 STAGGER_S = 1.5  # Keeps one peer's start-up out of another's timing.
@@ -46,18 +46,26 @@ def compare(rows, providers, peers):
         make_tree(template)
 
         def measure(subject, name, write_back=False):
+            runs = {}
+            runs["cold"] = median_if_short(lambda: on_fresh_mount(subject, name, write_back, runs))
+            for run, timing in runs.items():
+                print(
+                    f"{subject}: {name}{' --write-back' * write_back}, {run}: {timing.error or timing}", file=sys.stderr
+                )
+            return runs
+
+        def on_fresh_mount(subject, name, write_back, runs):
+            """The cold timing. The first mount also gives `runs` its warm one."""
             with contextlib.ExitStack() as stack:
                 backing = backing_for(name, template, Path(stack.enter_context(tempfile.TemporaryDirectory())))
                 if subject in peers:
                     path = stack.enter_context(mounted_peer(subject, backing, **LINK))
                 else:
                     path = stack.enter_context(mounted_product(subject, backing, write_back)).path
-                runs = time_runs(name, path, backing, name in warm)
-            for run, timing in runs.items():
-                print(
-                    f"{subject}: {name}{' --write-back' * write_back}, {run}: {timing.error or timing}", file=sys.stderr
-                )
-            return runs
+                cold = time_once(name, path, backing)
+                if name in warm and "warm" not in runs:
+                    runs["warm"] = time_warm(name, path, backing, cold)
+            return cold
 
         jobs = dict.fromkeys((provider, row.workload, row.write_back) for row in rows for provider in providers)
         ours = {job: measure(*job) for job in jobs}

@@ -8,9 +8,9 @@ from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 
-from bench import events, interactive, peers, remount, scale
+from bench import events, interactive, jobs, peers, remount, scale
 from bench.product import LINK, PROVIDERS
-from bench.timing import figure
+from bench.timing import REPEATS, SHORT_S, figure
 
 
 def conditions(with_peers):
@@ -54,7 +54,9 @@ def _comparison_section(comparisons):
     providers, rivals = list(comparisons[0].ours), list(comparisons[0].peers)
     heads = ["Workload", *map(PROVIDERS.get, providers), *rivals]
     rows = [[one.row.title, *one.ours.values(), *one.peers.values()] for one in comparisons]
-    note = "Seconds, from one run on a fresh mount. Writes are timed until the bytes land."
+    note = (
+        f"Seconds, on a fresh mount; under {SHORT_S}, the median of {REPEATS}. Writes are timed until the bytes land."
+    )
     if rivals:
         heads += [*(f"{PROVIDERS[provider]} ratio" for provider in providers), "Target"]
         for cells, one in zip(rows, comparisons, strict=True):
@@ -67,6 +69,20 @@ def _ratio(comparison, provider):
     ratio = comparison.ratio(provider)
     text = "none" if ratio is None else f"{'>' * comparison.best_rival.capped}{figure(ratio)}x"
     return text if comparison.met(provider) else f"{text} (short)"
+
+
+def _jobs_section(results):
+    targets = " and ".join(f"{seconds} s" for seconds in jobs.WRITE_BACK_TARGETS_S.values())
+    note = f"Seconds until the sandbox has every change. With `--write-back`, the targets for git are {targets}."
+    rows = [
+        [
+            f"{jobs.TITLES[one.workload]}, on {PROVIDERS[one.provider]}",
+            *(one.waiting, one.write_back, one.peer, one.disk),
+            "yes" if one.met else "no",
+        ]
+        for one in results
+    ]
+    return [note, _table(["Job", "Default", "`--write-back`", jobs.PEER, "Local disk", "Met"], rows)]
 
 
 def _events_section(latencies):
@@ -165,6 +181,7 @@ def _scale_section(walks):
 
 
 _SECTIONS = {
+    "jobs": _jobs_section,
     "events": _events_section,
     "interactive": _interactive_section,
     "remount": _remount_section,

@@ -14,7 +14,9 @@ from tests.harness.users import run_bounded
 
 CAP_S = 120
 UNTIMED_ALLOWANCE = 1.1  # Preparing and checking come on top of the cap.
-WARM_PAUSE_S = 30
+WARM_PAUSE_S = 2  # Longer than the kernel keeps a name.
+SHORT_S = 2
+REPEATS = 5
 
 
 @dataclass(frozen=True)
@@ -49,15 +51,24 @@ def time_once(name, mount, backing, cap_s=CAP_S):
     return Timing(error=done.stderr[-300:]) if done.returncode else Timing(**json.loads(done.stdout))
 
 
-def time_runs(name, mount, backing, warm):
-    """The cold run and, if `warm`, a repeat after a pause."""
-    runs = {"cold": time_once(name, mount, backing)}
-    if warm:
-        if runs["cold"].capped:  # Otherwise the repeat would be half cold.
-            _fill_caches(mount)
+def median_if_short(measure):
+    """A short timing varies too much to stand alone. Any run that does not finish is the result."""
+    timings = [measure()]
+    while len(timings) < REPEATS and timings[-1].finished and timings[0].seconds < SHORT_S:
+        timings.append(measure())
+    return sorted(timings, key=lambda one: one.seconds)[len(timings) // 2] if timings[-1].finished else timings[-1]
+
+
+def time_warm(name, mount, backing, cold):
+    """For a mount on which the workload has just had its `cold` run."""
+
+    def again():
         time.sleep(WARM_PAUSE_S)
-        runs["warm"] = time_once(name, mount, backing)
-    return runs
+        return time_once(name, mount, backing)
+
+    if cold.capped:  # Otherwise the repeat would be half cold.
+        _fill_caches(mount)
+    return median_if_short(again)
 
 
 def _fill_caches(mount):

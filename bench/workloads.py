@@ -4,6 +4,7 @@ import os
 import random
 import shutil
 import subprocess
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ MIB = 1024 * 1024
 BIG_BYTES = 128 * MIB
 BIG = "big.bin"
 REPO = "repo"
+BRANCH = "other"
 SOURCE = "repo/src"
 GIT = ("git", "-c", "safe.directory=*", "-c", "user.name=Bench", "-c", "user.email=bench@example.invalid")
 
@@ -56,9 +58,22 @@ def backing_for(name: str, template: Path, scratch: Path) -> Path:
         return template
     shutil.copytree(template / REPO, scratch / REPO)
     sh(*GIT, "update-index", "--refresh", cwd=scratch / REPO)
+    if name == "git_checkout":
+        _add_branch(scratch / REPO)
     if WORKLOADS[name].alone:
         shutil.copy2(template / BIG, scratch / BIG)
     return scratch
+
+
+def _add_branch(repository: Path) -> None:
+    """One in which 40 files differ. Only git's own files are touched, so the index stays fresh."""
+    blob = sh(*GIT, "hash-object", "-w", "src/mod0.py", cwd=repository).strip()
+    for path in sh(*GIT, "ls-files", cwd=repository).splitlines()[1::25]:
+        sh(*GIT, "update-index", "--cacheinfo", f"100644,{blob},{path}", cwd=repository)
+    tree = sh(*GIT, "write-tree", cwd=repository).strip()
+    commit = sh(*GIT, "commit-tree", "-p", "HEAD", "-m", "other", tree, cwd=repository).strip()
+    sh(*GIT, "branch", BRANCH, commit, cwd=repository)
+    sh(*GIT, "reset", "-q", cwd=repository)
 
 
 @dataclass(frozen=True)
@@ -146,6 +161,36 @@ def rm_r(run: Run) -> None:
     run.result["landed"] = time.monotonic() - run.started
 
 
+@workload(mutates=True)
+def read_back(run: Run) -> None:
+    """Load modules that were just installed through the mount, trying another name first as loaders do."""
+    files = small_files(run)
+    sh("cp", "-r", run.scratch / "incoming", run.mount)
+    sh("sync", run.mount)
+    time.sleep(3)
+    with run.timed():
+        names = (name for name in files if not (run.mount / name.with_suffix(".so")).exists())
+        loaded = {name: (run.mount / name).read_bytes() for name in names}
+    expect(loaded == files, "bytes differ")
+
+
+@workload(mutates=True, alone=True)
+def read_growing(run: Run) -> None:
+    """The log gains ten lines a second on the far side."""
+    is_done = threading.Event()
+
+    def keep_appending() -> None:
+        with open(run.backing / BIG, "ab", buffering=0) as log:
+            while not is_done.wait(0.1):
+                log.write(b"line\n")
+
+    threading.Thread(target=keep_appending, daemon=True).start()
+    with run.timed(), open(run.mount / BIG, "rb") as file:
+        blocks = [file.read(MIB) for _ in range(32)]
+    is_done.set()
+    expect(b"".join(blocks) == (run.backing / BIG).read_bytes()[: 32 * MIB], "bytes differ")
+
+
 @workload(alone=True)
 def big_read(run: Run) -> None:
     blocks = []
@@ -217,3 +262,37 @@ def see_created(run: Run) -> None:
     with run.timed():
         run.wait_until(lambda: "created.py" in os.listdir(run.mount / SOURCE), interval_s=0.05)
     expect((run.mount / SOURCE / "created.py").read_bytes() == b"new\n", "bytes differ")
+
+
+def _git_job(run: Run, *commands: str) -> None:
+    """It follows a `git status`, as it does in daily work, and lasts until the sandbox has every change."""
+    sh(*GIT, "status", cwd=run.mount / REPO)
+    time.sleep(2)
+    with run.timed():
+        for command in commands:
+            sh(*GIT, *command.split(), cwd=run.mount / REPO)
+        sh("sync", run.mount)
+    expect(sh(*GIT, "--no-optional-locks", "status", "--porcelain", cwd=run.backing / REPO) == "", "it is not clean")
+    sh(*GIT, "fsck", "--connectivity-only", cwd=run.backing / REPO)
+
+
+@workload(mutates=True)
+def git_commit(run: Run) -> None:
+    for number in range(9):
+        (run.mount / SOURCE / f"new{number}.py").write_text(f"{number}\n")
+    _git_job(run, "add .", "commit -q -m new")
+
+
+@workload(mutates=True)
+def git_checkout(run: Run) -> None:
+    _git_job(run, f"checkout -q {BRANCH}")
+    expect(sh(*GIT, "branch", "--show-current", cwd=run.backing / REPO).strip() == BRANCH, "it is on the old branch")
+
+
+@workload(mutates=True)
+def rsync_in(run: Run) -> None:
+    write_sources(run.scratch / "incoming", files=79, directories=10, seed=5)
+    with run.timed():
+        sh("rsync", "-a", run.scratch / "incoming", run.mount)
+        sh("sync", run.mount)
+    expect(contents(run.backing / "incoming") == contents(run.scratch / "incoming"), "the copy differs")

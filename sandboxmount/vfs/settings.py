@@ -9,15 +9,15 @@ MIN_CACHE_SIZE = 1 << 20
 class Settings:
     read_only: bool = False
     write_back: bool = False
-    offline: bool = False  # It needs `write_back`.
     untrusted: bool = False
     ttl: float = 1.0
     timeout: float = 30.0
     idle: float = 60.0  # 0 never sleeps.
     cache_size: int = 2 << 30
-    keeps_cache: bool = True  # After the mount has ended.
     raw_symlinks: bool = False
     map_owners: bool = True
     direct: bool = False
     start: bool = False
     local_names: frozenset[bytes] = frozenset()  # `--local`: the sandbox's directories of these names are not listed.
+    offline: bool = False  # It needs `write_back`.
+    keeps_cache: bool = True  # After the mount has ended.

@@ -36,6 +36,12 @@ def test_every_option_has_both_spellings_and_is_spelled_back():
     assert config_for("-o", options.as_argument(choices_for(*long.split()))) == config
 
 
+def test_offline_implies_write_back_and_the_cache_can_be_temporary():
+    settings = Settings(write_back=True, offline=True, keeps_cache=False)
+    assert config_for("--offline", "--temporary-cache").settings == settings
+    assert config_for("-o", "offline,temporary_cache").settings == settings
+
+
 def test_generic_options_are_taken_and_cannot_weaken_the_mount():
     assert config_for("-o", "defaults,_netdev,nofail,user,x-systemd.automount,comment=x,ro,rw,dev,suid") == config_for()
     assert config_for("-o", "noexec,noatime").kernel_options == {"noexec", "noatime"}

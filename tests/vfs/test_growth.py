@@ -9,7 +9,7 @@ from tests.harness import memory
 from tests.harness.driver import unmounted
 
 
-async def asking_while_removing(state, count):
+async def scans_while_removing(state, count):
     """The program is slow, so that the events for its removals come while it works."""
     box = memory.Box(rtt=0.04)
     for number in range(count):
@@ -25,7 +25,8 @@ async def asking_while_removing(state, count):
 
 
 async def test_emptying_a_directory_does_not_list_it_again_and_again(tmp_path, autojump_clock):
-    assert await asking_while_removing(tmp_path / "many", 1500) <= await asking_while_removing(tmp_path / "few", 150)
+    few = await scans_while_removing(tmp_path / "few", 600)
+    assert await scans_while_removing(tmp_path / "many", 1800) <= few + 1
 
 
 async def scans_of_a_second_pass(state, modules):

@@ -209,7 +209,7 @@ class Cache:
 
     def on_watch_started(self, top: bytes) -> None:
         self._listings.expire_tree(top, grace=True)
-        self._refetcher.on_watch_started(self._listings.tree(top))
+        self._refetcher.on_watch_started()
 
     def drop_listings(self, top: bytes) -> None:
         """The path may lead to another directory now, so the listings below it are no guide even for prefetch."""

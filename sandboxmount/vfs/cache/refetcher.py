@@ -1,8 +1,6 @@
 """Fetches again, before anyone asks, what has just been used and has then gone stale."""
 
-from collections.abc import Iterable
 from contextlib import suppress
-from itertools import islice
 from typing import NoReturn
 
 import cachetools
@@ -12,14 +10,13 @@ from sandboxmount.remote import NoAnswer, Remote, Signal, Stat, paths
 from sandboxmount.vfs.cache.contents import SMALL_FILE, Contents, RemoteFile
 from sandboxmount.vfs.cache.freshness import ECHO_SECONDS, Freshness
 from sandboxmount.vfs.cache.lister import Lister
-from sandboxmount.vfs.cache.listing import Listing
 from sandboxmount.vfs.cache.shared_fetch import error_of
 
 _IN_USE_SECONDS = 30.0
 _MOST_FILES_IN_USE = 16  # A program that opens more is going through a tree, and is not waiting for any one of them.
 _GATHER_SECONDS = 0.005  # One save raises several events.
 _PAUSE_SECONDS = 0.25
-_JUST_LISTED_SECONDS = 2.0
+_WATCH_START_SECONDS = 2.0
 _MOST_DIRECTORIES = 256  # In one request.
 
 
@@ -38,6 +35,7 @@ class Refetcher:
         # When to list each directory that we have changed.
         self._small: dict[bytes, float] = {}
         self._large: dict[bytes, float] = {}
+        self._unwatched = cachetools.TTLCache[bytes, None](_MOST_DIRECTORIES, _WATCH_START_SECONDS, trio.current_time)
         self._added = Signal()
 
     def note_small_open(self, file: RemoteFile) -> None:
@@ -55,19 +53,20 @@ class Refetcher:
 
         A small directory is listed again before that moment has passed. A large one waits until we leave it alone.
         """
-        if self._remote.profile.is_exact and self._freshness.is_watched(directory):
-            if self._lister.is_cheap_to_list(directory):
-                self._small.setdefault(directory, trio.current_time() + ECHO_SECONDS)
-            else:
-                self._large[directory] = self._freshness.stale_from(grace=True)
-            self._added.notify()
+        if not self._remote.profile.is_exact:
+            return
+        if not self._freshness.is_watched(directory):
+            self._unwatched.setdefault(directory, None)
+        elif self._lister.is_cheap_to_list(directory):
+            self._small.setdefault(directory, trio.current_time() + ECHO_SECONDS)
+        else:
+            self._large[directory] = self._freshness.stale_from(grace=True)
+        self._added.notify()
 
-    def on_watch_started(self, listings: Iterable[tuple[bytes, Listing]]) -> None:
-        """The watch does not vouch for listings from before it, so those that were just made are made again."""
-        now = trio.current_time()
-        recent = (path for path, listing in listings if now - listing.arrived < _JUST_LISTED_SECONDS)
-        for path in islice(filter(self._lister.is_cheap_to_list, recent), _MOST_DIRECTORIES):
-            self.note_our_change(path)
+    def on_watch_started(self) -> None:
+        """The first change in a tree often comes just before its watch has started."""
+        for directory in list(self._unwatched):
+            self.note_our_change(directory)
 
     def note_removed(self, directory: bytes) -> None:
         self._small.pop(directory, None)

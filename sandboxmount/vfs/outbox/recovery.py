@@ -10,7 +10,7 @@ from sandboxmount.vfs.outbox.rows import Fallback, JournalRow
 from sandboxmount.vfs.outbox.spool import is_spool_intact
 
 BYTES_DAMAGED = "its bytes in the journal are missing or damaged"
-FOLLOWS_DAMAGE = "it follows a damaged change"
+FOLLOWS_DAMAGE = "it follows a damaged change, which must be discarded first"
 
 
 def recover(rows: Sequence[JournalRow], damaged: Collection[int], last_number: int) -> list[JournalRow]:

@@ -1,16 +1,18 @@
 """What is fetched again before anyone asks."""
 
+import pytest
 import trio
 
 from tests.harness import memory
 from tests.harness.driver import unmounted
 
 
-async def test_files_that_were_just_written_are_read_back_with_no_call(tmp_path, autojump_clock):
-    box = memory.Box(rtt=0.04)
+@pytest.mark.parametrize("pause", [0, 2])  # The watch starts after a second.
+async def test_files_that_were_just_written_are_read_back_with_no_call(pause, tmp_path, autojump_clock):
+    box = memory.Box(rtt=0.04, watch_confirms_start=False)
     names = [f"d{directory}/f{file}" for directory in range(10) for file in range(5)]
     async with unmounted(box, tmp_path, write_back=True) as drive:
-        await trio.sleep(2)
+        await trio.sleep(pause)
         for directory in range(10):
             await drive.mkdir(f"d{directory}")
         for name in names:

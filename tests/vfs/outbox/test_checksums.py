@@ -15,7 +15,7 @@ from tests.harness.errnos import raises_errno
 from tests.harness.workspaces import MIB, with_write_back
 
 DAMAGED = "its bytes in the journal are missing or damaged"
-FOLLOWS = "it follows a damaged change"
+FOLLOWS = "it follows a damaged change, which must be discarded first"
 
 
 @pytest.fixture
