@@ -82,7 +82,7 @@ class Listing:
         earlier = self.stale.get(name)
         self.stale[name] = StaleMark(trio.current_time(), min(effective, earlier.effective) if earlier else effective)
         # Each of our own changes brings an event, and a run of those must not expire the rest of a large directory.
-        if len(self.stale) > _MOST_STALE_NAMES + len(self.updated) + len(self.entries) // 8:
+        if len(self.stale) > _MOST_STALE_NAMES + len(self.updated):
             self.expire(effective)
 
     def expire(self, at: float) -> None:

@@ -99,6 +99,7 @@ class Listings:
     def put_single(self, directory: bytes, name: bytes, stat: Stat | None, edits: EditsDuringScan) -> Listing:
         """Take in one name's stat, unless something newer is known."""
         listing = self._listings.get(directory)
+        is_news = listing is None or listing.state is not ListingState.COMPLETE or listing.entries.get(name) != stat
         if listing is None:
             listing = Listing({}, edits.asked, ListingState.PARTIAL)
             listing.expires_by = edits.asked
@@ -109,7 +110,8 @@ class Listings:
             edits.replay(directory, listing)
             if edits.is_outdated(directory):
                 listing.mark_stale(name, edits.asked)
-        self._store_entry(directory, name, listing.entries.get(name))
+        if is_news:
+            self._store_entry(directory, name, listing.entries.get(name))
         return listing
 
     def record_our_change(self, path: bytes, stat: Stat | None) -> None:

@@ -109,6 +109,10 @@ class StoredListings(PathTable[Entries]):
 
     _table = "listings"
 
+    @property
+    def unsaved_entries(self) -> int:
+        return sum(len(entries) for entries in self._unsaved.values() if isinstance(entries, dict))
+
     def put_entry(self, directory: bytes, name: bytes, stat: Stat | None) -> None:
         """Does nothing unless the directory's listing is stored."""
         if (entries := self.get(directory)) is None:

@@ -21,6 +21,8 @@ from sandboxmount.vfs.store.segments import Segment, Segments
 log = logging.getLogger(__name__)
 
 _SAVE_SECONDS = 1.0
+_ENTRIES_PER_SECOND = 10_000
+_LONGEST_PAUSE = 20.0
 _MOST_NAMES = 8
 
 
@@ -75,8 +77,11 @@ class Store:
             await trio.sleep(_SAVE_SECONDS)
             while self.contents.copy_adopted():
                 await trio.lowlevel.checkpoint()
+            # A listing is saved whole, so a huge one that keeps changing must not be saved every second.
+            pause = min(self.listings.unsaved_entries // _ENTRIES_PER_SECOND * _SAVE_SECONDS, _LONGEST_PAUSE)
             self._is_due = trio.Event()
             self.save()
+            await trio.sleep(pause)
 
     def save(self) -> None:
         if not self._index.is_current:

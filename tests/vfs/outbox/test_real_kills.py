@@ -5,8 +5,10 @@ import subprocess
 import time
 
 import pytest
+import trio
 
 from tests.harness.mounts import mounted
+from tests.harness.real_workspaces import on
 from tests.harness.sandboxes import sandbox
 from tests.harness.users import run_bounded
 
@@ -63,3 +65,21 @@ def test_a_kill_between_a_change_and_its_reply(backing, tmp_path):
         mount.start()
         settle(mount)
     assert {path.name: path.read_bytes() for path in backing.iterdir()} == {"log": b"one two"}
+
+
+@on("local-writeback")
+async def test_a_write_after_our_removal_of_another_link_is_no_conflict_for_the_next_mount(real):
+    real.put("f", b"old")
+    async with real.crashing_mount() as drive:
+        await drive.link("f", "g")
+        file = await drive.open("f", os.O_WRONLY)
+        await trio.sleep(0.02)  # So that the removal moves the ctime.
+        await drive.unlink("g")
+        await drive.fs.sync()
+        await drive.write(file, 0, b"new")
+        with real.network.holding("apply"):
+            await drive.close(file)
+            await real.crash()
+    async with real.mount() as drive:
+        await drive.fs.sync()
+    assert real.contents() == {"f": b"new"}

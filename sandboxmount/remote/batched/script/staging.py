@@ -19,6 +19,8 @@ _DAY = 24 * 3600
 _RECEIPT_DAYS = 30
 _ID_LENGTH = 20
 
+CTIME_LOG = b"disturbed.log"  # See `Versions.note_ctime_change`.
+
 
 def of(request: Head) -> bytes | None:
     directory = request.get("staging")
@@ -72,15 +74,15 @@ def _is_receipt(name: bytes) -> bool:
     return len(name) == _ID_LENGTH and not name.strip(b"0123456789abcdef")
 
 
-def _remove_parts(directory: bytes) -> None:
+def _remove_parts(directory: bytes, sparing: bytes = b"") -> None:
     for name in os.listdir(directory):
-        if not _is_receipt(name):
+        if not _is_receipt(name) and name != sparing:
             with suppress(OSError):
                 os.unlink(os.path.join(directory, name))
 
 
 def _sweep(own: bytes) -> None:
-    _remove_parts(own)
+    _remove_parts(own, sparing=CTIME_LOG)  # A killed mount may have left changes that need it.
     for other in list(os.scandir(os.path.dirname(own))):
         with suppress(OSError):
             if other.path != own and other.is_dir(follow_symlinks=False):

@@ -6,7 +6,7 @@ import os
 from contextlib import suppress
 from stat import S_ISDIR
 
-from . import stats
+from . import staging, stats
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,7 +14,6 @@ if TYPE_CHECKING:
 
     Version = Tuple[int, ...]
 
-_LOG_NAME = b"disturbed.log"
 _LOG_BYTES = 1 << 20
 _DIRECT_RESOLUTIONS_NS = (10**6, 10**7, 10**8, 10**9)
 
@@ -25,7 +24,7 @@ class Versions:
     def __init__(self, directory: bytes | None) -> None:
         self._now: dict[tuple[Version, int], Version] = {}
         self._ctime_changes: set[bytes] = set()
-        self._log = directory and os.path.join(directory, _LOG_NAME)
+        self._log = directory and os.path.join(directory, staging.CTIME_LOG)
 
     def advance(self, base: Version, now: Version) -> None:
         self._now[_key(base, now[0])] = now
