@@ -61,15 +61,6 @@ def test_only_git_commands_that_need_the_index_lock_take_it(scene):
     """)
 
 
-@pytest.mark.shares_mount
-def test_git_names_its_objects_by_renaming_and_other_programs_can_link_them(scene):
-    scene.sh(f"""{REPOSITORY}
-        sandboxmount refresh .; cd repo; echo 2 >f; git commit -qam edit; settle; git -C "$R/repo" fsck --strict
-        mkdir -p .git/objects/00; touch .git/objects/00/tmp_obj_a; cp "$(command -v ln)" "$T/git"
-        fails "$T/git" .git/objects/00/tmp_obj_a .git/objects/00/b; ln .git/objects/00/tmp_obj_a .git/objects/00/b
-    """)
-
-
 @pytest.mark.also_on("modal-nopython")
 @pytest.mark.shares_mount
 def test_worktrees_work_from_both_sides(scene):

@@ -150,7 +150,7 @@ class Cache:
     async def read(self, file: RemoteFile, start: int, stop: int, opened_at: float = math.inf) -> Downloaded:
         """At least the range's beginning, from whatever file the sandbox has at the path by now.
 
-        With `opened_at`, the reader is going through the file, and nobody has opened it since that time.
+        With `opened_at`, the reader is going through the file, which was last opened or changed here then.
         """
         return await self._downloads.read(file, start, stop, opened_at)
 

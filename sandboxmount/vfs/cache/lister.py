@@ -18,6 +18,7 @@ from sandboxmount.vfs.cache.shared_fetch import error_of
 _ENTRIES_PER_ROUND_TRIP = 500  # Listing this many costs about as much as asking about one.
 _MOST_STATS_FOR_A_LISTING = 8
 _STATS_BEFORE_A_NEW_SCAN = 4
+_COMING_STAT_SECONDS = 0.25
 _RENEWAL_SECONDS = 3.0
 _RENEWAL_BUDGET = 8_000  # In entries.
 _UNLISTABLE = (errno.EACCES, errno.EOVERFLOW, errno.EILSEQ)
@@ -77,7 +78,7 @@ class Lister:
 
     async def entry(self, directory: bytes, name: bytes, *, may_scan: bool = True) -> CachedStat:
         if self._stats_coming:
-            await self._progress.until(lambda: paths.join(directory, name) not in self._stats_coming)
+            await self._wait_for_coming_stat(paths.join(directory, name))
         now = trio.current_time()
         if listing := self._listings.get(directory):
             listing.note_use()
@@ -159,6 +160,11 @@ class Lister:
         listing = self._listings.get(path)
         is_complete = listing is not None and listing.state is ListingState.COMPLETE
         return listing is not None and is_complete and len(listing.entries) < _ENTRIES_PER_ROUND_TRIP
+
+    async def _wait_for_coming_stat(self, path: bytes) -> None:
+        """Only briefly, since it may be behind a file's bytes, and the caller's own request must have its full time."""
+        with trio.move_on_after(_COMING_STAT_SECONDS):
+            await self._progress.until(lambda: path not in self._stats_coming)
 
     async def _without_scan(self, path: bytes) -> Listing | None:
         """The listing, if it is fresh or asking about a few names makes it so."""

@@ -235,12 +235,12 @@ class Reading:
 
 
 def _streamed_since(inode: Inode) -> float:
-    """When the file was last opened, if all who have it open only read, and one is going through it."""
+    """When we last opened or changed the file, if all who have it open only read, and one is going through it."""
     handles = inode.handles
     is_streamed = any(handle.sequential_bytes >= _SHORTEST_SEQUENCE for handle in handles)
     if inode.has_pending or not is_streamed or any(handle.is_writer for handle in handles):
         return math.inf
-    return max(handle.opened_at for handle in handles)
+    return max(handle.current_since for handle in handles)
 
 
 def _has_readers(inode: Inode) -> bool:

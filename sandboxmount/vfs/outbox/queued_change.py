@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from sandboxmount.remote import Change, NoAnswer, Op, paths
+from sandboxmount.remote import Change, NoAnswer, paths
 from sandboxmount.vfs.outbox.rows import JournalRow
 
 
@@ -26,15 +26,9 @@ class Touched:
     __slots__ = ("ancestors", "files", "paths")
 
     def __init__(self, row: JournalRow) -> None:
-        self.paths = row.change.paths + _committed_by(row.change)
+        self.paths = row.change.paths
         self.ancestors = [ancestor for path in self.paths for ancestor in paths.ancestors(path)]
         self.files = [file for file in (row.file, row.replaced_file) if file]
-
-
-def _committed_by(change: Change) -> tuple[bytes, ...]:
-    """Git moves a branch or its index by renaming a lock file, which must not pass the objects that it refers to."""
-    repository, found, _ = change.path.partition(b"/.git/")
-    return (repository + b"/.git",) if found and change.op is Op.RENAME and change.path.endswith(b".lock") else ()
 
 
 @dataclass(eq=False, slots=True)

@@ -21,7 +21,8 @@ class FileHandle:
     # The sandbox's version at open. Only our own changes move it on, so anyone else's is a conflict for a writer.
     base_version: Version
     base_revision: Revision | None = None  # What the file held at open, before O_TRUNC. None if the open made it.
-    opened_at: float = field(default_factory=trio.current_time)
+    # Its open, or our last change to the file. What is read must show all that happened before this.
+    current_since: float = field(default_factory=trio.current_time)
     has_unflushed_writes: bool = False
     unreported_error: int = 0  # For the next flush or fsync.
 

@@ -159,6 +159,8 @@ class Inode:
 
     def set_pending(self, has_pending: bool) -> None:
         self.has_pending = has_pending
+        for handle in self.handles:
+            handle.current_since = trio.current_time()
 
     def set_expiry(self, expires: float) -> None:
         self.expires = expires

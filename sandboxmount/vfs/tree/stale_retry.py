@@ -29,7 +29,7 @@ class StaleRetry:
     @contextmanager
     def attempt(self, caller: int, inode: Inode, *, is_stat: bool = False) -> Iterator[None]:
         """Around a request by the thread `caller` for an inode that it reached by name."""
-        refusal = self._refusals.get(caller)
+        refusal = self._refusals.get(caller) if inode.shown.is_file else None
         # A stat can be a step on the way to another request. But a lookup may have been the whole of a stat's
         # repeat, so a refused stat says nothing about the request that comes next.
         is_retry = refusal is not None and refusal.path == inode.path and (is_stat or not refusal.was_stat)

@@ -1,14 +1,11 @@
 """What is different when the caller is git."""
 
 import errno
-import re
 
 from sandboxmount.remote import os_error
 from sandboxmount.vfs.api import AddEntry, Attributes, LinkTarget, NewAttributes, Opened
 from sandboxmount.wrappers.forwarding import Forwarding
 from sandboxmount.wrappers.git import commands
-
-_NEW_OBJECT = re.compile(rb"/\.git/(.+/)?objects/[0-9a-f]{2}/tmp_obj_\w+$")
 
 
 class GitCallerRules(Forwarding):
@@ -21,12 +18,6 @@ class GitCallerRules(Forwarding):
         if name == b"index.lock" and await commands.is_only_looking(caller):
             raise os_error(errno.EACCES)  # While we held it, a commit in the sandbox would fail.
         return await self._inner.create(caller, parent, name, mode, flags)
-
-    async def link(self, caller: int, ino: int, parent: int, name: bytes) -> Attributes:
-        """Git names a new object by a link and an unlink, or failing that by a rename. A link must always wait."""
-        if _NEW_OBJECT.search(self._inner.path_of(ino)) and commands.is_git(caller):
-            raise os_error(errno.EPERM)
-        return await self._inner.link(caller, ino, parent, name)
 
     async def readlink(self, caller: int, ino: int) -> LinkTarget:
         target = await self._inner.readlink(caller, ino)

@@ -76,3 +76,17 @@ async def test_a_reader_sees_a_longer_rewrite_within_a_second(tmp_path, autojump
         await trio.sleep(1.1)
         is_new = await read_through(drive, file, MIB, 4 * MIB) == new[MIB : 4 * MIB]
     assert is_new
+
+
+async def test_a_reader_never_gets_what_was_read_ahead_of_our_own_rewrite(tmp_path, autojump_clock):
+    box = memory.Box(rtt=0.04)
+    (box.files / "log").put(OLD)
+    async with unmounted(box, tmp_path) as drive, drive.opened("log") as file:
+        await read_through(drive, file, 0, MIB)
+        await trio.sleep(0.1)
+        (box.files / "log").append(b"line\n")
+        await read_through(drive, file, MIB, 2 * MIB, pause=0.02)
+        await drive.truncate("log", 0)
+        await drive.truncate("log", 17 * MIB)
+        is_new = await read_through(drive, file, 2 * MIB, 4 * MIB) == bytes(2 * MIB)
+    assert is_new

@@ -60,3 +60,16 @@ async def test_a_file_that_is_not_opened_again_is_fetched_only_once(tmp_path, au
             (box.files / "f").write_bytes(b"x" * count)
             await trio.sleep(0.2)
         assert len(box.network.made("read", "pack")) == 1
+
+
+async def test_a_refetch_that_gets_no_answer_does_not_hold_up_a_stat(tmp_path, autojump_clock):
+    box = memory.Box(rtt=0.04)
+    (box.files / "f").write_bytes(b"old")
+    async with unmounted(box, tmp_path) as drive:
+        await trio.sleep(2)
+        await drive.read_file("f")
+        with box.network.unanswered("read") as lost:
+            (box.files / "f").write_bytes(b"newer")
+            await lost.reached()
+            with trio.fail_after(1):
+                assert (await drive.stat("f")).size == 5

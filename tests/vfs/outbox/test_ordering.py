@@ -4,12 +4,11 @@ import itertools
 import random
 
 import pytest
-import trio
 
 from sandboxmount.remote import Change, Op, Profile, User, paths
 from sandboxmount.vfs.outbox import ChangeState, JournalRow, QueuedChange
 from sandboxmount.vfs.outbox.ordering import choose_batches
-from tests.harness.workspaces import MIB, with_write_back
+from tests.harness.workspaces import MIB
 
 PATHS = [
     b"/" + b"/".join(names) for depth in (1, 2, 3) for names in itertools.product([b"a", b"b", b"c"], repeat=depth)
@@ -47,20 +46,3 @@ def test_a_change_never_passes_or_races_a_related_one(batch_size):
                 sending.append(batch)
             landed = sending.pop(rng.randrange(len(sending)))
             queue = [queued for queued in queue if queued not in landed.changes]
-
-
-@with_write_back
-async def test_git_moves_a_branch_only_after_its_objects_have_arrived(workspace, autojump_clock):
-    workspace.put(".git/objects/ab/old", b"")
-    workspace.put(".git/main", b"old")
-    async with workspace.mount() as drive:
-        await drive.write_file(".git/main.lock", b"new")
-        await drive.fs.sync()
-        with workspace.network.holding("apply", "object") as held:
-            await drive.write_file(".git/objects/ab/object", b"bytes")
-            await held.reached()
-            await drive.rename(".git/main.lock", ".git/main")
-            await trio.sleep(5)
-            assert workspace.contents()[".git/main"] == b"old"
-        await drive.fs.sync()
-    assert workspace.contents()[".git/main"] == b"new"

@@ -4,6 +4,7 @@ import errno
 import os
 
 import pytest
+import trio
 
 from sandboxmount import vfs
 from tests.harness.driver import CALLER, Driver, unmounted
@@ -82,3 +83,16 @@ async def test_a_refused_stat_does_not_make_the_next_open_a_second_try(box, file
             file.replace_with(b"third")
             with raises_errno(errno.ESTALE):
                 await drive.open_inode(reader.ino)
+
+
+async def test_a_refusal_for_a_file_does_not_spare_a_later_directory_of_that_name(box, tmp_path, autojump_clock):
+    """Only ESTALE makes the kernel forget the name."""
+    async with unmounted(box, tmp_path) as drive:
+        for make, remove in ((lambda path: path.put(b""), "unlink"), (lambda path: path.mkdir(), "rmdir")):
+            make(box.files / "a")
+            await trio.sleep(2)
+            async with drive.inode("a") as ino:
+                getattr(box.files / "a", remove)()
+                await trio.sleep(2)
+                with raises_errno(errno.ESTALE):
+                    await drive.fs.getattr(CALLER, ino)
