@@ -242,7 +242,8 @@ def _apply_to_listings(listings: Listings, change: Change, outcome: Outcome) -> 
     if outcome.conflict and change.conflict_path:
         listings.mark_stale(path)
         path = change.conflict_path
-    displaced = listings.last_seen_stat(path) if change.flags & RENAME_EXCHANGE else None
+    is_exchange = change.op is Op.RENAME and bool(change.flags & RENAME_EXCHANGE)
+    displaced = listings.last_seen_stat(path) if is_exchange else None
     listings.record_our_change(path, stat)
     if outcome.kept_replaced and change.replaced_path:
         listings.mark_stale(change.replaced_path)
@@ -250,7 +251,7 @@ def _apply_to_listings(listings: Listings, change: Change, outcome: Outcome) -> 
         listings.mark_stale(path)
     if change.op is Op.LINK:
         listings.record_our_change(change.path, stat)
-    elif change.op is Op.RENAME and change.flags & RENAME_EXCHANGE:
+    elif is_exchange:
         if displaced:
             listings.record_our_change(change.path, displaced)
         listings.mark_stale(change.path)  # The name stays listed, for whoever is reading its directory.
@@ -263,7 +264,6 @@ def _apply_to_listings(listings: Listings, change: Change, outcome: Outcome) -> 
     elif change.op in (Op.RENAME, Op.RMDIR):
         for each in change.paths:
             listings.drop_tree(each)
-        is_exchange = bool(change.flags & RENAME_EXCHANGE)
         if change.op is Op.RENAME and (is_exchange or stat is None or stat.is_directory):
             listings.record_our_directory_move(change.path, path, exchange=is_exchange)
     parents = dict(outcome.directories)

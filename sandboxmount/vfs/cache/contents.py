@@ -28,11 +28,15 @@ class RemoteFile(NamedTuple):
     stat: Stat
 
 
+def _new_key_id() -> int:
+    return secrets.randbits(63)
+
+
 @dataclass(eq=False, slots=True)
 class _FileAtPath:
     """Stands in for an inode number. It follows our renames, and the names that we link share one."""
 
-    key_id: int = field(default_factory=lambda: secrets.randbits(63))
+    key_id: int = field(default_factory=_new_key_id)
     expires: float = math.inf  # When its bytes must be fetched again, although its version looks the same.
 
 
@@ -156,7 +160,7 @@ class Contents:
     def _renew_id(self, path: bytes) -> int:
         """A download under way can then no longer store the old bytes."""
         file = self._at(path)
-        file.key_id = _FileAtPath().key_id
+        file.key_id = _new_key_id()
         self._save_id(path)
         return file.key_id
 

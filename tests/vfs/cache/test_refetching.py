@@ -1,10 +1,24 @@
 """What is fetched again before anyone asks."""
 
+import contextlib
+
 import pytest
 import trio
 
 from tests.harness import memory
 from tests.harness.driver import unmounted
+
+
+@contextlib.asynccontextmanager
+async def file_in_use(state):
+    """A mount that has just read `f` under a watch. The count of calls starts after that."""
+    box = memory.Box(rtt=0.04)
+    (box.files / "f").write_bytes(b"old")
+    async with unmounted(box, state) as drive:
+        await trio.sleep(2)
+        await drive.read_file("f")
+        box.network.calls.clear()
+        yield box, drive
 
 
 @pytest.mark.parametrize("pause", [0, 2])  # The watch starts after a second.
@@ -37,12 +51,7 @@ async def test_a_change_that_hid_behind_our_own_is_seen(tmp_path, autojump_clock
 
 
 async def test_a_file_in_use_is_fetched_in_one_call_when_it_changes(tmp_path, autojump_clock):
-    box = memory.Box(rtt=0.04)
-    (box.files / "f").write_bytes(b"old")
-    async with unmounted(box, tmp_path) as drive:
-        await trio.sleep(2)
-        await drive.read_file("f")
-        box.network.calls.clear()
+    async with file_in_use(tmp_path) as (box, drive):
         (box.files / "f").write_bytes(b"newer")
         await trio.sleep(0.04)
         assert await drive.read_file("f") == b"newer"
@@ -50,12 +59,7 @@ async def test_a_file_in_use_is_fetched_in_one_call_when_it_changes(tmp_path, au
 
 
 async def test_a_file_that_is_not_opened_again_is_fetched_only_once(tmp_path, autojump_clock):
-    box = memory.Box(rtt=0.04)
-    (box.files / "f").write_bytes(b"old")
-    async with unmounted(box, tmp_path) as drive:
-        await trio.sleep(2)
-        await drive.read_file("f")
-        box.network.calls.clear()
+    async with file_in_use(tmp_path) as (box, _):
         for count in range(10):
             (box.files / "f").write_bytes(b"x" * count)
             await trio.sleep(0.2)
@@ -63,11 +67,7 @@ async def test_a_file_that_is_not_opened_again_is_fetched_only_once(tmp_path, au
 
 
 async def test_a_refetch_that_gets_no_answer_does_not_hold_up_a_stat(tmp_path, autojump_clock):
-    box = memory.Box(rtt=0.04)
-    (box.files / "f").write_bytes(b"old")
-    async with unmounted(box, tmp_path) as drive:
-        await trio.sleep(2)
-        await drive.read_file("f")
+    async with file_in_use(tmp_path) as (box, drive):
         with box.network.unanswered("read") as lost:
             (box.files / "f").write_bytes(b"newer")
             await lost.reached()
