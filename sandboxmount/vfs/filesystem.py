@@ -10,7 +10,7 @@ from typing import Literal
 
 import trio
 
-from sandboxmount.remote import ConnectionState, Remote, Stat, Usage, Watches, background, os_error, paths
+from sandboxmount.remote import ConnectionState, Remote, Stat, Usage, Watches, background, os_error
 from sandboxmount.vfs import calls
 from sandboxmount.vfs.api import AddEntry, Attributes, Filesystem, KernelListener, LinkTarget, NewAttributes, Opened
 from sandboxmount.vfs.cache import SMALL_FILE, Cache
@@ -171,10 +171,7 @@ class SandboxFilesystem(Filesystem):
     async def follow_subtree(self, top: bytes) -> AbstractContextManager[SubtreeFollower]:
         """Raises OSError if the sandbox has no directory at this path that can be followed."""
         self.note_use()
-        if self._cache.exclusion.covers(top):
-            raise OSError(errno.EXDEV, "it is kept on this machine, by --local")
-        if paths.is_pseudo(top):
-            raise OSError(errno.ENOTSUP, "the sandbox's kernel makes up its contents")
+        self._cache.exclusion.require_followable(top)
         await self._outbox.wait([each for each in self._outbox.queued_below(top) if top in each.change.paths])
         await self._cache.listing(top)
         return self._feed.following(SubtreeFollower(self._feed_sources, top))

@@ -1,6 +1,6 @@
 """The bytes that are cached, by the file and version that they were read from."""
 
-import contextlib
+import errno
 import math
 import os
 import secrets
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import trio
 
-from sandboxmount.remote import Change, Chunk, Op, Outcome, Remote, Stat, Version
+from sandboxmount.remote import Change, Chunk, Op, Outcome, Remote, Stat, Version, os_error
 from sandboxmount.vfs.cache.freshness import Freshness
 from sandboxmount.vfs.cache.path_map import PathMap
 from sandboxmount.vfs.store import Key, Store
@@ -114,8 +114,10 @@ class Contents:
         if is_write:
             self._expire(path, self._freshness.contents_expiry(stat, trio.current_time(), is_our_write=True))
         if spool and change.extents:
-            with contextlib.suppress(OSError):  # The bytes are then fetched when they are next read.
+            try:
                 self._keep_written(new, change, spool)
+            except OSError:  # The old bytes may still be where the write went.
+                self._store.drop(new)
 
     def _key(self, path: bytes, device: int, version: Version) -> Key:
         if self._sandbox_has_inodes:
@@ -125,14 +127,14 @@ class Contents:
         return self._at(path).key_id, version
 
     def _keep_written(self, key: Key, change: Change, spool: Path) -> None:
-        for start, end in change.extents:
-            self._store.drop_range(key, start, end)
         if change.length > _LARGEST_COPY:
             self._store.adopt(key, spool, change.extents)
             return
         with spool.open("rb", buffering=0) as file:
             for start, end in change.extents:
-                self._store.put(key, start, os.pread(file.fileno(), end - start, start))
+                if len(data := os.pread(file.fileno(), end - start, start)) < end - start:
+                    raise os_error(errno.EIO)
+                self._store.put(key, start, data)
 
     def _follow_names(self, change: Change, destination: bytes) -> None:
         if change.op is Op.LINK:

@@ -63,12 +63,8 @@ class Downloads:
             return Downloaded(file.stat, data, trio.current_time())
         if (download := self._covering(file, start, opened_at)) and download.key != self._contents.key(file):
             await download.done.wait()
-        if piece := self._growing.piece_at(file, start, opened_at):
-            other = RemoteFile(file.path, piece.stat)
-            if data := self._contents.read(other, start, min(stop, piece.stop, file.stat.size)):
-                # Later bytes come with their stat, so that nobody gets them with the old size.
-                is_later = piece.stat.size > file.stat.size
-                return Downloaded(piece.stat if is_later else file.stat, data, piece.asked, is_of_stat=is_later)
+        if across_append := self._read_across_append(file, start, stop, opened_at):
+            return across_append
         if download and download.done.is_set() and (data := self._contents.read(file, start, stop)):
             return Downloaded(file.stat, data, trio.current_time())
         download = self._covering(file, start, math.inf)
@@ -95,6 +91,15 @@ class Downloads:
                 position = self._start(file, position, position + piece).stop
             else:
                 return
+
+    def _read_across_append(self, file: RemoteFile, start: int, stop: int, opened_at: float) -> Downloaded | None:
+        """Bytes that were read ahead from a longer or shorter version of a growing file."""
+        if (piece := self._growing.piece_at(file, start, opened_at)) is None:
+            return None
+        data = self._contents.read(RemoteFile(file.path, piece.stat), start, min(stop, piece.stop, file.stat.size))
+        # Later bytes come with their stat, so that nobody gets them with the old size.
+        is_later = piece.stat.size > file.stat.size
+        return Downloaded(piece.stat if is_later else file.stat, data, piece.asked, is_later) if data else None
 
     def _covering(self, file: RemoteFile, offset: int, opened_at: float) -> _Download | None:
         key = self._contents.key(file)

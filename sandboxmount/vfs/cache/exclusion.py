@@ -1,5 +1,6 @@
 """The sandbox's directories that the mount does not show, and so spends nothing on."""
 
+import errno
 from dataclasses import dataclass
 from itertools import takewhile
 
@@ -17,3 +18,10 @@ class Exclusion:
             return False
         names = takewhile(lambda name: name != b".git", directory[len(self.root) :].split(b"/"))
         return not self.names.isdisjoint(names)
+
+    def require_followable(self, directory: bytes) -> None:
+        """Raises OSError, with words for the user, if there is no following the directory's changes."""
+        if self.covers(directory):
+            raise OSError(errno.EXDEV, "it is kept on this machine, by --local")
+        if paths.is_pseudo(directory):
+            raise OSError(errno.ENOTSUP, "the sandbox's kernel makes up its contents")

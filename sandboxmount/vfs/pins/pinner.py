@@ -52,10 +52,7 @@ class Pinner:
 
     async def pin(self, top: bytes, progress: PinProgress) -> None:
         """Raises OSError, having pinned nothing. PinsTooLarge comes before any file is fetched."""
-        if self._cache.exclusion.covers(top):
-            raise OSError(errno.EXDEV, "it is kept on this machine already, by --local")
-        if paths.is_pseudo(top):
-            raise OSError(errno.ENOTSUP, "the sandbox's kernel makes up its contents")
+        self._cache.exclusion.require_followable(top)
         async with self._turn:
             for _ in range(_TRIES):
                 await self._update(progress, adding=top)

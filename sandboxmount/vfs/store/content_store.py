@@ -113,9 +113,6 @@ class ContentStore:
     def drop(self, key: Key) -> None:
         self._replace(_Entry(key))
 
-    def drop_range(self, key: Key, start: int, end: int) -> None:
-        self._drop_range(self._entry(key), start, end)
-
     # For pins.
 
     def bytes_by_segment(self, key: Key) -> Counter[Segment]:
