@@ -12,6 +12,7 @@ from typing import NoReturn
 import trio
 
 from sandboxmount import callers
+from sandboxmount.fuse import task_scope
 from sandboxmount.remote import Signal, os_error
 
 _CHECK_SECONDS = 0.15
@@ -29,23 +30,27 @@ class InterruptOn(Enum):
 class Request:
     """A `with` block around one request. It raises EINTR if the request is interrupted."""
 
-    __slots__ = ("_ctrl_c_checks", "_interrupts", "_is_opener", "_thread", "_until", "scope")
+    __slots__ = ("_ctrl_c_checks", "_interrupts", "_is_cancelled", "_is_opener", "_scope", "_thread", "_until")
 
     def __init__(self, interrupts: "Interrupts", thread: int, until: InterruptOn, is_opener: bool) -> None:
         self._interrupts, self._thread, self._until, self._is_opener = interrupts, thread, until, is_opener
         self._ctrl_c_checks = 0
-        self.scope = trio.CancelScope()
+        self._is_cancelled = False
+        self._scope = task_scope.current.get()
 
     def __enter__(self) -> None:
-        self.scope.__enter__()
         self._interrupts.add(self)
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         self._interrupts.remove(self)
-        if self.scope.__exit__(kind, error, trace) and error is not None:
+        if self._is_cancelled and self._scope.renew(kind, error, trace):
             raise os_error(errno.EINTR)
+
+    def cancel(self) -> None:
+        self._is_cancelled = True
+        self._scope.cancel()
 
     def is_interrupted(self) -> bool:
         """A request on an open file does not name its caller. That is some thread of the opener or of its descendants.
@@ -94,7 +99,7 @@ class Interrupts:
             await trio.sleep(_CHECK_SECONDS)
             for request in earlier & self._requests:
                 if request.is_interrupted():
-                    request.scope.cancel()
+                    request.cancel()
             if not self._requests:
                 self._is_idle = True
                 await self._busy.wait()

@@ -1,20 +1,22 @@
 """Lets one task answer a run of quick requests with no turn of trio's loop between them.
 
-pyfuse3 spends two turns on each request, which cost more than most answers do. It finds its lock and its wait for the
-next request through its global `trio`, which its own asyncio mode also replaces. These take their place.
+pyfuse3 spends two turns on each request, which cost more than most answers do. It finds its lock, its nursery and its
+wait for the next request through its global `trio`, which its own asyncio mode also replaces. These take their place.
 """
 
 import contextlib
 import os
 import select
 import time
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from types import SimpleNamespace
 
 import pyfuse3
 import trio
 
-_LONGEST_RUN = 0.002  # In seconds. Other tasks wait at most this long, and one more answer.
+from sandboxmount.fuse import task_scope
+
+_LONGEST_RUN = 0.002  # In seconds. Other tasks wait this long, and for one more request and answer.
 _NEXT_REQUEST_SECONDS = 0.0002  # A program that is going through a tree asks again within this time.
 
 
@@ -49,25 +51,40 @@ class RequestWait:
         self._is_registered = False
         self._run_ends = 0.0
         # On one processor, polling would keep the program from running.
-        self._longest_run = _LONGEST_RUN if len(os.sched_getaffinity(0)) > 1 else 0
+        self._poll_seconds = _NEXT_REQUEST_SECONDS if len(os.sched_getaffinity(0)) > 1 else 0
 
     async def wait_readable(self, descriptor: int) -> None:
         if not self._is_registered:
             self._poll.register(descriptor, select.POLLIN)
             self._is_registered = True
-        give_up_at = min(time.monotonic() + _NEXT_REQUEST_SECONDS, self._run_ends)
+        if time.monotonic() >= self._run_ends:
+            await trio.lowlevel.checkpoint()
+            self._run_ends = time.monotonic() + _LONGEST_RUN
+        give_up_at = time.monotonic() + self._poll_seconds
         while time.monotonic() < give_up_at:
             if self._poll.poll(0):
                 return
         await trio.lowlevel.wait_readable(descriptor)
-        self._run_ends = time.monotonic() + self._longest_run
+        self._run_ends = time.monotonic() + _LONGEST_RUN
+
+
+@contextlib.asynccontextmanager
+async def _open_nursery() -> AsyncIterator[SimpleNamespace]:
+    """Gives each of pyfuse3's tasks the scope in which its requests can be interrupted."""
+
+    def start_soon(work: Callable[..., Awaitable[None]], *arguments: object, name: str) -> None:
+        nursery.start_soon(task_scope.run, work, *arguments, name=name)
+
+    async with trio.open_nursery() as nursery:
+        yield SimpleNamespace(start_soon=start_soon)
 
 
 @contextlib.contextmanager
 def installed() -> Iterator[None]:
     lock = ReadLock()
     lowlevel = SimpleNamespace(**vars(trio.lowlevel) | {"wait_readable": RequestWait().wait_readable})
-    vars(pyfuse3)["trio"] = SimpleNamespace(**vars(trio) | {"Lock": lambda: lock, "lowlevel": lowlevel})
+    replaced = {"Lock": lambda: lock, "lowlevel": lowlevel, "open_nursery": _open_nursery}
+    vars(pyfuse3)["trio"] = SimpleNamespace(**vars(trio) | replaced)
     trio.lowlevel.add_instrument(lock)
     try:
         yield
