@@ -115,6 +115,18 @@ async def test_a_scan_gives_whole_listings_with_parents_first(site):
     assert list(found) == [site.path()]
 
 
+@pytest.mark.remotes("python")
+async def test_directories_that_do_not_fit_use_up_a_scans_budget(site):
+    for number in range(10 * 6):
+        site.put(f"large{number % 10}/{number}")
+    site.put("small/file")
+    large = [site.path(f"large{number}") for number in range(10)]
+    for skipped, is_reached in ((large[:1], True), (large, False)):
+        found = {}
+        await site.remote.scan([site.path(), *skipped, site.path("small")], 11 + 5, False, found.__setitem__)
+        assert (site.path("small") in found) == is_reached
+
+
 @EVERY_KIND
 async def test_a_scan_lists_a_skipped_name_but_does_not_descend_into_it(site):
     for name in ("a/modulés/deep/file", "a/src/file"):

@@ -41,7 +41,9 @@ class _Scan:
     def may_bring(self, path: bytes) -> bool:
         if path in self.listed:
             return False
-        return path in self.roots or (self.plan.descend and not self.roots.isdisjoint(paths.ancestors(path)))
+        # A short descent often stops above the path, so it is waited for only once its reply has begun.
+        is_promising = self.plan.is_walk or (self.plan.descend and bool(self.listed))
+        return path in self.roots or (is_promising and not self.roots.isdisjoint(paths.ancestors(path)))
 
 
 class Lister:

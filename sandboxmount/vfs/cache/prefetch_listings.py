@@ -1,6 +1,6 @@
 """Decides which directories to list along with one that was asked for.
 
-A walk is a program such as `find` going through a tree. Directories are listed ahead only on evidence of one.
+A walk is a program such as `find` going through a tree. A large prefetch needs evidence of one.
 """
 
 import bisect
@@ -23,6 +23,7 @@ _INSTANT = 0.05
 _BETWEEN_READS = 0.25  # A walk that reads directories comes to another within this time, or else has few to read.
 _FIRST_BUDGET = 2_000  # In entries.
 _LARGEST_BUDGET = 8_000
+_DESCENT_BUDGET = 300  # Listing this many adds little to a round trip.
 _MOST_DIRECTORIES = 256
 _MOST_VISITS = 2_000
 _MISSES_FOR_A_WALK = 3
@@ -33,6 +34,7 @@ class ScanPlan(NamedTuple):
     extras: list[bytes]  # Directories to list as well.
     budget: int  # How many entries those may bring.
     descend: bool  # Whether to list what is below them too.
+    is_walk: bool = False  # The descent is likely to bring any directory that is asked for below them.
 
 
 class ListingPrefetcher:
@@ -78,11 +80,11 @@ class ListingPrefetcher:
         if top == path and (top := self._top_of_scattered_misses(path)) != path:
             self._note_second_pass()
         if top == path:
-            return ScanPlan(self._expired_in_use(path), _FIRST_BUDGET, descend=False)
+            return self._plan_outside_walk(path)
         self._step(trio.current_time())
         budget, self._budget = self._budget, min(2 * self._budget, _LARGEST_BUDGET)
         visits = islice(self._unlisted_around(path, top), _MOST_VISITS)
-        return ScanPlan(list(islice(filter(None, visits), _MOST_DIRECTORIES)), budget, descend=True)
+        return ScanPlan(list(islice(filter(None, visits), _MOST_DIRECTORIES)), budget, descend=True, is_walk=True)
 
     def plan_renewal(self, top: bytes, before: float) -> ScanPlan:
         """Watched directories in use. Nothing is known to have changed in them, but a watch can die in silence."""
@@ -94,6 +96,14 @@ class ListingPrefetcher:
                 due.append(path)
                 room -= len(listing.entries)
         return ScanPlan(due[:_MOST_DIRECTORIES], _LARGEST_BUDGET, descend=False)
+
+    def _plan_outside_walk(self, path: bytes) -> ScanPlan:
+        """The expired directories that are in use, or else a few levels more for a program that follows a path down."""
+        expired, since = self._expired_in_use(path), trio.current_time() - _PAUSE
+        is_going_down = any(at >= since and other != path and paths.within(path, other) for at, other in self._misses)
+        if is_going_down and not expired:
+            return ScanPlan([], _DESCENT_BUDGET, descend=True)
+        return ScanPlan(expired, _FIRST_BUDGET, descend=False)
 
     def _step(self, now: float) -> None:
         if now - self._stepped > _PAUSE:

@@ -98,7 +98,10 @@ class MemoryTransport:
         queue = deque(directories[:_DIRECT_LISTINGS] if self._direct else directories)
         while queue and (budget > 0 or not listings):
             path = queue.popleft()
-            entries = self._list_extra(path, first, budget) if listings else self._list(first)
+            entries = self._list_extra(path, first) if listings else self._list(first)
+            if listings and entries and len(entries) > budget and not self._direct:
+                budget -= budget // 10 + 1  # As the batch script charges for reading its names.
+                continue
             if entries is not None and path not in listings:
                 listings[path] = entries
                 budget -= len(entries)
@@ -107,11 +110,10 @@ class MemoryTransport:
                     queue += (paths.join(path, name) for name in below)
         return listings.items()
 
-    def _list_extra(self, path, first, budget):
+    def _list_extra(self, path, first):
         with suppress(OSError):
             if not paths.is_pseudo(path) and self._disk.get(path).device == self._disk.get(first).device:
-                entries = self._list(path)
-                return entries if self._direct or len(entries) <= budget else None
+                return self._list(path)
         return None
 
     def _read(self, path, offset, length):

@@ -37,6 +37,35 @@ async def test_listing_the_top_scans_nothing_below_it(box, tmp_path, autojump_cl
     assert (directories, descends) == ([bytes(box.files)], False)
 
 
+async def test_following_a_deep_path_takes_two_scans(box, tmp_path, autojump_clock):
+    make_files(box.files, "a/b/c/d/e/f")
+    async with unmounted(box, tmp_path, ttl=NEVER) as drive:
+        await drive.stat("a/b/c/d/e/f")
+    assert len(box.network.made("scan", "stat")) == 3  # The mount's start takes a stat.
+
+
+async def test_following_a_path_does_not_list_a_large_directory_beside_it(box, tmp_path, autojump_clock):
+    make_files(box.files, "a/small/f", *(f"a/large/{number}" for number in range(400)))
+    async with unmounted(box, tmp_path, ttl=NEVER) as drive:
+        await drive.stat("a/small/f")
+        box.network.calls.clear()
+        await drive.stat("a/large/0")
+    assert len(box.network.made("scan")) == 1
+
+
+@both_remotes
+async def test_a_lookup_does_not_wait_for_a_short_descent_from_above(direct, box, tmp_path, autojump_clock):
+    make_files(box.files, "a/b/f")
+    mount = unmounted(box, tmp_path, ttl=NEVER, direct=direct)
+    async with mount as drive, drive.inode("a/b") as below, trio.open_nursery() as nursery:
+        drive.fs.refresh(drive.fs.root + b"/a")
+        with box.network.holding("scan", "a", times=1) as above:
+            nursery.start_soon(drive.stat, "a/b")
+            await above.reached()
+            with trio.fail_after(1):
+                assert (await drive.fs.lookup(drive.caller, below, b"f")).size == len("a/b/f")
+
+
 async def test_a_partial_listing_never_beats_a_real_scan(box, tmp_path, autojump_clock):
     """The stat is asked for after the scan, and its reply finds no listing to go into, so it makes one of its own."""
     make_files(box.files, "changed", "unchanged")

@@ -27,6 +27,7 @@ _DEVICE = 7  # Its place in `protocol.STAT`.
 _FRAME_ENTRIES = 2048
 _FRAME_RUNS = 256
 _COUNTING_SECONDS = 2.0
+_NAMES_PER_STAT = 10  # Reading this many names costs about as much as one stat.
 
 
 class _Listing:
@@ -131,8 +132,11 @@ def scan(request: Head, reply: Reply) -> Frame:
         if path in seen:
             continue
         seen.add(path)
-        listing = _list_extra(path, min(budget, request["most"]), first.device) if listed else first
-        if listing is None:
+        try:
+            listing = _list_extra(path, min(budget, request["most"]), first.device) if listed else first
+        except OSError as error:
+            if error.errno == errno.EOVERFLOW:  # Its names were read for nothing.
+                budget -= budget // _NAMES_PER_STAT + 1
             continue
         subdirectories = frame.add(listing, parent, name)
         if listed:
@@ -147,13 +151,10 @@ def scan(request: Head, reply: Reply) -> Frame:
     return frame.take()
 
 
-def _list_extra(path: bytes, limit: int, device: int) -> _Listing | None:
+def _list_extra(path: bytes, limit: int, device: int) -> _Listing:
     if len(path) > _PATH_MAX or stats.is_pseudo(path):
-        return None
-    try:
-        return _Listing(path, limit, device)
-    except OSError:
-        return None
+        raise stats.failure(errno.ENOTSUP)
+    return _Listing(path, limit, device)
 
 
 def count_directories(top: bytes, limit: int) -> int:
