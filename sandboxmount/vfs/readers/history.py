@@ -16,6 +16,7 @@ class LastSeen(NamedTuple):
     revision: Revision
     was_read: bool = True  # If not, the process only made the file.
     moved_from: bytes | None = None  # The path that the process took this file from, perhaps to save a new one there.
+    was_moved_away: bool = False  # If the file is here all the same, the rename was parked without its knowing.
 
 
 class History:

@@ -37,7 +37,8 @@ class Reader:
         """The process knows all that the file holds now."""
         before, revision = self._get(path := inode.path), inode.current_revision()
         if inode.names:  # Otherwise the path may be another file's.
-            self._put(path, before._replace(revision=revision) if before else LastSeen(revision, was_read=False))
+            seen = before or LastSeen(revision, was_read=False)
+            self._put(path, seen._replace(revision=revision, was_moved_away=False))
         if inode.shown.links > 1 or self._get(inode.ino) or not inode.names:
             self._put(inode.ino, LastSeen(revision))
 
@@ -69,8 +70,10 @@ class Reader:
         return save or (Save(self._sandbox_time_ns()) if self._get(source) else None)
 
     def note_renamed(self, source: bytes, target: bytes, moved: Revision, flags: int, *, was_vacant: bool) -> None:
-        """What it saw at the source stays on record there, since it may be about to make the file anew."""
+        """The source stays on record, since the process may be about to make the file anew."""
         at_source, at_target = self._get(source), self._get(target)
+        if at_source:
+            self._put(source, at_source._replace(was_moved_away=True))
         was_read = any(seen.was_read for seen in (at_source, at_target) if seen)
         # Putting a temporary file in the place of one that it never read is overwriting, and not making.
         if was_read or at_target or (at_source and was_vacant):
@@ -108,7 +111,8 @@ class Reader:
             self._put(inode.ino, seen)
 
     def _knows(self, inode: Inode, path: bytes, revision: Revision) -> bool:
-        return any(seen and seen.revision.matches(revision) for seen in (self._get(path), self._get(inode.ino)))
+        records = filter(None, (self._get(path), self._get(inode.ino)))
+        return any(seen.revision.matches(revision) and not seen.was_moved_away for seen in records)
 
     def _get(self, key: Key) -> LastSeen | None:
         return self._history.get(self._process, key) if self._process else None

@@ -148,6 +148,24 @@ async def test_a_queued_save_never_replaces_a_later_version(box, tmp_path, autoj
         assert await settled(drive, box) == {"f": b"theirs", "f.conflict": b"mine"}
 
 
+@pytest.mark.parametrize("direct", [False, True])
+async def test_a_save_left_in_its_temporary_file_survives_the_next_save(direct, box, tmp_path, autojump_clock):
+    async with unmounted(box, tmp_path, write_back=True, direct=direct) as drive:
+        editor = editor_on(drive)
+        await editor.read_file("f")
+        with box.network.holding("apply"):
+            await editors.moving_aside_and_renaming(editor, "f", b"first")
+            await trio.sleep(2)
+            (box.files / "f").write_bytes(b"theirs")
+        await drive.fs.sync()
+        assert box.files.contents() == {"f": b"theirs", "f.tmp": b"first"}
+        await trio.sleep(2)
+        await editor.read_file("f")
+        await editors.renaming_over(editor, "f", b"second")
+        await drive.fs.sync()
+    assert sorted(box.files.contents().values()) == [b"first", b"second"]
+
+
 @every_save
 async def test_a_journalled_save_is_still_one_for_the_next_mount(save, box, tmp_path, autojump_clock):
     async with unmounted(box, tmp_path, ttl=NEVER, write_back=True) as drive:
