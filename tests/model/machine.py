@@ -77,6 +77,7 @@ class Model(RuleBasedStateMachine):
         self.sandbox = RealTree(subject.box.backing / top)
         self.ours = subject.tree(top)
         self.opened = []
+        self.linked = set()  # The twin's inodes that were ever given a second name.
         self.serials = itertools.count()
         self.cuts = []
         self.history = []
@@ -175,7 +176,14 @@ class Model(RuleBasedStateMachine):
 
     def close_all(self):
         while self.opened:
-            self.both("close", self.opened.pop())
+            self.close(self.opened[-1])
+
+    def close(self, handle):
+        """What is written to a removed name reaches the file's other links only if the mount sees one before this."""
+        if os.fstat(handle.twin).st_ino in self.linked:
+            self.snapshot(self.ours)
+        self.opened.remove(handle)
+        self.both("close", handle)
 
     # Calls by name
 
@@ -228,6 +236,7 @@ class Model(RuleBasedStateMachine):
     def link(self, source, where):
         if not self.is_special(self.path(source)):
             self.both("link", self.path(source), self.path(where))
+            self.linked |= {each.lstat().st_ino for each in self.twin.top.rglob("*") if _is_hard_linked(each)}
 
     @rule(where=files)
     def unlink(self, where):
@@ -272,8 +281,9 @@ class Model(RuleBasedStateMachine):
     def use(self, pick, mode, call):
         handle = self.handle(pick)
         if call == "close":
-            self.opened.remove(handle)
-        self.both(call, handle, *[mode] * (call == "fchmod"))
+            self.close(handle)
+        else:
+            self.both(call, handle, *[mode] * (call == "fchmod"))
 
     # What happens to a mount
 
@@ -359,6 +369,10 @@ class Model(RuleBasedStateMachine):
         self.sync()
         self.history.append("sync")
         self.require_same(self.snapshot(self.sandbox), expected)
+
+
+def _is_hard_linked(path):
+    return path.is_file() and path.lstat().st_nlink > 1
 
 
 def _attempt(call, *arguments):

@@ -268,6 +268,8 @@ class Pending:
     def release_file(self, inode: Inode) -> None:
         """Its last handle has closed, so what was kept only for its handles can go."""
         if inode.has_pending:
+            if inode.is_unlinked and inode.shown.links and self._drafts.get(inode):
+                log.warning("%s was written after its removal, so its other links lack that", os.fsdecode(inode.path))
             self._drafts.discard(inode)
         self.removed.drop(inode)
 

@@ -111,6 +111,8 @@ class Results:
             if change.conflict_name and has_same_name:
                 self._tree.follow_conflict_copy(inode, change.conflict_name)
         inode.set_expiry(self._cache.freshness.expiry_after_delivery())
+        if (displaced := pending.subjects.displaced) and displaced.is_hard_linked:
+            displaced.ignore_earlier_stats()  # A listing from while this was on its way still counts the lost link.
         for place in _links_not_in_reply(pending):
             self._cache.mark_stale(place.path, grace=True)
 

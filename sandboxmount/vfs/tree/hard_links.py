@@ -36,9 +36,13 @@ class HardLinks:
         return last if last and last[1] > at else (stat, at)
 
     def find(self, stat: Stat, at: float) -> Inode | None:
-        inode = self._inodes.get(stat.identity) if _has_other_links(stat) else None
+        inode = self._inodes.get(stat.identity)
         if inode is None or inode.is_replaced:
             return None
+        if not _has_other_links(stat):
+            # This may be the one name that is left, after we removed another while the file was open.
+            has_unknown_name = inode.is_unlinked and inode.shown.links > 0
+            return inode if has_unknown_name and inode.remote_version.has_contents_of(stat.version) else None
         if inode.is_hard_linked and (at < inode.seen_at or inode.has_pending):
             return inode  # Our own changes account for any difference.
         # With no birth times an identity can be reused, and a file in use must not turn into another.

@@ -165,6 +165,9 @@ class Inode:
     def set_expiry(self, expires: float) -> None:
         self.expires = expires
 
+    def ignore_earlier_stats(self) -> None:
+        self.seen_at = trio.current_time()
+
     def set_target(self, target: bytes | None) -> None:
         self.shown = self.shown._replace(target=target)
 

@@ -4,6 +4,7 @@ import os
 import stat
 
 import pytest
+import trio
 
 from tests.harness.driver import unmounted
 from tests.harness.workspaces import in_modes
@@ -27,3 +28,46 @@ async def test_an_open_file_that_lost_one_name_shows_its_writes_under_another(bo
         await drive.write(file, 1, b"NEW")
         await drive.fs.sync()
         assert await drive.read_file("b") == (box.files / "b").read_bytes() == b"oNEW"
+
+
+@pytest.mark.parametrize("writes_first", [False, True])
+async def test_the_last_link_is_recognised_in_a_later_listing(writes_first, box, tmp_path, autojump_clock):
+    (box.files / "b").hardlink_to((box.files / "a").put(b"old"))
+    async with unmounted(box, tmp_path) as drive:
+        async with drive.opened("a", os.O_RDWR) as file:
+            await drive.unlink("a")
+            if writes_first:
+                await drive.write(file, 1, b"NEW")
+            drive.fs.refresh(drive.fs.root)
+            await drive.stat("b")
+            if not writes_first:
+                await drive.write(file, 1, b"NEW")
+        assert box.files.contents() == {"b": b"oNEW"}
+
+
+@pytest.mark.parametrize("other", ["b", "sub/b"])
+@pytest.mark.parametrize("by_rename", [False, True])
+async def test_a_listing_from_before_delivery_leaves_the_link_count(by_rename, other, box, tmp_path, autojump_clock):
+    (box.files / "sub").mkdir()
+    (box.files / other).hardlink_to((box.files / "a").put(b"old"))
+    for name in ("new", "neighbour", "sub/neighbour"):
+        (box.files / name).put(b"new")
+    async with unmounted(box, tmp_path, write_back=True) as drive:
+        with box.network.holding("apply"):
+            await (drive.rename("new", "a") if by_rename else drive.unlink("a"))
+            await trio.sleep(0.01)
+            drive.fs.refresh(drive.fs.root)
+            await drive.stat(os.path.join(os.path.dirname(other), "neighbour"))
+        await drive.fs.sync()
+        assert (await drive.stat(other)).links == 1
+
+
+@pytest.mark.parametrize("has_other_link", [False, True])
+async def test_a_write_that_misses_another_link_is_logged(has_other_link, box, tmp_path, autojump_clock, caplog):
+    (box.files / "a").put(b"old")
+    if has_other_link:
+        (box.files / "b").hardlink_to(box.files / "a")
+    async with unmounted(box, tmp_path) as drive, drive.opened("a", os.O_RDWR) as file:
+        await drive.unlink("a")
+        await drive.write(file, 1, b"NEW")
+    assert ("/a was written after its removal" in caplog.text) == has_other_link
