@@ -14,7 +14,8 @@ class Signal:
         self._waiters = trio.lowlevel.ParkingLot()
 
     def notify(self) -> None:
-        self._waiters.unpark_all()
+        if self._waiters:
+            self._waiters.unpark_all()
 
     async def wait(self) -> None:
         await self._waiters.park()

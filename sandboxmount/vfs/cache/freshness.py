@@ -56,7 +56,8 @@ class Freshness:
         return trio.current_time() + self._ttl
 
     def kernel_timeout(self, expires: float) -> float:
-        return max(0, min(expires - trio.current_time(), self._kernel_timeout))
+        left = expires - trio.current_time()
+        return self._kernel_timeout if left >= self._kernel_timeout else max(0, left)
 
     def is_from_same_call(self, seen_at: float) -> bool:
         """Whether something was seen so recently that it was for the system call that is now being answered."""

@@ -31,7 +31,8 @@ class Refetcher:
         self._lister = lister
         self._contents = contents
         self._freshness = freshness
-        self._opened = cachetools.TTLCache[bytes, Stat](_MOST_FILES_IN_USE, _IN_USE_SECONDS, trio.current_time)
+        # When each was opened, oldest first. A TTLCache would make every open a tenth slower.
+        self._opened: dict[bytes, tuple[float, RemoteFile]] = {}
         # When to list each directory that we have changed.
         self._small: dict[bytes, float] = {}
         self._large: dict[bytes, float] = {}
@@ -39,14 +40,19 @@ class Refetcher:
         self._added = Signal()
 
     def note_small_open(self, file: RemoteFile) -> None:
-        self._opened[file.path] = file.stat
+        self._opened.pop(file.path, None)
+        self._opened[file.path] = trio.current_time(), file
+        if len(self._opened) > _MOST_FILES_IN_USE:
+            del self._opened[next(iter(self._opened))]
 
     def on_event(self, path: bytes, *, is_ours: bool) -> None:
         """A file is fetched at most once for each time that it is opened."""
         if is_ours:
             self.note_our_change(paths.parent(path))
         elif self._remote.profile.is_exact and path in self._opened:
-            self._nursery.start_soon(self._fetch_file, RemoteFile(path, self._opened.pop(path)))
+            opened_at, file = self._opened.pop(path)
+            if trio.current_time() - opened_at < _IN_USE_SECONDS:
+                self._nursery.start_soon(self._fetch_file, file)
 
     def note_our_change(self, directory: bytes) -> None:
         """The events for our own changes might hide another's, so they too leave a listing stale after a moment.

@@ -9,7 +9,7 @@ from sandboxmount.vfs.cache import Cache
 from sandboxmount.vfs.calls.lookup import DirectoryContents, Lookup
 from sandboxmount.vfs.calls.permissions import Permissions
 from sandboxmount.vfs.pending import Pending
-from sandboxmount.vfs.tree import Inode, Place
+from sandboxmount.vfs.tree import Inode
 
 _DOT_ENTRIES = 2
 
@@ -51,6 +51,6 @@ class Directories:
             stat_of = self._cache.entries_of_dropped(listing)
         for index in range(max(offset - _DOT_ENTRIES, 0), len(names)):
             name = names[index]
-            entry = self._lookup.entry(Place(directory, name), stat_of(name) if stat_of else None)
+            entry = self._lookup.entry(directory, name, stat_of(name) if stat_of else None)
             if entry and not add(name, entry, index + _DOT_ENTRIES + 1):
                 return

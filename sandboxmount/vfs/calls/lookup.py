@@ -71,11 +71,12 @@ class Lookup:
         with self._tree.pinned(inode or place.directory):
             yield inode
 
-    def entry(self, place: Place, cached: CachedStat | None) -> Inode | None:
+    def entry(self, directory: Inode, name: bytes, cached: CachedStat | None) -> Inode | None:
         """As `find`, for a caller who has the directory's listing already."""
-        if cached is None or place.directory.decides_name(place.name):
-            return place.directory.child(place.name)
-        return self._observe(place, cached)
+        child = directory.child(name)
+        if cached is None or (child and self._tree.renew(child, *cached)) or directory.decides_name(name):
+            return child
+        return self._observe(Place(directory, name), cached)
 
     async def list_directory(self, directory: Inode) -> DirectoryContents:
         try:
@@ -191,8 +192,8 @@ class Lookup:
                 may_look_again = False  # Only once, or a file that changes all the time would keep us here.
                 continue
             is_same_place = self._pending.is_at(directory, path) and directory.child(name) is child
-            if is_same_place and not directory.decides_name(name):
-                return self._observe(place, cached)
+            if is_same_place:
+                return self.entry(directory, name, cached)
         return directory.child(name)
 
     async def _current_listing(self, directory: Inode) -> tuple[bytes, Listing | None]:

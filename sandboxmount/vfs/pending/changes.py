@@ -160,7 +160,7 @@ class Changes:
         return paths.join(inode.name, b"/".join(reversed(names))) if names else inode.name
 
     async def wait_for_renames(self, *inodes: Inode) -> None:
-        while renames := [queued for inode in inodes for queued in self._renames_above(inode)]:
+        while self._renames and (renames := [queued for inode in inodes for queued in self._renames_above(inode)]):
             await self._outbox.wait(renames)
 
     @property

@@ -75,6 +75,7 @@ class Inode:
     name: bytes = b""
     other_names: tuple[Place, ...] = ()
     name_state: NameState = NameState.REPLACED
+    directory_path: bytes | None = None  # Every request needs it. None unless this is a reachable directory.
     children: "dict[bytes, Inode] | None" = None
     whiteouts: dict[bytes, int] | None = None  # Names that we have removed, each with its unsent change's number.
 
@@ -99,6 +100,8 @@ class Inode:
         """Its absolute path in the sandbox, once our unsent renames are delivered."""
         if (inode := self.parent) is None:
             return self.name
+        if inode.directory_path:
+            return paths.join(inode.directory_path, self.name)
         path = self.name
         while inode.parent:
             path, inode = inode.name + b"/" + path, inode.parent
@@ -107,10 +110,7 @@ class Inode:
     @property
     def is_reachable(self) -> bool:
         """Whether its path leads to it."""
-        inode: Inode | None = self
-        while inode and inode.name_state is NameState.LINKED:
-            inode = inode.parent
-        return inode is None
+        return self.name_state is NameState.LINKED and (self.parent or self).directory_path is not None
 
     @property
     def is_unlinked(self) -> bool:
@@ -156,6 +156,13 @@ class Inode:
         for inode in queue:
             yield inode
             queue += (inode.children or {}).values()
+
+    def update_directory_paths(self) -> None:
+        """Call this whenever it gains or loses a name. It visits every directory below."""
+        queue = [self] if self.shown.is_directory else []
+        for each in queue:
+            each.directory_path = each.path if each.is_reachable else None
+            queue += [child for child in (each.children or {}).values() if child.shown.is_directory]
 
     def set_pending(self, has_pending: bool) -> None:
         self.has_pending = has_pending

@@ -30,7 +30,7 @@ class Tree:
     def __init__(self, root_path: bytes, root_stat: Stat, *, sandbox_has_inodes: bool) -> None:
         self._file_ids = itertools.count(secrets.randbits(61) + 1)
         self.root = Inode(ROOT, next(self._file_ids), root_stat, root_stat.version, -math.inf, name=root_path)
-        self.root.name_state, self.root.lookups = NameState.LINKED, 1
+        self.root.name_state, self.root.directory_path, self.root.lookups = NameState.LINKED, root_path, 1
         self.sandbox_has_inodes = sandbox_has_inodes
         self.version_pins = VersionPins()
         self.own_locks = OwnLocks()
@@ -81,6 +81,13 @@ class Tree:
         if inode:
             inode.expires = expires
         return inode
+
+    def renew(self, inode: Inode, stat: Stat | None, at: float, expires: float) -> bool:
+        """A short cut through `observe_name`, if the stat is the same object that the inode shows. False if not."""
+        if stat is not inode.shown or inode.has_pending or inode.other_names or at < inode.seen_at:
+            return False
+        inode.seen_at, inode.expires = at, expires
+        return True
 
     def observe(self, inode: Inode, stat: Stat, at: float) -> None:
         """Take in the stat that the file had at time `at`, unless we know better."""
@@ -262,6 +269,8 @@ class Tree:
     def check_invariants(self) -> None:
         for ino, inode in self._inodes.items():
             assert inode.ino == ino and inode.pins >= 0 and inode.stale_retries >= 0
+            has_path = inode.shown.is_directory and inode.is_reachable
+            assert inode.directory_path == (inode.path if has_path else None), f"{inode.path!r} has kept an old path"
             for directory, name in inode.names:
                 assert directory.child(name) is inode, f"{inode.path!r} is not in its directory"
             for name, child in (inode.children or {}).items():
@@ -290,6 +299,7 @@ class Tree:
         if directory.children is None:
             directory.children = {}
         directory.children[name] = inode
+        inode.update_directory_paths()
 
     def _detach(self, place: Place, if_last_name: NameState) -> Inode:
         assert place.directory.children is not None
@@ -299,6 +309,7 @@ class Tree:
             (inode.parent, inode.name), inode.other_names = others[0], tuple(others[1:])
         else:
             inode.name_state = if_last_name
+        inode.update_directory_paths()
         return inode
 
     def _unpin(self, inode: Inode) -> None:
@@ -319,7 +330,7 @@ class Tree:
         for directory, name in names:
             assert directory.children is not None
             del directory.children[name]
-        inode.name_state, inode.other_names = NameState.REPLACED, ()
+        inode.name_state, inode.other_names, inode.directory_path = NameState.REPLACED, (), None
         return True
 
 
