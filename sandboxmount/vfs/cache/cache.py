@@ -96,10 +96,10 @@ class Cache:
         """Whether a watch of the provider's covers the directory."""
         return self.freshness.is_watched(directory)
 
-    def entries_of(self, path: bytes) -> Callable[[bytes], CachedStat] | None:
-        """Answers for names in the directory from its listing, fresh or not. None if there is no complete one."""
+    def entries_of(self, path: bytes, since: float) -> Callable[[bytes], CachedStat] | None:
+        """Answers for names in the directory from a complete listing, fresh or not, that is no older than `since`."""
         listing = self._listings.get(path)
-        if listing is None or listing.state is not ListingState.COMPLETE:
+        if listing is None or listing.state is not ListingState.COMPLETE or listing.asked < since:
             return None
         return partial(self._lister.entry_in, listing, self.freshness.listing_expiry(path, listing))
 

@@ -1,5 +1,6 @@
 """Reading directories."""
 
+import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -46,7 +47,11 @@ class Directories:
             if position >= offset and not add(name, inode, position + 1):
                 return
         path, listing, names = handle.contents
-        stat_of = self._cache.entries_of(path) if self._pending.is_at(directory, path) else None
+        if offset >= len(names) + _DOT_ENTRIES:
+            return
+        # The cache may not have kept the handle's listing, and an older one lacks some of its names.
+        since = listing.asked if listing else -math.inf
+        stat_of = self._cache.entries_of(path, since) if self._pending.is_at(directory, path) else None
         if listing and stat_of is None:
             stat_of = self._cache.entries_of_dropped(listing)
         for index in range(max(offset - _DOT_ENTRIES, 0), len(names)):

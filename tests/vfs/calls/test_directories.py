@@ -5,6 +5,7 @@ import stat
 import trio
 
 from sandboxmount.remote import RENAME_EXCHANGE
+from sandboxmount.vfs.cache import listings
 from tests.harness.driver import unmounted
 from tests.harness.trees import make_files
 from tests.harness.watching import NEVER, watched
@@ -31,3 +32,13 @@ async def test_a_stat_of_the_root_does_not_wait_for_a_dead_link(box, tmp_path, a
             assert [(await drive.stat("")).mode for _ in range(3)] == [before.mode] * 3
         await trio.sleep(1)
         assert (await drive.stat("")).mode & 0o777 == 0o700
+
+
+async def test_an_older_listing_hides_no_name_of_one_that_is_not_kept(box, tmp_path, autojump_clock, monkeypatch):
+    make_files(box.files, "old")
+    async with unmounted(box, tmp_path) as drive:
+        await drive.listdir()
+        monkeypatch.setattr(listings, "_MOST_ENTRIES", 0)
+        await trio.sleep(40)
+        make_files(box.files, "new")
+        assert await drive.listdir() == ["new", "old"]
