@@ -53,7 +53,7 @@ class Files:
 
     async def release(self, handle: FileHandle) -> None:
         inode = handle.inode
-        if handle.is_writer or handle.truncates:
+        if handle.is_writer or handle.truncates or self._pending.has_draft_without_writer(inode):
             await self._pending.release_writer(handle)
         self._tree.close(handle)
         if not inode.handles:

@@ -217,8 +217,13 @@ class Lookup:
     def _observe(self, place: Place, cached: CachedStat) -> Inode | None:
         is_new_name = place.directory.child(place.name) is None
         inode = self._tree.observe_name(place, *cached)
-        if inode and inode.handles and is_new_name:
+        if not (inode and is_new_name):
+            return inode
+        if inode.handles:
             self._pending.removed.drop(inode)  # If we removed it while open, it has turned out to have another link.
+        if cached.at < inode.seen_at and cached.stat != inode.shown and not inode.has_pending:
+            # What we know through another link is later, but may be a guess, since a removal's reply has no stat.
+            self.require_fresh_look(place.path)
         return inode
 
     async def _wait_for_readers(self, inode: Inode, cached: CachedStat) -> bool:

@@ -250,6 +250,10 @@ class Pending:
         errors = (pending.queued.error for pending in self._files.get(inode).parked_writes.values())
         return next((error.errno or errno.EIO for error in errors if error), 0)
 
+    def has_draft_without_writer(self, inode: Inode) -> bool:
+        """A removed file keeps its draft for its readers, and may then turn out to have another link."""
+        return bool(self._drafts.get(inode)) and not any(each.is_writer or each.truncates for each in inode.handles)
+
     async def release_writer(self, handle: FileHandle) -> None:
         """What a flush has not taken is a bare truncation, or came through mmap. Nobody hears of an error."""
         inode = handle.inode

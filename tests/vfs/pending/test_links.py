@@ -7,6 +7,8 @@ import pytest
 import trio
 
 from tests.harness.driver import unmounted
+from tests.harness.trees import make_files
+from tests.harness.watching import watched
 from tests.harness.workspaces import in_modes
 
 
@@ -71,3 +73,40 @@ async def test_a_write_that_misses_another_link_is_logged(has_other_link, box, t
         await drive.unlink("a")
         await drive.write(file, 1, b"NEW")
     assert ("/a was written after its removal" in caplog.text) == has_other_link
+
+
+@pytest.mark.parametrize("lists_again", [False, True])
+async def test_a_closed_write_reaches_a_link_that_is_found_later(lists_again, box, tmp_path, autojump_clock):
+    (box.files / "b").hardlink_to((box.files / "a").put(b"old"))
+    async with unmounted(box, tmp_path) as drive:
+        async with drive.opened("a", os.O_RDONLY):
+            async with drive.opened("a", os.O_RDWR) as writer:
+                await drive.unlink("a")
+                await drive.write(writer, 1, b"NEW")
+            if lists_again:
+                drive.fs.refresh(drive.fs.root)
+            await drive.stat("b")
+        await drive.fs.sync()
+        assert box.files.contents() == {"b": b"oNEW"}
+
+
+@pytest.mark.parametrize("by_rename", [False, True])
+@pytest.mark.parametrize("is_rewritten", [False, True])
+async def test_a_queued_removal_hides_no_change_to_another_link(is_rewritten, by_rename, box, tmp_path, autojump_clock):
+    make_files(box.files, "a", "new", "sub/neighbour")
+    (other := box.files / "sub/b").hardlink_to(box.files / "a")
+    async with unmounted(box, tmp_path, write_back=True) as drive:
+        await watched(drive)
+        with box.network.holding("apply"):
+            await (drive.rename("new", "a") if by_rename else drive.unlink("a"))
+            await trio.sleep(0.1)
+            other.chmod(0o600)
+            if is_rewritten:
+                other.write_bytes(b"much longer")
+            await trio.sleep(0.5)
+            await drive.stat("sub/neighbour")
+            await trio.sleep(0.1)
+        await drive.fs.sync()
+        await trio.sleep(2)
+        shown, real = await drive.stat("sub/b"), other.stat()
+        assert (shown.size, shown.mode, shown.links) == (real.st_size, real.st_mode, real.st_nlink)
