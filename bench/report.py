@@ -73,7 +73,10 @@ def _ratio(comparison, provider):
 
 def _jobs_section(results):
     targets = " and ".join(f"{seconds} s" for seconds in jobs.WRITE_BACK_TARGETS_S.values())
-    note = f"Seconds until the sandbox has every change. With `--write-back`, the targets for git are {targets}."
+    note = (
+        f"Seconds until the sandbox has every change. With `--write-back`, the targets for git are {targets}."
+        " rsync only has to finish."
+    )
     rows = [
         [
             f"{jobs.TITLES[one.workload]}, on {PROVIDERS[one.provider]}",
