@@ -12,7 +12,7 @@ from sandboxmount.vfs.store.index import Index, Statement, checked, with_checksu
 
 T = TypeVar("T")
 
-_IN_TREE = "(path = ?1 OR (path > ?2 AND path < ?3))"
+_IN_TREE = "(path = ? OR (path > ? AND path < ?))"
 
 
 class PathTable(ABC, Generic[T]):
@@ -74,8 +74,8 @@ class PathTable(ABC, Generic[T]):
             if value is not None
         )
         yield (
-            f"INSERT INTO {self._table} VALUES (?1, ?2, ?3, ?4) "
-            "ON CONFLICT (path) DO UPDATE SET hour = ?3, value = ?4 WHERE hour != ?3 OR value != ?4",
+            f"INSERT INTO {self._table} VALUES (?, ?, ?, ?) ON CONFLICT (path) DO UPDATE "
+            "SET hour = excluded.hour, value = excluded.value WHERE hour != excluded.hour OR value != excluded.value",
             ((path, paths.parent(path), hour, with_checksum(self._label(path), payload)) for path, payload in payloads),
         )
 
