@@ -1,5 +1,6 @@
 """The ssh provider, against OpenSSH's own sshd."""
 
+import asyncio
 import errno
 import shlex
 import subprocess
@@ -11,6 +12,7 @@ import trio
 
 from sandboxmount import kit
 from sandboxmount.kit import ErrorKind, RunResult, State
+from sandboxmount.kit.providers.commands.ssh_connections import Connections
 from tests.harness.ssh import make_keys
 from tests.harness.users import run_bounded
 from tests.harness.waiting import until, wait_for
@@ -166,6 +168,13 @@ async def test_an_ssh_that_could_not_carry_a_write_is_refused(option, own_box, m
     async with kit.Client("ssh") as client:
         with fails(ErrorKind.INVALID_ARGUMENT):
             await client.get(box.id)
+
+
+def test_nothing_of_ours_is_lent_to_the_host_whatever_the_config_says(tmp_path):
+    lent = ("forwardagent", "forwardx11", "gssapidelegatecredentials")
+    (config := tmp_path / "config").write_text("".join(f"{name} yes\n" for name in lent))
+    settings = asyncio.run(Connections(f"ssh -F {config} -AKX", "box").settings())
+    assert [settings[name] for name in lent] == ["no"] * 3
 
 
 async def test_a_login_that_is_given_up_does_not_go_on(own_box):

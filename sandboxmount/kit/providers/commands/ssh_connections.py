@@ -26,7 +26,7 @@ _PAUSE_AFTER_REFUSAL = 60  # Seconds, while other connections work. Servers ban 
 _SSH_FAILED = 255
 # These override the user's config. None of them touches host keys or how the user logs in.
 _OPTIONS = (
-    *("-a", "-x", "-oClearAllForwardings=yes", "-oPermitLocalCommand=no", "-oRemoteCommand=none"),
+    *("-a", "-k", "-x", "-oClearAllForwardings=yes", "-oPermitLocalCommand=no", "-oRemoteCommand=none"),
     *("-oConnectTimeout=15", "-oServerAliveInterval=5", "-oServerAliveCountMax=3"),
 )
 _TERMINAL = ("-tt", "-enone", "-q")
