@@ -78,6 +78,7 @@ class Change:
     gid: int | None = None
     atime_ns: int | None = None
     mtime_ns: int | None = None
+    is_dated_on_arrival: bool = False  # The sandbox's clock gives the mtime, and `mtime_ns` is only what we show.
 
     # A write cuts the file to `keep` bytes, puts `extents` in place, and then sets its length to `size`.
     # An append adds the extents' bytes at whatever the end of the file is.

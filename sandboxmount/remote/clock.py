@@ -1,8 +1,10 @@
 """Translates our times to the sandbox's clock, which may differ from this machine's by any amount."""
 
 import math
+import time
 
 _LATEST = 9e9  # Seconds. The sandbox may say anything, and this fits 63 bits as nanoseconds.
+_SAME_SECONDS = 0.1  # Clocks that differ by less than this are taken to agree.
 
 
 class Clock:
@@ -12,6 +14,7 @@ class Clock:
         self._resolution = resolution
         self._offset = -math.inf  # The least by which the sandbox's clock is ahead of trio's.
         self._most_offset = math.inf
+        self._skew_ns = 0  # Against this machine's wall clock, which unlike trio's goes on while it is suspended.
 
     @property
     def deadline_error(self) -> float:
@@ -29,6 +32,13 @@ class Clock:
             self._offset = least
         if not least <= self._most_offset <= most:
             self._most_offset = most
+        our_offset = time.time() - received_at
+        may_agree = self._offset - _SAME_SECONDS <= our_offset <= self._most_offset + _SAME_SECONDS
+        self._skew_ns = 0 if may_agree else round(min(max(-_LATEST, self._offset - our_offset), _LATEST) * 1e9)
+
+    def translate_ns(self, local_ns: int) -> int:
+        """A time on this machine's wall clock, as the sandbox's showed it."""
+        return min(max(0, local_ns + self._skew_ns), int(_LATEST * 1e9))
 
     def latest_ns(self, moment: float) -> int:
         """The latest that the sandbox's clock can show at a moment on trio's clock."""

@@ -67,6 +67,7 @@ _FIELDS = {
     "gid": _Field("gid", _integer),
     "atime_ns": _Field("atime_ns", _integer),
     "mtime_ns": _Field("mtime_ns", _integer),
+    "now": _Field("is_dated_on_arrival", _boolean, False),
     "create": _Field("create", _boolean, False),
     "exclusive": _Field("exclusive", _boolean, False),
     "append": _Field("append", _boolean, False),

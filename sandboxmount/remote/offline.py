@@ -161,7 +161,11 @@ class LateRemote(Remote):
 class _NoTransport:
     def __init__(self, facts: SandboxFacts) -> None:
         self.profile = Profile(facts.name, facts.root, facts.user, None, inline_limit=0, batch_size=1, lanes=1)
+        self._skew_ns = facts.skew_ns
 
     def time_ns(self) -> int:
-        """This machine's clock has to do."""
-        return time.time_ns()
+        return self.translate_ns(time.time_ns())
+
+    def translate_ns(self, local_ns: int) -> int:
+        """The clocks are taken to differ as they did at the last mount."""
+        return local_ns + self._skew_ns

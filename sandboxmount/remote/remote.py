@@ -5,6 +5,7 @@ import hashlib
 import logging
 import math
 import os
+import time
 from collections import deque
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
@@ -38,7 +39,8 @@ class Remote:
         self, transport: Transport, connection: Connection, stager: Stager | None, root_as_given: bytes | None = None
     ) -> None:
         self.profile = transport.profile
-        self.facts = transport.profile.facts
+        now = time.time_ns()
+        self.facts = replace(transport.profile.facts, skew_ns=transport.translate_ns(now) - now)
         self.root_as_given = root_as_given or self.profile.root  # Its symlinks are not resolved.
         self.connection = connection
         self._transport = transport
@@ -50,6 +52,9 @@ class Remote:
 
     def time_ns(self) -> int:
         return self._transport.time_ns()
+
+    def translate_ns(self, local_ns: int) -> int:
+        return self._transport.translate_ns(local_ns)
 
     async def stat(self, path: bytes) -> Stat:
         return await self.connection.call(lambda: self._transport.stat(path))

@@ -8,7 +8,7 @@ when no usable answer came. All that it returns has been checked: names by `path
 
 import errno
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
 from sandboxmount.remote.changes import Change, Op, Outcome, Payload
@@ -28,6 +28,7 @@ class SandboxFacts:
     root: bytes
     user: User
     has_staging: bool
+    skew_ns: int = field(default=0, compare=False)  # How far its clock is ahead of this machine's.
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,9 @@ class Transport(Protocol):
 
     def time_ns(self) -> int:
         """The sandbox's time, with no call. It may be up to a round trip late, but is never early."""
+
+    def translate_ns(self, local_ns: int) -> int:
+        """A recent time on this machine's clock as the sandbox's showed it, as nearly as is known."""
 
     async def stat(self, path: bytes) -> Stat:
         """Describes a symlink itself, with its target."""

@@ -23,7 +23,7 @@ from sandboxmount.vfs.readers import Readers
 from sandboxmount.vfs.remote_changes import RemoteChanges
 from sandboxmount.vfs.settings import Settings
 from sandboxmount.vfs.store import Store
-from sandboxmount.vfs.tree import FileHandle, FreshLookups, Inode, Place, StaleRetry, Tree
+from sandboxmount.vfs.tree import FileHandle, FreshLookups, Inode, Place, ShownTimes, StaleRetry, Tree
 
 _CHECK_SECONDS = 1.0
 
@@ -69,7 +69,8 @@ class SandboxFilesystem(Filesystem):
         self._watches = watches
         self._cache = cache
         self._store = store
-        self._tree = tree = Tree(profile.root, root, sandbox_has_inodes=profile.is_exact)
+        times = ShownTimes(remote.translate_ns)
+        self._tree = tree = Tree(profile.root, root, times, sandbox_has_inodes=profile.is_exact)
         could_write_back = remote.facts.has_staging and not settings.write_back
         self._outbox = Outbox(remote, journal, most_bytes=settings.cache_size, suggests_write_back=could_write_back)
         # With nowhere to keep receipts, a sandbox also refuses most changes, and callers must hear of that.
@@ -86,7 +87,7 @@ class SandboxFilesystem(Filesystem):
         self._lookup = lookup = calls.Lookup(tree, cache, pending, permissions)
         self._symlinks = calls.Symlinks(cache, lookup, remote.root_as_given, raw=settings.raw_symlinks)
         self._attributes_of = calls.AttributeReader(cache, self._symlinks, permissions).for_kernel
-        self._attribute_writer = calls.AttributeWriter(pending, lookup, self._readers, permissions)
+        self._attribute_writer = calls.AttributeWriter(pending, lookup, self._readers, permissions, times=times)
         self._directories = calls.Directories(cache, pending, lookup, permissions)
         self._reading = calls.Reading(tree, cache, pending, lookup)
         self._files = calls.Files(tree, pending, lookup, self._reading)

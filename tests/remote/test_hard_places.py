@@ -37,7 +37,7 @@ async def test_an_ordinary_user_meets_the_sandboxs_permissions(site):
     assert (site.contents("closed/secret"), site.names()) == (b"secret", ["closed", "shared"])
 
     now = time.time_ns()
-    assert (await site.do("setattr", "shared", atime_ns=now, mtime_ns=now)).stat.mtime_ns > now - 5 * 10**9
+    assert (await site.do("setattr", "shared", mtime_ns=1, is_dated_on_arrival=True)).stat.mtime_ns > now - 5 * 10**9
     assert (await site.write("shared", b"saved", mode=0o600, mtime_ns=1)).error == 0
     assert (site.contents("shared"), site.mode("shared")) == (b"saved", 0o666)
 

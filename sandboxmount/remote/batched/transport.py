@@ -58,6 +58,9 @@ class BatchedTransport:
     def time_ns(self) -> int:
         return self._clock.latest_ns(trio.current_time())
 
+    def translate_ns(self, local_ns: int) -> int:
+        return self._clock.translate_ns(local_ns)
+
     async def stat(self, path: bytes) -> Stat:
         head, _ = await _call(self._workers, Request(requests.stat(path)))
         return replies.stat(head)

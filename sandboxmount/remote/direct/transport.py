@@ -63,6 +63,9 @@ class DirectTransport:
         """With no shell to tell the time, this machine's has to do."""
         return self._clock.latest_ns(trio.current_time()) if self._clock else time.time_ns()
 
+    def translate_ns(self, local_ns: int) -> int:
+        return self._clock.translate_ns(local_ns) if self._clock else local_ns
+
     async def stat(self, path: bytes) -> Stat:
         found = await self._files.stat(path)
         if found.is_symlink and found.target is None and self._shell:

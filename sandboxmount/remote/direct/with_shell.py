@@ -172,9 +172,12 @@ def _attributes(change: Change) -> dict[str, Value]:
     user, group = "" if change.uid is None else str(change.uid), "" if change.gid is None else f":{change.gid}"
     # With fewer than five digits, coreutils' chmod leaves a directory's setgid bit alone.
     attributes: dict[str, Value] = {"mode": None if mode is None else f"{mode & 0o7777:05o}", "owners": user + group}
-    for name, time_ns in (("atime", change.atime_ns), ("mtime", change.mtime_ns)):
+    attributes["touches"] = change.is_dated_on_arrival and change.op is Op.SETATTR
+    mtime_ns = None if change.is_dated_on_arrival else change.mtime_ns
+    for name, time_ns in (("atime", change.atime_ns), ("mtime", mtime_ns)):
         attributes[name] = None if time_ns is None else f"{Decimal(time_ns).scaleb(-9):f}"
-        attributes[f"{name}_seconds"] = None if time_ns is None else time_ns // SECOND
+        # A date of our own choosing must not be made earlier, where only whole seconds can be set.
+        attributes[f"{name}_seconds"] = None if time_ns is None else time_ns // SECOND + change.is_optional
     return attributes
 
 

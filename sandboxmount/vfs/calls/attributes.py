@@ -13,9 +13,10 @@ from sandboxmount.vfs.calls.permissions import Permissions
 from sandboxmount.vfs.calls.symlinks import Symlinks
 from sandboxmount.vfs.pending import Pending
 from sandboxmount.vfs.readers import Readers
-from sandboxmount.vfs.tree import FileHandle, Inode, NameState
+from sandboxmount.vfs.tree import FileHandle, Inode, NameState, ShownTimes
 
-_NOW_NS = 10**9  # The kernel's "now" reaches us as a time like any other, so one this near is taken for it.
+_NOW_NS = 10**9  # How long a request may take to reach us.
+_TICK_NS = 10**7  # How far the kernel's clock for files may lag.
 
 
 class AttributeReader:
@@ -40,7 +41,10 @@ class AttributeReader:
 
 
 class AttributeWriter:
-    def __init__(self, pending: Pending, lookup: Lookup, readers: Readers, permissions: Permissions) -> None:
+    def __init__(
+        self, pending: Pending, lookup: Lookup, readers: Readers, permissions: Permissions, *, times: ShownTimes
+    ) -> None:
+        self._times = times
         self._pending = pending
         self._readers = readers
         self._lookup = lookup
@@ -48,12 +52,13 @@ class AttributeWriter:
 
     async def set(self, caller: int, inode: Inode, wanted: NewAttributes, handle: FileHandle | None) -> None:
         self._permissions.require_writable_mount()
+        is_touch = self._is_now(wanted.mtime_ns, inode.shown)
         if wanted.size is not None:
             await self._truncate(caller, inode, wanted.size, handle)
         if wanted != NewAttributes(size=wanted.size):
             await self._lookup.refresh(inode)
             await self._pending.wait_to_submit(inode)
-            if values := self._checked_values(inode.shown, wanted):
+            if values := self._checked_values(inode.shown, wanted, is_touch):
                 self._readers.of(caller).note_own_change(inode, inode.current_revision())
                 await self._pending.set_attributes(inode, values)
 
@@ -76,7 +81,13 @@ class AttributeWriter:
             reader.note_written(inode)
         await self._pending.flush_unopened(inode)
 
-    def _checked_values(self, stat: Stat, wanted: NewAttributes) -> dict[str, int]:
+    def _is_now(self, time_ns: int | None, stat: Stat) -> bool:
+        """The kernel's "now" reaches us as a time like any other. One that `cp -p` copies is older than the copy."""
+        if time_ns is None or abs(time_ns - time.time_ns()) >= _NOW_NS:
+            return False
+        return not 0 < stat.ctime_ns - _TICK_NS - self._times.translate_ns(time_ns) < _NOW_NS
+
+    def _checked_values(self, stat: Stat, wanted: NewAttributes, is_touch: bool) -> dict[str, int]:
         """What is to change, with the sandbox's ids. Raises OSError if the sandbox's user may not change it."""
         permissions = self._permissions
         uid, gid = permissions.new_owner(stat, wanted.uid, wanted.gid)
@@ -86,12 +97,16 @@ class AttributeWriter:
             permissions.require_owner(stat)
             if stat.is_symlink:
                 raise os_error(errno.ENOTSUP)
-        if times := [each for each in (wanted.atime_ns, wanted.mtime_ns) if each is not None]:
-            is_touch = len(times) == 2 and all(abs(each - time.time_ns()) < _NOW_NS for each in times)
-            if not is_touch:
-                permissions.require_owner(stat)
-            elif not permissions.owns(stat):
+        atime_ns, mtime_ns = wanted.atime_ns, wanted.mtime_ns
+        if is_touch and atime_ns == mtime_ns:
+            atime_ns = None
+            if not permissions.owns(stat):
                 permissions.require(stat, os.W_OK)
+        elif (atime_ns, mtime_ns) != (None, None):
+            permissions.require_owner(stat)
         mode = None if wanted.mode is None else wanted.mode & 0o7777
-        values = {"mode": mode, "uid": uid, "gid": gid, "atime_ns": wanted.atime_ns, "mtime_ns": wanted.mtime_ns}
+        values = {"mode": mode, "uid": uid, "gid": gid, "atime_ns": atime_ns}
+        if mtime_ns is not None:
+            values["mtime_ns"] = self._times.translate_ns(mtime_ns) if is_touch else mtime_ns
+            values["is_dated_on_arrival"] = is_touch
         return {name: value for name, value in values.items() if value is not None}

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import time
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
 from stat import S_IFDIR, S_IFIFO, S_IFLNK, S_IFMT, S_IFREG, S_IFSOCK, S_ISGID
@@ -79,7 +78,7 @@ class Creating:
         change = Change(Op.LINK, inode.path, destination=place.path, base=inode.remote_version)
         await self._pending.perform(change, inode, target=place if shares_inode else None, is_waited=True)
         if not shares_inode:
-            place.directory.show_change(modified=True)
+            place.directory.show_change(self._tree.times.now_ns(), modified=True)
         return await self._lookup.lookup(place)
 
     async def _make(self, op: Op, place: Place, mode: int, target: bytes | None = None) -> Inode:
@@ -91,7 +90,7 @@ class Creating:
         return inode
 
     def _new_inode(self, directory: Inode, mode: int, target: bytes | None = None) -> AbstractContextManager[Inode]:
-        now, above = time.time_ns(), directory.shown
+        now, above = self._tree.times.now_ns(), directory.shown
         links = 0  # Giving it a name adds one.
         if S_IFMT(mode) == S_IFDIR:
             mode |= above.mode & S_ISGID

@@ -1,7 +1,7 @@
 """The interface of the outbox."""
 
 import errno
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import NamedTuple, NoReturn
@@ -75,6 +75,9 @@ class Outbox:
     def queued_below(self, top: bytes) -> list[QueuedChange]:
         queue = self._queue.queued.values()
         return [queued for queued in queue if any(paths.within(path, top) for path in queued.change.paths)]
+
+    def has_queued(self, is_wanted: Callable[[Change], bool]) -> bool:
+        return any(is_wanted(queued.change) for queued in self._queue.queued.values())
 
     def check_invariants(self, draft_spools: Collection[Path]) -> None:
         self._queue.check_invariants(draft_spools)

@@ -5,6 +5,7 @@ drafts     gathering an open file's writes, and turning them into one change
 changes    submitting a change, and waiting for renames
 unshown    the changes that no inode shows
 results    what a delivered or failed change does to the tree and the cache
+dates      keeping the sandbox's dates for our writes in the order in which we made them
 locks      seeing that no lock file of ours is left behind
 removed    the bytes of files that are open, and have lost their names
 records    what is kept for each changed file, and for each of its changes

@@ -16,9 +16,9 @@ from sandboxmount.vfs.tree import Inode, Tree
 class Changes:
     """A change that nobody waits for is shown at once. One that is waited for is shown when it has happened.
 
-    A write is always shown already, since its draft was. Some changes are "unshown": those from an earlier mount's
-    journal, those that the user retries, our own tidying up, and those whose caller was killed. No inode shows them,
-    so a lookup near one waits for it instead.
+    A write is always shown already, since its draft was, and an optional change has nothing to show. Some changes are
+    "unshown": those from an earlier mount's journal, those that the user retries, our own tidying up, and those whose
+    caller was killed. No inode shows them, so a lookup near one waits for it instead.
     """
 
     def __init__(self, tree: Tree, files: PendingFiles, outbox: Outbox) -> None:
@@ -37,7 +37,8 @@ class Changes:
         replaced_file = subjects.displaced.file_id if subjects.displaced else 0
         spool = layer.spool if layer else None
         queued = self._outbox.submit(change, subjects.inode.file_id, replaced_file, spool, is_waited=is_waited)
-        pending = self._by_number[queued.number] = PendingChange(queued, subjects, layer, is_shown=layer is not None)
+        is_shown = layer is not None or change.is_optional
+        pending = self._by_number[queued.number] = PendingChange(queued, subjects, layer, is_shown)
         if not is_waited:
             self.show(pending)
             if change.op is Op.RENAME:
@@ -92,7 +93,7 @@ class Changes:
         pending.is_shown = True
         (inode, source, target, displaced), change = pending.subjects, pending.queued.change
         if change.op is Op.SETATTR:
-            inode.show_attributes(change.mode, change.uid, change.gid, change.mtime_ns)
+            inode.show_attributes(self._tree.times.now_ns(), change.mode, change.uid, change.gid, change.mtime_ns)
         elif source and target and displaced and pending.is_exchange:
             self._tree.exchange_names(inode, source, displaced, target)
         else:
@@ -125,6 +126,10 @@ class Changes:
         for queued in changes:
             self.forget(queued.number)
         return True
+
+    def sets_mtime(self, inode: Inode) -> bool:
+        """Whether a queued change gives the file a new mtime."""
+        return any(pending.queued.change.mtime_ns is not None for pending in self._files.get(inode).changes.values())
 
     def check_invariants(self) -> None:
         for inode, file in self._files.items():

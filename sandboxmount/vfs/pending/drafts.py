@@ -66,8 +66,7 @@ class Drafts:
             draft.local_error = 0 if layer.is_append else error.errno or errno.EIO
             raise
         draft.local_error = 0
-        draft.attributes.pop("mtime_ns", None)
-        inode.show_write(layer.size)
+        self._show_write(inode, draft)
         if is_append:
             inode.kernel.note_pages_outdated()
             if start != offset:
@@ -80,8 +79,7 @@ class Drafts:
             self._cancel_upload(draft)
         draft.shortens = draft.shortens or size < draft.layer.keep or size == 0
         draft.layer.truncate(size)
-        draft.attributes.pop("mtime_ns", None)
-        inode.show_write(size)
+        self._show_write(inode, draft)
 
     def submit(self, inode: Inode, *, is_waited: bool, may_conflict: bool = True) -> QueuedChange | None:
         """Hand the draft to the outbox, unless we have removed the file. On OSError it stays a draft."""
@@ -133,6 +131,11 @@ class Drafts:
                     if data := self._cache.cached_bytes(file, offset, min(offset + MAX_READ, stop)):
                         layer.write(offset, data)
 
+    def _show_write(self, inode: Inode, draft: Draft) -> None:
+        draft.attributes.pop("mtime_ns", None)
+        draft.attributes.pop("is_dated_on_arrival", None)
+        inode.show_write(self._tree.times.now_ns(), draft.layer.size)
+
     def _write(self, inode: Inode, layer: Layer, offset: int, data: bytes) -> None:
         if layer.spool is None:
             layer.spool = self._outbox.new_spool()
@@ -160,7 +163,8 @@ class Drafts:
         creates = draft.creates or (inode.is_local_only and not self._files.get(inode).changes)
         attributes: dict[str, Any] = {
             "mode": inode.shown.mode & 0o7777 if creates else None,
-            "mtime_ns": None if layer.is_append else inode.shown.mtime_ns,
+            "mtime_ns": inode.shown.mtime_ns,
+            "is_dated_on_arrival": True,
             **draft.attributes,
         }
         return Change(

@@ -14,6 +14,7 @@ from sandboxmount.remote import Change, NoAnswer, Op, Save, User, Version, os_er
 from sandboxmount.vfs.cache import Cache
 from sandboxmount.vfs.outbox import Outbox, QueuedChange
 from sandboxmount.vfs.pending.changes import Changes
+from sandboxmount.vfs.pending.dates import DateOrder
 from sandboxmount.vfs.pending.drafts import Drafts
 from sandboxmount.vfs.pending.last_seen import LastSeen
 from sandboxmount.vfs.pending.locks import Locks
@@ -44,9 +45,12 @@ class Pending:
         self._changes = Changes(tree, self._files, outbox)
         self._drafts = Drafts(tree, cache, outbox, self._files, self._changes)
         self.locks = Locks(tree, self._changes, outbox)
-        self._results = Results(tree, cache, self._files, self._changes, self._drafts, self.locks, on_delivered)
         self.removed = RemovedFiles(cache, outbox, self._files, self._changes)
         self._last_seen = LastSeen(tree, cache, self._changes)
+        self._dates = DateOrder(tree, outbox, self._changes)
+        self._results = Results(
+            tree, cache, self._files, self._changes, self._drafts, self.locks, self._dates, on_delivered
+        )
 
     def restore(self, user: User) -> None:
         """Show what an earlier mount left unsent. Call it before `run`."""
@@ -148,7 +152,7 @@ class Pending:
         draft, is_being_written = self._drafts.get(inode), any(each.has_unflushed_writes for each in inode.handles)
         # A file that is being written from scratch takes these along: its creation, bytes and mode are one change.
         if inode.is_unlinked or (draft and (draft.creates or (draft.layer.is_whole and is_being_written))):
-            inode.show_attributes(values.get("mode"), values.get("uid"), values.get("gid"), values.get("mtime_ns"))
+            inode.show_attributes(self._tree.times.now_ns(), *map(values.get, ("mode", "uid", "gid", "mtime_ns")))
         elif inode.is_reachable:
             await self.perform(Change(Op.SETATTR, inode.path, base=inode.remote_version, **values), inode)
         else:
@@ -188,6 +192,8 @@ class Pending:
             await self._changes.wait_for_success(queued)
 
     async def take_lock(self, inode: Inode) -> None:
+        # If no answer comes, the lock is known by the mtime that it was given.
+        await self.set_attributes(inode, {"mtime_ns": inode.shown.mtime_ns, "is_dated_on_arrival": False})
         creation = self._submit_unopened(inode, is_waited=True, may_conflict=False)
         assert creation is not None
         await self.locks.take(inode, creation)
@@ -287,6 +293,7 @@ class Pending:
         self._drafts.submit_below(top)
         changes = self._outbox.queued_below(top.path)
         await self._outbox.wait(changes)
+        await self._outbox.wait(self._dates.restore())
         return not any(queued.error and not queued.is_waited for queued in changes)
 
     def retry(self, numbers: Iterable[int]) -> None:

@@ -3,7 +3,6 @@
 Other mounts wait for those to be delivered before they answer about their paths. One with no link cannot.
 """
 
-import time
 from contextlib import AbstractContextManager, suppress
 from stat import S_IFDIR, S_IFLNK, S_IFREG
 
@@ -89,13 +88,13 @@ class Restorer:
             keep = inode.shown.size if change.keep is None else change.keep
             spool = Spool(queued.row.spool) if queued.row.spool else None
             layer = Layer(change.size, keep, change.append, spool, list(change.extents))
-            inode.show_write(change.size)
-            inode.show_attributes(change.mode, change.uid, change.gid, change.mtime_ns)
+            inode.show_write(now := self._tree.times.now_ns(), change.size)
+            inode.show_attributes(now, change.mode, change.uid, change.gid, change.mtime_ns)
         self._changes.adopt(queued, subjects, layer)
         return True
 
     def _new_inode(self, change: Change, place: Place) -> AbstractContextManager[Inode]:
-        now, user, target = time.time_ns(), self._user, change.target
+        now, user, target = self._tree.times.now_ns(), self._user, change.target
         mode = _TYPES[change.op] | (0o777 if change.mode is None else change.mode)
         links = 0 if change.op is not Op.MKDIR else 2 if self._tree.sandbox_has_inodes else 1
         device = place.directory.shown.device

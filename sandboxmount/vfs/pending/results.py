@@ -9,6 +9,7 @@ from sandboxmount.remote import Change, NoAnswer, Op, Outcome, paths
 from sandboxmount.vfs.cache import Cache
 from sandboxmount.vfs.outbox import ChangeState, QueuedChange
 from sandboxmount.vfs.pending.changes import Changes
+from sandboxmount.vfs.pending.dates import DateOrder
 from sandboxmount.vfs.pending.drafts import Drafts
 from sandboxmount.vfs.pending.locks import Locks
 from sandboxmount.vfs.pending.records import PendingChange, PendingFiles
@@ -28,6 +29,7 @@ class Results:
         changes: Changes,
         drafts: Drafts,
         locks: Locks,
+        dates: DateOrder,
         on_delivered: OnDelivered,
     ) -> None:
         self._on_delivered = on_delivered
@@ -37,10 +39,12 @@ class Results:
         self._changes = changes
         self._drafts = drafts
         self._locks = locks
+        self._dates = dates
 
     def on_delivered(self, queued: QueuedChange, outcome: Outcome) -> None:
         change, pending = queued.change, self._changes.get(queued.number)
         self._on_delivered(change, outcome)
+        self._dates.on_delivered(queued, outcome, pending.subjects.inode if pending else None)
         if pending is None:
             if change.op is not Op.COPY:
                 self._cache.apply(change, outcome, queued.row.spool)
@@ -63,7 +67,8 @@ class Results:
         self._free_inodes(pending)
 
     def on_batch_delivered(self) -> None:
-        """After a crash, a mount with no link must find each change either in the journal or in the cache."""
+        self._dates.restore_if_idle()
+        # After a crash, a mount with no link must find each change either in the journal or in the cache.
         if self._cache.works_offline:
             self._cache.save()
 

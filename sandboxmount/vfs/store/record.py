@@ -28,7 +28,8 @@ class Record:
         if (saved := _load(directory / _RECORD)) is None:
             return None
         user = User(saved["uid"], saved["gid"], frozenset(saved["groups"]))
-        facts = SandboxFacts(saved["remote"], os.fsencode(saved["root"]), user, saved["has_staging"])
+        root, skew_ns = os.fsencode(saved["root"]), saved.get("skew_ns", 0)
+        facts = SandboxFacts(saved["remote"], root, user, saved["has_staging"], skew_ns)
         return cls(saved["source"], tuple(saved["mounted_as"]), facts, Stat(*saved["root_stat"]))
 
     def save(self, directory: Path) -> None:
@@ -40,6 +41,7 @@ class Record:
             "root": os.fsdecode(facts.root),
             "root_stat": self.root._replace(target=None),
             "has_staging": facts.has_staging,
+            "skew_ns": facts.skew_ns,
             "uid": user.uid,
             "gid": user.gid,
             "groups": sorted(user.groups),

@@ -5,6 +5,7 @@
     identity       whether a new stat describes the same file
     hard_links     finding the inode for another name of a file
     numbers        choosing inode numbers
+    times          the times that are shown for our own changes
     revision       whether a file still holds what a program saw in it
     own_locks      the lock files that we have made
     handles        one open of a file
@@ -23,6 +24,7 @@ from sandboxmount.vfs.tree.inodes import Tree
 from sandboxmount.vfs.tree.own_locks import LOCK_SUFFIX
 from sandboxmount.vfs.tree.revision import Revision
 from sandboxmount.vfs.tree.stale_retry import StaleRetry
+from sandboxmount.vfs.tree.times import ShownTimes
 
 __all__ = [
     "LOCK_SUFFIX",
@@ -32,6 +34,7 @@ __all__ = [
     "NameState",
     "Place",
     "Revision",
+    "ShownTimes",
     "StaleRetry",
     "Tree",
     "can_adopt_replacement",

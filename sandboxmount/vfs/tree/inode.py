@@ -1,7 +1,6 @@
 """The record of one file that the kernel knows of."""
 
 import math
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -193,22 +192,23 @@ class Inode:
             if handle.base_version == old:
                 handle.base_version = new
 
-    def show_change(self, *, modified: bool = False, links: int = 0) -> None:
+    def show_change(self, now: int, *, modified: bool = False, links: int = 0) -> None:
         """Move ctime, and mtime if `modified`, as a change of ours will. Add `links` to the link count."""
-        now, stat = time.time_ns(), self.shown
+        stat = self.shown
         if stat.is_directory and stat.links < 2:  # The filesystem or the remote does not count subdirectories.
             links = 0
         mtime = now if modified else stat.mtime_ns
         self.shown = stat._replace(mtime_ns=mtime, ctime_ns=now, links=max(0, stat.links + links))
         self.seen_at = trio.current_time()
 
-    def show_write(self, size: int) -> None:
-        now = time.time_ns()
+    def show_write(self, now: int, size: int) -> None:
         self.shown = self.shown._replace(size=size, mtime_ns=now, ctime_ns=now)
         self.seen_at, self.revision = trio.current_time(), Revision(None)
 
-    def show_attributes(self, mode: int | None, uid: int | None, gid: int | None, mtime_ns: int | None) -> None:
-        self.show_change()
+    def show_attributes(
+        self, now: int, mode: int | None, uid: int | None, gid: int | None, mtime_ns: int | None
+    ) -> None:
+        self.show_change(now)
         stat = self.shown
         self.shown = stat._replace(
             mode=stat.mode if mode is None else stat.mode & ~0o7777 | mode,

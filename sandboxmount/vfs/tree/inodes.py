@@ -18,6 +18,7 @@ from sandboxmount.vfs.tree.inode import Inode, NameState, Place
 from sandboxmount.vfs.tree.numbers import InodeNumbers
 from sandboxmount.vfs.tree.own_locks import OwnLocks
 from sandboxmount.vfs.tree.revision import Revision
+from sandboxmount.vfs.tree.times import ShownTimes
 from sandboxmount.vfs.tree.version_pins import VersionPins
 
 
@@ -27,11 +28,12 @@ class Tree:
     A directory's `children` and each child's `names` always agree. No method awaits, so each is atomic.
     """
 
-    def __init__(self, root_path: bytes, root_stat: Stat, *, sandbox_has_inodes: bool) -> None:
+    def __init__(self, root_path: bytes, root_stat: Stat, times: ShownTimes, *, sandbox_has_inodes: bool) -> None:
         self._file_ids = itertools.count(secrets.randbits(61) + 1)
         self.root = Inode(ROOT, next(self._file_ids), root_stat, root_stat.version, -math.inf, name=root_path)
         self.root.name_state, self.root.directory_path, self.root.lookups = NameState.LINKED, root_path, 1
         self.sandbox_has_inodes = sandbox_has_inodes
+        self.times = times
         self.version_pins = VersionPins()
         self.own_locks = OwnLocks()
         self._inodes = {ROOT: self.root}
@@ -106,6 +108,7 @@ class Tree:
             self.set_remote_version(inode, stat)
             inode.kernel.note_pages_outdated()
             inode.kernel.version_changed = True
+            stat = self.times.as_shown(inode.name, stat)
         elif (stat.mtime_ns, stat.ctime_ns) != (shown.mtime_ns, shown.ctime_ns):
             # The times that we gave our own change do not move when the sandbox rounds or redoes them.
             stat = stat._replace(mtime_ns=shown.mtime_ns, ctime_ns=shown.ctime_ns)
@@ -157,13 +160,13 @@ class Tree:
 
     def add_name(self, inode: Inode, place: Place) -> None:
         self._attach(inode, place)
-        _show_link_change(inode, place, 1)
+        _show_link_change(self.times.now_ns(), inode, place, 1)
 
     def remove_name(self, inode: Inode, place: Place) -> None:
         if place.directory.child(place.name) is inode:
             self._detach(place, NameState.UNLINKED)
         inode.ctime_unknown = inode.is_hard_linked
-        _show_link_change(inode, place, -1)
+        _show_link_change(self.times.now_ns(), inode, place, -1)
 
     def exchange_names(self, one: Inode, place: Place, other: Inode, other_place: Place) -> None:
         self.remove_name(other, other_place)
@@ -195,9 +198,12 @@ class Tree:
         if inode.has_pending or inode.is_unlinked or not is_same_type(stat, shown):
             return
         if as_shown:
+            self.times.remember(inode.name, stat, shown.mtime_ns)
             stat = stat._replace(mtime_ns=shown.mtime_ns, ctime_ns=shown.ctime_ns)
             if stat.is_directory and stat.links > 1 and shown.links > 1:
                 stat = stat._replace(links=shown.links)  # Ours counts the subdirectories that are still unsent.
+        else:
+            stat = self.times.as_shown(inode.name, stat)
         inode.shown = stat._replace(target=stat.target or shown.target)
         if (stat.size, stat.mode) != (shown.size, shown.mode) or not as_shown:
             self.mark_stale(inode)
@@ -207,7 +213,7 @@ class Tree:
         inode.kernel.note_pages_outdated()
         inode.revision = Revision(None) if inode.has_pending else None
         if not inode.has_pending:
-            inode.shown, inode.seen_at = inode.remote_stat, -math.inf
+            inode.shown, inode.seen_at = self.times.as_shown(inode.name, inode.remote_stat), -math.inf
             if inode.is_local_only:
                 self.mark_replaced(inode)
         elif size is not None:
@@ -283,8 +289,8 @@ class Tree:
         if inode:
             self.observe(inode, stat, at)
         else:
-            inode = Inode(self._numbers.for_existing_file(stat, place), next(self._file_ids), stat, stat.version, at)
-            self._inodes[inode.ino] = inode
+            ino, shown = self._numbers.for_existing_file(stat, place), self.times.as_shown(place.name, stat)
+            inode = self._inodes[ino] = Inode(ino, next(self._file_ids), shown, stat.version, at)
             self._hard_links.add(inode)
         self._attach(inode, place)
         return inode
@@ -334,10 +340,10 @@ class Tree:
         return True
 
 
-def _show_link_change(inode: Inode, place: Place, names: int) -> None:
+def _show_link_change(now: int, inode: Inode, place: Place, names: int) -> None:
     is_directory = inode.shown.is_directory
-    place.directory.show_change(modified=True, links=names if is_directory else 0)
-    inode.show_change(links=0 if is_directory else names)
+    place.directory.show_change(now, modified=True, links=names if is_directory else 0)
+    inode.show_change(now, links=0 if is_directory else names)
 
 
 def _has_unsent_subdirectories(directory: Inode) -> bool:

@@ -69,7 +69,7 @@ class Batch:
         return self._written(change, change.conflict_path, change.is_whole, is_new=True, conflict=True)
 
     def _written(self, change, path, on_base, is_new=False, conflict=False):
-        for attributes in _attributes(change):
+        for attributes in _attributes(change, self._disk.now()):
             with suppress(OSError):  # A refused attribute does not fail a save.
                 self._disk.set(path, **attributes)
         return self._outcome(path, on_base, [path] if is_new else [], conflict)
@@ -115,7 +115,7 @@ class Batch:
             case Op.UNLINK | Op.RMDIR:
                 disk.remove(path, is_directory=change.op is Op.RMDIR)
             case Op.SETATTR:
-                for attributes in _attributes(change):
+                for attributes in _attributes(change, self._disk.now()):
                     disk.set(path, **attributes)
             case Op.RENAME:
                 if change.flags not in (0, RENAME_NOREPLACE, RENAME_EXCHANGE if self._is_exact else 0):
@@ -180,11 +180,11 @@ def _key(base, stat):
     return base, 0 if base.inode else stat.inode
 
 
-def _attributes(change):
+def _attributes(change, now):
     """Each group is one system call, which may be refused by itself."""
     yield {"uid": change.uid, "gid": change.gid}
     yield {"mode": change.mode}
-    yield {"atime_ns": change.atime_ns, "mtime_ns": change.mtime_ns}
+    yield {"atime_ns": change.atime_ns, "mtime_ns": now if change.is_dated_on_arrival else change.mtime_ns}
 
 
 def _patched(original, change, data):

@@ -33,6 +33,9 @@ class MemoryTransport:
     def time_ns(self):
         return self._disk.now()
 
+    def translate_ns(self, local_ns):
+        return self._disk.now()
+
     async def stat(self, path):
         return await self._call("stat", [path], self._describe, path)
 

@@ -1,4 +1,4 @@
-"""The journal on disk. `format1`, `format2` and `format3` are state directories that every release must deliver.
+"""The journal on disk. `format1` to `format4` are state directories that every release must deliver.
 
 Never regenerate them.
 """
@@ -9,6 +9,7 @@ import os
 import shutil
 import sqlite3
 import stat
+import time
 from pathlib import Path
 
 import pytest
@@ -23,6 +24,7 @@ from tests.harness.workspaces import with_write_back
 FORMAT_1 = Path(__file__).with_name("format1")
 FORMAT_2 = Path(__file__).with_name("format2")
 FORMAT_3 = Path(__file__).with_name("format3")
+FORMAT_4 = Path(__file__).with_name("format4")
 ORIGIN = vfs.Origin("daytona", "sbx_5Xq3mW8kTn2RbY7cLd9Fhe", "/workspace")
 OLD = b"0123456789"
 OLD_FILES = "overwritten patched appended truncated linked renamed replaced unlinked attributes conflicted"
@@ -105,14 +107,25 @@ async def test_format_3_is_delivered(recorded, state):
     }
 
 
-@pytest.mark.parametrize("sample", [FORMAT_1, FORMAT_2], ids=["1", "2"])
+async def test_format_4_is_delivered(recorded, state):
+    shutil.rmtree(state)
+    shutil.copytree(FORMAT_4, state)
+    started = time.time() - 1
+    async with recorded.mount() as drive:
+        await drive.fs.sync()
+        assert recorded.unsent() == []
+    assert recorded.contents() == {**dict.fromkeys(OLD_FILES.split(), OLD), "overwritten": b"whole\n"}
+    assert all((recorded.files / name).stat().st_mtime > started for name in ("overwritten", "attributes"))
+
+
+@pytest.mark.parametrize("sample", [FORMAT_1, FORMAT_2, FORMAT_3], ids=["1", "2", "3"])
 def test_an_earlier_format_is_migrated_whole_so_that_an_earlier_release_refuses_it(sample, tmp_path):
     state = shutil.copytree(sample, tmp_path / "state")
     [before], _ = vfs.list_unsent(state)
-    assert execute(state, "PRAGMA user_version") != [(3,)]
+    assert execute(state, "PRAGMA user_version") != [(4,)]
     with vfs.Journal.open(state, ORIGIN) as journal:
         assert journal.rows() == before.rows != []
-    assert execute(state, "PRAGMA user_version") == [(3,)]
+    assert execute(state, "PRAGMA user_version") == [(4,)]
     assert vfs.list_unsent(state)[0] == [before]
 
 
@@ -126,9 +139,9 @@ def test_a_migration_that_fails_changes_nothing(state):
 
 def test_the_samples_and_the_manual_cover_the_whole_format(state, tmp_path):
     """A new field or kind of change is a new format: raise FORMAT_VERSION, and add a sample beside these."""
-    second, latest = (shutil.copytree(sample, tmp_path / sample.name) for sample in (FORMAT_2, FORMAT_3))
-    journals = [vfs.list_unsent(each)[0][0] for each in (state, second, latest)]
-    assert [(journal.origin, journal.damaged) for journal in journals] == [(ORIGIN, [])] * 3
+    *earlier, latest = (shutil.copytree(sample, tmp_path / sample.name) for sample in (FORMAT_2, FORMAT_3, FORMAT_4))
+    journals = [vfs.list_unsent(each)[0][0] for each in (state, *earlier, latest)]
+    assert [(journal.origin, journal.damaged) for journal in journals] == [(ORIGIN, [])] * 4
     changes = [row.change for journal in journals for row in journal.rows]
     fields, ops = {name for change in changes for name in encode_change(change)}, {change.op for change in changes}
     assert ops == set(Op) - {Op.COPY}
@@ -141,7 +154,7 @@ def test_the_samples_and_the_manual_cover_the_whole_format(state, tmp_path):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        ("PRAGMA user_version = 4", "has format 4, and this release reads up to 3: upgrade sandboxmount"),
+        ("PRAGMA user_version = 5", "has format 5, and this release reads up to 4: upgrade sandboxmount"),
         ("DROP TABLE changes", "cannot use the journal"),
         ("DELETE FROM origin", "`origin` is damaged"),
         ("UPDATE origin SET provider = CAST(x'ff' AS TEXT)", "`origin` is damaged"),

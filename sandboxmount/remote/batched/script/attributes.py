@@ -14,8 +14,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .step import Step
 
-_NOW_NS = 60 * 10**9
-
 
 def set_all(path: bytes, step: Step) -> None:
     for setter in _SETTERS:
@@ -42,18 +40,24 @@ def _set_mode(path: bytes, step: Step) -> None:
 
 
 def _set_times(path: bytes, step: Step) -> None:
+    if step.is_dated_on_arrival and step.op == "setattr":
+        os.utime(path, follow_symlinks=False)  # Any writer may do this, and only the owner may choose a time.
+    if step.is_dated_on_arrival and not step.append:
+        with suppress(OSError):
+            _refine_mtime(path)
     if step.atime_ns is None and step.mtime_ns is None:
         return
     info = os.lstat(path)
     atime = info.st_atime_ns if step.atime_ns is None else step.atime_ns
     mtime = info.st_mtime_ns if step.mtime_ns is None else step.mtime_ns
-    try:
-        os.utime(path, ns=(atime, mtime), follow_symlinks=False)
-    except PermissionError as error:
-        # Only the owner may choose a time, but any writer may `touch`, which reaches us as the client's "now".
-        if error.errno != errno.EPERM or atime != mtime or abs(mtime - time.time_ns()) > _NOW_NS:
-            raise
-        os.utime(path, follow_symlinks=False)
+    os.utime(path, ns=(atime, mtime), follow_symlinks=False)
+
+
+def _refine_mtime(path: bytes) -> None:
+    """The kernel dates files by a coarse clock. A finer time tells this change from any other in the same tick."""
+    info, now = os.lstat(path), time.time_ns()
+    if 0 < now - info.st_mtime_ns < stats.TICK_NS:  # Otherwise the filesystem has a clock of its own.
+        os.utime(path, ns=(info.st_atime_ns, now), follow_symlinks=False)
 
 
 # A new owner clears the setuid bit, so the mode comes after it.

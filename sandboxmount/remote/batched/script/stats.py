@@ -13,6 +13,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+TICK_NS = 20 * 10**6  # Longer than a step of the clock by which Linux dates files.
+
 _LATEST = 2**63 - 1
 _PSEUDO_ROOTS = (b"/proc/", b"/sys/", b"/dev/")
 

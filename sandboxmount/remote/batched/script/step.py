@@ -25,7 +25,8 @@ class Step:
         self.uid: int | None = sent.get("uid")
         self.gid: int | None = sent.get("gid")
         self.atime_ns: int | None = sent.get("atime_ns")
-        self.mtime_ns: int | None = sent.get("mtime_ns")
+        self.is_dated_on_arrival: bool = sent.get("now", False)
+        self.mtime_ns: int | None = None if self.is_dated_on_arrival else sent.get("mtime_ns")
 
         self.create: bool = sent.get("create", False)
         self.exclusive: bool = sent.get("exclusive", False)

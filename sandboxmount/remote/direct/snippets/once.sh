@@ -170,18 +170,12 @@ copy_bytes() {
 set_attributes() {
     [ -z "$owners" ] || $1 chown -h "$owners" "$result_path"
     [ -z "$mode" ] || $1 chmod "$mode" "$result_path"
+    [ -z "$touches" ] || $1 touch -c -h "$result_path"
     [ -z "$atime" ] || $1 set_time -a "$atime" "$atime_seconds"
     [ -z "$mtime" ] || $1 set_time -m "$mtime" "$mtime_seconds"
 }
 
 # BusyBox's touch takes only whole seconds.
 set_time() {
-    touch -c -h "$1" -d "@$2" "$result_path" 2>/dev/null && return
-    # Only the owner may choose a time, but any writer may `touch`, which reaches us as the client's "now".
-    age=$((${now%.*} - $3))
-    if ! [ -O "$result_path" ] && [ "$atime" = "$mtime" ] && [ "${age#-}" -le 60 ]; then
-        touch -c -h "$result_path"
-    else
-        touch -c -h "$1" -d "@$3" "$result_path"
-    fi
+    touch -c -h "$1" -d "@$2" "$result_path" 2>/dev/null || touch -c -h "$1" -d "@$3" "$result_path"
 }
