@@ -7,6 +7,7 @@ wait for the next request through its global `trio`, which its own asyncio mode 
 import contextlib
 import os
 import select
+import signal
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from types import SimpleNamespace
@@ -18,6 +19,7 @@ from sandboxmount.fuse import task_scope
 
 _LONGEST_RUN = 0.002  # In seconds. Other tasks wait this long, and for one more request and answer.
 _NEXT_REQUEST_SECONDS = 0.0002  # A program that is going through a tree asks again within this time.
+_LONGEST_READ_SECONDS = 0.02
 
 
 class ReadLock(trio.abc.Instrument):
@@ -44,7 +46,12 @@ class ReadLock(trio.abc.Instrument):
 
 
 class RequestWait:
-    """Polls for a moment after each answer, since being put to sleep and woken again takes longer than that."""
+    """Polls for a moment after each answer, since being put to sleep and woken again takes longer than that.
+
+    The kernel takes a request back if its caller is killed, so pyfuse3's read after this wait may block the whole
+    process. An alarm ends that read, and pyfuse3 then waits again. A non-blocking descriptor would not do: pyfuse3
+    leaves its loop at EAGAIN, and leaks its buffer.
+    """
 
     def __init__(self) -> None:
         self._poll = select.poll()
@@ -59,13 +66,31 @@ class RequestWait:
             self._is_registered = True
         if time.monotonic() >= self._run_ends:
             await trio.lowlevel.checkpoint()
-            self._run_ends = time.monotonic() + _LONGEST_RUN
+            self._start_run()
         give_up_at = time.monotonic() + self._poll_seconds
         while time.monotonic() < give_up_at:
             if self._poll.poll(0):
                 return
+        signal.setitimer(signal.ITIMER_REAL, 0)
         await trio.lowlevel.wait_readable(descriptor)
+        self._start_run()
+
+    def _start_run(self) -> None:
         self._run_ends = time.monotonic() + _LONGEST_RUN
+        # It repeats, because it may first come before the read has begun.
+        signal.setitimer(signal.ITIMER_REAL, _LONGEST_READ_SECONDS, _LONGEST_READ_SECONDS)
+
+
+@contextlib.contextmanager
+def _alarm_interrupts_reads() -> Iterator[None]:
+    timer = signal.setitimer(signal.ITIMER_REAL, 0)
+    handler = signal.signal(signal.SIGALRM, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])  # Whoever started us may have blocked it.
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, *timer)
+        signal.signal(signal.SIGALRM, handler)
 
 
 @contextlib.asynccontextmanager
@@ -87,7 +112,8 @@ def installed() -> Iterator[None]:
     vars(pyfuse3)["trio"] = SimpleNamespace(**vars(trio) | replaced)
     trio.lowlevel.add_instrument(lock)
     try:
-        yield
+        with _alarm_interrupts_reads():
+            yield
     finally:
         trio.lowlevel.remove_instrument(lock)
         vars(pyfuse3)["trio"] = trio
