@@ -8,7 +8,7 @@ import subprocess
 @contextlib.contextmanager
 def forwarding(mount, port, local=0):
     """Gives the local port, and the process."""
-    command = ["sandboxmount", "forward", "-C", mount.path, f"{local}:{port}"]
+    command = mount.user.command("sandboxmount", "forward", "-C", mount.path, f"{local}:{port}")
     with subprocess.Popen(command, env=mount.env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:
             line = process.stdout.readline() or process.stderr.read()

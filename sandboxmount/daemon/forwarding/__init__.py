@@ -3,6 +3,7 @@
 forwarder     Listens on local ports, and connects each client to the sandbox
 connection    Carries one connection's bytes, both ways
 listeners     Finds what is listening in the sandbox
+peers         Asks the kernel which user made a connection
 """
 
 from sandboxmount.daemon.forwarding.forwarder import Forwarder

@@ -15,6 +15,7 @@ from sandboxmount.common.errors import ExitCode, Failure
 from sandboxmount.control.protocol import Message
 from sandboxmount.daemon.forwarding.connection import carry, reset_unless_finished
 from sandboxmount.daemon.forwarding.listeners import Survey, survey
+from sandboxmount.daemon.forwarding.peers import owner_of
 
 MOST_CONNECTIONS = 256
 _HOST = "127.0.0.1"
@@ -58,20 +59,25 @@ class Forwarder:
                         self._note_use()
 
     async def _serve(self, port: int, client: trio.SocketStream) -> None:
-        self._connections += 1
-        self._note_use()
         try:
             with reset_unless_finished(client):
-                if self._connections > MOST_CONNECTIONS:
-                    raise Failure(f"{MOST_CONNECTIONS} connections are open, which is the limit")
-                async with (await self._handle()).connect(port) as server:
-                    self._problems.pop(port, None)
-                    await carry(client, server)
+                _check_owner(client)  # First, so that another user can neither wake the sandbox nor use up the limit.
+                await self._connect(port, client)
         except* trio.BrokenResourceError:
             pass  # The client has left, and the server has been told by a reset.
         except* (kit.SandboxError, Failure) as errors:
             if problem := _describe(port, errors):
                 await self._warn(port, problem)
+
+    async def _connect(self, port: int, client: trio.SocketStream) -> None:
+        self._connections += 1
+        self._note_use()
+        try:
+            if self._connections > MOST_CONNECTIONS:
+                raise Failure(f"{MOST_CONNECTIONS} connections are open, which is the limit")
+            async with (await self._handle()).connect(port) as server:
+                self._problems.pop(port, None)
+                await carry(client, server)
         finally:
             self._connections -= 1
 
@@ -111,6 +117,21 @@ def _check_can_forward(found: Survey, sockets: dict[socket.socket, int]) -> None
         if (port, inode) in ours and port in sockets.values():
             message = f"the sandbox shares this machine's network, so its port {port} is already here"
             raise Failure(message, ExitCode.USAGE)
+
+
+def _check_owner(client: trio.SocketStream) -> None:
+    try:
+        peer = client.socket.getpeername()
+    except OSError as error:
+        raise trio.BrokenResourceError from error
+    try:
+        owner = owner_of(peer, client.socket.getsockname())
+    except OSError as error:
+        raise Failure(f"the kernel does not say whose a connection is: {error.strerror}") from error
+    if owner is None:
+        raise Failure("refused a connection whose user is unknown, as when it is closed at once")
+    if owner not in (os.geteuid(), 0):
+        raise Failure(f"refused a connection of user {owner}, since only you and root may connect")
 
 
 def _no_listener(port: int) -> str:
