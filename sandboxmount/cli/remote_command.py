@@ -5,11 +5,13 @@ import contextlib
 import os
 import select
 import signal
+import sys
 import threading
 from collections.abc import Sequence
 from typing import NoReturn
 
 from sandboxmount.cli import options
+from sandboxmount.cli.escapes import EscapeFilter
 from sandboxmount.cli.output import say_error, show_warning
 from sandboxmount.cli.terminal import LocalTerminal
 from sandboxmount.common.errors import ExitCode, Failure
@@ -45,7 +47,7 @@ def run(argv: Sequence[str], directory: str, *, with_terminal: bool) -> int:
 
 
 def _run_plain(mount: MountEntry, connection: client.Connection, request: protocol.Message) -> int:
-    interrupted = False
+    interrupted, output = False, _Output()
 
     def interrupt(*_: object) -> None:
         """Pass Ctrl-C on, and keep showing output. A second one exits at once, and the daemon ends the command."""
@@ -57,7 +59,7 @@ def _run_plain(mount: MountEntry, connection: client.Connection, request: protoc
             signal.raise_signal(signal.SIGINT)
 
     def show(message: protocol.Message) -> None:
-        _show(message)
+        output.show(message)
         if "link" in message and os.isatty(2):
             say_error(_LINK_NOTICES[message["link"]])
 
@@ -84,10 +86,10 @@ def _forward_input(connection: client.Connection) -> None:
 
 
 def _run_with_terminal(connection: client.Connection, request: protocol.Message) -> int:
-    link_is_down = threading.Event()
+    link_is_down, output = threading.Event(), _Output()
 
     def show(message: protocol.Message) -> None:
-        _show(message)
+        output.show(message)
         if "started" in message:  # Until now, Ctrl-C has been free to end a slow delivery.
             terminal.make_raw()
             threading.Thread(target=_forward_keys, args=(connection, terminal, link_is_down), daemon=True).start()
@@ -130,10 +132,18 @@ def _input(data: bytes) -> protocol.Message:
     return {"stdin": base64.b64encode(data).decode()}
 
 
-def _show(message: protocol.Message) -> None:
-    show_warning(message)
-    for stream, descriptor in _DESCRIPTORS.items():
-        data = memoryview(base64.b64decode(message.get(stream, "")))
-        while data:
-            select.select([], [descriptor], [])  # Another program may have made it non-blocking.
-            data = data[os.write(descriptor, data) :]
+class _Output:
+    """A terminal gets only what is harmless, and anything else gets every byte."""
+
+    def __init__(self) -> None:
+        encoding = sys.getfilesystemencoding()  # The locale's, except that the C locale counts as UTF-8.
+        self._filters = {each: EscapeFilter(encoding) for each in _DESCRIPTORS.values() if os.isatty(each)}
+
+    def show(self, message: protocol.Message) -> None:
+        show_warning(message)
+        for stream, descriptor in _DESCRIPTORS.items():
+            data = base64.b64decode(message.get(stream, ""))
+            left = memoryview(self._filters[descriptor].feed(data) if descriptor in self._filters else data)
+            while left:
+                select.select([], [descriptor], [])  # Another program may have made it non-blocking.
+                left = left[os.write(descriptor, left) :]
