@@ -27,7 +27,7 @@ async def kernel_mount(
     `umount -l` frees the mountpoint for another mount, a renamed parent moves ours, and a bind mount copies it.
     The entry is None if the mount was removed or moved before it could be looked up.
     """
-    name, options, ours = str(config.source), set(config.kernel_options), None
+    name, options, ours = config.source.public_name, set(config.kernel_options), None
     try:
         async with fuse.mounted(fs, config.mountpoint, name=name, options=options) as session:
             ours = mount_table.at(config.mountpoint)

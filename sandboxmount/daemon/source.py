@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from sandboxmount.common.errors import ExitCode, Failure
@@ -54,6 +54,11 @@ class Source:
     def needs_no_search(self) -> bool:
         """Whether Kit's `get` takes the sandbox as it is written here."""
         return self.looks_like_id or CATALOG[self.provider].gets_by_name
+
+    @property
+    def public_name(self) -> str:
+        """What other users of this machine may see. Some ssh gateways take a secret token as the user name."""
+        return str(replace(self, sandbox=self.sandbox.rpartition("@")[2]))
 
     def __str__(self) -> str:
         """The shortest text that parses back to this."""

@@ -1,5 +1,6 @@
 """The commands on ssh, containers and Daytona 0.x, and through proxies."""
 
+import getpass
 import json
 import os
 import pty
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from sandboxmount.control import mount_table
 from tests.daemon.support import refused, shell, status_of, succeeds
 from tests.harness.proxies import proxy_to
 from tests.harness.waiting import wait_for
@@ -126,3 +128,12 @@ def test_unsent_changes_never_go_to_another_machine_of_the_same_name(place, make
     mount.env |= mount.box.env
     succeeds(mount.cli("unsent", "retry"))
     assert (mount.box.backing / "d/f").read_text() == "x\n"
+
+
+def test_the_mount_table_shows_no_user_name(place):
+    mount = place("ssh")
+    user = getpass.getuser()
+    succeeds(mount.cli(f"ssh:{user}@box:/workspace", mount.path))
+    assert mount_table.at(mount.path).source == "ssh:box:/workspace"
+    assert status_of(mount)["source"].startswith(f"ssh:{user}@box#")
+    succeeds(mount.cli("unmount", mount.path))

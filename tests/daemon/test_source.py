@@ -67,3 +67,11 @@ def test_a_source_prints_as_text_that_parses_back(pieces):
     except Failure:
         return
     assert Source.parse(str(source)) == source
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [("ssh:to@ken@box:/a@b", "ssh:box:/a@b"), ("ssh:token@[::1]", "ssh:[::1]"), ("local:/a@b", "local:/a@b")],
+)
+def test_the_public_name_has_no_user(text, name):
+    assert Source.parse(text).public_name == name
