@@ -85,6 +85,8 @@ def _check(config: "MountConfig", *, replacing: bool) -> None:
 
     if not (replacing and mount_table.at(config.mountpoint)):
         daemon.check_can_mount(config)
+        if warning := daemon.hidden_files_warning(config.mountpoint):
+            warn(warning)
     try:
         with daemon.as_failure():
             trio.run(reach)

@@ -22,7 +22,7 @@ from sandboxmount.daemon.attach import probe, retry_unmounted
 from sandboxmount.daemon.config import MountConfig
 from sandboxmount.daemon.failures import as_failure
 from sandboxmount.daemon.process.logs import log_to_stderr
-from sandboxmount.daemon.process.preflight import check_can_mount, check_fuse
+from sandboxmount.daemon.process.preflight import check_can_mount, check_fuse, hidden_files_warning
 from sandboxmount.daemon.sandboxes import deletion_warning, ensure_running, open_sandbox
 from sandboxmount.daemon.source import LOCAL, Source, spellings
 
@@ -35,6 +35,7 @@ __all__ = [
     "check_fuse",
     "deletion_warning",
     "ensure_running",
+    "hidden_files_warning",
     "log_to_stderr",
     "open_sandbox",
     "probe",

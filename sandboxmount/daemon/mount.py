@@ -87,6 +87,8 @@ class MountDaemon:
         config, shutdown, fs = self._config, self._shutdown, attached.fs
         directories.make_private(directories.runtime())
         preflight.ensure_vacant(config.mountpoint)  # Something may have been mounted there while we connected.
+        if warning := preflight.hidden_files_warning(config.mountpoint):
+            log.warning("%s", warning)
         outermost, inotify = wrap(attached, config, nursery)
         async with kernel_mount(outermost, config) as (session, entry), background() as while_mounted:
             self._is_starting = False

@@ -49,6 +49,13 @@ def test_systemd_finds_no_fault_in_the_unit(local):
     assert set(map(int, setting("RestartPreventExitStatus").split())) == lasting
 
 
+def test_enable_names_the_files_that_the_service_will_hide(local):
+    fake_systemctl(local)
+    (local.path / "stray").touch()
+    done = local.cli("enable", local.box.source, local.path)
+    assert (done.returncode, "hides 1 local file" in done.stderr, "stray" in done.stderr) == (0, True, True)
+
+
 def test_an_enabled_mount_runs_from_the_units_own_lines(place):
     mount = place("daytona", name=ODD_NAME)
     calls, config = fake_systemctl(mount), mount.state / "config"

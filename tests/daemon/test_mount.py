@@ -29,6 +29,19 @@ def test_a_background_mount_is_detached_and_private(local):
     assert list(runtime.iterdir()) == []
 
 
+def test_files_that_a_mount_hides_are_named(local):
+    for name in ("\x1b[2J\n", ".env", "a b", *(f"z{number:02}" for number in range(20))):
+        (local.path / name).touch()
+    done = local.cli(local.box.source, local.path)
+    log = Path(status_of(local)["log"]).read_text()
+    succeeds(local.cli("unmount", local.path))
+    for said in (done.stderr, log):
+        assert f"hides 23 local files in {local.path}" in said
+        assert "'\\x1b[2J\\n' .env 'a b' z00" in said
+        assert "z16 and 3 more\n" in said
+    assert (done.returncode, len(os.listdir(local.path))) == (0, 23)
+
+
 @pytest.mark.parametrize("how", ["SIGTERM", "SIGINT", "--force"])
 def test_ending_a_busy_mount_delivers_what_an_open_file_holds(started, how):
     script = "import os, sys; os.write(os.open(sys.argv[1], os.O_CREAT | os.O_WRONLY), b'held'); print(); input()"

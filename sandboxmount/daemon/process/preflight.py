@@ -3,6 +3,7 @@
 import importlib
 import os
 import re
+import shlex
 import shutil
 import stat
 import sys
@@ -11,12 +12,14 @@ from pathlib import Path
 
 from sandboxmount.common import directories
 from sandboxmount.common.errors import ExitCode, Failure
+from sandboxmount.common.text import counted
 from sandboxmount.control import client, mount_table
 from sandboxmount.daemon.config import MountConfig
 from sandboxmount.daemon.source import LOCAL
 
 _DEVICE = "/dev/fuse"
 _FUSE_CONF = Path("/etc/fuse.conf")
+_MOST_NAMED = 20
 
 
 def check_can_mount(config: MountConfig) -> None:
@@ -52,6 +55,21 @@ def ensure_vacant(mountpoint: Path) -> None:
             raise _usage_error(
                 f"{mount.source} is already mounted on {mountpoint}: unmount it, or use another directory"
             )
+
+
+def hidden_files_warning(mountpoint: Path) -> str | None:
+    """Programs go on writing to a mountpoint while nothing is mounted there, and take those files to be delivered."""
+    try:
+        names = sorted(os.listdir(mountpoint))
+    except OSError as error:
+        return f"cannot tell whether the mount hides files in {mountpoint}: {error.strerror}"
+    if not names:
+        return None
+    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
+    return (
+        f"the mount hides {counted(len(names), 'local file')} in {mountpoint} until it is unmounted: "
+        f"{shlex.join(names[:_MOST_NAMED])}{more}"
+    )
 
 
 def _check_allow_other() -> None:
