@@ -32,7 +32,7 @@ def command(path: str, as_json: bool) -> int:
             click.echo(json.dumps(change) if as_json else line_for(change))
 
     try:
-        client.ask(mount, "changes", show, path=relative)
+        client.follow(mount, "changes", show, path=relative)
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except BrokenPipeError:

@@ -38,7 +38,7 @@ def command(directory: str, ports: tuple[tuple[int, int], ...]) -> int:
     """Carry connections to 127.0.0.1:LOCAL on this machine to PORT in the sandbox, until Ctrl-C.
 
     LOCAL is PORT unless you give it, and 0 picks a free one. With no port, list those that are
-    listening in the sandbox.
+    listening in the sandbox. Only you and root can connect.
     """
     mount, _ = mount_table.locate(directory, advice=options.NAME_A_DIRECTORY)
     os.chdir("/")  # Or this command would keep the mount busy.
@@ -46,7 +46,7 @@ def command(directory: str, ports: tuple[tuple[int, int], ...]) -> int:
         _list_ports(mount)
         return 0
     try:
-        client.ask(mount, "forward", _show, ports=list(dict.fromkeys(ports)))
+        client.follow(mount, "forward", _show, ports=list(dict.fromkeys(ports)))
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     say_error(f"{mount.path} has been unmounted")

@@ -21,6 +21,10 @@ class NoDaemon(Failure):
     """Nothing listens for this mount."""
 
 
+class _DaemonEnded(Failure):
+    """The daemon closed the connection with no result."""
+
+
 class Connection:
     """Carries one request. Every method raises `Failure` if the daemon ends, or sends nothing for `timeout` seconds."""
 
@@ -108,7 +112,7 @@ class Connection:
         return Failure(f"the daemon of {self._mount.path} does not answer")
 
     def _closed_error(self) -> Failure:
-        return Failure(f"the daemon of {self._mount.path} ended before it answered")
+        return _DaemonEnded(f"the daemon of {self._mount.path} ended before it answered")
 
 
 def ask(
@@ -118,6 +122,15 @@ def ask(
     with Connection(mount) as connection:
         connection.request(name, **arguments)
         return connection.result(on_message)
+
+
+def follow(mount: MountEntry, name: str, on_message: Callable[[Message], None], /, **arguments: Any) -> None:
+    """As `ask`, for a request that lasts until the mount ends. A daemon that has unmounted may exit with no reply."""
+    try:
+        ask(mount, name, on_message, **arguments)
+    except _DaemonEnded:
+        if any(each.device == mount.device for each in mount_table.read()):  # A killed daemon leaves its mount.
+            raise
 
 
 def status_of(mount: MountEntry) -> Message:

@@ -1,6 +1,7 @@
 """`sandboxmount forward`"""
 
 import contextlib
+import os
 import signal
 import socket
 import time
@@ -63,6 +64,18 @@ def test_it_listens_on_loopback_only_and_frees_its_port_when_it_ends(started, po
     with forwarding(started, port, local) as (_, process):
         succeeds(started.cli("unmount", started.path))
         assert (process.wait(30), "unmounted" in process.stderr.read()) == (0, True)
+
+
+@pytest.mark.parametrize("is_unmounted", [False, True])
+def test_a_daemon_that_ends_with_no_reply_is_a_failure_only_if_its_mount_remains(started, port, is_unmounted):
+    with forwarding(started, port) as (_, process):
+        if is_unmounted:
+            started.daemon.send_signal(signal.SIGSTOP)
+            os.waitid(os.P_PID, started.daemon.pid, os.WSTOPPED)
+            succeeds(started.user.run("fusermount3", "-uz", started.path))
+        started.crash()
+        assert process.wait(30) == (0 if is_unmounted else 1)
+        assert ("has been unmounted" if is_unmounted else "ended before") in process.stderr.read()
 
 
 def test_a_port_with_no_listener_is_named_once(started):
