@@ -74,7 +74,11 @@ def _mount_name(source: str) -> str:
 
 
 class _Invalidator:
-    """The kernel is told to forget attributes only: dropping pages or names can deadlock against a waiting request."""
+    """Dropping pages or names on the loop's thread can deadlock against a request that waits for us."""
+
+    async def pages_changed(self, ino: int) -> None:
+        with contextlib.suppress(OSError):
+            await trio.to_thread.run_sync(pyfuse3.invalidate_inode, ino)
 
     def attributes_changed(self, ino: int) -> None:
         with contextlib.suppress(OSError):  # The kernel may have forgotten the inode already.

@@ -114,3 +114,4 @@ class Chunk(NamedTuple):
 
     stat: Stat
     data: bytes
+    is_settled: bool | None = None  # Whether any later change to them must make a new version. None if unknown.

@@ -58,6 +58,9 @@ class KernelListener(Protocol):
     def attributes_changed(self, ino: int) -> None:
         """The kernel must forget the inode's attributes. This may be called from within any request."""
 
+    async def pages_changed(self, ino: int) -> None:
+        """The kernel must forget an open file's pages. It first waits for any read of them that is under way."""
+
 
 class Filesystem(Protocol):
     """Every method raises OSError and nothing else. `caller` is the id of the thread that made the system call.

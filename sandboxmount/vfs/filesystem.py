@@ -13,7 +13,7 @@ import trio
 from sandboxmount.remote import ConnectionState, Remote, Stat, Usage, Watches, background, os_error
 from sandboxmount.vfs import calls
 from sandboxmount.vfs.api import AddEntry, Attributes, Filesystem, KernelListener, LinkTarget, NewAttributes, Opened
-from sandboxmount.vfs.cache import SMALL_FILE, Cache
+from sandboxmount.vfs.cache import SMALL_FILE, Cache, migrate_keys
 from sandboxmount.vfs.events import InodeEvents
 from sandboxmount.vfs.feed import Feed, InodeFollower, Sources, SubtreeFollower
 from sandboxmount.vfs.outbox import WRITE_BACK_ADVICE, Journal, KeptCopy, Outbox
@@ -166,6 +166,10 @@ class SandboxFilesystem(Filesystem):
         """Stop believing what is cached at and below this path in the sandbox."""
         self._remote_changes.refresh(path)
 
+    def doubt_contents(self, path: bytes) -> None:
+        """Fetch the bytes of files at and below this path again, even if their versions are the same."""
+        self._remote_changes.doubt_contents(path)
+
     def follow_inodes(self) -> AbstractContextManager[InodeEvents]:
         return self._feed.following(InodeFollower(self._feed_sources))
 
@@ -215,6 +219,9 @@ class SandboxFilesystem(Filesystem):
         inode = self._inode(ino)
         with self._stale_retry.attempt(caller, inode, is_stat=True):
             await self._lookup.refresh(inode)
+        if inode.handles:
+            with self._tree.pinned(inode):
+                await self._reading.renew_open_file(inode)
         return self._attributes_of(inode)
 
     async def setattr(self, caller: int, ino: int, wanted: NewAttributes, handle: int | None) -> Attributes:
@@ -355,6 +362,7 @@ async def open_filesystem(
     root = store.record.root if store.record and is_offline else await remote.stat(remote.profile.root)
     if not root.is_directory:
         raise os_error(errno.ENOTDIR)
+    migrate_keys(store)
     store.remember(remote.facts, root)
     async with background() as nursery:
         cache = Cache(remote, watches, store, nursery, settings)

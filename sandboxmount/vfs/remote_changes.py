@@ -1,5 +1,7 @@
 """What the provider's events mean. Each is a hint, and only makes what we hold stale: facts come from asking."""
 
+import math
+
 from sandboxmount.remote import paths
 from sandboxmount.vfs.cache import Cache
 from sandboxmount.vfs.feed import Feed
@@ -68,6 +70,11 @@ class RemoteChanges:
         self._cache.mark_contents_stale(top, subtree=True)
         self._mark_inodes_stale(top)
         self._feed.on_expired(top)
+
+    def doubt_contents(self, top: bytes) -> None:
+        self._cache.doubt_contents(top)
+        for each in inode.self_and_descendants() if (inode := self._tree.find(top)) else ():
+            each.kernel.note_pages_expiry(-math.inf)
 
     def _mark_inodes_stale(self, top: bytes) -> None:
         self._cache.mark_stale(top)

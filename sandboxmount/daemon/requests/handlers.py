@@ -134,7 +134,8 @@ class Handlers:
                     raise
                 message = f"{sandbox.provider} does not say which volumes a sandbox has: name each with --volume ID"
                 raise Failure(message, ExitCode.USAGE) from error
-        self._fs.refresh(os.fsencode(self._sandbox_path(path)))
+        self._fs.refresh(top := os.fsencode(self._sandbox_path(path)))
+        self._fs.doubt_contents(top)
 
     async def _changes(self, channel: Channel, path: str) -> None:
         """This goes on until the client leaves, or the mount ends."""

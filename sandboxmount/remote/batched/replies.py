@@ -81,7 +81,11 @@ def chunk(head: Head, data: bytes, path: bytes, offset: int, length: int) -> Chu
         require(len(data) <= length, "more bytes than were asked for")
     else:
         require(len(data) == max(0, min(length, found.size - offset)), "other bytes than the file's size implies")
-    return Chunk(found, data)
+    return Chunk(found, data, _verdict(head.get("settled")))
+
+
+def _verdict(sent: Any) -> bool | None:
+    return sent if isinstance(sent, bool) else None
 
 
 class Pack:
@@ -95,13 +99,13 @@ class Pack:
         files = []
         offset = 0
         with parsing():
-            for index, sent in head["files"]:
+            for index, sent, is_settled in head["files"]:
                 require(number(index, len(self._asked) - 1) >= self._next, "a file twice, or out of order")
                 self._next = index + 1
                 path, most = self._asked[index]
                 found = _stat(sent)
                 require(found.is_file and found.size <= most, "a file unlike the one asked for")
-                files.append((path, Chunk(found, blob[offset : offset + found.size])))
+                files.append((path, Chunk(found, blob[offset : offset + found.size], _verdict(is_settled))))
                 offset += found.size
         require(offset == len(blob), "other bytes than its files' sizes imply")
         return files

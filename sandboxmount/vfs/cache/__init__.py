@@ -9,6 +9,8 @@ prefetch_listings  which directories to list ahead
 downloads          fetching ranges of a file, and reading ahead
 growing_files      reading ahead in a file that is being appended to
 contents           the bytes that are held, by file version
+content_keys       which file those belong to
+migration          carrying over those that an earlier release cached
 prefetch_files     which small files to fetch ahead
 refetcher          fetching again what is in use, as soon as it changes
 root               the stat of the mounted directory itself
@@ -21,6 +23,7 @@ from sandboxmount.vfs.cache.cache import Cache
 from sandboxmount.vfs.cache.contents import SMALL_FILE, RemoteFile
 from sandboxmount.vfs.cache.lister import CachedStat
 from sandboxmount.vfs.cache.listing import Listing
+from sandboxmount.vfs.cache.migration import migrate_keys
 from sandboxmount.vfs.cache.path_map import PathMap
 
-__all__ = ["SMALL_FILE", "Cache", "CachedStat", "Listing", "PathMap", "RemoteFile"]
+__all__ = ["SMALL_FILE", "Cache", "CachedStat", "Listing", "PathMap", "RemoteFile", "migrate_keys"]

@@ -38,7 +38,7 @@ class Cache:
     def __init__(
         self, remote: Remote, watches: Watches, store: Store, nursery: trio.Nursery, settings: Settings
     ) -> None:
-        self.freshness = freshness = Freshness(settings.ttl, watches.covers)
+        self.freshness = freshness = Freshness(settings.ttl, watches.covers, counts_links=remote.profile.is_exact)
         self.exclusion = exclusion = Exclusion(remote.profile.root, settings.local_names)
         self._remote = remote
         self._listings = listings = Listings(freshness, store.listings)
@@ -89,7 +89,7 @@ class Cache:
         if listing is None or listing.state is not ListingState.COMPLETE:
             return None
         marks = (mark.effective for mark in listing.stale.values())
-        expires = min(self.freshness.listing_expiry(path, listing), min(marks, default=math.inf))
+        expires = min(self.freshness.expiry_of_names(path, listing), min(marks, default=math.inf))
         return HeldListing(listing.entries, expires, listing.used_at)
 
     def gets_hints(self, directory: bytes) -> bool:
@@ -175,9 +175,9 @@ class Cache:
     def content_key(self, file: RemoteFile) -> Key:
         return self._contents.key(file)
 
-    def needs_refetch(self, path: bytes) -> bool:
-        """Whether the file may have changed although its version has not."""
-        return self._contents.is_stale(path)
+    def contents_expiry(self, file: RemoteFile) -> float:
+        """From then on, the file may have changed although its version has not."""
+        return self._contents.expiry(file)
 
     def distrust_contents(self, file: RemoteFile) -> None:
         self._contents.distrust(file)
@@ -217,6 +217,12 @@ class Cache:
 
     def mark_contents_stale(self, top: bytes, *, subtree: bool) -> None:
         self._contents.mark_stale(top, subtree=subtree)
+
+    def doubt_contents(self, top: bytes) -> None:
+        self._contents.doubt(top)
+
+    def expire_around(self, gone: bytes) -> None:
+        self._listings.expire_around(gone)
 
     def refetch_if_used(self, path: bytes, *, is_ours: bool) -> None:
         """For a path that an event has named."""

@@ -3,21 +3,18 @@
 import errno
 import math
 import os
-import secrets
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 import trio
 
-from sandboxmount.remote import Change, Chunk, Op, Outcome, Remote, Stat, Version, os_error
+from sandboxmount.remote import Change, Chunk, Op, Outcome, Remote, Stat, os_error
+from sandboxmount.vfs.cache.content_keys import ByFileId, ByName, ContentKeys
 from sandboxmount.vfs.cache.freshness import Freshness
-from sandboxmount.vfs.cache.path_map import PathMap
 from sandboxmount.vfs.store import Key, Store
 
 SMALL_FILE = 256 << 10  # A file up to this size is fetched whole, at open.
 
-_MOST_PATHS = 150_000
 _LARGEST_COPY = 1 << 20  # The store takes over a longer write's spool file instead.
 
 
@@ -28,40 +25,28 @@ class RemoteFile(NamedTuple):
     stat: Stat
 
 
-def _new_key_id() -> int:
-    return secrets.randbits(63)
-
-
-@dataclass(eq=False, slots=True)
-class _FileAtPath:
-    """Stands in for an inode number. It follows our renames, and the names that we link share one."""
-
-    key_id: int = field(default_factory=_new_key_id)
-    expires: float = math.inf  # When its bytes must be fetched again, although its version looks the same.
-
-
 class Contents:
-    """Where versions have an inode number and ctime, a version names its bytes exactly, whatever the path.
+    """Bytes that were read while their file could change without a new version expire.
 
-    On the Direct remote they have neither, so bytes are kept by path and version, and can expire. Bytes that have
-    expired, or that an earlier mount could not vouch for, are served only while the mount is offline.
+    They still serve a reading that is under way, until `distrust`. After that, and if an earlier mount could not vouch
+    for them, they are served only while the mount is offline.
     """
 
     def __init__(self, store: Store, remote: Remote, freshness: Freshness) -> None:
         self._store = store.contents
-        self._stored_ids = store.file_ids
+        self._listings = store.listings
         self._remote = remote
         self._connection = remote.connection
         self._freshness = freshness
-        self._sandbox_has_inodes = remote.profile.is_exact
-        self._by_path = PathMap[_FileAtPath](_MOST_PATHS)
+        ids = store.file_ids
+        self._keys: ContentKeys = ByName(ids) if remote.profile.is_exact else ByFileId(ids, store.contents)
 
     @property
     def limit(self) -> int:
         return self._store.limit
 
     def key(self, file: RemoteFile) -> Key:
-        return self._key(file.path, file.stat.device, file.stat.version)
+        return self._keys.key(file.path, file.stat.device, file.stat.version)
 
     def cached_up_to(self, file: RemoteFile, start: int, stop: int) -> int:
         return self._store.cached_up_to(self.key(file), start, stop, trusted_only=not self._connection.is_offline)
@@ -76,55 +61,53 @@ class Contents:
     def put(self, path: bytes, offset: int, chunk: Chunk, asked: float, key_when_asked: Key) -> None:
         key = self.key(RemoteFile(path, chunk.stat))
         if key[0] == key_when_asked[0]:  # Otherwise a change of ours came meanwhile, and the bytes may predate it.
-            is_settled = self._freshness.is_settled(chunk.stat, asked, self._remote.time_ns())
-            self._store.put(key, offset, chunk.data, is_settled=is_settled)
-            self._save_id(path)
-            self._expire(path, self._freshness.contents_expiry(chunk.stat, asked))
+            self._store.put(key, offset, chunk.data, is_settled=chunk.stat.ctime_ns != 0)
+            self._store.expire(key, self._freshness.contents_expiry(chunk, asked, self._remote.time_ns()))
 
     def mark_stale(self, top: bytes, *, subtree: bool) -> None:
-        for path in [path for path, _ in self._by_path.tree(top)] if subtree else [top]:
-            self._expire(path, -math.inf)
+        self._keys.on_hint(top, subtree=subtree)
 
-    def is_stale(self, path: bytes) -> bool:
-        file = None if self._sandbox_has_inodes else self._by_path.get(path)
-        return file is not None and file.expires <= trio.current_time()
+    def doubt(self, top: bytes) -> None:
+        """All that is cached at and below the path expires, however sure its version seems."""
+        for file in map(RemoteFile._make, self._listings.files(top)):
+            self._store.expire(self.key(file), -math.inf)
+
+    def expiry(self, file: RemoteFile) -> float:
+        return -math.inf if self._keys.is_suspect(file.path) else self._store.expiry(self.key(file))
+
+    def is_worth_fetching(self, file: RemoteFile) -> bool:
+        if not self.has_range(file, 0, file.stat.size):
+            return True
+        return self.expiry(file) <= trio.current_time() and not self._keys.is_suspect(file.path)
 
     def distrust(self, file: RemoteFile) -> None:
-        """For a file that `is_stale`."""
-        self._distrust(self.key(file), file.path)
+        old = self.key(file)
+        self._keys.renew(file.path)
+        self._store.move_prefix(old, self.key(file), file.stat.size, distrust=True)
 
     def apply(self, change: Change, outcome: Outcome, spool: Path | None) -> None:
         """Turn the bytes of the version that the change was made against into those of the version that it made."""
         path = (change.conflict_path if outcome.conflict else None) or change.paths[-1]
-        if not self._sandbox_has_inodes:
-            self._follow_names(change, path)
-        stat, base = outcome.stat, change.base
-        if not (stat and stat.is_file and base):
+        stat, base, is_write = outcome.stat, change.base, change.op is Op.WRITE
+        old = self._keys.key(change.path, stat.device, base) if stat and stat.is_file and base else None
+        self._keys.follow(change, path, is_directory=stat is None or stat.is_directory)
+        if not (old and stat and base):
             return
-        is_write = change.op is Op.WRITE
-        old = self._key(path, stat.device, base)
-        if is_write and not self._sandbox_has_inodes:
-            self._renew_id(path)
         new = self.key(RemoteFile(path, stat))
         if not outcome.applied_on_base or (is_write and change.size != stat.size):
             self._store.drop(old)
             self._store.drop(new)
             return
         self._store.move_prefix(old, new, min(stat.size, base.size if change.keep is None else change.keep))
-        if is_write:
-            self._expire(path, self._freshness.contents_expiry(stat, trio.current_time(), is_our_write=True))
+        if change.op is Op.LINK:
+            self._store.share(new, self.key(RemoteFile(change.path, stat)))
         if spool and change.extents:
             try:
                 self._keep_written(new, change, spool)
             except OSError:  # The old bytes may still be where the write went.
                 self._store.drop(new)
-
-    def _key(self, path: bytes, device: int, version: Version) -> Key:
-        if self._sandbox_has_inodes:
-            return device, version
-        if path not in self._by_path and (earlier_id := self._stored_ids.get(path)):
-            self._distrust((earlier_id, version), path)  # Nothing says what has happened to the file since.
-        return self._at(path).key_id, version
+        if is_write:
+            self._store.expire(new, self._freshness.written_contents_expiry(stat))
 
     def _keep_written(self, key: Key, change: Change, spool: Path) -> None:
         if change.length > _LARGEST_COPY:
@@ -135,41 +118,3 @@ class Contents:
                 if len(data := os.pread(file.fileno(), end - start, start)) < end - start:
                     raise os_error(errno.EIO)
                 self._store.put(key, start, data)
-
-    def _follow_names(self, change: Change, destination: bytes) -> None:
-        if change.op is Op.LINK:
-            self._by_path[destination] = self._at(change.path)
-            self._save_id(destination)
-        elif change.op in (Op.UNLINK, Op.RMDIR):
-            self._by_path.pop_tree(change.path)
-            self._stored_ids.put(change.path, None)
-        elif change.op is Op.RENAME:
-            self._stored_ids.move_tree(change.path, destination)
-            self._by_path.pop_tree(destination)
-            for path, file in self._by_path.pop_tree(change.path):
-                self._by_path[destination + path[len(change.path) :]] = file
-
-    def _at(self, path: bytes) -> _FileAtPath:
-        if (file := self._by_path.get(path)) is None:
-            file = self._by_path[path] = _FileAtPath()
-        return file
-
-    def _distrust(self, old: Key, path: bytes) -> None:
-        version = old[1]
-        self._store.move_prefix(old, (self._renew_id(path), version), version.size, distrust=True)
-        self._at(path).expires = math.inf
-
-    def _renew_id(self, path: bytes) -> int:
-        """A download under way can then no longer store the old bytes."""
-        file = self._at(path)
-        file.key_id = _new_key_id()
-        self._save_id(path)
-        return file.key_id
-
-    def _save_id(self, path: bytes) -> None:
-        if not self._sandbox_has_inodes:
-            self._stored_ids.put(path, self._at(path).key_id)
-
-    def _expire(self, path: bytes, at: float) -> None:
-        if file := self._by_path.get(path):
-            file.expires = min(file.expires, at)

@@ -72,7 +72,7 @@ class Downloads:
         await download.done.wait()
         if download.chunk is None:
             raise download.error or os_error(errno.EIO)
-        stat, data = download.chunk
+        stat, data, _ = download.chunk
         return Downloaded(stat, data[start - download.start : stop - download.start], download.asked)
 
     def read_ahead(self, file: RemoteFile, position: int, sequential_bytes: int, opened_at: float) -> None:

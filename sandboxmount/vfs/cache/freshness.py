@@ -2,12 +2,11 @@
 
 import errno
 import math
-import time
 from collections.abc import Callable
 
 import trio
 
-from sandboxmount.remote import Stat
+from sandboxmount.remote import Chunk, Stat
 from sandboxmount.vfs.cache.listing import Listing, ListingState
 
 ECHO_SECONDS = 0.5  # An event this soon after our own change to a path is taken to be about that change.
@@ -17,13 +16,14 @@ _TOO_LARGE_SECONDS = 60.0
 _LONGEST_GRACE = 1.0
 _LONGEST_KERNEL_TIMEOUT = 1.0  # Nothing can safely make the kernel forget a name sooner.
 _SAME_CALL_SECONDS = 0.05
-_RECENT_NS = 5 * 10**9
-_SETTLED_SECONDS = 2.0  # Longer than a tick of any filesystem's clock.
+_SHORTEST_READING = 0.25
+_SETTLING_SECONDS = 60.0  # By then a write has ended, and a store through a mapping has moved the file's times.
 
 
 class Freshness:
-    def __init__(self, ttl: float, is_watched: Callable[[bytes, float], bool]) -> None:
+    def __init__(self, ttl: float, is_watched: Callable[[bytes, float], bool], *, counts_links: bool = True) -> None:
         """`is_watched` says whether we hear of every change made in a directory after a given time."""
+        self._counts_links = counts_links
         self.grace = min(ttl, _LONGEST_GRACE)  # How long something that is probably still right is believed.
         self._ttl = ttl
         self._kernel_timeout = min(ttl, _LONGEST_KERNEL_TIMEOUT)
@@ -33,6 +33,12 @@ class Freshness:
         return trio.current_time() + (self.grace if grace else 0)
 
     def listing_expiry(self, path: bytes, listing: Listing) -> float:
+        """A change through a hard link in another directory raises no event in this one."""
+        expiry = self.expiry_of_names(path, listing)
+        may_change_unseen = listing.has_hard_links or not self._counts_links
+        return min(expiry, listing.arrived + self._ttl) if may_change_unseen and not listing.error else expiry
+
+    def expiry_of_names(self, path: bytes, listing: Listing) -> float:
         if listing.error == errno.EOVERFLOW:
             return listing.arrived + _TOO_LARGE_SECONDS
         is_watched = listing.state is ListingState.COMPLETE and self._is_watched(path, listing.asked)
@@ -63,13 +69,15 @@ class Freshness:
         """Whether something was seen so recently that it was for the system call that is now being answered."""
         return trio.current_time() - seen_at <= _SAME_CALL_SECONDS
 
-    def is_settled(self, stat: Stat, read_at: float, sandbox_now_ns: int) -> bool:
-        """Whether any write after the read must move the ctime, so that a later mount can go by the version."""
-        age = (sandbox_now_ns - stat.ctime_ns) / 1e9 - (trio.current_time() - read_at)
-        return stat.ctime_ns != 0 and age > _SETTLED_SECONDS
+    def contents_expiry(self, chunk: Chunk, read_at: float, sandbox_now_ns: int) -> float:
+        """When the bytes must be fetched again, even if the file's version is the same."""
+        now, stat = trio.current_time(), chunk.stat
+        age = abs((sandbox_now_ns - (stat.ctime_ns or stat.mtime_ns)) / 1e9 - (now - read_at))
+        if chunk.is_settled or (chunk.is_settled is None and age > _SETTLING_SECONDS):
+            return math.inf
+        # The longer a file has been left alone, the less likely it is that someone is still writing it.
+        return now + max(self.grace, _SHORTEST_READING, age / 4 if chunk.is_settled is None else 0)
 
-    def contents_expiry(self, stat: Stat, seen_at: float, *, is_our_write: bool = False) -> float:
-        """With whole-second times and no ctime, a rewrite within the same second leaves the version as it is."""
-        has_whole_second_mtime = not stat.ctime_ns and stat.mtime_ns % 10**9 == 0
-        is_recent = is_our_write or time.time_ns() - stat.mtime_ns < _RECENT_NS
-        return seen_at + self.grace if has_whole_second_mtime and is_recent else math.inf
+    def written_contents_expiry(self, stat: Stat) -> float:
+        """With coarse times, a rewrite just after ours leaves the version as it is."""
+        return math.inf if stat.ctime_ns % 10**9 else trio.current_time() + self.grace

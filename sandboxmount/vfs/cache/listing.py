@@ -26,14 +26,15 @@ class Listing:
     """One scan's entries, kept up by our own changes and by stats of single names. Times are trio's."""
 
     __slots__ = (
-        "_sorted", "arrived", "asked", "entries", "error", "expires_by", "single_stats", "stale", "state", "updated",
-        "used_at",
+        "_sorted", "arrived", "asked", "entries", "error", "expires_by", "has_hard_links", "single_stats", "stale",
+        "state", "updated", "used_at",
     )  # fmt: skip
 
     def __init__(
         self, entries: Entries, asked: float, state: ListingState = ListingState.COMPLETE, error: int = 0
     ) -> None:
         self.entries = entries
+        self.has_hard_links = any(stat.links > 1 and stat.is_file for stat in entries.values())
         self.state = state
         self.error = error  # Why it is unlistable.
         self.asked = asked  # It shows everything that happened before this.
@@ -69,6 +70,7 @@ class Listing:
             self.entries.pop(name, None)
         else:
             self.entries[name] = stat
+            self.has_hard_links |= stat.links > 1 and stat.is_file
         if before is None or stat is None or before.is_directory != stat.is_directory:
             self._sorted = None
         self.updated[name] = at

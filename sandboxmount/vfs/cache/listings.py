@@ -106,6 +106,8 @@ class Listings:
             listing.record(name, stat, edits.asked)
             self._put(directory, listing, edits)
         elif listing.known_at(name) <= edits.asked:
+            if stat is None and name in listing.entries:
+                self.expire_around(paths.join(directory, name))
             listing.record(name, stat, edits.asked)
             edits.replay(directory, listing)
             if edits.is_outdated(directory):
@@ -147,6 +149,11 @@ class Listings:
         directory, name = paths.split(path)
         effective = self._freshness.stale_from(grace=grace)
         self._edit(directory, lambda listing: listing.mark_stale(name, effective))
+
+    def expire_around(self, gone: bytes) -> None:
+        """A file was listed, and has turned out to be gone. One beside it that names it has probably changed first."""
+        now = trio.current_time()
+        self._edit(paths.parent(gone), lambda listing: listing.expire(now))
 
     def expire_tree(self, top: bytes, *, grace: bool = False) -> None:
         at = self._freshness.stale_from(grace=grace)

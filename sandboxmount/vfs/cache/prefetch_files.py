@@ -82,7 +82,7 @@ class FilePrefetcher:
     def _is_wanted(self, file: RemoteFile) -> bool:
         if file.path in self._on_their_way or paths.is_pseudo(file.path):
             return False
-        return not self._contents.has_range(file, 0, file.stat.size)
+        return self._contents.is_worth_fetching(file)
 
     def _around(self, path: bytes, top: bytes) -> Iterator[RemoteFile]:
         """Listed entries in the order that a walk from here would meet them, then those that it would have met."""

@@ -6,6 +6,8 @@ import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
+import trio
+
 from sandboxmount.remote import MAX_READ, NoAnswer, Stat, Version, os_error
 from sandboxmount.vfs.cache import SMALL_FILE, Cache, RemoteFile
 from sandboxmount.vfs.calls.lookup import Lookup
@@ -14,6 +16,7 @@ from sandboxmount.vfs.tree import FileHandle, Inode, Place, Tree, can_adopt_repl
 
 _SEQUENCE_SLACK = 1 << 20  # The kernel's own read-ahead arrives a little out of order.
 _SHORTEST_SEQUENCE = 128 << 10
+_IDLE_SECONDS = 0.25
 _TRIES = 3  # A slow download can be overtaken by news of a later version.
 _NOT_THAT_FILE = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ESTALE)
 
@@ -36,9 +39,7 @@ class Reading:
         if self._tree.version_pins.holds(inode):
             await self._tree.version_pins.wait(inode, lambda: self._would_disturb_readers(inode))
         file = self._remote_file(inode)
-        if self._needs_refetch(inode, file):
-            self._cache.distrust_contents(file)
-            inode.kernel.note_pages_outdated()
+        self._drop_expired(inode, file)
         size = file.stat.size
         if inode.has_pending or size == 0:
             return
@@ -58,7 +59,25 @@ class Reading:
                 if not (self._cache.is_offline and self._cache.has_range(file, 0, 1)):
                     raise
 
+    async def renew_open_file(self, inode: Inode) -> None:
+        """At getattr, which the kernel sends before a read once the attributes have expired.
+
+        Dropping pages waits for any read that is under way, so this is left until the file's readers pause.
+        """
+        is_idle = all(handle.read_at < trio.current_time() - _IDLE_SECONDS for handle in inode.handles)
+        is_in_sandbox = inode.is_reachable and not self._cache.is_offline
+        if is_idle and is_in_sandbox and self._drop_expired(inode, self._remote_file(inode)):
+            await self._tree.drop_pages(inode)
+
     async def read(self, handle: FileHandle, offset: int, length: int) -> bytes:
+        handle.read_at = math.inf
+        try:
+            return await self._read(handle, offset, length)
+        finally:
+            handle.read_at = trio.current_time()
+            handle.inode.kernel.note_pages_expiry(self._cache.contents_expiry(self._remote_file(handle.inode)))
+
+    async def _read(self, handle: FileHandle, offset: int, length: int) -> bytes:
         inode = handle.inode
         inode.kernel.note_open_finished(handle)
         if self._cache.is_offline:  # Bytes that are only "last seen" must not outlast the outage in the kernel.
@@ -99,7 +118,14 @@ class Reading:
         return self._cache.has_range(self._remote_file(inode), 0, inode.remote_version.size)
 
     def _needs_refetch(self, inode: Inode, file: RemoteFile) -> bool:
-        return not inode.has_pending and self._cache.needs_refetch(file.path)
+        return not inode.has_pending and self._cache.contents_expiry(file) <= trio.current_time()
+
+    def _drop_expired(self, inode: Inode, file: RemoteFile) -> bool:
+        """True if the kernel's pages have expired."""
+        if self._needs_refetch(inode, file):
+            self._cache.distrust_contents(file)
+            inode.kernel.note_pages_expiry(-math.inf)
+        return not inode.has_pending and inode.kernel.take_expired_pages()
 
     def _would_disturb_readers(self, inode: Inode) -> bool:
         """Whether opening it now could give someone the start of one version and the end of another.
@@ -182,7 +208,7 @@ class Reading:
                     return data
             # If we have renamed or rewritten the file meanwhile, that explains it, and it is tried again.
             if self._pending.is_at(inode, path) and inode.shown.identity == identity:
-                self._cache.mark_stale(path)
+                self._cache.expire_around(path)
                 if inode.parent and inode.other_names:
                     self._tree.mark_name_replaced(Place(inode.parent, inode.name))
                     continue

@@ -1,18 +1,20 @@
 """Ranges of bytes on local disk, by file version.
 
-A version nearly always names its bytes exactly. Where it may not, the bytes are trusted only by the mount that read
-them, or by none. Untrusted bytes are still what was last seen, which is all that a mount with no link can ask for.
+A version nearly always names its bytes exactly. Where it may not, the bytes are trusted only by the mount that has
+them, perhaps only until they expire, or by none. Untrusted bytes are still what was last seen, which is all that a
+mount with no link can ask for.
 """
 
 import bisect
 import logging
+import math
 import os
 import secrets
 import struct
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,7 +26,7 @@ from sandboxmount.vfs.store.segments import Block, Segment, Segments, checksums_
 
 log = logging.getLogger(__name__)
 
-Key = tuple[int, Version]  # Which file, and which version of it.
+Key = tuple[bytes, Version]  # Which file, and which version of it.
 
 _MOST_IN_MEMORY = 20_000
 _MOST_ADOPTED = 64  # Each is an open file.
@@ -51,6 +53,7 @@ class _Entry:
     key: Key
     trusted_by: int = _EVERY_MOUNT
     pieces: list[_Piece] = field(default_factory=list)  # In order, with no overlap.
+    trusted_until: float = math.inf  # This is not stored, so no mount trusts the row of an entry that has it.
 
 
 class ContentStore:
@@ -82,8 +85,19 @@ class ContentStore:
             offset = piece.end
         return b"".join(parts)
 
+    def expiry(self, key: Key) -> float:
+        return self._entry(key).trusted_until
+
+    def expire(self, key: Key, at: float) -> None:
+        entry = self._entry(key)
+        if at < entry.trusted_until:
+            entry.trusted_until = at
+            self._note_edit(entry)
+
     def put(self, key: Key, offset: int, data: bytes, *, is_settled: bool = False) -> None:
         """Does nothing if there is no room. `is_settled` if the file cannot change without a new version."""
+        if len(data) == key[1].size:
+            self.drop(key)
         entry = self._for_writing(key, is_settled)
         self._drop_range(entry, offset, offset + len(data))
         self._append(entry, offset, data)
@@ -106,9 +120,15 @@ class ContentStore:
         entry = self._entry(old)
         entry.pieces = [piece._replace(end=min(piece.end, keep)) for piece in entry.pieces if piece.start < keep]
         entry.trusted_by = self._mount_id if self._is_trusted(entry) and not distrust else _NO_MOUNT
-        entry.key = new
+        entry.key, entry.trusted_until = new, math.inf if distrust else entry.trusted_until
         self._replace(_Entry(old))
         self._replace(entry)
+
+    def share(self, key: Key, other: Key) -> None:
+        """Another name of the file has the same bytes. Those that are only adopted so far are left out."""
+        if other != key:
+            entry = self._entry(key)
+            self._replace(replace(entry, key=other, pieces=[piece for piece in entry.pieces if piece.segment]))
 
     def drop(self, key: Key) -> None:
         self._replace(_Entry(key))
@@ -184,7 +204,7 @@ class ContentStore:
     def _for_writing(self, key: Key, is_settled: bool) -> _Entry:
         entry = self._entry(key)
         if not (entry.pieces and self._is_trusted(entry)):
-            entry.pieces, entry.trusted_by = [], _EVERY_MOUNT
+            entry.pieces, entry.trusted_by, entry.trusted_until = [], _EVERY_MOUNT, math.inf
         if not is_settled:
             entry.trusted_by = self._mount_id
         self._note_edit(entry)
@@ -265,7 +285,8 @@ class ContentStore:
     def _statements(self) -> Iterator[Statement]:
         kept, dropped = [], []
         for key, entry in self._unsaved.items():
-            name, parts, newest = _row_key(key), [_TRUST.pack(entry.trusted_by)], 0
+            trusted_by = entry.trusted_by if entry.trusted_until == math.inf else _NO_MOUNT
+            name, parts, newest = _row_key(key), [_TRUST.pack(trusted_by)], 0
             for start, end, origin, block in entry.pieces:
                 if isinstance(block, Block) and not block.segment.is_gone:
                     number = block.segment.number
@@ -284,4 +305,4 @@ def _insert(entry: _Entry, piece: _Piece) -> None:
 
 
 def _row_key(key: Key) -> bytes:
-    return b"%x %x %x %x %x" % (key[0], *key[1])
+    return b"%s %x %x %x %x" % (key[0], *key[1])

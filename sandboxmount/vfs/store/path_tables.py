@@ -93,7 +93,7 @@ class PathTable(ABC, Generic[T]):
 
 
 class FileIds(PathTable[int]):
-    """What stands in for each file's inode number, on the Direct remote."""
+    """Numbers that follow our renames: a renamed directory's, or on the Direct remote each file's."""
 
     _table = "file_ids"
 
@@ -112,6 +112,19 @@ class StoredListings(PathTable[Entries]):
     @property
     def unsaved_entries(self) -> int:
         return sum(len(entries) for entries in self._unsaved.values() if isinstance(entries, dict))
+
+    def files(self, top: bytes) -> Iterator[tuple[bytes, Stat]]:
+        """The regular files at and below a path."""
+        parent, name = paths.split(top)
+        if (stat := (self.get(parent) or {}).get(name)) and stat.is_file:
+            yield top, stat
+        directories = [top]
+        for directory in directories:
+            for name, stat in (self.get(directory) or {}).items():
+                if stat.is_file:
+                    yield paths.join(directory, name), stat
+                elif stat.is_directory:
+                    directories.append(paths.join(directory, name))
 
     def put_entry(self, directory: bytes, name: bytes, stat: Stat | None) -> None:
         """Does nothing unless the directory's listing is stored."""

@@ -22,6 +22,7 @@ class Record:
     mounted_as: tuple[str, ...]  # Other ways in which the user has written it, such as with the sandbox's name.
     facts: SandboxFacts
     root: Stat
+    has_paths_in_keys: bool = True
 
     @classmethod
     def load(cls, directory: Path) -> Self | None:
@@ -30,7 +31,7 @@ class Record:
         user = User(saved["uid"], saved["gid"], frozenset(saved["groups"]))
         root, skew_ns = os.fsencode(saved["root"]), saved.get("skew_ns", 0)
         facts = SandboxFacts(saved["remote"], root, user, saved["has_staging"], skew_ns)
-        return cls(saved["source"], tuple(saved["mounted_as"]), facts, Stat(*saved["root_stat"]))
+        return cls(saved["source"], tuple(saved["mounted_as"]), facts, Stat(*saved["root_stat"]), "keys" in saved)
 
     def save(self, directory: Path) -> None:
         facts, user = self.facts, self.facts.user
@@ -42,6 +43,7 @@ class Record:
             "root_stat": self.root._replace(target=None),
             "has_staging": facts.has_staging,
             "skew_ns": facts.skew_ns,
+            **({"keys": "path"} if self.has_paths_in_keys else {}),
             "uid": user.uid,
             "gid": user.gid,
             "groups": sorted(user.groups),

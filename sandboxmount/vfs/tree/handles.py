@@ -31,6 +31,7 @@ class FileHandle:
 
     sequential_bytes: int = 0  # How much was read in sequence, which sets the size of the read-ahead.
     sequence_end: int = 0
+    read_at: float = field(default_factory=trio.current_time)  # Infinite while a read is being answered.
 
     keeps_pages: bool = False  # The kernel was told that it may use the pages that it cached before this open.
     page_generation: int = 0  # `KernelCache.page_generation` at open.

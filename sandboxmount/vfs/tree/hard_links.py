@@ -33,7 +33,7 @@ class HardLinks:
     def newest(self, stat: Stat, at: float) -> tuple[Stat, float]:
         """This stat and its time, or a later one that was seen through another link."""
         last = self._last_seen.get(stat.identity) if _has_other_links(stat) else None
-        return last if last and last[1] > at else (stat, at)
+        return last if last and (last[1], last[0].ctime_ns) > (at, stat.ctime_ns) else (stat, at)
 
     def find(self, stat: Stat, at: float) -> Inode | None:
         inode = self._inodes.get(stat.identity)

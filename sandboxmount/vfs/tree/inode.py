@@ -38,6 +38,7 @@ class KernelCache:
     version_changed: bool = False  # Since it was last told to forget them.
     page_generation: int = 1  # Rises whenever its pages become out of date.
     clean_generation: int = 0  # It is known to hold no page from before this generation.
+    pages_expire: float = math.inf  # When the first of the bytes in its pages must be fetched again.
 
     def note_attributes_kept(self) -> None:
         self.has_attributes = True
@@ -45,6 +46,16 @@ class KernelCache:
     def note_pages_outdated(self) -> None:
         """The next open tells the kernel to drop them."""
         self.page_generation += 1
+
+    def note_pages_expiry(self, at: float) -> None:
+        self.pages_expire = min(self.pages_expire, at)
+
+    def take_expired_pages(self) -> bool:
+        """Whether they have expired. They then count as outdated."""
+        if has_expired := self.pages_expire <= trio.current_time():
+            self.pages_expire = math.inf
+            self.note_pages_outdated()
+        return has_expired
 
     def note_open_finished(self, handle: FileHandle) -> None:
         """The kernel drops pages in the opener's thread, some time after our reply.

@@ -93,7 +93,7 @@ class Tree:
 
     def observe(self, inode: Inode, stat: Stat, at: float) -> None:
         """Take in the stat that the file had at time `at`, unless we know better."""
-        if inode.has_pending or at < inode.seen_at:
+        if inode.has_pending or (at, stat.ctime_ns) < (inode.seen_at, inode.remote_version.ctime_ns):
             return
         inode.seen_at = at
         shown = inode.shown
@@ -132,6 +132,10 @@ class Tree:
         if self._listener and inode.lookups and (kernel.has_attributes or kernel.version_changed):
             self._listener.attributes_changed(inode.ino)
         kernel.has_attributes = kernel.version_changed = False
+
+    async def drop_pages(self, inode: Inode) -> None:
+        if self._listener:
+            await self._listener.pages_changed(inode.ino)
 
     # Our own changes.
 

@@ -29,6 +29,7 @@ class Inode:
     ctime_ns: int
     birth_ns: int
     names: int = 0
+    is_mapped: bool = False  # A program can change `data` without moving the times.
     data: bytes = b""  # A file's contents, or a symlink's target.
     entries: dict[bytes, "Inode"] = field(default_factory=dict)
 

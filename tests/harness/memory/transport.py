@@ -8,6 +8,7 @@ from functools import partial
 import trio
 
 from sandboxmount.remote import MAX_READ, Chunk, Outcome, Profile, Usage, os_error, paths
+from sandboxmount.remote.batched.script.stats import TICK_NS
 from sandboxmount.remote.errors import BadReply
 from tests.harness.memory.changes import Batch
 
@@ -120,7 +121,10 @@ class MemoryTransport:
         return None
 
     def _read(self, path, offset, length):
-        return Chunk(self._describe(path), self._disk.read(path)[offset : offset + min(length, MAX_READ)])
+        data = self._disk.read(path)[offset : offset + min(length, MAX_READ)]
+        inode = self._disk.get(path)
+        is_settled = not inode.is_mapped and abs(self._disk.now() - inode.mtime_ns) >= TICK_NS
+        return Chunk(self._describe(path), data, None if self._direct else is_settled)
 
     def _pack(self, files):
         packed = []

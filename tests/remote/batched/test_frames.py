@@ -108,7 +108,7 @@ def check_greeting(head, blob):
 
 
 def check_chunk(head, blob):
-    stat, data = replies.chunk(head, blob, b"/f", 0, 10)
+    stat, data, _ = replies.chunk(head, blob, b"/f", 0, 10)
     assert stat.is_plausible and len(data) == min(stat.size, 10)
 
 
@@ -117,7 +117,7 @@ def check_usage(head, blob):
 
 
 def check_pack(head, blob):
-    for path, (stat, data) in replies.Pack([(b"/f", 10), (b"/g", 10)]).parse(head, blob):
+    for path, (stat, data, _) in replies.Pack([(b"/f", 10), (b"/g", 10)]).parse(head, blob):
         assert path in (b"/f", b"/g") and stat.is_plausible and len(data) == stat.size <= 10
 
 
@@ -141,7 +141,7 @@ SOUND = {
     check_greeting: ({"root": "/r", "user": [1, 2, 3], "staging": "/tmp/sandboxmount-1/me"}, b""),
     check_chunk: ({"stat": described(size=3)}, b"abc"),
     check_usage: ({"usage": [512, 5, 4, 3, 2, 1]}, b""),
-    check_pack: ({"files": [[0, described(size=1)], [1, described(size=2)]]}, b"abc"),
+    check_pack: ({"files": [[0, described(size=1), True], [1, described(size=2), None]]}, b"abc"),
     check_outcomes: ({"outcomes": [OUTCOME, {"error": errno.ENOENT}]}, b""),
     check_scan: (
         {"runs": [[None, 0, 1, True], [0, "d", 1, True]]},

@@ -62,7 +62,7 @@ CALLS = {
 }
 STAT = last({"stat": described()})
 PARENT = early(*listing([(b"d", fields(DIRECTORY)), (b"f", fields())]))
-PACKED = [0, described(size=3)]
+PACKED = [0, described(size=3), True]
 DONE = {"stat": None, "based": True}
 
 REFUSED = {
@@ -84,9 +84,9 @@ REFUSED = {
     "listing twice": ("scan", PARENT + last(*listing([])), "twice"),
     "over budget": ("scan", PARENT + last(*listing([(b"x", fields())] * 2, 0, "d")), "more entries"),
     "unfinished listing": ("scan", last(*listing([], complete=False)), "unfinished"),
-    "unrequested file": ("pack", last({"files": [[1, described(size=3)]]}, b"abc"), "out of range"),
+    "unrequested file": ("pack", last({"files": [[1, described(size=3), True]]}, b"abc"), "out of range"),
     "file twice": ("pack", last({"files": [PACKED, PACKED]}, b"abcabc"), "twice"),
-    "swollen file": ("pack", last({"files": [[0, described(size=1 << 20)]]}, bytes(1 << 20)), "unlike"),
+    "swollen file": ("pack", last({"files": [[0, described(size=1 << 20), True]]}, bytes(1 << 20)), "unlike"),
     "pointer elsewhere": ("read", early({"spilled": "../../etc/passwd"}), "outside the staging"),
     "pointer to nothing": ("read", early({"spilled": "reply." + "0" * 20}), "could not be fetched"),
     "no outcome": ("apply", last({"outcomes": []}), "no outcome"),

@@ -62,7 +62,7 @@ async def test_every_call_works_on_the_oldest_python(place, python3):
         assert (await site.read(b"d/\xff")).data == b"bytes"
         packed = {}
         await site.remote.pack([(site.path(b"d/\xff"), written.stat)], packed.__setitem__)
-        assert list(packed.values()) == [(written.stat, b"bytes")]
+        assert [chunk[:2] for chunk in packed.values()] == [(written.stat, b"bytes")]
         assert (await site.remote.usage(site.path())).blocks == os.statvfs(site.files).f_blocks
         assert await site.remote.count_directories(site.path(), 10) == 2
 

@@ -15,7 +15,7 @@ TTL = 0.1
 
 
 async def test_a_watched_tree_at_rest_costs_no_calls(box, tmp_path, autojump_clock):
-    make_files(box.files, "d/f")
+    (box.files / "d/f").put(b"d/f")
     async with unmounted(box, tmp_path, ttl=TTL) as drive:
         await watched(drive, "d")
         await drive.read_file("d/f")

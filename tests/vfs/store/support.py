@@ -18,7 +18,7 @@ def noise(seed, size):
 
 
 def key(number):
-    return 1, Version(number, 1, 1, 1)
+    return b"file", Version(number, 1, 1, 1)
 
 
 def open_store(state, source="memory:box:/workspace", limit=MIB):

@@ -111,7 +111,8 @@ async def test_our_own_changes_are_kept(box, tmp_path, autojump_clock, direct, p
         await drive.unlink("gone")
         await trio.sleep(pause)
         assert await drive.read_file("large") == (box.files / "large").read_bytes()
-        assert "large" not in fetched(box)
+        # On Direct, a rewrite in the same clock tick as ours would look the same.
+        assert ("large" in fetched(box)) == bool(direct and pause)
     async with offline(box, tmp_path, direct=direct) as drive:
         assert await drive.listdir() == ["e", "large", "log", "new"]
         assert await read_all(drive, box.files.contents()) == box.files.contents()
@@ -160,7 +161,7 @@ async def test_odd_names_and_numbers_last(tmp_path, autojump_clock):
 
 def test_extreme_values_are_stored_or_skipped(tmp_path):
     entries = {b"a": Stat(S_IFREG, 2**63 - 1, -(2**80), inode=2**90), b"b": Stat(S_IFLNK, 0, 0, target=b"")}
-    huge = 2**70, Version(2**90, 2**63 - 1, -1, 2**80)
+    huge = b"\xff\n", Version(2**90, 2**63 - 1, -1, 2**80)
     with open_store(tmp_path) as store:
         store.listings.put(b"/", entries)
         store.contents.put(huge, 2**62, b"fits", is_settled=True)

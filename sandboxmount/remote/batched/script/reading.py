@@ -7,7 +7,7 @@ import os
 import time
 from stat import S_ISDIR, S_ISLNK, S_ISREG
 
-from . import stats
+from . import stats, writers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,12 +20,12 @@ _FRAME_FILES = 512
 
 
 def read(request: Head) -> Frame:
-    fields, data = _read(request["path"].encode("latin-1"), request["offset"], request["length"])
-    return {"stat": [*fields, None]}, data
+    fields, data, is_settled = _read(request["path"].encode("latin-1"), request["offset"], request["length"])
+    return {"stat": [*fields, None], "settled": is_settled}, data
 
 
 def pack(request: Head, reply: Reply) -> Frame:
-    """A frame's head has the index and stat of each file whose bytes are in its blob."""
+    """A frame's head has, for each file whose bytes are in its blob, its index, its stat and whether it is settled."""
     files: list[object] = []
     contents: list[bytes] = []
     size = 0
@@ -37,11 +37,11 @@ def pack(request: Head, reply: Reply) -> Frame:
         if stats.is_pseudo(path):
             continue
         try:
-            fields, data = _read(path, 0, most)
+            fields, data, is_settled = _read(path, 0, most)
         except OSError:
             continue
         if len(data) == fields[1]:
-            files.append((index, [*fields, None]))
+            files.append((index, [*fields, None], is_settled))
             contents.append(data)
             size += len(data)
     return {"files": files}, b"".join(contents)
@@ -77,22 +77,25 @@ def read_range(descriptor: int, offset: int, length: int) -> bytes:
     return b"".join(pieces)
 
 
-def _read(path: bytes, offset: int, length: int) -> tuple[tuple[int, ...], bytes]:
+def _read(path: bytes, offset: int, length: int) -> tuple[tuple[int, ...], bytes, bool | None]:
     descriptor = open_regular(path, os.O_RDONLY)
     try:
+        first = stats.fields(b"", descriptor)
         if stats.is_pseudo(path):
-            return stats.fields(b"", descriptor), read_range(descriptor, offset, length)
-        return _read_steadily(descriptor, offset, length)
+            return first, read_range(descriptor, offset, length), False
+        is_settled = writers.is_settled(descriptor, first)
+        fields, data = _read_steadily(descriptor, first, offset, length)
+        return fields, data, is_settled if fields[2:4] == first[2:4] else False
     finally:
         os.close(descriptor)
 
 
-def _read_steadily(descriptor: int, offset: int, length: int) -> tuple[tuple[int, ...], bytes]:
+def _read_steadily(descriptor: int, after: tuple[int, ...], offset: int, length: int) -> tuple[tuple[int, ...], bytes]:
     earlier = None  # What the last try read, if the file grew during it.
     for pause in _PAUSES:
         if pause:
             time.sleep(pause)
-        before = stats.fields(b"", descriptor)
+        before = stats.fields(b"", descriptor) if pause else after
         size = before[1]
         expected = max(0, min(length, size - offset))
         data = read_range(descriptor, offset, expected)
