@@ -44,6 +44,11 @@ def program_of(thread: int) -> bytes:
     return _read(f"{thread}/comm").rstrip(b"\n")
 
 
+def is_exiting(pid: int) -> bool:
+    """Whether it has ended, or is closing its files on the way out. It gives up its memory first. Always safe."""
+    return not _status_field(_read(f"{pid}/status"), b"VmSize")
+
+
 async def arguments_of(thread: int) -> list[bytes]:
     """The start of its command line. This needs the lock on its memory, so another thread of ours reads it."""
     return (await trio.to_thread.run_sync(_read, f"{thread}/cmdline", abandon_on_cancel=True)).split(b"\0")[:-1]

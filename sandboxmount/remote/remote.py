@@ -46,6 +46,7 @@ class Remote:
         self._transport = transport
         self._stager = stager
         self._receipts: deque[tuple[float, str]] = deque()  # When each receipt may be removed, and its name.
+        self._needed_until: dict[str, float] = {}  # Those of them that must outlast the mount until then.
         self._has_changed = False
         self._unanswered: dict[str, float] = {}  # By change id: until when an unanswered attempt may be carried out.
         connection.ping = self._ping
@@ -127,7 +128,8 @@ class Remote:
     async def close(self) -> None:
         # An empty staging directory is not worth disturbing an idle sandbox for.
         if self._has_changed or (self.profile.staging and not self.connection.is_asleep):
-            receipts = [name for _, name in self._receipts]
+            now = trio.current_time()
+            receipts = [name for _, name in self._receipts if self._needed_until.get(name, now) <= now]
             with trio.move_on_after(_TIDY_TIMEOUT):
                 try:
                     await self.connection.call(lambda: self._transport.tidy(receipts))
@@ -189,6 +191,8 @@ class Remote:
         keep_until = max(expires + self.profile.deadline_error, trio.current_time()) + self.connection.timeout
         for step in steps[: len(outcomes)]:
             self._receipts.append((keep_until, step.change.id))
+            if step.change.append:  # An earlier mount may have sent it too, and nothing else would stop a repeat.
+                self._needed_until[step.change.id] = keep_until
             if self._stager and step.payload:
                 self._stager.used(step.payload.file)
         return outcomes
@@ -205,8 +209,9 @@ class Remote:
             raise
         self._unanswered |= earlier
         for step, outcome in zip(steps, outcomes, strict=False):
-            if outcome.reached_sandbox:  # Its receipt now answers any earlier attempt that arrives.
-                del self._unanswered[step.change.id]
+            # Its receipt now answers any earlier attempt that arrives.
+            if outcome.reached_sandbox and (until := self._unanswered.pop(step.change.id)) > trio.current_time():
+                self._needed_until[step.change.id] = until
         return outcomes
 
     async def _rename_to_conflict_copy(self, steps: list[Step], outcomes: list[Outcome]) -> list[Outcome]:
@@ -231,6 +236,7 @@ class Remote:
             names.append(self._stager.unused_parts.pop())
         while self._receipts and self._receipts[0][0] < trio.current_time() and len(names) < _MOST_REMOVALS:
             names.append(self._receipts.popleft()[1])
+            self._needed_until.pop(names[-1], None)
         return names
 
 

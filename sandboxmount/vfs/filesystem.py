@@ -99,6 +99,7 @@ class SandboxFilesystem(Filesystem):
         self._fresh_lookups = FreshLookups()
         self._handle_numbers = itertools.count(1)
         self._file_handles: dict[int, FileHandle] = {}
+        self._releasing: set[FileHandle] = set()
         self._directory_handles: dict[int, calls.DirectoryHandle] = {}
         self._last_failure_reported = 0
 
@@ -196,7 +197,7 @@ class SandboxFilesystem(Filesystem):
         """For tests. Raises AssertionError if the tree, the pending changes and the journal disagree."""
         self._tree.check_invariants()
         self._pending.check_invariants()
-        assert all(handle in handle.inode.handles for handle in self._file_handles.values())
+        assert self._tree.handles() == {*self._file_handles.values(), *self._releasing}, "a handle has leaked"
 
     # For the kernel.
 
@@ -285,14 +286,18 @@ class SandboxFilesystem(Filesystem):
         self._readers.on_write(file, offset, len(data), before)
 
     async def flush(self, handle: int) -> None:
-        await self._files.flush(self._file(handle))
+        await self._files.flush(self._file(handle), self._readers.is_opener_exiting)
 
     async def fsync(self, handle: int) -> None:
         await self._files.fsync(self._file(handle))
 
     async def release(self, handle: int) -> None:
         self._readers.on_release(file := self._file_handles.pop(handle))
-        await self._files.release(file)
+        self._releasing.add(file)
+        try:
+            await self._files.release(file)
+        finally:
+            self._releasing.remove(file)
 
     async def opendir(self, caller: int, ino: int) -> int:
         opened = await self._directories.open(self._inode(ino))

@@ -194,9 +194,9 @@ class Cache:
     def nameless_file(self) -> int:
         return self._store.nameless_file()
 
-    def release_disk(self) -> bool:
-        """Evict some contents. False if there were none."""
-        return self._store.release_disk()
+    def release_disk(self, device: int) -> bool:
+        """Evict some contents from that disk. False if there were none."""
+        return self._store.release_disk(device)
 
     # News of changes. With `grace`, what is held is believed for a moment more.
 

@@ -2,6 +2,7 @@
 
 import errno
 import os
+from collections.abc import Callable
 
 from sandboxmount.remote import os_error, paths
 from sandboxmount.vfs.calls.lookup import Lookup
@@ -41,10 +42,16 @@ class Files:
         self._tree.open(handle)
         return handle
 
-    async def flush(self, handle: FileHandle) -> None:
-        """A shell flushes between truncating a file and writing it, so a flush with nothing written sends nothing."""
-        if handle.has_unflushed_writes:
-            await self._pending.flush(handle)
+    async def flush(self, handle: FileHandle, is_exiting: Callable[[FileHandle], bool]) -> None:
+        """A shell flushes between truncating a file and writing it, so a flush with nothing written sends nothing.
+
+        A second flush shows that the descriptor was duplicated, as for a redirection. Nobody checks that `close`,
+        nor the one that ends a process.
+        """
+        was_flushed, handle.was_flushed = handle.was_flushed, True
+        if handle.has_unflushed_writes or (was_flushed and self._pending.has_unanswered_write(handle)):
+            is_unheard = was_flushed or (self._pending.calls_wait and is_exiting(handle))
+            await self._pending.flush(handle, is_heard=not is_unheard)
         self._report_error(handle)
 
     async def fsync(self, handle: FileHandle) -> None:
@@ -53,12 +60,14 @@ class Files:
 
     async def release(self, handle: FileHandle) -> None:
         inode = handle.inode
-        if handle.is_writer or handle.truncates or self._pending.has_draft_without_writer(inode):
-            await self._pending.release_writer(handle)
-        self._tree.close(handle)
-        if not inode.handles:
-            self._pending.release_file(inode)
-            self._tree.free_if_unused(inode)
+        try:
+            if handle.is_writer or handle.truncates or self._pending.has_draft_without_writer(inode):
+                await self._pending.release_writer(handle)
+        finally:
+            self._tree.close(handle)
+            if not inode.handles:
+                self._pending.release_file(inode)
+                self._tree.free_if_unused(inode)
 
     def _report_error(self, handle: FileHandle) -> None:
         error, handle.unreported_error = handle.unreported_error, 0

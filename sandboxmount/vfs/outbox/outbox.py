@@ -87,6 +87,10 @@ class Outbox:
     def new_spool(self) -> Spool:
         return Spool.create(self._queue.new_spool_path())
 
+    def device(self) -> int:
+        """Of the disk that holds spools."""
+        return self._queue.new_spool_path().parent.stat().st_dev
+
     def upload_ahead(self, spool: Spool, length: int) -> None:
         """Its first `length` bytes are likely to stay as they are. If they do not, call `cancel_upload`."""
         if spool.path:
@@ -139,9 +143,9 @@ class Outbox:
             self._sender.progress.notify()
             self._sender.send_soon()
 
-    def claim(self, queued: QueuedChange) -> None:
+    def claim(self, queued: QueuedChange, *, outlasts_outage: bool) -> None:
         """A caller now waits for the change, and will be told how it ends."""
-        queued.is_waited = True
+        queued.is_waited, queued.outlasts_outage = True, outlasts_outage
 
     # Parked changes. `commit` writes a run of these edits to the journal.
 

@@ -209,6 +209,7 @@ class Sender:
             stuck = [queued for queued in queue if queued.state is not ChangeState.SENDING]
         for queued in stuck:
             queued.last_no_answer = error
+            queued.is_waited &= not queued.outlasts_outage
         for queued in stuck:
             if queued.is_waited and not queued.has_ended:
                 self.fail(queued, error)

@@ -149,7 +149,7 @@ class Changes:
         return inode in self._renames
 
     def is_at(self, inode: Inode, path: bytes) -> bool:
-        return inode.path == path and not self._renames_above(inode)
+        return inode.path == path and not self.renames_above(inode)
 
     def sandbox_path(self, inode: Inode) -> bytes:
         if not self._renames:
@@ -165,8 +165,12 @@ class Changes:
         return paths.join(inode.name, b"/".join(reversed(names))) if names else inode.name
 
     async def wait_for_renames(self, *inodes: Inode) -> None:
-        while self._renames and (renames := [queued for inode in inodes for queued in self._renames_above(inode)]):
+        while self._renames and (renames := [queued for inode in inodes for queued in self.renames_above(inode)]):
             await self._outbox.wait(renames)
+
+    def undecided_renames(self, inode: Inode) -> list[QueuedChange]:
+        """Those that may alter its path, and that the tree does not show because their callers wait."""
+        return [queued for queued in self.renames_above(inode) if not self._by_number[queued.number].is_shown]
 
     @property
     def has_unshown(self) -> bool:
@@ -223,7 +227,7 @@ class Changes:
                 self._tree.revert(pending.subjects.inode)
         self._outbox.commit()
 
-    def _renames_above(self, inode: Inode) -> list[QueuedChange]:
+    def renames_above(self, inode: Inode) -> list[QueuedChange]:
         """The queued changes that take a name from the inode, or from a directory above it."""
         if not self._renames:
             return []

@@ -99,10 +99,10 @@ class Drafts:
         self._end(inode)
         return queued
 
-    def submit_below(self, top: Inode) -> None:
+    def submit_below(self, top: Inode, unless: Callable[[Inode], object] = lambda _: False) -> None:
         drafted = [top] if top.shown.is_file else [each for each in self._drafts if top in each.self_and_ancestors()]
         for inode in drafted:
-            if (draft := self._drafts.get(inode)) and not draft.local_error:
+            if (draft := self._drafts.get(inode)) and not (draft.local_error or unless(inode)):
                 self.submit(inode, is_waited=False)
 
     def discard(self, inode: Inode) -> None:
@@ -231,7 +231,9 @@ class Drafts:
             try:
                 return act()
             except OSError as error:
-                if error.errno not in (errno.ENOSPC, errno.EDQUOT) or not self._cache.release_disk():
+                if error.errno not in (errno.ENOSPC, errno.EDQUOT) or not self._cache.release_disk(
+                    self._outbox.device()
+                ):
                     raise
 
 

@@ -224,7 +224,8 @@ class Pending:
         await self._outbox.make_durable()
         return None
 
-    async def flush(self, handle: FileHandle, *, always_wait: bool = False) -> None:
+    async def flush(self, handle: FileHandle, *, always_wait: bool = False, is_heard: bool = True) -> None:
+        """If nobody would hear of a failure, a write that gets no answer stays queued, and the flush succeeds."""
         inode, is_waited = handle.inode, self.calls_wait or always_wait
         await self._wait_for_waited_renames(inode)
         handle.has_unflushed_writes = False
@@ -234,15 +235,19 @@ class Pending:
         if not is_waited:
             return
         changes = [pending.queued for pending in self._files.get(inode).changes.values()]
+        last_rename = max((queued.number for queued in self._changes.renames_above(inode)), default=0)
         for queued in changes:
             # A rename or a sync may have submitted these bytes, but it is this caller who hears what becomes of them.
             if self.calls_wait and queued.change.op is Op.WRITE:
-                self._outbox.claim(queued)
+                is_relied_on = queued.outlasts_outage or queued.number < last_rename  # By a call that has succeeded.
+                self._outbox.claim(queued, outlasts_outage=is_relied_on or not is_heard)
         try:
             await self._outbox.wait_for_success([queued for queued in changes if queued.is_journalled])
-        except OSError:
+        except OSError as error:
             handle.unreported_error = 0
-            raise
+            if is_heard or not isinstance(error, NoAnswer) or any(queued.error for queued in changes):
+                raise
+            log.warning("%s will be sent when the sandbox answers", os.fsdecode(inode.path))
         except trio.Cancelled:
             for queued in changes:
                 if queued.is_journalled:
@@ -256,14 +261,25 @@ class Pending:
         errors = (pending.queued.error for pending in self._files.get(inode).parked_writes.values())
         return next((error.errno or errno.EIO for error in errors if error), 0)
 
+    def has_unanswered_write(self, handle: FileHandle) -> bool:
+        """Whether the file that an open made was parked in an outage, at the `close` of one of its descriptors."""
+        parked = [each.queued for each in self._files.get(handle.inode).parked_writes.values()]
+        is_maker = handle.base_revision is None and handle.is_writer
+        return is_maker and any(isinstance(queued.error, NoAnswer) and not queued.length for queued in parked)
+
     def has_draft_without_writer(self, inode: Inode) -> bool:
         """A removed file keeps its draft for its readers, and may then turn out to have another link."""
         return bool(self._drafts.get(inode)) and not any(each.is_writer or each.truncates for each in inode.handles)
 
     async def release_writer(self, handle: FileHandle) -> None:
         """What a flush has not taken is a bare truncation, or came through mmap. Nobody hears of an error."""
+        try:
+            await self._wait_for_waited_renames(handle.inode)
+        finally:  # Its bytes are better journalled under the old path than not at all.
+            self._submit_released(handle)
+
+    def _submit_released(self, handle: FileHandle) -> None:
         inode = handle.inode
-        await self._wait_for_waited_renames(inode)
         is_last = not any(other.is_writer and other is not handle for other in inode.handles)
         if handle.has_unflushed_writes or is_last:
             try:
@@ -289,6 +305,7 @@ class Pending:
 
     async def sync(self, top: Inode) -> bool:
         """Wait until all changes so far below `top` have ended. False if one failed, with no caller to hear of it."""
+        self._drafts.submit_below(top, unless=self._changes.undecided_renames)  # The wait may be cut short.
         await self._wait_for_waited_renames(*(inode for inode, _ in self._drafts.items()))
         self._drafts.submit_below(top)
         changes = self._outbox.queued_below(top.path)
@@ -326,7 +343,7 @@ class Pending:
     async def _wait_for_waited_renames(self, *inodes: Inode) -> None:
         """Wait for any rename of these files, or of a directory above them, so that a change gets the right path.
 
-        With `--write-back` there is nothing to wait for: the tree has the new path, and the rename is sent first.
+        A journalled one needs no wait: the tree has the new path, and the rename is sent first.
         """
-        if self.calls_wait:
-            await self._changes.wait_for_renames(*inodes)
+        while renames := [queued for inode in inodes for queued in self._changes.undecided_renames(inode)]:
+            await self._outbox.wait(renames)

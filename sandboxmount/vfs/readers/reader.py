@@ -56,6 +56,9 @@ class Reader:
         """Whether it may be an editor, whose buffer is the first version of a file that it makes."""
         return self._process is not None and callers.program_of(self._process.pid) not in _KEEP_NO_TEXT
 
+    def is_exiting(self) -> bool:
+        return self._process is not None and callers.is_exiting(self._process.pid)
+
     def save_over(self, path: bytes, inode: Inode | None, current: Revision | None = None) -> Save | None:
         """For a change that destroys the inode's contents, which were `current`, or whatever else is at the path."""
         if self._get(path) is None:

@@ -90,6 +90,9 @@ class Readers:
             opened.reader.note_own_change(handle.inode, before)
             self._mark_save(opened, handle)
 
+    def is_opener_exiting(self, handle: FileHandle) -> bool:
+        return handle in self._open_files and self._open_files[handle].reader.is_exiting()
+
     def on_release(self, handle: FileHandle) -> None:
         self._open_files.pop(handle, None)
 

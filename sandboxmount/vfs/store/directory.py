@@ -89,6 +89,11 @@ class CacheDirectory:
             if _evict(each):
                 total, unpinned = total - each.size, unpinned - each.size
 
+    def is_on(self, device: int) -> bool:
+        with suppress(OSError):
+            return self.path.stat().st_dev == device
+        return False
+
     def evict_oldest(self) -> bool:
         """False if there is nothing to evict."""
         return any(map(_evict, sorted(each for source in self._survey() for each in _evictable(source))))

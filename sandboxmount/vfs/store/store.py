@@ -122,10 +122,10 @@ class Store:
         with tempfile.TemporaryFile(dir=self._cache.path, buffering=0) as file:
             return os.dup(file.fileno())
 
-    def release_disk(self) -> bool:
-        """Give some disk back. False if there was none to give."""
+    def release_disk(self, device: int) -> bool:
+        """Give some of the journal's disk back. Adopted files are on it, and the rest may be. False if none is."""
         self._segments.save_use()
-        is_released = self.contents.release_adopted() or self._cache.evict_oldest()
+        is_released = self.contents.release_adopted() or (self._cache.is_on(device) and self._cache.evict_oldest())
         self.measure()
         return is_released
 

@@ -276,6 +276,9 @@ class Tree:
             if self._free(inode):
                 stack += above
 
+    def handles(self) -> set[FileHandle]:
+        return {handle for inode in self._inodes.values() for handle in inode.handles}
+
     def check_invariants(self) -> None:
         for ino, inode in self._inodes.items():
             assert inode.ino == ino and inode.pins >= 0 and inode.stale_retries >= 0

@@ -12,6 +12,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from stat import S_ISREG
 
+import cachetools
+
 from sandboxmount.remote import paths
 from sandboxmount.vfs.api import NO_CALLER, AddEntry, Attributes, Filesystem, NewAttributes, Opened
 from sandboxmount.wrappers.forwarding import Forwarding
@@ -20,6 +22,7 @@ _NAMES = (b".git", b"gitdir")
 _POINTER_PATH = re.compile(rb".*/(\.git|worktrees/[^/]+/gitdir)", re.DOTALL)
 _POINTER = re.compile(rb"(gitdir: |)(/[^\r\n]*)(\r?\n?)")
 _LONGEST = len(b"gitdir: \r\n") + paths.PATH_MAX
+_MOST_TEMPORARY = 1000
 
 
 def as_shown(stored: bytes, root: bytes, mountpoint: bytes) -> bytes:
@@ -63,6 +66,7 @@ class WorktreePaths(Forwarding):
         self._root = root
         self._mountpoint = mountpoint
         self._pointers: dict[int, _OpenPointer] = {}  # By handle.
+        self._made_here = cachetools.FIFOCache[int, bool](_MOST_TEMPORARY)  # By inode. The latest other files.
 
     async def lookup(self, caller: int, parent: int, name: bytes) -> Attributes:
         found = await self._inner.lookup(caller, parent, name)
@@ -102,7 +106,9 @@ class WorktreePaths(Forwarding):
 
     async def create(self, caller: int, parent: int, name: bytes, mode: int, flags: int) -> tuple[Opened, Attributes]:
         if not self._names_pointer(parent, name):
-            return await self._inner.create(caller, parent, name, mode, flags)
+            opened, found = await self._inner.create(caller, parent, name, mode, flags)
+            self._made_here[found.ino] = True
+            return opened, found
         opened, found = await self._inner.create(caller, parent, name, mode, _for_rewriting(flags))
         try:
             return await self._hold(opened, found.ino, flags), found._replace(valid_for=0)
@@ -148,15 +154,20 @@ class WorktreePaths(Forwarding):
         return opened._replace(bypasses_pages=True)
 
     async def _translate_temporary(self, parent: int, name: bytes) -> None:
-        """The file was written under another name, as by `sed -i`, and is about to become a pointer."""
+        """The file is about to become a pointer, and may have been written under another name, as by `sed -i`.
+
+        Or it was a pointer before, and was only moved aside. It then names no path in the mount, and stays as it is.
+        """
         found = await self._inner.lookup(NO_CALLER, parent, name)
         try:
             if S_ISREG(found.mode) and found.size <= _LONGEST:
                 handle = (await self._inner.open(NO_CALLER, found.ino, os.O_RDWR)).handle
                 try:
                     self._pointers[handle] = _OpenPointer(found.ino, False, b"")
-                    await self._store(handle, await self._inner.read(handle, 0, _LONGEST))
-                    await self._inner.flush(handle)
+                    text = await self._inner.read(handle, 0, _LONGEST)
+                    if self._made_here.pop(found.ino, False) or _points_within(text, self._mountpoint):
+                        await self._store(handle, text)
+                        await self._inner.flush(handle)
                 finally:
                     await self.release(handle)
         finally:
@@ -183,6 +194,10 @@ class WorktreePaths(Forwarding):
 
     def _uncached_if_pointer(self, found: Attributes) -> Attributes:
         return found._replace(valid_for=0) if self._is_pointer(found) else found
+
+
+def _points_within(text: bytes, top: bytes) -> bool:
+    return (found := _POINTER.fullmatch(text)) is not None and paths.within(found[2], top)
 
 
 def _is_pointer_path(path: bytes) -> bool:

@@ -80,3 +80,23 @@ async def test_close_waits_for_a_request_that_left_before_anyone_waited_for_it(w
                 await drive.close(handle)
             await arrive_late(workspace)
     assert (workspace.requests(), workspace.files.names()) == ([["first"], ["f"]], [])
+
+
+@pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.name)
+async def test_a_first_request_that_arrives_after_the_unmount_finds_its_receipt(workspace, kind, autojump_clock):
+    kind.set_up(workspace)
+    async with workspace.mount() as drive:
+        with workspace.network.failing("apply", times=1) as lost:
+            await kind.act(drive)
+            await drive.fs.sync()
+    assert workspace.network.made("tidy")
+    [(change, _), *_] = lost.calls[0].arguments[0]
+    assert change.id in workspace.box.receipts
+
+
+async def test_no_receipt_outlasts_the_mount_if_no_request_can_still_arrive(workspace, autojump_clock):
+    async with workspace.mount() as drive:
+        await drive.append("log", b"line")
+        await trio.sleep(100)
+        await drive.write_file("f", b"bytes")
+    assert workspace.box.receipts == {}

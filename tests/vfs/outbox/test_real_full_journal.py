@@ -62,3 +62,17 @@ async def test_a_write_that_failed_on_a_full_local_disk_stays_failed(workspace, 
                 await drive.write_file("f", b"ours")
             disk.free()
         assert workspace.parked() == [("write", "f")]
+
+
+@with_write_back
+async def test_a_full_journal_disk_evicts_nothing_from_another_disk(workspace, autojump_clock):
+    workspace.put("cached", b"cached")
+    with small_disk(workspace.state / "state") as disk:
+        async with workspace.mount(offline=True) as drive:
+            await drive.read_file("cached")
+            with workspace.box.down():
+                disk.fill()
+                with raises_errno(errno.ENOSPC):
+                    await drive.write_file("new", b"bytes")
+                assert await drive.read_file("cached") == b"cached"
+            disk.free()

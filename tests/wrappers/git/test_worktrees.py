@@ -81,3 +81,16 @@ async def test_a_long_file_with_such_a_name_is_left_alone(box, tmp_path, autojum
             await drive.write(file, 0, SHOWN)
             await drive.write(file, len(SHOWN), bytes(10_000))
         assert (box.files / "w/.git").read_bytes() == await drive.read_file("w/.git") == SHOWN + bytes(10_000)
+
+
+@pytest.mark.parametrize("stored", [STORED, b"gitdir: //workspace/on/this/machine\n"])
+@pytest.mark.parametrize("is_copied", [False, True])
+async def test_a_pointer_that_is_put_aside_and_back_is_as_it_was(stored, is_copied, box, tmp_path, autojump_clock):
+    (box.files / "w/.git").put(stored)
+    async with wrapped(box, tmp_path) as drive:
+        if is_copied:
+            await drive.write_file("w/aside", await drive.read_file("w/.git"))
+        else:
+            await drive.rename("w/.git", "w/aside")
+        await drive.rename("w/aside", "w/.git")
+    assert box.files.contents() == {"w/.git": stored}
