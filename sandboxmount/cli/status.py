@@ -16,6 +16,7 @@ _FRESHNESS = {
     "live": "live: the sandbox's changes show as they happen",
     "ttl": "on expiry: the sandbox's changes show within --ttl",
     "asleep": "asleep: unused, so making no calls",
+    "offline": "offline: the sandbox's changes show once it answers again",
 }
 _EVENTS = {
     "on": "",
@@ -64,6 +65,8 @@ def _rows(report: Message) -> Iterator[tuple[str, str]]:
     for advice in report.get("advice", ()):
         yield "Advice", advice
     yield "Unsent", f"{counted(report['unsent_changes'], 'change')}, {size(report['unsent_bytes'])}"
+    if report.get("queue_full"):
+        yield "Queue", "full: new changes wait for the sandbox, or fail until you remove files that you wrote"
     if report["parked"]:
         yield "Parked", f"{counted(report['parked'], 'change')}: see `sandboxmount unsent list`"
     for path in report["conflicts"]:

@@ -35,9 +35,10 @@ class Status:
     down_since: datetime | None
     remote: str
     limits: tuple[str, ...]
-    freshness: Literal["live", "ttl", "asleep"]
+    freshness: Literal["live", "ttl", "asleep", "offline"]
     unsent_changes: int
     unsent_bytes: int
+    is_queue_full: bool
     parked: int
     conflicts: tuple[KeptCopy, ...]
     replaced: tuple[KeptCopy, ...]
@@ -116,15 +117,17 @@ class SandboxFilesystem(Filesystem):
     def status(self) -> Status:
         connection, profile = self._remote.connection, self._remote.profile
         outbox, drafts = self._outbox.summary(), self._pending.draft_lengths()
+        when_awake: Literal["live", "ttl"] = "live" if self._watches.is_live else "ttl"
         return Status(
             link=connection.state.value,
             link_reason=connection.reason,
             down_since=connection.down_since,
             remote=profile.name,
             limits=profile.limits,
-            freshness="asleep" if connection.is_asleep else "live" if self._watches.is_live else "ttl",
+            freshness="offline" if connection.is_offline else "asleep" if connection.is_asleep else when_awake,
             unsent_changes=outbox.queued_changes + len(drafts),
             unsent_bytes=outbox.queued_bytes + sum(drafts),
+            is_queue_full=outbox.is_full,
             parked=outbox.parked,
             conflicts=tuple(kept for kept in outbox.copies if kept.is_conflict),
             replaced=tuple(kept for kept in outbox.copies if not kept.is_conflict),

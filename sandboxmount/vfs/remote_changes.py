@@ -35,7 +35,7 @@ class RemoteChanges:
         if directory == root.name:
             root.set_expiry(min(root.expires, cache.freshness.stale_from(grace=True)))
         inode = self._tree.find(path)
-        for place in inode.names if inode and inode.other_names else ():  # The event names only one hard link.
+        for place in inode.latest_names() if inode and inode.other_names else ():  # The event names only one hard link.
             cache.mark_stale(place.path, grace=is_ours)
             self._feed.on_hint(place.path, False)
         if is_ours:

@@ -33,6 +33,9 @@ REFUSED = "refused"
 class Sequence:
     """While the link is away, a call may fail with EHOSTDOWN and do nothing. Any other answer must be the twin's."""
 
+    refusals = (errno.EHOSTDOWN,)
+    longest_refusal = 16  # This allows for an outage that begins beside a transfer.
+
     def __init__(self, seed, top, counts, direct):
         self.random, self.counts, self.direct = random.Random(seed), counts, direct
         quirks = {name: self.random.random() < 0.5 for name in ("whole_seconds", "reuse_inodes")}
@@ -131,11 +134,11 @@ class Sequence:
         await until(lambda: not self.drive.fs.status().unsent_changes, 600)
         status = self.drive.fs.status()
         self.require_same("leftovers", (status.parked, status.conflicts, status.replaced), (0, (), ()))
-        self.require_same("the sandbox", _snapshot(self.box.files), _snapshot(self.twin.top))
+        self.require_same("the sandbox", snapshot(self.box.files), snapshot(self.twin.top))
         await self.compare_trees()
 
     def choose_call(self):
-        pick, entries = self.random.choice, _snapshot(self.twin.top)
+        pick, entries = self.random.choice, snapshot(self.twin.top)
         files, directories = ([path for path in entries if test(entries[path][0])] for test in _KINDS)
         new = os.path.join(pick(["", *directories]), pick(NAMES))
         file, anything = pick(files or [new]), pick([*entries] or [new])
@@ -185,15 +188,18 @@ class Sequence:
             await self.compare_trees(os.path.join(path, name))
 
     async def attempt(self, call, *arguments):
-        """The limit for an outage allows for one that begins beside a transfer."""
         self.counts["offline calls"] += self.is_down
         try:
-            with trio.fail_after(16 if self.is_down else 120):
-                return _comparable(await _on_driver(self.drive, call, *arguments))
+            with trio.fail_after(self.longest_refusal if self.is_down else 120):
+                return (
+                    await call(*arguments)
+                    if callable(call)
+                    else _comparable(await _on_driver(self.drive, call, *arguments))
+                )
         except trio.TooSlowError:
             return "no answer"
         except OSError as error:
-            if error.errno == errno.EHOSTDOWN and self.is_down:
+            if error.errno in self.refusals and self.is_down:
                 self.counts[REFUSED] += 1
                 return REFUSED
             return errno.errorcode[error.errno]
@@ -246,23 +252,23 @@ def _comparable(result):
     return sorted(result) if isinstance(result, list) else result
 
 
-def _snapshot(directory, above=""):
+def snapshot(directory, above=""):
     """The mode and contents of all below a real directory, or one in memory."""
     found = {}
     for path in sorted(directory.iterdir()):
         name, mode = above + path.name, path.lstat().st_mode
         found[name] = mode, _comparable(path.read_bytes()) if stat.S_ISREG(mode) else None
         if stat.S_ISDIR(mode):
-            found |= _snapshot(path, f"{name}/")
+            found |= snapshot(path, f"{name}/")
     return found
 
 
-def run_sequences(seeds, *, direct, mounts=5, steps=20):
+def run_sequences(seeds, *, direct, kind=Sequence, mounts=5, steps=20):
     """Returns how many calls and events of each kind there were."""
     counts = collections.Counter()
     for seed in seeds:
         with tempfile.TemporaryDirectory() as top:
-            sequence = Sequence(seed, Path(top), counts, direct)
+            sequence = kind(seed, Path(top), counts, direct)
             # The clock creeps, since the filesystem relies on a later event having a later time.
             trio.run(sequence.run, mounts, steps, clock=trio.testing.MockClock(rate=1e-4, autojump_threshold=0))
     return counts

@@ -10,8 +10,9 @@ import traceback
 from concurrent.futures import ProcessPoolExecutor
 
 from tests.model.machine import EVENTS, run_model
-from tests.model.outages import REFUSED, run_sequences
+from tests.model.outages import REFUSED, Sequence, run_sequences
 from tests.model.subjects import SUBJECTS, subject_on
+from tests.model.waiting import WaitingSequence
 
 LONGEST_RUN = 3 * 3600
 
@@ -28,7 +29,7 @@ def run(operations, seed):
 
 
 def run_outages(sequences, seed):
-    """Likewise for `--offline`."""
+    """Likewise for outages, with `--offline` and with default options."""
     with ProcessPoolExecutor(os.cpu_count(), multiprocessing.get_context("spawn")) as pool:
         results = list(pool.map(_run_sequence, itertools.repeat(seed), range(sequences), chunksize=20))
     total = sum(filter(None, results), collections.Counter())
@@ -42,7 +43,8 @@ def run_outages(sequences, seed):
 def _run_sequence(seed, number):
     logging.disable(logging.WARNING)  # Each outage logs one.
     try:
-        return run_sequences([f"{seed} {number}"], direct=number % 2 == 1)
+        kind = WaitingSequence if number % 4 > 1 else Sequence
+        return run_sequences([f"{seed} {number}"], direct=number % 2 == 1, kind=kind)
     except Exception:
         traceback.print_exc()
         return None

@@ -40,6 +40,7 @@ def encode_status(
         "watchers": changes_commands + (inotify.watchers if inotify else 0),
         "unsent_changes": status.unsent_changes,
         "unsent_bytes": status.unsent_bytes,
+        "queue_full": status.is_queue_full,
         "parked": status.parked,
         "conflicts": [os.fsdecode(conflict.copy) for conflict in status.conflicts],
         "replaced": [os.fsdecode(kept.copy) for kept in status.replaced],

@@ -185,10 +185,8 @@ class Listings:
 
     def _store_entry(self, directory: bytes, name: bytes, stat: Stat | None) -> None:
         listing = self._listings.get(directory)
-        if listing and listing.state is ListingState.COMPLETE and not paths.is_pseudo(directory):
-            self._stored.put(directory, listing.entries)
-        else:
-            self._stored.put_entry(directory, name, stat)
+        is_whole = listing and listing.state is ListingState.COMPLETE and not paths.is_pseudo(directory)
+        self._stored.put_entry(directory, name, stat, listing.entries if listing and is_whole else None)
 
     def _edit(self, directory: bytes, edit: _Edit, *, is_ours: bool = False) -> None:
         if listing := self._listings.get(directory):

@@ -11,7 +11,7 @@ from sandboxmount.vfs import link_rule
 from sandboxmount.vfs.calls.lookup import Lookup
 from sandboxmount.vfs.calls.permissions import Permissions
 from sandboxmount.vfs.pending import Pending
-from sandboxmount.vfs.tree import LOCK_SUFFIX, FileHandle, Inode, Place, Tree
+from sandboxmount.vfs.tree import LOCK_SUFFIX, FileHandle, Inode, Place, Tree, is_lock
 
 
 class Creating:
@@ -38,7 +38,7 @@ class Creating:
         with self._new_inode(place.directory, S_IFREG | mode & 0o7777) as inode:
             handle = FileHandle(inode, flags, inode.remote_version, has_unflushed_writes=True)
             self._pending.create_file(inode, place, is_exclusive=is_exclusive, is_append=handle.is_appender)
-            if is_exclusive and place.name.endswith(LOCK_SUFFIX):
+            if is_exclusive and is_lock(place.path):
                 await self._pending.take_lock(inode)
                 # Its last holder may have changed the file that it guards an instant ago.
                 self._lookup.require_fresh_look(place.path.removesuffix(LOCK_SUFFIX))

@@ -26,7 +26,7 @@ class Files:
         wanted = (os.R_OK if is_reader else 0) | (os.X_OK if flags & _FOR_EXEC else 0)
         if handle.is_writer or truncates:
             wanted |= os.W_OK
-            await self._pending.wait_for_room()
+            await self._pending.wait_for_room(frees_room=truncates and inode.has_pending)
         await self._lookup.require_regular_file(inode, wanted, if_special=errno.ENXIO)
         path = inode.path
         handle.is_generated = paths.has_generated_contents(path)

@@ -14,7 +14,7 @@ from sandboxmount.vfs import link_rule
 from sandboxmount.vfs.cache import Cache, CachedStat, Listing
 from sandboxmount.vfs.calls.permissions import Permissions
 from sandboxmount.vfs.pending import Pending
-from sandboxmount.vfs.tree import LOCK_SUFFIX, Inode, NameState, Place, Tree, would_change_version
+from sandboxmount.vfs.tree import Inode, NameState, Place, Tree, is_lock, would_change_version
 
 
 class DirectoryContents(NamedTuple):
@@ -41,8 +41,8 @@ class Lookup:
         if name in (b".", b".."):
             return directory.parent or directory if name == b".." else directory
         inode = await self.find(place)
-        is_lock = inode and name.endswith(LOCK_SUFFIX) and not inode.has_pending
-        if inode and is_lock and not self._cache.freshness.is_from_same_call(inode.seen_at):
+        is_their_lock = inode and is_lock(place.path) and not inode.has_pending
+        if inode and is_their_lock and not self._cache.freshness.is_from_same_call(inode.seen_at):
             # The kernel refuses O_EXCL on our word alone, and the sandbox may have released the lock.
             self._cache.mark_stale(place.path)
             inode = await self.find(place)
@@ -149,9 +149,9 @@ class Lookup:
             raise os_error(errno.ESTALE)
         return inode.path
 
-    async def wait_to_submit(self, *inodes: Inode) -> None:
+    async def wait_to_submit(self, *inodes: Inode, frees_room: bool = False) -> None:
         """Return at a moment when a change may be submitted with the paths of these inodes."""
-        await self._pending.wait_to_submit(*inodes)
+        await self._pending.wait_to_submit(*inodes, frees_room=frees_room)
         for inode in inodes:
             if not inode.is_reachable:
                 raise os_error(errno.ENOENT if inode.is_unlinked else errno.ESTALE)

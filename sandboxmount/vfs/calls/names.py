@@ -29,7 +29,7 @@ class Names:
         async with self._lookup.pinned(place) as found:
             inode, is_waited = await self._check_removal(found, place, as_directory=False)
             async with self._reading.keeping_readable(inode, is_waited=is_waited):
-                await self._lookup.wait_to_submit(place.directory)
+                await self._lookup.wait_to_submit(place.directory, frees_room=True)
                 if inode.shown.is_file and inode.shown.links > 1:  # Its other names must get what was written.
                     self._pending.submit_drafts(inode)
                 save = reader.save_by_unlink(place.path, inode)
@@ -46,7 +46,7 @@ class Names:
         self._permissions.require_writable_mount()
         async with self._lookup.pinned(place) as found:
             inode, is_waited = await self._check_removal(found, place, as_directory=True)
-            await self._lookup.wait_to_submit(place.directory)
+            await self._lookup.wait_to_submit(place.directory, frees_room=True)
             change = Change(Op.RMDIR, place.path, base=inode.remote_version)
             await self._pending.perform(change, inode, source=place, is_waited=is_waited)
 

@@ -107,7 +107,7 @@ class Reading:
                     await self._copy(inode)
             yield
         finally:
-            if inode.names or not inode.handles:
+            if inode.has_name or not inode.handles:
                 self._pending.removed.drop(inode)
 
     def _remote_file(self, inode: Inode) -> RemoteFile:

@@ -1,6 +1,7 @@
 """The interface of the outbox."""
 
 import errno
+import logging
 from collections.abc import Callable, Collection, Iterable
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -18,8 +19,11 @@ from sandboxmount.vfs.outbox.spool import Spool
 from sandboxmount.vfs.outbox.syncer import Syncer
 from sandboxmount.vfs.outbox.waiting import WaitingRuns
 
+log = logging.getLogger(__name__)
+
 _MOST_CHANGES = 10_000
 _MOST_BYTES = 1 << 30
+_FULL = "the queue of unsent changes is full: remove files that you wrote, or wait for the sandbox to answer"
 
 
 class OutboxSummary(NamedTuple):
@@ -29,6 +33,7 @@ class OutboxSummary(NamedTuple):
     copies: tuple[KeptCopy, ...]
     last_unreported_failure: int  # This rises with each failure that no caller was waiting to hear of.
     would_gain_from_write_back: bool
+    is_full: bool
 
 
 class Outbox:
@@ -41,6 +46,7 @@ class Outbox:
     def __init__(self, remote: Remote, journal: Journal | None, *, most_bytes: int, suggests_write_back: bool) -> None:
         self._waiting_runs = WaitingRuns() if suggests_write_back else None
         self._remote = remote
+        self._has_warned = False
         self._most_bytes = min(most_bytes, _MOST_BYTES)
         self._queue = Queue(journal, trio.current_time)
         self._failures = FailureLog()
@@ -67,7 +73,8 @@ class Outbox:
         queue, failures = self._queue, self._failures
         counts = len(queue.queued), queue.queued_bytes, queue.parked_count
         would_gain = self._waiting_runs is not None and self._waiting_runs.has_been_long
-        return OutboxSummary(*counts, tuple(failures.copies), failures.last_unreported, would_gain)
+        is_full = self._is_full() and self._is_out_of_room()
+        return OutboxSummary(*counts, tuple(failures.copies), failures.last_unreported, would_gain, is_full)
 
     def forget_copy(self, path: bytes) -> None:
         self._failures.remove_copy(path)
@@ -143,6 +150,10 @@ class Outbox:
             self._sender.progress.notify()
             self._sender.send_soon()
 
+    def note_undone(self, changes: Iterable[QueuedChange]) -> None:
+        for queued in changes:
+            queued.is_undone = True
+
     def claim(self, queued: QueuedChange, *, outlasts_outage: bool) -> None:
         """A caller now waits for the change, and will be told how it ends."""
         queued.is_waited, queued.outlasts_outage = True, outlasts_outage
@@ -184,8 +195,23 @@ class Outbox:
         if self._waiting_runs and changes:
             self._waiting_runs.note_wait(since, sum(queued.length for queued in changes))
 
-    async def wait_for_room(self) -> None:
-        """Raises NoAnswer if the changes that take up the room are stuck."""
+    async def wait_for_room(self, *, frees_room: bool) -> None:
+        """If the changes that take up the room are stuck, this raises ENOSPC, unless the caller `frees_room`."""
+        if frees_room and self._remote.connection.is_offline:
+            return
+        try:
+            await self._wait_for_deliveries()
+        except NoAnswer as error:
+            if not frees_room and self._is_out_of_room():
+                log.log(logging.DEBUG if self._has_warned else logging.WARNING, "%s", _FULL)
+                self._has_warned = True
+                raise OSError(errno.ENOSPC, _FULL) from error
+        self._has_warned = False
+
+    def unless_offline(self) -> AbstractContextManager[None]:
+        return self._remote.connection.unless_offline()
+
+    async def _wait_for_deliveries(self) -> None:
         sender = self._sender
         while self._is_full():
             before = sender.last_no_answer
@@ -195,9 +221,6 @@ class Outbox:
             stuck = [queued for queued in self._queue.queued.values() if queued.last_no_answer]
             if sender.last_no_answer and self._is_too_much(stuck):
                 raise sender.last_no_answer
-
-    def unless_offline(self) -> AbstractContextManager[None]:
-        return self._remote.connection.unless_offline()
 
     async def _wait(self, changes: Collection[QueuedChange]) -> None:
         waiting = [(queued, queued.last_no_answer) for queued in changes if not queued.has_ended]
@@ -212,6 +235,10 @@ class Outbox:
         queue = self._queue.queued.values()
         may_be = self._queue.queued_bytes > self._most_bytes or len(queue) > _MOST_CHANGES
         return may_be and self._is_too_much(queue)
+
+    def _is_out_of_room(self) -> bool:
+        """Changes to removed files do not count, since there may be no way to cancel them."""
+        return self._is_too_much([queued for queued in self._queue.queued.values() if not queued.is_undone])
 
     def _is_too_much(self, changes: Collection[QueuedChange]) -> bool:
         """The largest is left out, so that one huge file stops nothing. So are those that hold up their caller."""

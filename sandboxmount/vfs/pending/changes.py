@@ -240,6 +240,8 @@ class Changes:
             self._files.edit(inode).changes[number] = pending
             if subjects.source:
                 self._renames.setdefault(inode, {})[number] = pending
+            if inode.is_unlinked:
+                self._outbox.note_undone(each.queued for each in self._files.get(inode).changes.values())
         if pending.layer:
             self._files.edit(subjects.inode).writes[number] = pending.layer
         if subjects.source and pending.is_shown:

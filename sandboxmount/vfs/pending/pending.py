@@ -61,7 +61,7 @@ class Pending:
 
     def draft_lengths(self) -> list[int]:
         """The bytes in each draft that will become a change."""
-        return [draft.layer.length for inode, draft in self._drafts.items() if inode.names]
+        return [draft.layer.length for inode, draft in self._drafts.items() if inode.has_name]
 
     def check_invariants(self) -> None:
         self._changes.check_invariants()
@@ -100,12 +100,12 @@ class Pending:
         if self._changes.is_altered_unseen(matters):
             raise self._cache.offline_error()
 
-    async def wait_for_room(self) -> None:
-        await self._outbox.wait_for_room()
+    async def wait_for_room(self, *, frees_room: bool = False) -> None:
+        await self._outbox.wait_for_room(frees_room=frees_room)
 
-    async def wait_to_submit(self, *inodes: Inode) -> None:
+    async def wait_to_submit(self, *inodes: Inode, frees_room: bool = False) -> None:
         """Return at a moment when a change may be submitted with the paths of these inodes."""
-        await self._outbox.wait_for_room()
+        await self.wait_for_room(frees_room=frees_room)
         await self._wait_for_waited_renames(*inodes)
 
     # Changes to names and attributes.
@@ -170,7 +170,7 @@ class Pending:
     async def write(self, handle: FileHandle, offset: int, data: bytes) -> None:
         draft = self._drafts.get(handle.inode)
         if draft is None:
-            await self._outbox.wait_for_room()
+            await self.wait_for_room()
         elif draft.layer.is_append and not handle.is_appender:  # The appends are about to be submitted.
             await self._wait_for_waited_renames(handle.inode)
         if data:

@@ -160,8 +160,8 @@ class Results:
 def _links_not_in_reply(pending: PendingChange) -> tuple[Place, ...]:
     """Once a hard link is removed, a late event about it no longer leads to the names that remain."""
     inode, displaced = pending.subjects.inode, pending.subjects.displaced
-    links = inode.names if pending.queued.change.op is Op.UNLINK else inode.other_names
-    return links + displaced.names if displaced and displaced.is_hard_linked else links
+    links = inode.latest_names()[0 if pending.queued.change.op is Op.UNLINK else 1 :]
+    return links + displaced.latest_names() if displaced and displaced.is_hard_linked else links
 
 
 def _has_bytes_as_shown(inode: Inode, change: Change, outcome: Outcome) -> bool:

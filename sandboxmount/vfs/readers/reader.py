@@ -6,7 +6,7 @@ from sandboxmount import callers
 from sandboxmount.callers import Process
 from sandboxmount.remote import RENAME_EXCHANGE, Save, new_replaced_name, paths
 from sandboxmount.vfs.readers.history import History, Key, LastSeen
-from sandboxmount.vfs.tree import LOCK_SUFFIX, Inode, Revision
+from sandboxmount.vfs.tree import Inode, Revision, is_lock
 
 # These make files without keeping what they wrote, so writing one again is no save.
 _KEEP_NO_TEXT = frozenset(b"sh ash bash dash ksh mksh zsh fish csh tcsh nu busybox git".split())
@@ -36,10 +36,10 @@ class Reader:
     def note_written(self, inode: Inode) -> None:
         """The process knows all that the file holds now."""
         before, revision = self._get(path := inode.path), inode.current_revision()
-        if inode.names:  # Otherwise the path may be another file's.
+        if inode.has_name:  # Otherwise the path may be another file's.
             seen = before or LastSeen(revision, was_read=False)
             self._put(path, seen._replace(revision=revision, was_moved_away=False))
-        if inode.shown.links > 1 or self._get(inode.ino) or not inode.names:
+        if inode.shown.links > 1 or self._get(inode.ino) or not inode.has_name:
             self._put(inode.ino, LastSeen(revision))
 
     def note_own_change(self, inode: Inode, before: Revision) -> None:
@@ -67,7 +67,7 @@ class Reader:
         return Save(self._sandbox_time_ns(), new_replaced_name(paths.split(path)[1]), is_unseen)
 
     def save_by_rename(self, source: bytes, target: bytes, displaced: Inode | None, flags: int) -> Save | None:
-        if source.endswith(LOCK_SUFFIX):
+        if is_lock(source):
             return None  # The lock has kept other writers out. A copy beside one of git's refs would be a new branch.
         save = None if flags else self.save_over(target, displaced)
         return save or (Save(self._sandbox_time_ns()) if self._get(source) else None)
@@ -108,7 +108,7 @@ class Reader:
     def _note_read(self, inode: Inode, path: bytes) -> None:
         seen = LastSeen(inode.current_revision())
         # A file that is still open may have lost its path to one that the process knows, or has put there.
-        if inode.names or (inode.is_replaced and not self._get(path)):
+        if inode.has_name or (inode.is_replaced and not self._get(path)):
             self._put(path, seen)
         if inode.shown.links > 1:
             self._put(inode.ino, seen)

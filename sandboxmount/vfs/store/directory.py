@@ -4,9 +4,11 @@ import fcntl
 import hashlib
 import os
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,6 +38,11 @@ class CachedSource:
         return Record.load(self.directory) if self.directory.name.startswith(f"{_PREFIX}{_FORMAT}-") else None
 
     @property
+    def may_be_mounted(self) -> bool:
+        """SQLite keeps this file while the index is open. With no index at all, there is no telling."""
+        return "index-wal" in self.files or "index" not in self.files
+
+    @cached_property
     def size(self) -> int:
         return sum(stat.st_size for stat in self.files.values())
 
@@ -48,19 +55,48 @@ class CachedSource:
         named = ((name.removesuffix(SUFFIX), stat) for name, stat in self.files.items() if name.endswith(SUFFIX))
         return {int(number): stat for number, stat in named if number.isdecimal()}
 
+    @cached_property
+    def evictable(self) -> list[_Evictable]:
+        return list(_evictable(self))
+
 
 class CacheDirectory:
-    """The files themselves are the only account of size and use, so no crash or other process can put it wrong."""
+    """The files themselves are the only account of size and use, so no crash or other process can put it wrong.
+
+    A source that is not mounted cannot grow, so making room looks at it again only once some mount has begun.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._changed_ns: int | None = None  # The mtime of `path` at the last whole survey.
+        self._surveyed: dict[Path, CachedSource] = {}
+        self._shrunk: set[Path] = set()  # We have evicted from these since.
 
     def directory_of(self, source: str) -> Path:
         return self.path / f"{_PREFIX}{_FORMAT}-{hashlib.sha256(os.fsencode(source)).hexdigest()[:20]}"
 
     def sources(self) -> list[CachedSource]:
         """The most recently used comes first."""
-        return sorted(self._survey(), key=lambda source: -source.used_ns)
+        self._changed_ns = None
+        return sorted(self.survey(), key=lambda source: -source.used_ns)
+
+    def note_mount(self) -> None:
+        """Call this once the source's index is open. Raises OSError."""
+        os.utime(self.path, ns=(now := time.time_ns(), now))
+
+    def survey(self) -> list[CachedSource]:
+        changed_ns = None
+        with suppress(OSError):
+            changed_ns = self.path.stat().st_mtime_ns
+        if changed_ns is None or changed_ns != self._changed_ns:
+            self._changed_ns, self._surveyed = changed_ns, {}
+            directories = self._directories()
+        else:
+            directories = [*self._shrunk, *(path for path, source in self._surveyed.items() if source.may_be_mounted)]
+        self._shrunk.clear()
+        for directory in directories:
+            self._look_at(directory)
+        return list(self._surveyed.values())
 
     def find(self, source: str) -> Record | None:
         """The source may be written in any way that it has been mounted by."""
@@ -79,14 +115,15 @@ class CacheDirectory:
 
     def trim(self, limit: int, needed: int) -> None:
         """Evict what was used longest ago, until `needed` more bytes are within the limit."""
-        sources = list(self._survey())
-        candidates = sorted(each for source in sources for each in _evictable(source))
-        total = sum(source.size for source in sources) + needed
+        sources = self.survey()
+        if (total := sum(source.size for source in sources) + needed) <= limit:
+            return
+        candidates = sorted(each for source in sources for each in source.evictable)
         unpinned = sum(each.size for each in candidates) + needed
         for each in candidates:
             if total <= limit or unpinned <= limit // _WORKING_SHARE:
                 return
-            if _evict(each):
+            if self._evict(each):
                 total, unpinned = total - each.size, unpinned - each.size
 
     def is_on(self, device: int) -> bool:
@@ -96,17 +133,28 @@ class CacheDirectory:
 
     def evict_oldest(self) -> bool:
         """False if there is nothing to evict."""
-        return any(map(_evict, sorted(each for source in self._survey() for each in _evictable(source))))
+        return any(map(self._evict, sorted(each for source in self.sources() for each in source.evictable)))
 
-    def _survey(self) -> Iterator[CachedSource]:
-        for directory in self._directories():
-            files = {}
-            with suppress(OSError), os.scandir(directory) as entries:
-                for entry in entries:
-                    with suppress(FileNotFoundError):
-                        files[entry.name] = entry.stat()
-                is_ours = directory.name.startswith(f"{_PREFIX}{_FORMAT}-")
-                yield CachedSource(directory, files, Pins.load(directory) if is_ours else Pins())
+    def _evict(self, candidate: _Evictable) -> bool:
+        path = Path(candidate.path)
+        try:
+            if candidate.is_source:
+                return _remove_unless_mounted(path)
+            path.unlink(missing_ok=True)
+        except OSError:
+            return False
+        self._shrunk.add(path.parent)
+        return True
+
+    def _look_at(self, directory: Path) -> None:
+        self._surveyed.pop(directory, None)
+        files = {}
+        with suppress(OSError), os.scandir(directory) as entries:
+            for entry in entries:
+                with suppress(FileNotFoundError):
+                    files[entry.name] = entry.stat()
+            is_ours = directory.name.startswith(f"{_PREFIX}{_FORMAT}-")
+            self._surveyed[directory] = CachedSource(directory, files, Pins.load(directory) if is_ours else Pins())
 
     def _directories(self) -> list[Path]:
         """A symlink is left alone, since what it leads to is not ours to remove."""
@@ -124,16 +172,6 @@ def _evictable(source: CachedSource) -> Iterator[_Evictable]:
     if not source.pins.paths:
         rest = source.size - sum(stat.st_size for stat in segments.values())
         yield _Evictable(source.used_ns, True, rest, str(source.directory))
-
-
-def _evict(candidate: _Evictable) -> bool:
-    try:
-        if candidate.is_source:
-            return _remove_unless_mounted(Path(candidate.path))
-        Path(candidate.path).unlink(missing_ok=True)
-    except OSError:
-        return False
-    return True
 
 
 def _remove_unless_mounted(directory: Path) -> bool:

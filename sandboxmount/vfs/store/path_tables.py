@@ -13,6 +13,9 @@ from sandboxmount.vfs.store.index import Index, Statement, checked, with_checksu
 T = TypeVar("T")
 
 _IN_TREE = "(path = ? OR (path > ? AND path < ?))"
+_EDITS = b"\0"
+_MOST_EDITS = 256
+_REMOVED = Stat(0, 0, 0)
 
 
 class PathTable(ABC, Generic[T]):
@@ -52,8 +55,9 @@ class PathTable(ABC, Generic[T]):
     def evict(self, pins: Collection[bytes]) -> None:
         """Remove the quarter of the rows that was saved longest ago, except those in or above a pinned tree."""
         rows = self._index.query(f"SELECT path FROM {self._table} ORDER BY hour, rowid")
-        loose = [row for row in rows if isinstance(row[0], bytes) and not _is_related(row[0], pins)]
-        self._index.write([(f"DELETE FROM {self._table} WHERE path = ?", loose[: len(loose) // 4 + 1])])
+        whole = [path for (path,) in rows if isinstance(path, bytes) and not path.endswith(_EDITS)]
+        loose = [(path, _edits_of(path)) for path in whole if not _is_related(path, pins)]
+        self._index.write([(f"DELETE FROM {self._table} WHERE path IN (?, ?)", loose[: len(loose) // 4 + 1])])
 
     @abstractmethod
     def _encode(self, value: T) -> bytes: ...
@@ -105,9 +109,25 @@ class FileIds(PathTable[int]):
 
 
 class StoredListings(PathTable[Entries]):
-    """Each directory as it was last seen whole. `put` does not copy, so the caller's later edits may be saved too."""
+    """Each directory as it was last seen whole. `put` does not copy, so the caller's later edits may be saved too.
+
+    Edits to a large one gather in a row of their own, so that saving one does not cost as much as the listing. That
+    row goes by a name in the directory that no file can have, and so is moved and removed with it.
+    """
 
     _table = "listings"
+
+    def get(self, path: bytes) -> Entries | None:
+        entries, edits = super().get(path), super().get(_edits_of(path))
+        if entries is None or edits is None:
+            return None if self._is_damaged(_edits_of(path)) else entries
+        return {name: stat for name, stat in (entries | edits).items() if stat != _REMOVED}
+
+    def put(self, path: bytes, value: Entries | None) -> None:
+        self._unsaved.pop(_edits_of(path), None)
+        if self._has_row(_edits_of(path)):
+            self._unsaved[_edits_of(path)] = None
+        super().put(path, value)
 
     @property
     def unsaved_entries(self) -> int:
@@ -126,15 +146,26 @@ class StoredListings(PathTable[Entries]):
                 elif stat.is_directory:
                     directories.append(paths.join(directory, name))
 
-    def put_entry(self, directory: bytes, name: bytes, stat: Stat | None) -> None:
-        """Does nothing unless the directory's listing is stored."""
-        if (entries := self.get(directory)) is None:
+    def put_entry(self, directory: bytes, name: bytes, stat: Stat | None, whole: Entries | None = None) -> None:
+        """`whole` is the listing with this edit, if the caller has it. If not, only a stored listing is edited."""
+        if whole is not None and len(whole) <= _MOST_EDITS:
+            self.put(directory, whole)
             return
-        if stat is None:
-            entries.pop(name, None)
-        else:
-            entries[name] = stat
-        self.put(directory, entries)
+        is_stored = self._unsaved[directory] is not None if directory in self._unsaved else self._has_row(directory)
+        edits = super().get(_edits_of(directory)) or {}
+        if not is_stored or (not edits and self._is_damaged(_edits_of(directory))):
+            if whole is not None:
+                self.put(directory, whole)
+            return
+        super().put(_edits_of(directory), edits | {name: stat or _REMOVED})
+        if len(edits) >= _MOST_EDITS:
+            self.put(directory, whole or self.get(directory))
+
+    def _has_row(self, path: bytes) -> bool:
+        return bool(self._index.query("SELECT 1 FROM listings WHERE path = ?", path))
+
+    def _is_damaged(self, path: bytes) -> bool:
+        return path not in self._unsaved and self._has_row(path) and super().get(path) is None
 
     def _statements(self) -> Iterator[Statement]:
         yield from super()._statements()
@@ -143,15 +174,20 @@ class StoredListings(PathTable[Entries]):
     def _paths_to_check(self) -> Iterator[bytes]:
         """The listings that are being saved, and the stored ones just below those."""
         for directory, entries in self._unsaved.items():
-            if entries is not None:
+            if directory.endswith(_EDITS):
+                names = entries if isinstance(entries, dict) else ()
+                yield from (directory.removesuffix(_EDITS) + name for name in names)
+            elif entries is not None:
                 yield directory
-            if isinstance(entries, dict):
-                rows = self._index.query("SELECT path FROM listings WHERE parent = ?", directory)
-                yield from (path for (path,) in rows if isinstance(path, bytes))
+                if isinstance(entries, dict):
+                    rows = self._index.query("SELECT path FROM listings WHERE parent = ?", directory)
+                    yield from (path for (path,) in rows if isinstance(path, bytes) and not path.endswith(_EDITS))
 
     def _is_gone(self, path: bytes) -> bool:
         directory, name = paths.split(path)
-        entries = self._unsaved.get(directory)
+        edits, entries = self._unsaved.get(_edits_of(directory)), self._unsaved.get(directory)
+        if isinstance(edits, dict) and name in edits:
+            return not edits[name].is_directory
         return isinstance(entries, dict) and not (name in entries and entries[name].is_directory)
 
     def _encode(self, value: Entries) -> bytes:
@@ -162,6 +198,10 @@ class StoredListings(PathTable[Entries]):
         names, rows = json.loads(zlib.decompress(payload))
         stats = (Stat._make((*numbers, _as_bytes(target))) for *numbers, target in rows)
         return dict(zip(names.encode("latin-1").split(b"/"), stats, strict=False))
+
+
+def _edits_of(directory: bytes) -> bytes:
+    return paths.join(directory, _EDITS)
 
 
 def _as_text(data: bytes) -> str:

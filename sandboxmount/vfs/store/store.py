@@ -12,7 +12,7 @@ import trio
 
 from sandboxmount.remote import SandboxFacts, Stat
 from sandboxmount.vfs.store.content_store import ContentStore
-from sandboxmount.vfs.store.directory import CacheDirectory
+from sandboxmount.vfs.store.directory import CacheDirectory, CachedSource
 from sandboxmount.vfs.store.index import Index
 from sandboxmount.vfs.store.path_tables import FileIds, StoredListings
 from sandboxmount.vfs.store.record import Pins, Record
@@ -111,7 +111,9 @@ class Store:
 
     def measure(self) -> None:
         """Take in what other processes have added and removed."""
-        sources = self._cache.sources()
+        self._take_in(self._cache.sources())
+
+    def _take_in(self, sources: list[CachedSource]) -> None:
         self._size_before = sum(source.size for source in sources) - self._segments.appended
         self._on_disk = {number for each in sources if each.directory == self._directory for number in each.segments}
         self._segments.keep_only(self._on_disk)
@@ -142,7 +144,7 @@ class Store:
 
     def pinned_elsewhere(self) -> int:
         """The bytes that other sources have pinned."""
-        return sum(source.pins.size for source in self._cache.sources() if source.directory != self._directory)
+        return sum(source.pins.size for source in self._cache.survey() if source.directory != self._directory)
 
     def _save_soon(self) -> None:
         self._is_due.set()
@@ -153,7 +155,7 @@ class Store:
         self._segments.save_use()
         self._cache.trim(self.limit, needed)
         self._index_size = self._index.size
-        self.measure()
+        self._take_in(self._cache.survey())
 
     def _open(self) -> None:
         """This is done again whenever the cache has been cleared, or found damaged."""
@@ -164,6 +166,7 @@ class Store:
             self._lock = os.open(self._directory, os.O_RDONLY | os.O_DIRECTORY)
             fcntl.flock(self._lock, fcntl.LOCK_SH)
             self._index.open()
+            self._cache.note_mount()
             if self.record and not Record.load(self._directory):
                 self.record.save(self._directory)
         except OSError as error:

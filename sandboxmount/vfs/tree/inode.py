@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from itertools import islice
 from typing import NamedTuple
 
 import trio
@@ -11,6 +12,8 @@ import trio
 from sandboxmount.remote import Stat, Version, paths
 from sandboxmount.vfs.tree.handles import FileHandle
 from sandboxmount.vfs.tree.revision import Revision
+
+_MOST_NAMES = 16
 
 
 class NameState(Enum):
@@ -83,7 +86,7 @@ class Inode:
 
     parent: "Inode | None" = None
     name: bytes = b""
-    other_names: tuple[Place, ...] = ()
+    other_names: dict[Place, None] | None = None  # The one that was last seen to be right comes last.
     name_state: NameState = NameState.REPLACED
     directory_path: bytes | None = None  # Every request needs it. None unless this is a reachable directory.
     children: "dict[bytes, Inode] | None" = None
@@ -101,8 +104,17 @@ class Inode:
 
     @property
     def names(self) -> tuple[Place, ...]:
+        """This takes long for a file with thousands of links."""
+        return self.latest_names(None)
+
+    @property
+    def has_name(self) -> bool:
+        return self.parent is not None and self.name_state is NameState.LINKED
+
+    def latest_names(self, most: int | None = _MOST_NAMES) -> tuple[Place, ...]:
+        """For telling the cache of a change at once. What it holds of the others expires by itself."""
         if self.parent and self.name_state is NameState.LINKED:
-            return (Place(self.parent, self.name), *self.other_names)
+            return (Place(self.parent, self.name), *islice(reversed(self.other_names or {}), most))
         return ()
 
     @property

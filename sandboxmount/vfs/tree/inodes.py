@@ -272,9 +272,9 @@ class Tree:
         stack = [inode]
         while stack:
             inode = stack.pop()
-            above = [inode.parent, *(place.directory for place in inode.other_names)] if inode.parent else []
-            if self._free(inode):
-                stack += above
+            other_names = inode.other_names or {}
+            if self._free(inode) and inode.parent:
+                stack += [inode.parent, *(place.directory for place in other_names)]
 
     def handles(self) -> set[FileHandle]:
         return {handle for inode in self._inodes.values() for handle in inode.handles}
@@ -287,7 +287,10 @@ class Tree:
             for directory, name in inode.names:
                 assert directory.child(name) is inode, f"{inode.path!r} is not in its directory"
             for name, child in (inode.children or {}).items():
-                assert Place(inode, name) in child.names, f"{inode.path!r} holds {name!r}, which has another name"
+                is_first_name = child.has_name and (child.parent, child.name) == (inode, name)
+                assert is_first_name or (inode, name) in (child.other_names or ()), (
+                    f"{inode.path!r} holds {name!r}, which has another name"
+                )
                 assert self._inodes.get(child.ino) is child, f"{child.path!r} was freed, but still has its name"
 
     def _add_existing(self, place: Place, stat: Stat, at: float) -> Inode:
@@ -306,8 +309,10 @@ class Tree:
         directory, name = place
         if directory.child(name) not in (None, inode):
             self.mark_name_replaced(place)
-        names = inode.names
-        inode.other_names = tuple(other for other in names if other != place) if names else ()
+        if inode.parent and inode.has_name:
+            inode.other_names = inode.other_names or {}
+            inode.other_names[Place(inode.parent, inode.name)] = None
+            inode.other_names.pop(place, None)
         inode.parent, inode.name, inode.name_state = directory, name, NameState.LINKED
         if directory.children is None:
             directory.children = {}
@@ -318,8 +323,10 @@ class Tree:
         assert place.directory.children is not None
         inode = place.directory.children.pop(place.name)
         self.own_locks.discard(inode)
-        if others := [other for other in inode.names if other != place]:
-            (inode.parent, inode.name), inode.other_names = others[0], tuple(others[1:])
+        if inode.other_names and place in inode.other_names:
+            del inode.other_names[place]
+        elif inode.other_names:
+            (inode.parent, inode.name), _ = inode.other_names.popitem()
         else:
             inode.name_state = if_last_name
         inode.update_directory_paths()
@@ -343,7 +350,7 @@ class Tree:
         for directory, name in names:
             assert directory.children is not None
             del directory.children[name]
-        inode.name_state, inode.other_names, inode.directory_path = NameState.REPLACED, (), None
+        inode.name_state, inode.other_names, inode.directory_path = NameState.REPLACED, None, None
         return True
 
 

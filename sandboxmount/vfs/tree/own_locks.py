@@ -2,9 +2,7 @@
 
 from sandboxmount.vfs.tree.inode import Inode
 
-LOCK_SUFFIX = b".lock"
-
-_MOST_LOCKS = 256  # Files such as Cargo.lock look like locks, and are never removed.
+_MOST_LOCKS = 256  # Some files only look like locks, and are never removed.
 
 
 class OwnLocks:

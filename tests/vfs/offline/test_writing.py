@@ -204,7 +204,59 @@ async def test_a_full_queue_refuses_more_at_once(box, tmp_path, autojump_clock):
             await notice_outage(drive)
             for name in "abc":
                 await drive.write_file(name, bytes(600_000))
-            with refused():
+            with trio.fail_after(0.01), raises_errno(errno.ENOSPC):
                 await drive.write_file("d", b"more")
+            assert (drive.fs.status().is_queue_full, drive.fs.status().freshness) == (True, "offline")
         await until_delivered(drive)
     assert box.files.names() == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("how", ["made", "overwritten", "renamed", "made by an earlier mount", "emptied"])
+async def test_a_full_queue_is_freed_by_removing_what_filled_it(box, tmp_path, autojump_clock, how):
+    async def fill():
+        for name in "abc":
+            await drive.write_file(f"{name}.part" if how == "renamed" else name, bytes(600_000))
+            if how == "renamed" and name != "c":
+                await drive.rename(f"{name}.part", name)
+
+    for name in "abc" if how in ("overwritten", "emptied") else "":
+        (box.files / name).put(b"old")
+    async with offline_mount(box, tmp_path, cache_size=1 << 20) as drive:
+        await drive.listdir()
+    with box.down():
+        if how == "made by an earlier mount":
+            async with offline_mount(box, tmp_path, cache_size=1 << 20, late=True) as drive:
+                await fill()
+        async with offline_mount(box, tmp_path, cache_size=1 << 20, late=True) as drive:
+            if how != "made by an earlier mount":
+                await fill()
+            assert drive.fs.status().is_queue_full
+            for name in "ab":
+                await (drive.write_file(name, b"") if how == "emptied" else drive.unlink(name))
+            assert not drive.fs.status().is_queue_full
+            await drive.write_file("mine", b"mine")
+    async with offline_mount(box, tmp_path) as drive:
+        await until_delivered(drive)
+        assert drive.fs.status().parked == 0
+    assert sorted(filter(None, box.files.contents().values())) == [bytes(600_000), b"mine"]
+
+
+async def test_a_manifest_is_no_lock_but_a_branch_of_its_name_has_one(box, tmp_path, autojump_clock):
+    (box.files / ".git/refs/heads").mkdir(parents=True)
+    (box.files / "Cargo.lock").put(b"")
+    async with offline_mount(box, tmp_path, ttl=100) as drive:
+        await trio.sleep(3)
+        await drive.listdir(".git/refs/heads")
+        box.network.calls.clear()
+        for _ in range(10):
+            await drive.stat("Cargo.lock")
+            await trio.sleep(1)
+        assert box.network.calls == []
+        with box.down():
+            await notice_outage(drive)
+            for name in ("yarn.lock", "uv.lock"):
+                await drive.write_file(name, b"versions", os.O_CREAT | os.O_EXCL)
+            with refused():
+                await drive.write_file(".git/refs/heads/yarn.lock", b"", os.O_CREAT | os.O_EXCL)
+        await until_delivered(drive)
+    assert box.files.contents() == {"Cargo.lock": b"", "yarn.lock": b"versions", "uv.lock": b"versions"}

@@ -37,6 +37,6 @@ async def test_writers_wait_at_the_bound_and_fail_if_nothing_moves(workspace, au
                 assert drive.fs.status().unsent_bytes == 4 * 400_000
         await drive.fs.sync()
         with workspace.network.unanswered("apply"):
-            assert await errno_of(write("ijklmnop")) in (errno.ETIMEDOUT, errno.EHOSTDOWN)
+            assert await errno_of(write("ijklmnop")) == errno.ENOSPC
         await wait_for_recovery(drive)
     assert sorted(workspace.contents()) == list("abcdefghijkl")

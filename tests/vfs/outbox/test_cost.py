@@ -1,28 +1,11 @@
 """How the work of delivery grows with the queue. Work is counted in function calls, not in seconds."""
 
 import random
-import sys
 
 import pytest
 
+from tests.harness.counting import count_calls
 from tests.harness.workspaces import with_write_back
-
-
-async def count_calls(awaitable):
-    """The functions that any task calls until the awaitable is done."""
-    count = 0
-
-    def on_event(frame, event, argument):
-        nonlocal count
-        count += event == "call"
-
-    before = sys.getprofile()
-    sys.setprofile(on_event)
-    try:
-        await awaitable
-    finally:
-        sys.setprofile(before)
-    return count
 
 
 async def cost_of_delivering_appends(workspace, name, count, size):

@@ -2,7 +2,8 @@
 
 import errno
 import os
-from stat import S_IFLNK, S_IFREG
+import random
+from stat import S_IFDIR, S_IFLNK, S_IFREG
 
 import pytest
 import trio
@@ -169,3 +170,25 @@ def test_extreme_values_are_stored_or_skipped(tmp_path):
     with open_store(tmp_path) as store:
         assert store.listings.get(b"/") == entries
         assert store.contents.read(huge, 2**62, 2**62 + 4, trusted_only=True) == b"fits"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_large_listing_is_stored_as_edited_and_moved(tmp_path, seed):
+    rng, directory, file = random.Random(seed), b"/d", Stat(S_IFREG, 0, 0)
+    expected = {b"%d" % number: file for number in range(300)} | {b"inner": Stat(S_IFDIR, 0, 0)}
+    with open_store(tmp_path, limit=64 * MIB) as store:
+        store.listings.put(directory, dict(expected))
+        store.listings.put(b"/d/inner", {})
+    for number in range(8):
+        with open_store(tmp_path, limit=64 * MIB) as store:
+            for _ in range(rng.randrange(200)):
+                name, stat = b"%d" % rng.randrange(600), rng.choice([None, file._replace(size=number)])
+                expected = {key: value for key, value in (expected | {name: stat}).items() if value}
+                store.listings.put_entry(directory, name, stat, rng.choice([None, dict(expected)]))
+            if rng.random() < 0.5:
+                store.listings.move_tree(directory, directory := b"/moved%d" % number)
+            assert (store.listings.get(directory), store.listings.get(directory + b"/inner")) == (expected, {})
+    with open_store(tmp_path, limit=64 * MIB) as store:
+        store.listings.put_entry(directory, b"inner", None)
+        store.save()
+        assert store.listings.get(directory + b"/inner") is None
