@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import re
 import shlex
 import subprocess
 import sys
@@ -12,11 +13,13 @@ import trio
 
 from sandboxmount import kit
 from sandboxmount.kit import ErrorKind, RunResult, State
+from sandboxmount.kit.providers.commands import ssh_connections
 from sandboxmount.kit.providers.commands.ssh_connections import Connections
+from sandboxmount.kit.relay import link, relay
 from tests.harness.ssh import make_keys
 from tests.harness.users import run_bounded
 from tests.harness.waiting import until, wait_for
-from tests.kit.support import eventually, fails
+from tests.kit.support import drain, eventually, fails, read_until
 
 pytestmark = pytest.mark.on("ssh")
 
@@ -102,6 +105,38 @@ async def test_a_silent_connection_is_given_up(own_box, monkeypatch):
             with box.link.down(), fails(ErrorKind.UNREACHABLE), trio.fail_after(30):
                 await process.wait()
         assert await sandbox.state() is State.RUNNING
+
+
+async def test_a_host_that_is_slow_to_greet_is_given_longer(own_box, monkeypatch):
+    box = own_box()
+    monkeypatch.setattr(ssh_connections, "_CONNECT_SECONDS", 1)
+    async with kit.Client("ssh") as client, trio.open_nursery() as nursery:
+        sandbox = await client.get(box.id)
+        box.link.hold()
+        box.link.reset()
+        with trio.fail_after(30):
+            said = ""
+            while not re.fullmatch("Connection to [^ ]+ port [0-9]+ timed out", said):  # As a login fails.
+                with fails(ErrorKind.UNREACHABLE) as caught:
+                    await sandbox.state()
+                said = caught.value.message
+        nursery.start_soon(sandbox.state)
+        await trio.sleep(2)
+        box.link.release()
+
+
+async def test_a_program_resumes_although_each_login_is_slow(own_box, monkeypatch):
+    box = own_box(extra=['--setting=ForceCommand=sleep 1; eval "$SSH_ORIGINAL_COMMAND"'])
+    monkeypatch.setattr(link, "_ATTEMPT_SECONDS", 0.5)
+    monkeypatch.setattr(relay, "_SILENCE_SECONDS", 0.9)
+    async with kit.Client("ssh") as client:
+        sandbox = await client.get(box.id)
+        async with sandbox.spawn(["sh", "-c", "echo ready; exec cat"], resume_within=60) as process:
+            await read_until(process, b"ready\n")
+            box.link.reset()
+            await process.send(b"x")
+            await process.close_stdin()
+            assert await drain(process) == RunResult(0, b"x", b"")
 
 
 async def test_what_a_login_script_prints_is_not_the_programs(own_box):

@@ -14,6 +14,8 @@ from sandboxmount.kit.providers.base import Backend, no_such_sandbox
 T = TypeVar("T")
 
 _ATTEMPT_SECONDS = 15
+_LONG_ATTEMPT_SECONDS = 30
+_SHORT_ATTEMPTS = 2  # In a row. Short ones notice the link's return sooner, and only a long one suits a slow link.
 _LONGEST_PAUSE = 3
 
 
@@ -32,15 +34,20 @@ class Link:
 
     async def retry(self, attempt: Callable[[], Awaitable[T]], deadline: float) -> T:
         """Repeat `attempt` until `deadline`. The state is asked first, since a request could wake a stopped sandbox."""
-        pause, cause = 0.1, None
+        pause, cause, timed_out = 0.1, None, 0
         while (left := deadline - time.monotonic()) > 0:
             state = None
+            is_long = timed_out % (_SHORT_ATTEMPTS + 1) == _SHORT_ATTEMPTS
+            seconds = _LONG_ATTEMPT_SECONDS if is_long else _ATTEMPT_SECONDS
             try:
-                async with asyncio.timeout(min(left, _ATTEMPT_SECONDS)):
-                    if (state := await self.backend.state()) is State.RUNNING:
+                async with asyncio.timeout(min(left, seconds)):
+                    state = await self.backend.state()
+                if state is State.RUNNING:
+                    async with asyncio.timeout(min(deadline - time.monotonic(), seconds)):
                         return await attempt()
             except Exception as error:
                 cause = self.as_sandbox_error(error)
+                timed_out += cause.kind is ErrorKind.TIMEOUT
                 if cause.kind is ErrorKind.UNAUTHENTICATED:
                     raise cause from cause.__cause__
             if state is State.GONE:

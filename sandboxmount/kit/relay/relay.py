@@ -6,6 +6,7 @@ import errno
 import hashlib
 import itertools
 import logging
+import math
 import secrets
 import time
 from typing import Any, NoReturn
@@ -26,6 +27,7 @@ from sandboxmount.kit.relay.script.session import Session
 log = logging.getLogger(__name__)
 
 _SILENCE_SECONDS = 3 * packets.HEARTBEAT_SECONDS
+_FIRST_PACKET_SECONDS = 30  # A carrier may have to wait for a login shell.
 _WRITE_SECONDS = 30
 _START_SECONDS = 60
 _LARGEST_WINDOW = 4 << 20
@@ -68,7 +70,7 @@ class Relay:
         self._has_output = Condition()
         self._serial = 0  # Of the present carrier. The tasks of an earlier one may be slow to notice cancelling.
         self._has_answered = False
-        self._heard_at = time.monotonic()
+        self._silent_at = math.inf  # When the carrier counts as lost, unless a packet comes.
         self._lost_at: float | None = None
 
     @property
@@ -143,7 +145,7 @@ class Relay:
     async def _use(self, carrier: RemoteProcess) -> None:
         """Returns when the carrier exits, and raises if it is lost."""
         self._serial += 1
-        self._heard_at = time.monotonic()
+        self._silent_at = time.monotonic() + _FIRST_PACKET_SECONDS
         self.session.change_carrier()
         with contextlib.suppress(EOFError):
             await all_of(self._read(carrier, self._serial), self._write(carrier, self._serial), self._watch_silence())
@@ -182,7 +184,7 @@ class Relay:
         raise EOFError
 
     def _dispatch(self, received: list[packets.Packet]) -> None:
-        self._heard_at, self._lost_at = time.monotonic(), None
+        self._silent_at, self._lost_at = time.monotonic() + _SILENCE_SECONDS, None
         for packet in received:
             if self.session.accept(packet) and (channel := self._channels.get(packet.channel)):
                 channel.deliver(packet.kind, packet.payload)
@@ -205,6 +207,6 @@ class Relay:
                 raise
 
     async def _watch_silence(self) -> NoReturn:
-        while (left := self._heard_at + _SILENCE_SECONDS - time.monotonic()) > 0:  # noqa: ASYNC110
-            await asyncio.sleep(left)
+        while (left := self._silent_at - time.monotonic()) > 0:  # noqa: ASYNC110
+            await asyncio.sleep(min(left, _SILENCE_SECONDS))
         raise TimeoutError

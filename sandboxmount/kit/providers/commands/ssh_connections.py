@@ -23,14 +23,17 @@ from sandboxmount.kit.providers.tasks import in_daemon_thread
 
 _SESSIONS = 9  # With the idle one, sshd's default MaxSessions.
 _PAUSE_AFTER_REFUSAL = 60  # Seconds, while other connections work. Servers ban a client that keeps failing.
+_CONNECT_SECONDS = 15  # TCP tries ever more rarely, so a new attempt notices the link's return sooner.
+_SLOW_CONNECT_SECONDS = 30  # For the first login, and after one that connected but was not greeted in time.
 _SSH_FAILED = 255
 # These override the user's config. None of them touches host keys or how the user logs in.
 _OPTIONS = (
     *("-a", "-k", "-x", "-oClearAllForwardings=yes", "-oPermitLocalCommand=no", "-oRemoteCommand=none"),
-    *("-oConnectTimeout=15", "-oServerAliveInterval=5", "-oServerAliveCountMax=3"),
+    *("-oServerAliveInterval=5", "-oServerAliveCountMax=3"),
 )
 _TERMINAL = ("-tt", "-enone", "-q")
 _NO_PROMPTS = "-oBatchMode=yes"
+_LATE_GREETING = "timed out during banner exchange"
 _REFUSAL = re.compile(r"Permission denied \(|Host key verification failed|Too many authentication failures")
 
 
@@ -49,6 +52,7 @@ class Connections:
         self._ssh_command = ssh_command if re.search(r"[;&|(\n]", ssh_command) else f"exec env {ssh_command}"
         self._host = host
         self._may_prompt = True
+        self._connect_seconds = _SLOW_CONNECT_SECONDS
         self._connections: list[_Connection] = []
         self._connecting: asyncio.Task[None] | None = None
         self._failed_at = -math.inf
@@ -133,9 +137,11 @@ class Connections:
                 code = await in_daemon_thread(login.wait)
             finally:
                 login.terminate()
-            if code:
-                stderr.seek(max(0, stderr.seek(0, os.SEEK_END) - 4096))
-                raise self._failure(code, stderr.read().decode(errors="replace"))
+            stderr.seek(max(0, stderr.seek(0, os.SEEK_END) - 4096))
+            said = stderr.read().decode(errors="replace")
+        self._connect_seconds = _SLOW_CONNECT_SECONDS if _LATE_GREETING in said else _CONNECT_SECONDS
+        if code:
+            raise self._failure(code, said)
 
     def _end_connecting(self, task: asyncio.Task[None]) -> None:
         self._connecting = None
@@ -149,7 +155,12 @@ class Connections:
 
     def _argv(self, socket: str, options: list[str], *line: str, terminal: bool = False) -> list[str]:
         """A shell reads the user's command, as it does GIT_SSH_COMMAND. It sees the rest only as arguments."""
-        options = [*options, *_OPTIONS, *(_TERMINAL if terminal else ["-T"])]
+        options = [
+            *options,
+            *_OPTIONS,
+            f"-oConnectTimeout={self._connect_seconds}",
+            *(_TERMINAL if terminal else ["-T"]),
+        ]
         arguments = [f"-oControlPath={socket}", *options, "--", self._host, *line]
         return ["/bin/sh", "-c", f'{self._ssh_command} "$@"', "sh", *arguments]
 
