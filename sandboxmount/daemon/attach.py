@@ -15,12 +15,11 @@ from sandboxmount.common import directories
 from sandboxmount.common.errors import ExitCode, Failure
 from sandboxmount.control.client import journal_holder
 from sandboxmount.daemon.failures import as_failure
-from sandboxmount.daemon.sandboxes import deletion_warning, ensure_running, open_sandbox, open_sandbox_later
+from sandboxmount.daemon.sandboxes import deletion_warning, ensure_running, import_sdk, open_sandbox, open_sandbox_later
 from sandboxmount.daemon.source import Source
 
 log = logging.getLogger(__name__)
 
-_OFFLINE_START_SECONDS = 4  # To find the sandbox, and as many again to connect. Importing an SDK takes a part of them.
 _JOURNAL_WAIT_SECONDS = 5
 _OUTAGES: dict[int, remote.ConnectionState] = {
     ExitCode.UNREACHABLE: remote.ConnectionState.DOWN,
@@ -35,6 +34,7 @@ class AttachedSandbox:
 
     source: Source  # This names the sandbox by its id, even if the user gave its name.
     sandbox: remote.SandboxHandle
+    connection: remote.Connection
     fs: vfs.SandboxFilesystem
     settings: vfs.Settings
 
@@ -43,34 +43,38 @@ class AttachedSandbox:
 async def attach(source: Source, settings: vfs.Settings) -> AsyncIterator[AttachedSandbox]:
     """The journal's changes start to be delivered at once. Leaving delivers nothing more, so call `fs.sync` first."""
     last_mount, state = _last_mount(source, settings), remote.ConnectionState.DOWN
-    with trio.move_on_after(_OFFLINE_START_SECONDS if last_mount else math.inf) as patience:
+    patience = remote.Patience(settings.timeout, last_mount.latency if last_mount else 0)
+    if last_mount:
+        await import_sdk(Source.parse(last_mount.source))
+    with trio.move_on_after(patience.seconds(remote.Wait.START) if last_mount else math.inf) as step:
 
-        def on_found(by_id: Source) -> None:
+        def on_answer(by_id: Source) -> None:
             nonlocal last_mount
             last_mount = _last_mount(by_id, settings)  # A name may have passed to another sandbox.
-            patience.relative_deadline = _OFFLINE_START_SECONDS if last_mount else math.inf
+            step.relative_deadline = patience.seconds(remote.Wait.START) if last_mount else math.inf
 
         async with contextlib.AsyncExitStack() as stack:
             try:
                 with as_failure():
-                    attached = await stack.enter_async_context(_attach_online(source, settings, on_found))
+                    attached = await stack.enter_async_context(_attach_online(source, settings, patience, on_answer))
             except Failure as failure:
                 if not (last_mount and failure.code in _OUTAGES):
                     raise
                 state = _OUTAGES[failure.code]
             else:
-                patience.deadline = math.inf
+                step.deadline = math.inf
                 await trio.lowlevel.checkpoint_if_cancelled()
                 yield attached
                 return
     assert last_mount is not None
-    async with _attach_offline(last_mount, state, settings) as attached:
+    async with _attach_offline(last_mount, state, settings, patience) as attached:
         yield attached
 
 
 async def probe(sandbox: kit.Sandbox, path: str, settings: vfs.Settings) -> vfs.Status:
     """The status that a mount of this path would start with. This opens no journal, and fails as a mount would."""
-    async with _open_filesystem(sandbox, path, replace(settings, read_only=True, keeps_cache=False), None) as fs:
+    settings = replace(settings, read_only=True, keeps_cache=False)
+    async with _open_filesystem(sandbox, _connection(sandbox, settings), path, settings, None) as fs:
         return fs.status()
 
 
@@ -84,7 +88,7 @@ async def retry_unmounted(origin: vfs.Origin, numbers: list[int]) -> None:
         vfs.requeue_parked(journal, numbers)
         async with open_sandbox(source, settings.timeout) as sandbox:
             await ensure_running(sandbox, start=False, timeout=settings.timeout)
-            async with _open_filesystem(sandbox, origin.root, settings, journal) as fs:
+            async with _open_filesystem(sandbox, _connection(sandbox, settings), origin.root, settings, journal) as fs:
                 await fs.sync()
 
 
@@ -96,26 +100,35 @@ def _last_mount(source: Source, settings: vfs.Settings) -> vfs.Record | None:
     return None if record and settings.direct and record.facts.name != "direct" else record
 
 
+def _connection(
+    sandbox: remote.SandboxHandle, settings: vfs.Settings, patience: remote.Patience | None = None
+) -> remote.Connection:
+    kind = remote.OfflineConnection if settings.offline else remote.Connection
+    return kind(sandbox, timeout=settings.timeout, idle=settings.idle, start=settings.start, patience=patience)
+
+
 @contextlib.asynccontextmanager
 async def _attach_online(
-    source: Source, settings: vfs.Settings, on_found: Callable[[Source], None]
+    source: Source, settings: vfs.Settings, patience: remote.Patience, on_answer: Callable[[Source], None]
 ) -> AsyncIterator[AttachedSandbox]:
     async with open_sandbox(source, settings.timeout) as sandbox:
         await trio.lowlevel.checkpoint_if_cancelled()  # A caller who has given up must keep the record that it has.
-        on_found(by_id := replace(source, sandbox=sandbox.id))
-        await ensure_running(sandbox, start=settings.start, timeout=settings.timeout)
+        on_answer(by_id := replace(source, sandbox=sandbox.id))
+        await ensure_running(sandbox, start=settings.start, timeout=settings.timeout, patience=patience)
+        on_answer(by_id)
         if warning := deletion_warning(sandbox):
             log.warning("%s", warning)
+        connection = _connection(sandbox, settings, patience)
         async with (
             contextlib.nullcontext() if settings.read_only else _open_journal(by_id) as journal,
-            _open_filesystem(sandbox, source.path, settings, journal, mounted_as=source) as fs,
+            _open_filesystem(sandbox, connection, source.path, settings, journal, mounted_as=source) as fs,
         ):
-            yield AttachedSandbox(by_id, sandbox, fs, settings)
+            yield AttachedSandbox(by_id, sandbox, connection, fs, settings)
 
 
 @contextlib.asynccontextmanager
 async def _attach_offline(
-    last_mount: vfs.Record, state: remote.ConnectionState, settings: vfs.Settings
+    last_mount: vfs.Record, state: remote.ConnectionState, settings: vfs.Settings, patience: remote.Patience
 ) -> AsyncIterator[AttachedSandbox]:
     source = Source.parse(last_mount.source)
     async with (
@@ -123,14 +136,14 @@ async def _attach_offline(
         contextlib.nullcontext() if settings.read_only else _open_journal(source) as journal,
     ):
         connection = remote.OfflineConnection(
-            sandbox, timeout=settings.timeout, idle=settings.idle, start=settings.start
+            sandbox, timeout=settings.timeout, idle=settings.idle, start=settings.start, patience=patience
         )
         connection.start_offline(state)
         root, owner = os.fsencode(source.path), journal.id if journal else None
         async with remote.connect_later(sandbox, root, connection, last_mount.facts, owner=owner) as late:
-            with _open_store(source, settings) as store:
+            with _open_store(source, settings, patience) as store:
                 async with vfs.open_filesystem(late, remote.Watches(sandbox, late), settings, journal, store) as fs:
-                    yield AttachedSandbox(source, sandbox, fs, settings)
+                    yield AttachedSandbox(source, sandbox, connection, fs, settings)
 
 
 @contextlib.asynccontextmanager
@@ -157,34 +170,39 @@ async def _open_journal(source: Source) -> AsyncIterator[vfs.Journal]:
 
 
 @contextlib.contextmanager
-def _open_store(source: Source, settings: vfs.Settings, mounted_as: Source | None = None) -> Iterator[vfs.Store]:
+def _open_store(
+    source: Source, settings: vfs.Settings, patience: remote.Patience, mounted_as: Source | None = None
+) -> Iterator[vfs.Store]:
     directories.remove_abandoned_caches()
     lasting = contextlib.nullcontext(directories.lasting_cache())
     with lasting if settings.keeps_cache else directories.temporary_cache() as directory:
         cache = vfs.CacheDirectory(directory)
         with vfs.Store(cache, str(source), settings.cache_size, str(mounted_as or source)) as store:
-            yield store
+            try:
+                yield store
+            finally:
+                store.remember_latency(patience.latency)
 
 
 @contextlib.asynccontextmanager
 async def _open_filesystem(
     sandbox: kit.Sandbox,
+    connection: remote.Connection,
     path: str,
     settings: vfs.Settings,
     journal: vfs.Journal | None,
     mounted_as: Source | None = None,
 ) -> AsyncIterator[vfs.SandboxFilesystem]:
-    kind = remote.OfflineConnection if settings.offline else remote.Connection
-    connection = kind(sandbox, timeout=settings.timeout, idle=settings.idle, start=settings.start)
-    owner = journal.id if journal else None
+    source, owner = Source(sandbox.provider, sandbox.id, path), journal.id if journal else None
     async with contextlib.AsyncExitStack() as stack:
         try:
-            connected = await stack.enter_async_context(
-                remote.connect(sandbox, os.fsencode(path), connection, owner=owner, force_direct=settings.direct)
-            )
-            store = stack.enter_context(_open_store(Source(sandbox.provider, sandbox.id, path), settings, mounted_as))
-            watches = remote.Watches(sandbox, connected)
-            fs = await stack.enter_async_context(vfs.open_filesystem(connected, watches, settings, journal, store))
+            with connection.starting():
+                connected = await stack.enter_async_context(
+                    remote.connect(sandbox, os.fsencode(path), connection, owner=owner, force_direct=settings.direct)
+                )
+                store = stack.enter_context(_open_store(source, settings, connection.patience, mounted_as))
+                watches = remote.Watches(sandbox, connected)
+                fs = await stack.enter_async_context(vfs.open_filesystem(connected, watches, settings, journal, store))
         except OSError as error:
             if isinstance(error, remote.NoAnswer) or error.errno not in _WRONG_PATH:
                 raise

@@ -10,10 +10,15 @@ import trio
 from sandboxmount import kit
 from sandboxmount.common.errors import ExitCode, Failure
 from sandboxmount.daemon.source import Source
-from sandboxmount.remote import LateHandle
+from sandboxmount.kit import providers
+from sandboxmount.remote import LateHandle, Patience
 
 _START_SECONDS = 300
 _DELETION_NOTICE = timedelta(hours=1)
+
+
+async def import_sdk(source: Source) -> None:
+    await trio.to_thread.run_sync(providers.preload, source.provider, source.sandbox, abandon_on_cancel=True)
 
 
 @contextlib.asynccontextmanager
@@ -26,10 +31,12 @@ async def open_sandbox(source: Source, timeout: float) -> AsyncIterator[kit.Sand
 async def open_sandbox_later(source: Source, timeout: float) -> AsyncIterator[LateHandle]:
     """This makes no call. The source must name its sandbox by id."""
     client: kit.Client | None = None
+    opening = trio.Lock()
 
     async def find() -> kit.Sandbox:
         nonlocal client
-        client = client or await stack.enter_async_context(kit.Client(source.provider, timeout=timeout))
+        async with opening:
+            client = client or await stack.enter_async_context(kit.Client(source.provider, timeout=timeout))
         return await client.get(source.sandbox)
 
     async with contextlib.AsyncExitStack() as stack:
@@ -62,8 +69,11 @@ async def _find_sandbox(client: kit.Client, source: Source) -> kit.Sandbox:
     return await client.get(found[0].id)
 
 
-async def ensure_running(sandbox: kit.Sandbox, *, start: bool, timeout: float) -> None:
-    state = await sandbox.state()
+async def ensure_running(
+    sandbox: kit.Sandbox, *, start: bool, timeout: float, patience: Patience | None = None
+) -> None:
+    with patience.measuring() if patience else contextlib.nullcontext():
+        state = await sandbox.state()
     if state is kit.State.STOPPED and start:
         await sandbox.start(timeout=max(timeout, _START_SECONDS))
         return

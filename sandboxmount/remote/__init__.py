@@ -6,6 +6,8 @@ transport    what each of them implements: one attempt at each call
 batched/     the remote that runs our script in the sandbox
 direct/      the remote that needs only Kit's file calls
 connection   deadlines, retries, and whether the sandbox can be reached
+patience     how long each wait lasts, by the link's latency
+prober       asking the provider for the sandbox's state, which measures that latency
 offline      for `--offline`: giving up quickly, and connecting late
 watches      which of the sandbox's trees are watched
 stager       uploading a large write ahead of its change
@@ -37,6 +39,7 @@ from sandboxmount.remote.errors import NoAnswer, os_error
 from sandboxmount.remote.handle import LateHandle, SandboxHandle
 from sandboxmount.remote.model import UNKNOWN_ID, Chunk, Entries, Identity, Stat, Usage, User, Version
 from sandboxmount.remote.offline import LateRemote, OfflineConnection
+from sandboxmount.remote.patience import Patience, Wait
 from sandboxmount.remote.remote import Remote
 from sandboxmount.remote.transport import MAX_READ, Profile, SandboxFacts
 from sandboxmount.remote.watches import Watches
@@ -58,6 +61,7 @@ __all__ = [
     "OfflineConnection",
     "Op",
     "Outcome",
+    "Patience",
     "Profile",
     "Remote",
     "SandboxFacts",
@@ -68,6 +72,7 @@ __all__ = [
     "Usage",
     "User",
     "Version",
+    "Wait",
     "Watches",
     "background",
     "backoff",

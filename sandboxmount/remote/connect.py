@@ -34,7 +34,7 @@ async def connect(
         nursery.start_soon(connection.run)
         transport: Transport | None = None
         if not force_direct:
-            transport = await connection.call(lambda: batched.connect(pool, root, owner, nursery))
+            transport = await connection.call(lambda: batched.connect(pool, root, owner, connection.patience, nursery))
         if transport is None:
             transport = await connection.call(lambda: direct.connect(pool, root, owner))
         log.debug("using the %s remote", transport.profile.name.capitalize())
@@ -52,7 +52,9 @@ async def connect_later(
 
     async def greet() -> tuple[Transport, Stager | None]:
         pool = Pool(sandbox)
-        transport = await batched.connect(pool, root, owner, nursery) if facts.name == "batched" else None
+        transport = None
+        if facts.name == "batched":
+            transport = await batched.connect(pool, root, owner, connection.patience, nursery)
         transport = transport or await direct.connect(pool, root, owner)
         return transport, _stager(transport, pool, connection, nursery)
 

@@ -13,23 +13,23 @@ import trio
 
 from sandboxmount import kit
 from sandboxmount.kit import ErrorKind, SandboxError
-from sandboxmount.remote.concurrency import Signal, backoff
+from sandboxmount.remote.concurrency import Signal, background, backoff
 from sandboxmount.remote.errors import BadReply, NoAnswer
 from sandboxmount.remote.handle import SandboxHandle
+from sandboxmount.remote.patience import Patience, Wait
+from sandboxmount.remote.prober import Prober
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 _SLOWEST_RATE = 64 << 10  # Bytes a second. Sets how much longer than the timeout a transfer may take.
 _WATCHED_IDLE = 15 * 60.0
-_PROBE_TIMEOUT = 5.0
 _LONGEST_PROBE_PAUSE = 3.0
 _REFUSED_PROBE_PAUSE = 15.0  # Servers ban a client that keeps sending credentials that they refuse.
 _START_TIMEOUT = 180.0
 _LONGEST_RATE_LIMIT = 60.0
 _RUNNING_TRUSTED_FOR = 5.0  # After this long, a sandbox may have been stopped without our noticing.
 _UNEXPLAINED_TRIES = 3  # For an error that is neither an outage nor the filesystem's answer.
-_LAST_TRY_MARGIN = 2.0
 _OUTAGE_KINDS = frozenset(
     {ErrorKind.TIMEOUT, ErrorKind.UNREACHABLE, ErrorKind.SANDBOX_STOPPED, ErrorKind.SANDBOX_NOT_FOUND}
 )
@@ -63,12 +63,17 @@ class Connection:
 
     works_offline = False  # See `OfflineConnection`.
 
-    def __init__(self, sandbox: SandboxHandle, *, timeout: float, idle: float, start: bool) -> None:
+    def __init__(
+        self, sandbox: SandboxHandle, *, timeout: float, idle: float, start: bool, patience: Patience | None = None
+    ) -> None:
         self.timeout = timeout
+        self.patience = patience or Patience(timeout)
         self.state = ConnectionState.UP
         self.down_since: datetime | None = None
         self.ping: Callable[[], Awaitable[None]] = trio.lowlevel.checkpoint  # One attempt at a small call.
         self._sandbox = sandbox
+        self._prober = Prober(sandbox, self.patience)
+        self._reported: kit.State | None = None  # What the provider said to the last probe.
         self._refusal: str | None = None  # Why the credentials were refused, until the sandbox answers again.
         self._idle = idle or math.inf
         self._watchers = 0
@@ -121,6 +126,10 @@ class Connection:
         """If the mount is offline or goes offline, the block's wait is cancelled, and it raises NoAnswer."""
         return nullcontext()
 
+    def starting(self) -> AbstractContextManager[None]:
+        """During the block there is nothing to go on from without the sandbox, so each call has its whole time."""
+        return nullcontext()
+
     def heard(self) -> None:
         """Record that the sandbox has just answered, so that a slow call is not taken for an outage."""
         self._heard_at = self._running_at = trio.current_time()
@@ -148,6 +157,38 @@ class Connection:
             await self.until(lambda: self.state is ConnectionState.UP)
         finally:
             self._waiting_for_up -= 1
+
+    async def wait_for_link(self, deadline: float | None = None) -> None:
+        """Probe at once, and go on until the state is UP or the provider has said why it cannot be.
+
+        Raises NoAnswer if neither has happened within `timeout`, or by the deadline.
+        """
+        pauses = backoff(0.25, _LONGEST_PROBE_PAUSE)
+        with trio.move_on_at(trio.current_time() + self.timeout if deadline is None else deadline):
+            while self.state in (ConnectionState.DOWN, ConnectionState.STOPPED):
+                await trio.sleep_until(self._rate_limited_until)
+                self._prober.ask()  # A probe that is under way may be waiting for a question that was lost.
+                await self._probe()
+                if self._refusal or self._reported in (kit.State.STOPPED, kit.State.GONE):
+                    return
+                with trio.move_on_after(next(pauses)):
+                    await self.wait_up()
+            return
+        raise self.error()
+
+    async def despite_outage(self, act: Callable[[], Awaitable[T]]) -> T:
+        """Repeat `act` if it fails for want of a link that returns within `timeout` of falling silent, or of now."""
+        began, deadline = trio.current_time(), None
+        while True:
+            try:
+                return await act()
+            except NoAnswer as error:
+                deadline = deadline or max(began, self._heard_at) + self.timeout
+                if error.errno != errno.EHOSTDOWN or trio.current_time() >= deadline:
+                    raise
+            await self.wait_for_link(deadline)
+            if self.state is not ConnectionState.UP:
+                raise self.error()
 
     async def call(
         self,
@@ -181,18 +222,21 @@ class Connection:
 
     async def run(self) -> NoReturn:
         """Notice silence during long transfers, and the end of an outage."""
-        while True:
-            await self.until(
-                lambda: self.state is not ConnectionState.GONE and (self._calls or self.state != ConnectionState.UP)
-            )
-            if self.state is ConnectionState.UP:
-                await self._check_silence()
-            else:
-                await self._probe_until_up()
+        async with background() as nursery:
+            nursery.start_soon(self._prober.run)
+            while True:
+                await self.until(
+                    lambda: self.state is not ConnectionState.GONE and (self._calls or self.state != ConnectionState.UP)
+                )
+                if self.state is ConnectionState.UP:
+                    await self._check_silence()
+                else:
+                    await self._probe_until_up()
 
     @property
     def _is_probe_overdue(self) -> bool:
-        is_stale = trio.current_time() - self._probed_at > 2 * (_PROBE_TIMEOUT + _LONGEST_PROBE_PAUSE)
+        longest_between_probes = self.patience.seconds(Wait.PROBE) + _LONGEST_PROBE_PAUSE
+        is_stale = trio.current_time() - self._probed_at > 2 * longest_between_probes
         return is_stale and self.state in (ConnectionState.DOWN, ConnectionState.STOPPED)
 
     async def _require_up(self) -> None:
@@ -246,10 +290,8 @@ class Connection:
                     if unexplained % _UNEXPLAINED_TRIES == 0:
                         await self._probe()
                     # The margin leaves the last try time to be answered, or the call would look like an outage.
-                    if (
-                        unexplained >= _UNEXPLAINED_TRIES
-                        and trio.current_time() + pause + _LAST_TRY_MARGIN >= retry_until()
-                    ):
+                    margin = self.patience.seconds(Wait.LAST_TRY)
+                    if unexplained >= _UNEXPLAINED_TRIES and trio.current_time() + pause + margin >= retry_until():
                         raise NoAnswer(errno.EIO, str(error)) from error
                 await trio.sleep(pause)
             else:
@@ -306,7 +348,7 @@ class Connection:
 
     async def _ask_state(self) -> bool:
         try:
-            state = await self._sandbox.state(timeout=min(self.timeout, _PROBE_TIMEOUT))
+            state = await self._prober.state()
             if state is kit.State.STOPPED and self._may_start:
                 log.info("starting the sandbox")
                 await self._sandbox.start(timeout=_START_TIMEOUT)
@@ -314,8 +356,9 @@ class Connection:
         except SandboxError as error:
             log.debug("a probe failed: %s", error)
             self._note_refusal(error)
+            self._reported = None
             return False
-        self._refusal = None
+        self._refusal, self._reported = None, state
         match state:
             case kit.State.RUNNING:
                 self._running_at = trio.current_time()

@@ -22,12 +22,16 @@ class SandboxHandle(Protocol):
     def clone(self) -> kit.Sandbox: ...
 
 
+async def ask_state(handle: SandboxHandle, timeout: float) -> kit.State:
+    """As `handle.state`, without waiting for another call on that handle."""
+    return await (handle.clone() if isinstance(handle, kit.Sandbox) else handle).state(timeout=timeout)
+
+
 class LateHandle:
     """Getting a Kit handle takes a call to the provider. This puts that off until `state` is asked."""
 
     def __init__(self, find: Callable[[], Awaitable[kit.Sandbox]]) -> None:
         self._find = find
-        self._finding = trio.Lock()
         self._found: kit.Sandbox | None = None
 
     @property
@@ -37,13 +41,13 @@ class LateHandle:
     async def state(self, *, timeout: float | None = None) -> kit.State:
         try:
             with trio.move_on_after(timeout or float("inf")):
-                async with self._finding:
-                    self._found = self._found or await self._find()
+                found = self._found or await self._find()
+                self._found = self._found or found  # Another caller may have been quicker.
         except kit.SandboxError as error:
             if error.kind is kit.ErrorKind.SANDBOX_NOT_FOUND:
                 return kit.State.GONE
             raise
-        return await self._sandbox.state(timeout=timeout)
+        return await self.clone().state(timeout=timeout)
 
     async def start(self, *, timeout: float | None = None) -> None:
         await self._sandbox.start(timeout=timeout)

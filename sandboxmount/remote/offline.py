@@ -12,6 +12,7 @@ from sandboxmount.kit import SandboxError
 from sandboxmount.remote.connection import Connection, ConnectionState
 from sandboxmount.remote.errors import BadReply, NoAnswer
 from sandboxmount.remote.handle import SandboxHandle
+from sandboxmount.remote.patience import Patience, Wait
 from sandboxmount.remote.remote import Remote
 from sandboxmount.remote.stager import Stager
 from sandboxmount.remote.transport import Profile, SandboxFacts, Transport
@@ -20,12 +21,9 @@ log = logging.getLogger(__name__)
 
 Greet = Callable[[], Awaitable[tuple[Transport, Stager | None]]]
 
-_QUIET_SECONDS = 0.7  # After this long with no answer, the provider is asked whether the link works.
-_PATIENCE = 1.5
 _PATIENCE_BESIDE_A_TRANSFER = 6.0
 _CONGESTED_RATE = 256 << 10  # Bytes a second.
 _LARGE_TRANSFER = 256 << 10
-_PING_SECONDS = 8.0  # The link works, and the sandbox may have to start a process.
 _RETRY_SECONDS = 0.25
 
 
@@ -34,15 +32,18 @@ class SandboxChanged(BadReply):
 
 
 class OfflineConnection(Connection):
-    """It is DOWN after about two seconds of silence, and UP again only when the sandbox itself answers.
+    """It is DOWN after a short silence, two seconds on a fast link, and UP again only when the sandbox itself answers.
 
     Going DOWN leaves uploads to their own deadlines, so that a link which is merely congested still delivers.
     """
 
     works_offline = True
 
-    def __init__(self, sandbox: SandboxHandle, *, timeout: float, idle: float, start: bool) -> None:
-        super().__init__(sandbox, timeout=timeout, idle=idle, start=start)
+    def __init__(
+        self, sandbox: SandboxHandle, *, timeout: float, idle: float, start: bool, patience: Patience | None = None
+    ) -> None:
+        super().__init__(sandbox, timeout=timeout, idle=idle, start=start, patience=patience)
+        self._is_starting = False
         self._waits: set[trio.CancelScope] = set()
         self._has_warned = False
 
@@ -52,6 +53,15 @@ class OfflineConnection(Connection):
 
     def start_offline(self, state: ConnectionState) -> None:
         self._enter(state)
+
+    @contextmanager
+    def starting(self) -> Iterator[None]:
+        self._is_starting = True
+        try:
+            yield
+        finally:
+            self._is_starting = False
+            self._changed.notify()
 
     @contextmanager
     def unless_offline(self) -> Iterator[None]:
@@ -71,38 +81,42 @@ class OfflineConnection(Connection):
         return self._probing is None and super()._is_probe_overdue
 
     async def _probe_for_caller(self) -> None:
-        with trio.move_on_after(_QUIET_SECONDS + _PATIENCE):
+        with trio.move_on_after(self.patience.seconds(Wait.QUIET) + self.patience.seconds(Wait.LINK)):
             await self.wait_up()
 
     async def _check_silence(self) -> None:
         def silent_since() -> float:
             return max(self._heard_at, self._busy_since, self._rate_limited_until)
 
+        await self.until(lambda: not self._is_starting or self.state is not ConnectionState.UP)
         since = silent_since()
-        with trio.move_on_at(since + _QUIET_SECONDS):
-            await self.until(lambda: self.state is not ConnectionState.UP)
-            return
-        if self._calls and since == silent_since():
-            is_answering = await self._link_works() and await self._sandbox_answers(self._patience(_PING_SECONDS))
+        if self._calls and self._rate_limited_until < trio.current_time():
+            self._prober.measure_if_in_doubt()
+        while (now := trio.current_time()) < (end := since + self.patience.seconds(Wait.QUIET)):
+            with trio.move_on_at(min(end, now + Wait.QUIET.seconds)):  # A new measure may shorten the wait.
+                await self.until(lambda: self.state is not ConnectionState.UP)
+                return
+        if self.state is ConnectionState.UP and self._calls and since == silent_since():
+            is_answering = await self._link_works() and await self._sandbox_answers(self._seconds(Wait.PING))
             if self.state is ConnectionState.UP and not is_answering and since == silent_since():
                 self._enter(ConnectionState.DOWN)
 
-    def _patience(self, seconds: float) -> float:
+    def _seconds(self, wait: Wait) -> float:
         """A question may be queued behind every byte that is on its way, since ssh and HTTP/2 share a connection."""
-        size = sum(call.size for call in self._calls.values())
+        seconds, size = self.patience.seconds(wait), sum(call.size for call in self._calls.values())
         if size <= _LARGE_TRANSFER:
             return seconds
         return max(seconds, _PATIENCE_BESIDE_A_TRANSFER, min(size / _CONGESTED_RATE, self.timeout))
 
     async def _link_works(self) -> bool:
-        with trio.move_on_after(self._patience(_PATIENCE)):
+        with trio.move_on_after(self._seconds(Wait.LINK)):
             while not await self._probe():  # noqa: ASYNC110
                 await trio.sleep(_RETRY_SECONDS)
             return self.state is ConnectionState.UP
         return False
 
     async def _may_come_up(self) -> bool:
-        if self.state is ConnectionState.UP or await self._sandbox_answers(max(self.timeout, _PING_SECONDS)):
+        if self.state is ConnectionState.UP or await self._sandbox_answers(max(self.timeout, Wait.PING.seconds)):
             return True
         self._enter(ConnectionState.DOWN)
         return False
@@ -120,7 +134,8 @@ class OfflineConnection(Connection):
                 log.debug("the sandbox itself does not answer: %s", error)
                 if self.state is not ConnectionState.UP:
                     return False
-                await trio.sleep(_PATIENCE)  # The calls under way are being tried again, and may yet be answered.
+                # The calls under way are being tried again, and may yet be answered.
+                await trio.sleep(self.patience.seconds(Wait.LINK))
                 return False
             except OSError:
                 pass

@@ -15,6 +15,7 @@ from sandboxmount.remote import paths
 from sandboxmount.remote.concurrency import Signal, background, backoff
 from sandboxmount.remote.connection import ConnectionState
 from sandboxmount.remote.handle import SandboxHandle
+from sandboxmount.remote.patience import Wait
 from sandboxmount.remote.remote import Remote
 
 log = logging.getLogger(__name__)
@@ -25,7 +26,6 @@ _MOST_WANTED = 64
 _UNUSED = 60.0  # A watch that has served nothing for this long gives way to another.
 _LIFE = 300.0  # A watch can die in silence, so none is kept for ever.
 _LIFE_IN_SANDBOX = _LIFE + 30  # One that we could not end must not keep the sandbox running.
-_UNCONFIRMED_START = 1.0
 _STEADY = 30.0  # After this long, a failure is forgotten.
 _RECOUNT_AFTER = 2_000  # New entries, any of which may be a directory.
 _LONGEST_TURN = 0.05  # Of processor time, on one batch of events. The rest of the batch counts as lost.
@@ -202,7 +202,7 @@ class Watches:
 
     async def _trust(self, watch: _Watch, observer: Observer) -> None:
         if not self._sandbox.traits.watch_confirms_start:
-            await trio.sleep(_UNCONFIRMED_START)
+            await trio.sleep(self._connection.patience.seconds(Wait.WATCH_START))
         watch.since = trio.current_time()
         log.debug("watching %s", os.fsdecode(watch.top))
         observer.on_watch_started(watch.top)

@@ -2,7 +2,11 @@
 
 import contextlib
 import os
+import pkgutil
 import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor, wait
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
@@ -11,6 +15,8 @@ from sandboxmount import vfs
 from sandboxmount.common.errors import ExitCode, Failure
 from sandboxmount.daemon import attach
 from sandboxmount.daemon.source import Source
+from sandboxmount.kit import providers
+from sandboxmount.remote import Wait
 from tests.daemon.support import refused, shell, status_of, succeeds
 from tests.harness.driver import Driver
 from tests.harness.sandboxes import sandbox
@@ -18,7 +24,7 @@ from tests.harness.waiting import until, wait_for
 
 
 def test_commands_with_no_link(place):
-    mount = place("daytona", "--offline")
+    mount = place("daytona", "--offline", "--timeout=5")
     backing = mount.box.backing
     (backing / "f").write_text("seen\n")
     mount.start()
@@ -44,12 +50,28 @@ def test_commands_with_no_link(place):
     assert succeeds(mount.cli("exec", "cat", "f", cwd=mount.path)) == "seen\none\ntwo\n"
 
 
+@pytest.mark.parametrize("command", [["sync"], ["exec", "true"], ["unmount"]], ids=lambda command: command[0])
+def test_a_command_waits_for_a_link_that_is_coming_back(place, command):
+    mount = place("daytona", "--offline")
+    mount.start()
+    shell(mount, "ls")
+    with ThreadPoolExecutor() as pool:
+        with mount.box.link.down():
+            shell(mount, "echo mine >f")
+            wait_for(lambda: status_of(mount)["link"] == "down")
+            place_given = ["-C", mount.path] if command[0] == "exec" else [mount.path]
+            running = pool.submit(mount.cli, command[0], *place_given, *command[1:])
+            assert not wait([running], timeout=3).done
+        succeeds(running.result())
+    assert (mount.box.backing / "f").read_text() == "mine\n"
+
+
 @pytest.fixture
 def box(tmp_path, monkeypatch):
     """The start is patient here, so that a loaded machine does not look like an outage."""
     (tmp_path / "files/d").mkdir(parents=True)
     (tmp_path / "files/d/f").write_text("seen")
-    monkeypatch.setattr(attach, "_OFFLINE_START_SECONDS", 60)
+    monkeypatch.setattr(Wait.START, "seconds", 60)
     homes = {f"XDG_{kind}_HOME": str(tmp_path / kind) for kind in ("CACHE", "STATE")}
     with (
         sandbox("daytona", tmp_path / "files", extra=["--wake-on-request"]) as box,
@@ -91,10 +113,35 @@ async def test_a_stopped_sandbox_is_mounted_from_the_cache_and_not_woken(box):
 
 async def test_a_name_finds_its_cache_with_no_link(box, monkeypatch):
     await read_once(box, "standin")
-    monkeypatch.setattr(attach, "_OFFLINE_START_SECONDS", 0.2)
+    monkeypatch.setattr(Wait.START, "seconds", 0.2)
     with box.link.down():
         for name in ("standin", box.id):
             assert await read_once(box, name) == (b"seen", "down")
+
+
+async def test_importing_the_sdk_is_no_outage(box, monkeypatch):
+    def resolve_name(name):
+        if not imported:
+            time.sleep(Wait.START.seconds + 1)
+        imported.append(name)
+        return pkgutil.resolve_name(name)
+
+    imported = []
+    await read_once(box)
+    monkeypatch.setattr(Wait.START, "seconds", 8)
+    monkeypatch.setattr(providers, "pkgutil", SimpleNamespace(resolve_name=resolve_name))
+    assert await read_once(box) == (b"seen", "up")
+
+
+async def test_a_start_is_as_patient_as_the_last_mounts_link_was_slow(tmp_path, monkeypatch):
+    (tmp_path / "files/d").mkdir(parents=True)
+    (tmp_path / "files/d/f").write_text("seen")
+    monkeypatch.setattr(Wait.START, "seconds", 0.01)
+    monkeypatch.setattr(Wait.START, "latencies", 200)
+    homes = {f"XDG_{kind}_HOME": str(tmp_path / kind) for kind in ("CACHE", "STATE")}
+    with sandbox("daytona", tmp_path / "files", rtt_ms=150) as box, mock.patch.dict(os.environ, box.env | homes):
+        for _ in range(2):
+            assert await read_once(box) == (b"seen", "up")
 
 
 async def test_what_is_no_outage_fails_the_start(box):

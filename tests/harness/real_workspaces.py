@@ -76,7 +76,9 @@ class RealWorkspace(Workspace):
             if settings.direct:
                 transport = await connection.call(lambda: direct.connect(pool, root, owner))
             else:
-                transport = await connection.call(lambda: batched.connect(pool, root, owner, nursery))
+                transport = await connection.call(
+                    lambda: batched.connect(pool, root, owner, connection.patience, nursery)
+                )
             stager = transport.profile.staging and Stager(transport.profile.staging, pool, connection, nursery)
             connected = remote.Remote(InterceptedTransport(transport, self.network), connection, stager)
             yield connected

@@ -11,6 +11,7 @@ from sandboxmount.remote import batched, direct, new_change_id
 from sandboxmount.remote.changes import Payload
 from sandboxmount.remote.concurrency import background
 from sandboxmount.remote.errors import BadReply, StagingLost
+from sandboxmount.remote.patience import Patience
 from sandboxmount.remote.pool import Pool
 from sandboxmount.remote.transport import Part, Step
 from tests.harness.memory import MemoryTransport
@@ -39,7 +40,7 @@ async def transport(place, site):
         if place.force_direct:
             yield await direct.connect(pool, site.path(), owner)
         else:
-            yield await batched.connect(pool, site.path(), owner, nursery)
+            yield await batched.connect(pool, site.path(), owner, Patience(30), nursery)
 
 
 def as_step(change, spool, parts=()):

@@ -24,6 +24,7 @@ from sandboxmount.remote.direct.files import Files
 from sandboxmount.remote.direct.stats import StatFormat
 from sandboxmount.remote.direct.without_shell import FileCallChanges
 from sandboxmount.remote.errors import BadReply
+from sandboxmount.remote.patience import Patience
 from sandboxmount.remote.pool import Pool
 from sandboxmount.remote.transport import Step
 
@@ -353,7 +354,7 @@ async def sandbox(implementation, busybox_programs, tmp_path, monkeypatch):
         if implementation == NO_SHELL:
             yield WithoutShell(pool)
         elif implementation == SCRIPT:
-            yield WithReceipts(await batched.connect(pool, bytes(tmp_path), "owner", nursery))
+            yield WithReceipts(await batched.connect(pool, bytes(tmp_path), "owner", Patience(30), nursery))
         else:
             yield WithReceipts(await direct.connect(pool, bytes(tmp_path), "owner"))
 

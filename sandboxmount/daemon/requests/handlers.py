@@ -90,7 +90,7 @@ class Handlers:
 
     async def _sync(self, channel: Channel) -> Message:
         try:
-            await self._fs.sync()
+            await self._attached.connection.despite_outage(self._fs.sync)
         except OSError as error:
             status = self._fs.status()
             message = f"cannot deliver {counted(status.unsent_changes, 'change')}: {describe(error)}"
@@ -101,6 +101,12 @@ class Handlers:
                 self._last_copy_reported = number
                 await channel.send({"warning": f"{_CONFLICT if is_conflict else _REPLACED} {os.fsdecode(copy)}"})
         return await self._status(channel)
+
+    async def _sync_with_link(self, channel: Channel) -> Message:
+        """For a request that needs the sandbox even if nothing is unsent."""
+        status = await self._sync(channel)
+        await self._attached.connection.wait_for_link()
+        return status
 
     async def _unmount(self, channel: Channel, mountpoint: str, keep: bool, force: bool) -> Message:
         shutdown = self._shutdown
@@ -147,14 +153,14 @@ class Handlers:
 
     async def _pin(self, channel: Channel, path: str) -> Message:
         self._fs.note_use()
-        await self._sync(channel)
+        await self._sync_with_link(channel)
         return await pins.pin(self._fs, os.fsencode(self._sandbox_path(path)), channel)
 
     async def _unpin(self, _: Channel, path: str) -> list[str]:
         return pins.unpin(self._fs, os.fsencode(self._sandbox_path(path)))
 
     async def _url(self, channel: Channel, path: str, seconds: int) -> str:
-        await self._sync(channel)
+        await self._sync_with_link(channel)
         sandbox = await self._separate_handle()
         return await sandbox.download_url(self._sandbox_path(path), expires_in=seconds)
 
@@ -169,7 +175,7 @@ class Handlers:
         self, channel: Channel, job: str, argv: list[str], path: str, terminal: Message | None = None
     ) -> int:
         self._fs.note_use()
-        if parked := (await self._sync(channel))["parked"]:
+        if parked := (await self._sync_with_link(channel))["parked"]:
             warning = f"the command will not see {counted(parked, 'parked change')}: see `sandboxmount unsent list`"
             await channel.send({"warning": warning})
         self._commands[job] = RemoteCommand(await self._separate_handle(), channel, self._fs.note_use)

@@ -21,6 +21,7 @@ class ProviderInfo:
     short_lived_variable: str | None = None  # A credential that lapses within hours.
     private_prefixes: tuple[str, ...] = ()  # What its ids and keys begin with.
     packages: tuple[str, ...] = ()
+    late_modules: tuple[tuple[str, str], ...] = ()  # Ids, and a module that is imported when one of them is asked for.
 
 
 CATALOG = {
@@ -34,6 +35,7 @@ CATALOG = {
         short_lived_variable="DAYTONA_JWT_TOKEN",
         private_prefixes=("sbx_", "dtn_"),
         packages=("daytona",),
+        late_modules=((UUID, "daytona.v0"),),
     ),
     "modal": ProviderInfo(
         "modal:ModalProvider",

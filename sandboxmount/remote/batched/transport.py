@@ -15,6 +15,7 @@ from sandboxmount.remote.changes import Outcome
 from sandboxmount.remote.clock import Clock
 from sandboxmount.remote.errors import BadReply, RequestEnded, StagingLost, file_errno, os_error
 from sandboxmount.remote.model import Chunk, Stat, Usage
+from sandboxmount.remote.patience import Patience
 from sandboxmount.remote.pool import Pool
 from sandboxmount.remote.transport import MAX_READ, OnFile, OnListing, Profile, Step, Transport
 
@@ -32,10 +33,10 @@ _NO_STAGING = (
 )
 
 
-async def connect(pool: Pool, root: bytes, owner: str, nursery: trio.Nursery) -> Transport | None:
+async def connect(pool: Pool, root: bytes, owner: str, patience: Patience, nursery: trio.Nursery) -> Transport | None:
     """None if the sandbox has no python3 that can run the script. Raises OSError for a root that cannot be entered."""
     context = WorkerContext(pool, Clock())
-    workers = Workers(context, nursery)
+    workers = Workers(context, patience, nursery)
     try:
         head, _ = await _call(workers, Request(requests.hello(root, owner)))
         root, user, context.staging = replies.greeting(head, owner)

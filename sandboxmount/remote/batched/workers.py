@@ -3,6 +3,7 @@
 Nothing here ever asks a script to end: each exits by itself once it has been left alone.
 """
 
+import math
 from contextlib import AsyncExitStack, nullcontext, suppress
 from signal import SIGHUP, SIGINT, SIGKILL, SIGPIPE, SIGTERM
 
@@ -14,6 +15,7 @@ from sandboxmount.remote.batched.script import protocol
 from sandboxmount.remote.batched.worker import Exited, Head, OnFrame, Request, Worker, WorkerContext
 from sandboxmount.remote.concurrency import Signal
 from sandboxmount.remote.errors import RequestEnded
+from sandboxmount.remote.patience import Patience, Wait
 
 MOST_WORKERS = 8
 MOST_BULK_WORKERS = 5
@@ -31,8 +33,9 @@ class Unusable(RequestEnded):
 class Workers:
     """A pool of running scripts, each of which serves one request at a time."""
 
-    def __init__(self, context: WorkerContext, nursery: trio.Nursery) -> None:
+    def __init__(self, context: WorkerContext, patience: Patience, nursery: trio.Nursery) -> None:
         self._context = context
+        self._patience = patience
         self._nursery = nursery
         self._slots = trio.Semaphore(MOST_WORKERS)
         self._bulk_slots = trio.Semaphore(MOST_BULK_WORKERS)
@@ -56,10 +59,10 @@ class Workers:
                 self._keep_a_spare()
 
         async with self._bulk_slots if request.bulk else nullcontext(), self._slots:
-            tries = 0
+            tries, first_wait = 0, self._patience.seconds(Wait.FIRST_REQUEST)
             while True:
                 tries += 1
-                worker = await self._take()
+                worker = await self._take(first_wait)
                 try:
                     last = await worker.exchange(request, on_early_frame)
                 except Exited as exited:
@@ -68,6 +71,8 @@ class Workers:
                         raise Unusable(str(exited)) from exited
                     if tries == _TRIES:
                         raise
+                    if exited.code == protocol.EXIT_UNASKED:  # The link is slower than when it was measured.
+                        first_wait = self._patience.longest
                     for sibling in self._idle[:]:  # Whatever ended it has probably ended them.
                         self._discard(sibling)
                 except BaseException:
@@ -77,7 +82,7 @@ class Workers:
                     self._release(worker)
                     return last
 
-    async def _take(self) -> Worker:
+    async def _take(self, first_wait: float) -> Worker:
         """Return the first worker that becomes idle or finishes starting."""
         self._waiting += 1
         try:
@@ -90,7 +95,7 @@ class Workers:
                 if self._start_errors:
                     raise self._start_errors.pop()
                 if len(self._starting) < self._waiting:
-                    self._start()
+                    self._start(first_wait)
                 await self._changed.wait()
         except trio.Cancelled:
             if self._starting:  # It may be stuck, and must not hold up the next caller too.
@@ -104,7 +109,7 @@ class Workers:
     def _keep_a_spare(self) -> None:
         """While one worker streams what nobody waits for, the next call should find another."""
         if not self._idle and not self._starting and len(self._scopes) < MOST_WORKERS:
-            self._start()
+            self._start(0)
 
     def _release(self, worker: Worker) -> None:
         if worker.bytes_transferred > _RECYCLE_BYTES:
@@ -128,18 +133,21 @@ class Workers:
         self._changed.notify()
         return self._scopes.pop(worker, None)
 
-    def _start(self) -> None:
+    def _start(self, first_wait: float) -> None:
+        """The script waits at least this long for its first request."""
+        extra = math.ceil(first_wait - protocol.LINGER)
+        argv = [*bundle.command(script), *([str(extra)] if extra > 0 else [])]
         scope = trio.CancelScope()
         self._starting.append(scope)
-        self._nursery.start_soon(self._run_process, scope)
+        self._nursery.start_soon(self._run_process, argv, scope)
 
-    async def _run_process(self, scope: trio.CancelScope) -> None:
+    async def _run_process(self, argv: list[str], scope: trio.CancelScope) -> None:
         """Keeps one script's process open, from its start to its exit."""
         with scope:
             async with AsyncExitStack() as stack:
                 try:
                     async with self._context.pool.handle() as handle:
-                        process = await stack.enter_async_context(handle.spawn(bundle.command(script), timeout=0))
+                        process = await stack.enter_async_context(handle.spawn(argv, timeout=0))
                 except kit.SandboxError as error:
                     if len(self._start_errors) < self._waiting:
                         self._start_errors.append(error)

@@ -23,6 +23,7 @@ class Record:
     facts: SandboxFacts
     root: Stat
     has_paths_in_keys: bool = True
+    latency: float = 0.0  # The link's, when the last mount ended.
 
     @classmethod
     def load(cls, directory: Path) -> Self | None:
@@ -31,7 +32,8 @@ class Record:
         user = User(saved["uid"], saved["gid"], frozenset(saved["groups"]))
         root, skew_ns = os.fsencode(saved["root"]), saved.get("skew_ns", 0)
         facts = SandboxFacts(saved["remote"], root, user, saved["has_staging"], skew_ns)
-        return cls(saved["source"], tuple(saved["mounted_as"]), facts, Stat(*saved["root_stat"]), "keys" in saved)
+        root_stat, latency = Stat(*saved["root_stat"]), saved.get("latency", 0.0)
+        return cls(saved["source"], tuple(saved["mounted_as"]), facts, root_stat, "keys" in saved, latency)
 
     def save(self, directory: Path) -> None:
         facts, user = self.facts, self.facts.user
@@ -41,6 +43,7 @@ class Record:
             "remote": facts.name,
             "root": os.fsdecode(facts.root),
             "root_stat": self.root._replace(target=None),
+            "latency": self.latency,
             "has_staging": facts.has_staging,
             "skew_ns": facts.skew_ns,
             **({"keys": "path"} if self.has_paths_in_keys else {}),

@@ -6,6 +6,7 @@ import logging
 import os
 import tempfile
 from contextlib import suppress
+from dataclasses import replace
 from typing import NoReturn, Self
 
 import trio
@@ -105,9 +106,15 @@ class Store:
 
     def remember(self, facts: SandboxFacts, root: Stat) -> None:
         names = dict.fromkeys([*self._mounted_as, *(self.record.mounted_as if self.record else ())])
-        self.record = Record(self._source, tuple(names)[:_MOST_NAMES], facts, root)
+        latency = self.record.latency if self.record else 0.0
+        self.record = Record(self._source, tuple(names)[:_MOST_NAMES], facts, root, latency=latency)
         with suppress(OSError):
             self.record.save(self._directory)
+
+    def remember_latency(self, latency: float) -> None:
+        if record := Record.load(self._directory):  # Another mount may have saved it since we did.
+            with suppress(OSError):
+                replace(record, latency=latency).save(self._directory)
 
     def measure(self) -> None:
         """Take in what other processes have added and removed."""

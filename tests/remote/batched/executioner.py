@@ -77,7 +77,7 @@ def run(order, serve):
 def main():
     boot = {"__name__": "boot"}
     exec(sys.argv[1], boot)
-    sys.meta_path.insert(0, boot["Bundle"](sys.argv[2]))
+    sys.meta_path.insert(0, boot["Bundle"](sys.argv.pop(2)))
     importlib.import_module(boot["PACKAGE"] + ".changes")
     serve = importlib.import_module(boot["PACKAGE"] + ".main").serve
     for line in sys.stdin:

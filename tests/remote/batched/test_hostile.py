@@ -10,6 +10,7 @@ import trio
 from sandboxmount.remote import Change, NoAnswer, Op, Stat, background, batched
 from sandboxmount.remote.batched.script import frames, protocol
 from sandboxmount.remote.errors import BadReply
+from sandboxmount.remote.patience import Patience
 from sandboxmount.remote.pool import Pool
 from sandboxmount.remote.transport import Step
 from tests.harness.errnos import raises_errno
@@ -43,7 +44,7 @@ def forged(place, forge):
         forge(*reply, **options)
         async with background() as nursery:
             with trio.fail_after(20):
-                yield await batched.connect(Pool(place.sandbox), b"/r", "me", nursery)
+                yield await batched.connect(Pool(place.sandbox), b"/r", "me", Patience(30), nursery)
 
     return connect
 

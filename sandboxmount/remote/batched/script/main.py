@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import sys
 from stat import S_ISDIR
 
 from . import channel, listing, protocol, reading, staging, stats
@@ -18,8 +19,9 @@ def serve() -> int:
     os.chdir("/")
     requests = channel.Requests()
     reply: channel.Reply | None = None
+    first_delay = float(sys.argv[2]) if sys.argv[2:] else 0  # On a slow link, the first request takes this much longer.
     try:
-        while frame := requests.next(reply.fetch_seconds if reply else 0):
+        while frame := requests.next(reply.fetch_seconds if reply else first_delay):
             request, blob = frame
             if reply is not None:
                 reply.clean_up()
