@@ -20,8 +20,9 @@ class Shutdown:
 
     async def deliver(self, fs: vfs.SandboxFilesystem) -> None:
         """Put what open files hold in the journal. Unless `keep` is set, wait until the sandbox has everything."""
-        if self.keep:
+        try:
+            if not self.keep:
+                with trio.CancelScope() as self._delivery:
+                    await fs.sync()
+        finally:  # A sync that is cut short leaves out the files whose rename was on its way.
             fs.journal_open_files()
-        else:
-            with trio.CancelScope() as self._delivery:
-                await fs.sync()

@@ -20,6 +20,7 @@ class Wait(Enum):
     START = 4.0, 16  # For each step of a start that could go on from the cache instead.
     LAST_TRY = 2.0, 4  # For the answer to a call's last attempt.
     FIRST_REQUEST = 0.0, 8  # A new script's, for a request that may need a new connection.
+    TIDY = 3.0, 4  # For emptying the staging directory at the end of a mount.
     WATCH_START = 1.0, 4  # For a watch that does not say when it has begun.
 
     def __init__(self, seconds: float, latencies: int) -> None:

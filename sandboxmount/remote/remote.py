@@ -18,6 +18,7 @@ from sandboxmount.remote.changes import Change, Op, Outcome, Payload
 from sandboxmount.remote.connection import Connection, ConnectionState
 from sandboxmount.remote.errors import NoAnswer, RequestEnded, StagingLost
 from sandboxmount.remote.model import Chunk, Entries, Stat, Usage
+from sandboxmount.remote.patience import Wait
 from sandboxmount.remote.stager import Stager
 from sandboxmount.remote.transport import OnFile, OnListing, Step, Transport
 
@@ -25,7 +26,6 @@ log = logging.getLogger(__name__)
 
 _STAGING_TRIES = 3
 _MOST_REMOVALS = 512  # In one call.
-_TIDY_TIMEOUT = 3.0
 _LOCAL_COPY_SPEEDUP = 64  # Staged bytes move within the sandbox, at least this much faster than to it.
 _REFUSALS = frozenset(
     {ErrorKind.UNAUTHENTICATED, ErrorKind.RATE_LIMITED, ErrorKind.SANDBOX_STOPPED, ErrorKind.SANDBOX_NOT_FOUND}
@@ -130,7 +130,7 @@ class Remote:
         if self._has_changed or (self.profile.staging and not self.connection.is_asleep):
             now = trio.current_time()
             receipts = [name for _, name in self._receipts if self._needed_until.get(name, now) <= now]
-            with trio.move_on_after(_TIDY_TIMEOUT):
+            with trio.move_on_after(self.connection.patience.seconds(Wait.TIDY)):
                 try:
                     await self.connection.call(lambda: self._transport.tidy(receipts))
                 except OSError:

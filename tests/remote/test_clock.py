@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import time
 
 import pytest
 
@@ -45,3 +46,11 @@ def test_the_latest_time_is_never_early(true_time, resolution):
     clock = Clock(resolution)
     clock.observe(math.floor(true_time) if resolution else true_time, sent_at=10, received_at=10.25)
     assert true_time + 5 <= clock.latest_ns(15) / 1e9 <= true_time + 5 + resolution
+
+
+@pytest.mark.parametrize("ahead", [-3600, 0, 3600])
+def test_this_machines_times_are_translated_only_if_the_clocks_differ(ahead):
+    clock = Clock()
+    clock.observe(time.time() + ahead - 1, sent_at=10, received_at=14)
+    error = clock.translate_ns(10**18) - 10**18 - ahead * 10**9
+    assert -4 * 10**9 < error <= 0 if ahead else error == 0

@@ -7,6 +7,7 @@ import stat
 from pathlib import Path
 
 import pytest
+import trio
 
 from sandboxmount.remote import MAX_READ
 from tests.harness.errnos import raises_errno
@@ -170,3 +171,19 @@ async def test_the_root_is_resolved_or_refused(place):
         with raises_errno(code):
             async with place.visit(place.files / name):
                 pass
+
+
+@pytest.mark.remotes("python")
+@pytest.mark.real_only("it is about the sandbox's kernel")
+async def test_bytes_are_settled_only_while_no_program_can_write_them(site):
+    async def verdicts():
+        await trio.sleep(0.05)  # Past the tick of the last change.
+        packed = []
+        await site.remote.pack([(site.path("file"), await site.stat("file"))], lambda _, chunk: packed.append(chunk))
+        return {chunk.is_settled for chunk in (await site.read("file"), *packed)}
+
+    site.put("file", b"bytes")
+    assert await verdicts() == {True}
+    with (site.files / "file").open("r+b"):
+        assert await verdicts() == {False}
+    assert await verdicts() == {True}

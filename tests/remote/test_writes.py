@@ -177,3 +177,17 @@ async def test_a_local_copy_that_is_cut_short_changes_nothing(site, remote_kind)
         # A bare image keeps no receipts, so it does not tell our own errors from the sandbox's.
         assert await site.apply((change, spool)) == Outcome(errno.EIO, reached_sandbox=remote_kind.startswith("bare"))
     assert site.contents("file") == b"kept"
+
+
+@pytest.mark.remotes("python", "coreutils", "busybox")
+@pytest.mark.parametrize("op", ["write", "append", "setattr"])
+async def test_a_change_can_be_dated_by_the_sandbox(site, op):
+    site.put("file", b"old")
+    before = (await site.write("before", b"x", create=True)).stat.mtime_ns
+    dating = {"mtime_ns": 1, "is_dated_on_arrival": True}
+    change = (
+        site.do(op, "file", **dating)
+        if op == "setattr"
+        else site.write("file", b"new", append=op == "append", **dating)
+    )
+    assert (await change).stat.mtime_ns >= before - 10**9
