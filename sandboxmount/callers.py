@@ -44,6 +44,11 @@ def program_of(thread: int) -> bytes:
     return _read(f"{thread}/comm").rstrip(b"\n")
 
 
+def executable_of(pid: int) -> bytes:
+    """The name of the program, or of a script's interpreter. Safe as `process_of` is."""
+    return os.fsencode(os.path.basename(_target(f"/proc/{pid}/exe")).removesuffix(" (deleted)")) or program_of(pid)
+
+
 def is_exiting(pid: int) -> bool:
     """Whether it has ended, or is closing its files on the way out. It gives up its memory first. Always safe."""
     return not _status_field(_read(f"{pid}/status"), b"VmSize")

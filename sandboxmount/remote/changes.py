@@ -112,6 +112,11 @@ class Change:
         return sum(end - start for start, end in self.extents)
 
     @property
+    def is_redating(self) -> bool:
+        """Whether this only corrects the date of our own write, and so must leave anyone else's alone."""
+        return self.op is Op.SETATTR and self.is_optional
+
+    @property
     def is_whole(self) -> bool:
         """Whether this write leaves nothing of the file's earlier contents."""
         return self.op is Op.WRITE and not self.append and (self.create or self.keep == 0 or self.length == self.size)

@@ -44,6 +44,7 @@ class Profile:
     lanes: int  # Calls of `apply` at once.
     limits: tuple[str, ...] = ()  # What this transport cannot do, as `status` shows it.
     deadline_error: float = 0.0  # Seconds after `expires` for which a change may still begin: see `Clock`.
+    tells_time: bool = True  # If not, this machine's clock stands in for the sandbox's.
 
     @property
     def facts(self) -> SandboxFacts:

@@ -289,7 +289,7 @@ class SandboxFilesystem(Filesystem):
         self._readers.on_write(file, offset, len(data), before)
 
     async def flush(self, handle: int) -> None:
-        await self._files.flush(self._file(handle), self._readers.is_opener_exiting)
+        await self._files.flush(self._file(handle), self._readers.is_close_checked)
 
     async def fsync(self, handle: int) -> None:
         await self._files.fsync(self._file(handle))

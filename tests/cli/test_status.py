@@ -38,6 +38,7 @@ def test_the_json_has_exactly_the_documented_keys(place):
         "watchers": 0,
         "unsent_changes": 0,
         "unsent_bytes": 0,
+        "queue_full": False,
         "parked": 1,
         "conflicts": [],
         "replaced": [],

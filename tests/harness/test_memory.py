@@ -92,6 +92,7 @@ async def test_a_lost_reply_is_asked_for_again_and_its_receipt_is_tidied(box, au
         with box.network.failing("apply", applied=True, times=1):
             assert await mkdir(remote, "d") == 0
         assert (len(box.network.made("apply")), len(box.receipts)) == (2, 1)
+        await trio.sleep(60)  # The first request can then arrive no more.
     assert not box.receipts
 
 

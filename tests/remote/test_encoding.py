@@ -22,6 +22,7 @@ EVERYTHING = Change(
     gid=7,
     atime_ns=8,
     mtime_ns=9,
+    is_dated_on_arrival=True,
     create=True,
     exclusive=True,
     append=True,
@@ -35,7 +36,8 @@ EVERYTHING = Change(
 STORED = (
     '{"op": "rename", "path": "/caf\\u00e9", "id": "0123", "destination": "/to", "target": "../up", "flags": 1, '
     '"base": [1, 2, 3, 4], "replaces": [-5, 0, 0, 0], "checked": true, "mode": 0, "uid": 6, "gid": 7, "atime_ns": 8, '
-    '"mtime_ns": 9, "create": true, "exclusive": true, "append": true, "keep": 0, "extents": [[0, 1], [2, 3]], '
+    '"mtime_ns": 9, "now": true, '
+    '"create": true, "exclusive": true, "append": true, "keep": 0, "extents": [[0, 1], [2, 3]], '
     '"size": 3, "conflict_name": "copy", "save": [10, "kept", true], "optional": true}'
 )
 

@@ -28,6 +28,9 @@ class Scripted:
         self.replies = []
         self.ids = []
 
+    def translate_ns(self, local_ns):
+        return local_ns
+
     async def apply(self, steps, expires, forget):
         self.ids.append(steps[0].change.id)
         reply = self.replies.pop(0) if len(self.replies) > 1 else self.replies[0]

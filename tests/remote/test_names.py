@@ -213,3 +213,13 @@ async def test_names_are_only_ever_data(site):
         assert site.names(name) == ["-"]
     assert site.names() == sorted(["bystander", *ODD_NAMES])
     assert (await site.do("mkdir", "n" * 256, mode=0o755)).error == errno.ENAMETOOLONG
+
+
+async def test_a_redating_leaves_a_later_edit_alone(site):
+    site.put("file", b"ours")
+    base = await site.version("file")
+    redating = {"base": base, "base_is_required": True, "is_optional": True}
+    site.put("file", b"theirs")
+    assert (await site.do("setattr", "file", mtime_ns=10**9, **redating)).error == errno.ESTALE
+    redating["base"] = await site.version("file")
+    assert (await site.do("setattr", "file", mtime_ns=10**9, **redating)).stat.mtime_ns in (10**9, 2 * 10**9)

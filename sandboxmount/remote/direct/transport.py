@@ -57,6 +57,7 @@ class DirectTransport:
                 listing_limit=pool.traits.listing_limit,
             ),
             deadline_error=found.clock.deadline_error if found.clock else 0.0,
+            tells_time=found.clock is not None,
         )
 
     def time_ns(self) -> int:

@@ -58,6 +58,7 @@ class ShellChanges:
             "path": change.path,
             **dict(zip(("parent", "other_parent"), (*_parents(change), None, None), strict=False)),
             "base_is_required": change.base_is_required,
+            "is_redating": change.is_redating,
             "base": self._files.stat_format.bounds(change.base),
             **_attributes(change),
             **_save_arguments(change),
@@ -177,7 +178,7 @@ def _attributes(change: Change) -> dict[str, Value]:
     for name, time_ns in (("atime", change.atime_ns), ("mtime", mtime_ns)):
         attributes[name] = None if time_ns is None else f"{Decimal(time_ns).scaleb(-9):f}"
         # A date of our own choosing must not be made earlier, where only whole seconds can be set.
-        attributes[f"{name}_seconds"] = None if time_ns is None else time_ns // SECOND + change.is_optional
+        attributes[f"{name}_seconds"] = None if time_ns is None else time_ns // SECOND + change.is_redating
     return attributes
 
 

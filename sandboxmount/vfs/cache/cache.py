@@ -154,6 +154,10 @@ class Cache:
         """
         return await self._downloads.read(file, start, stop, opened_at)
 
+    async def fetch_again(self, file: RemoteFile) -> bool:
+        """Replace a small file's cached bytes. False if they stay, as when the sandbox has another version."""
+        return await self._downloads.fetch_whole(file)
+
     async def read_uncached(self, file: RemoteFile, offset: int, length: int) -> bytes:
         return (await self._remote.read(file.path, offset, length, file.stat)).data
 
@@ -171,6 +175,9 @@ class Cache:
     async def fetch_pack(self, files: list[RemoteFile]) -> None:
         """Small files, in one request. Any of them may stay uncached."""
         await self._file_prefetcher.fetch(files)
+
+    def share_contents(self, file: RemoteFile, links: Iterable[bytes]) -> None:
+        self._contents.share(file, links)
 
     def content_key(self, file: RemoteFile) -> Key:
         return self._contents.key(file)

@@ -3,6 +3,7 @@
 import errno
 import math
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -61,8 +62,17 @@ class Contents:
     def put(self, path: bytes, offset: int, chunk: Chunk, asked: float, key_when_asked: Key) -> None:
         key = self.key(RemoteFile(path, chunk.stat))
         if key[0] == key_when_asked[0]:  # Otherwise a change of ours came meanwhile, and the bytes may predate it.
-            self._store.put(key, offset, chunk.data, is_settled=chunk.stat.ctime_ns != 0)
-            self._store.expire(key, self._freshness.contents_expiry(chunk, asked, self._remote.time_ns()))
+            self._store.put(key, offset, chunk.data, outlasts_mount=chunk.stat.ctime_ns != 0)
+            now_ns = self._remote.time_ns() if self._remote.profile.tells_time else None
+            self._store.expire(key, self._freshness.contents_expiry(chunk, asked, now_ns))
+
+    def share(self, file: RemoteFile, links: Iterable[bytes]) -> None:
+        """Unless its start is cached, give it the bytes of the first of these hard links whose start is."""
+        others = (RemoteFile(path, file.stat) for path in links)
+        if not self.has_range(file, 0, 1) and (
+            other := next((each for each in others if self.has_range(each, 0, 1)), None)
+        ):
+            self._store.share(self.key(other), self.key(file))
 
     def mark_stale(self, top: bytes, *, subtree: bool) -> None:
         self._keys.on_hint(top, subtree=subtree)
@@ -98,6 +108,7 @@ class Contents:
             self._store.drop(old)
             self._store.drop(new)
             return
+        expiry = self._store.expiry(old)  # Whoever was writing the file may still be.
         self._store.move_prefix(old, new, min(stat.size, base.size if change.keep is None else change.keep))
         if change.op is Op.LINK:
             self._store.share(new, self.key(RemoteFile(change.path, stat)))
@@ -107,7 +118,7 @@ class Contents:
             except OSError:  # The old bytes may still be where the write went.
                 self._store.drop(new)
         if is_write:
-            self._store.expire(new, self._freshness.written_contents_expiry(stat))
+            self._store.expire(new, min(expiry, self._freshness.written_contents_expiry(stat)))
 
     def _keep_written(self, key: Key, change: Change, spool: Path) -> None:
         if change.length > _LARGEST_COPY:

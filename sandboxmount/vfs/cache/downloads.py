@@ -75,6 +75,11 @@ class Downloads:
         stat, data, _ = download.chunk
         return Downloaded(stat, data[start - download.start : stop - download.start], download.asked)
 
+    async def fetch_whole(self, file: RemoteFile) -> bool:
+        download = self._start(file, 0, SMALL_FILE)
+        await download.done.wait()
+        return download.chunk is not None and download.chunk.stat.version == file.stat.version
+
     def read_ahead(self, file: RemoteFile, position: int, sequential_bytes: int, opened_at: float) -> None:
         """Keep a window on its way that grows with how much has been read in sequence."""
         if self._contents.key(file) in self._outdated:

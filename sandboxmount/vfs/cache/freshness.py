@@ -69,10 +69,12 @@ class Freshness:
         """Whether something was seen so recently that it was for the system call that is now being answered."""
         return trio.current_time() - seen_at <= _SAME_CALL_SECONDS
 
-    def contents_expiry(self, chunk: Chunk, read_at: float, sandbox_now_ns: int) -> float:
+    def contents_expiry(self, chunk: Chunk, read_at: float, sandbox_now_ns: int | None) -> float:
         """When the bytes must be fetched again, even if the file's version is the same."""
         now, stat = trio.current_time(), chunk.stat
-        age = abs((sandbox_now_ns - (stat.ctime_ns or stat.mtime_ns)) / 1e9 - (now - read_at))
+        age = _SETTLING_SECONDS
+        if sandbox_now_ns is not None:
+            age = abs((sandbox_now_ns - (stat.ctime_ns or stat.mtime_ns)) / 1e9 - (now - read_at))
         if chunk.is_settled or (chunk.is_settled is None and age > _SETTLING_SECONDS):
             return math.inf
         # The longer a file has been left alone, the less likely it is that someone is still writing it.

@@ -34,8 +34,7 @@ class AttributeReader:
         blocks = -(-size // 512) if stat.blocks is None or inode.has_pending else stat.blocks
         uid, gid = self._permissions.shown_uid(stat), self._permissions.shown_gid(stat)
         valid_for = self._freshness.kernel_timeout(math.inf if inode.has_pending else inode.expires)
-        if valid_for > 0:
-            inode.kernel.note_attributes_kept()
+        inode.kernel.note_attributes_given(size, may_keep=valid_for > 0)
         times = stat.mtime_ns, stat.ctime_ns or stat.mtime_ns
         return Attributes(inode.ino, stat.mode, links, uid, gid, size, blocks, *times, valid_for, target)
 

@@ -42,16 +42,10 @@ class Files:
         self._tree.open(handle)
         return handle
 
-    async def flush(self, handle: FileHandle, is_exiting: Callable[[FileHandle], bool]) -> None:
-        """A shell flushes between truncating a file and writing it, so a flush with nothing written sends nothing.
-
-        A second flush shows that the descriptor was duplicated, as for a redirection. Nobody checks that `close`,
-        nor the one that ends a process.
-        """
-        was_flushed, handle.was_flushed = handle.was_flushed, True
-        if handle.has_unflushed_writes or (was_flushed and self._pending.has_unanswered_write(handle)):
-            is_unheard = was_flushed or (self._pending.calls_wait and is_exiting(handle))
-            await self._pending.flush(handle, is_heard=not is_unheard)
+    async def flush(self, handle: FileHandle, is_close_checked: Callable[[FileHandle], bool]) -> None:
+        """A shell flushes between truncating a file and writing it, so a flush with nothing written sends nothing."""
+        if handle.has_unflushed_writes:
+            await self._pending.flush(handle, is_heard=not self._pending.calls_wait or is_close_checked(handle))
         self._report_error(handle)
 
     async def fsync(self, handle: FileHandle) -> None:

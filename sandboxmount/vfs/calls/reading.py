@@ -62,11 +62,26 @@ class Reading:
     async def renew_open_file(self, inode: Inode) -> None:
         """At getattr, which the kernel sends before a read once the attributes have expired.
 
-        Dropping pages waits for any read that is under way, so this is left until the file's readers pause.
+        Dropping pages waits for any read that is under way, so this is left until the file's readers pause. It also
+        makes the kernel ignore the size in this reply, and a new size drops them anyway.
         """
-        is_idle = all(handle.read_at < trio.current_time() - _IDLE_SECONDS for handle in inode.handles)
-        is_in_sandbox = inode.is_reachable and not self._cache.is_offline
-        if is_idle and is_in_sandbox and self._drop_expired(inode, self._remote_file(inode)):
+
+        def may_drop_pages() -> bool:
+            is_idle = all(handle.read_at < trio.current_time() - _IDLE_SECONDS for handle in inode.handles)
+            return is_idle and inode.is_reachable and inode.kernel.size == inode.shown.size
+
+        if self._cache.is_offline or not may_drop_pages():
+            return
+        file = self._remote_file(inode)
+        if file.stat.size > SMALL_FILE:
+            have_expired = self._drop_expired(inode, file)
+        else:
+            # Its cached bytes may be all that is left of it, if the sandbox is about to replace it.
+            is_renewed = not self._needs_refetch(inode, file) or await self._cache.fetch_again(file)
+            have_expired = (
+                is_renewed and not inode.has_pending and may_drop_pages() and inode.kernel.take_expired_pages()
+            )
+        if have_expired:
             await self._tree.drop_pages(inode)
 
     async def read(self, handle: FileHandle, offset: int, length: int) -> bytes:
@@ -111,8 +126,12 @@ class Reading:
                 self._pending.removed.drop(inode)
 
     def _remote_file(self, inode: Inode) -> RemoteFile:
-        copy = self._pending.removed.sandbox_copy(inode)
-        return copy or RemoteFile(self._pending.sandbox_path(inode), inode.remote_stat)
+        file = self._pending.removed.sandbox_copy(inode) or RemoteFile(
+            self._pending.sandbox_path(inode), inode.remote_stat
+        )
+        if inode.other_names:  # Its bytes may have been read under one of those.
+            self._cache.share_contents(file, (place.path for place in inode.latest_names()))
+        return file
 
     def _is_cached(self, inode: Inode) -> bool:
         return self._cache.has_range(self._remote_file(inode), 0, inode.remote_version.size)

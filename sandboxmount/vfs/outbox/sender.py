@@ -177,7 +177,8 @@ class Sender:
             with _logging_faults(queued):
                 self._listener.on_delivered(queued, outcome)
         if delivered:
-            self._listener.on_batch_delivered()
+            with _logging_faults(delivered[-1][0]):
+                self._listener.on_batch_delivered()
         failed = [queued for queued, outcome in answered if outcome.error]
         affected = with_dependents(self._queue.queued.values(), failed, _is_relied_on) if failed else []
         for queued, outcome in answered:

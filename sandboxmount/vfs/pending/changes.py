@@ -16,7 +16,7 @@ from sandboxmount.vfs.tree import Inode, Tree
 class Changes:
     """A change that nobody waits for is shown at once. One that is waited for is shown when it has happened.
 
-    A write is always shown already, since its draft was, and an optional change has nothing to show. Some changes are
+    A write is always shown already, since its draft was, and a redating has nothing to show. Some changes are
     "unshown": those from an earlier mount's journal, those that the user retries, our own tidying up, and those whose
     caller was killed. No inode shows them, so a lookup near one waits for it instead.
     """
@@ -37,7 +37,7 @@ class Changes:
         replaced_file = subjects.displaced.file_id if subjects.displaced else 0
         spool = layer.spool if layer else None
         queued = self._outbox.submit(change, subjects.inode.file_id, replaced_file, spool, is_waited=is_waited)
-        is_shown = layer is not None or change.is_optional
+        is_shown = layer is not None or change.is_redating
         pending = self._by_number[queued.number] = PendingChange(queued, subjects, layer, is_shown)
         if not is_waited:
             self.show(pending)

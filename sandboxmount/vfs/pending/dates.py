@@ -23,6 +23,7 @@ _MOST_WRITES = 20_000
 
 class _Write(NamedTuple):
     made_ns: int
+    number: int  # Its place in the queue, which may be that of an earlier write that it replaced.
     file: int
     inode: Inode | None  # None if no inode shows it.
     path: bytes
@@ -44,7 +45,7 @@ class DateOrder:
         if stat is None or outcome.conflict:
             return
         if change.is_dated_on_arrival and change.mtime_ns and not queued.is_waited:
-            self._writes[file] = _Write(change.mtime_ns, file, inode, change.path, stat.version)
+            self._writes[file] = _Write(change.mtime_ns, queued.number, file, inode, change.path, stat.version)
             if inode and not earlier:
                 self._pins.enter_context(self._tree.pinned(inode))
         elif earlier and earlier.version.has_contents_of(stat.version):
@@ -80,7 +81,8 @@ def _from_first_misdated(writes: list[_Write]) -> list[_Write]:
     latest = before_pause = 0
     for index, (previous, write) in enumerate(pairwise(writes), 1):
         latest = max(latest, previous.version.mtime_ns)
-        if write.made_ns - previous.made_ns > _PAUSE_NS or previous.version.size > SMALL_FILE:
+        may_overtake = write.number < previous.number or previous.version.size > SMALL_FILE
+        if may_overtake or write.made_ns - previous.made_ns > _PAUSE_NS:
             before_pause = latest
         if write.version.mtime_ns <= before_pause:
             return writes[index:]

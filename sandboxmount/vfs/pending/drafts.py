@@ -1,6 +1,7 @@
 """Gathers a file's writes on local disk, and turns them into one change."""
 
 import errno
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -145,8 +146,10 @@ class Drafts:
         layer.write(offset, data)
 
     def _cached_whole(self, inode: Inode) -> bytes | None:
-        """The file as it is shown, if that takes no round trip."""
+        """The file as it is shown, if that takes no round trip. Bytes that may have changed unseen would undo that."""
         file = self._remote_file(inode)
+        if self._cache.contents_expiry(file) < math.inf:
+            return None
         buffer, gaps = read_layers(self._files.get(inode).layers, 0, inode.shown.size)
         for start, stop in gaps:
             data = self._cache.cached_bytes(file, start, stop)

@@ -261,12 +261,6 @@ class Pending:
         errors = (pending.queued.error for pending in self._files.get(inode).parked_writes.values())
         return next((error.errno or errno.EIO for error in errors if error), 0)
 
-    def has_unanswered_write(self, handle: FileHandle) -> bool:
-        """Whether the file that an open made was parked in an outage, at the `close` of one of its descriptors."""
-        parked = [each.queued for each in self._files.get(handle.inode).parked_writes.values()]
-        is_maker = handle.base_revision is None and handle.is_writer
-        return is_maker and any(isinstance(queued.error, NoAnswer) and not queued.length for queued in parked)
-
     def has_draft_without_writer(self, inode: Inode) -> bool:
         """A removed file keeps its draft for its readers, and may then turn out to have another link."""
         return bool(self._drafts.get(inode)) and not any(each.is_writer or each.truncates for each in inode.handles)

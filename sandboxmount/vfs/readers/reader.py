@@ -8,8 +8,9 @@ from sandboxmount.remote import RENAME_EXCHANGE, Save, new_replaced_name, paths
 from sandboxmount.vfs.readers.history import History, Key, LastSeen
 from sandboxmount.vfs.tree import Inode, Revision, is_lock
 
+_SHELLS = frozenset(b"sh ash bash dash ksh mksh zsh fish csh bsd-csh tcsh nu busybox".split())
 # These make files without keeping what they wrote, so writing one again is no save.
-_KEEP_NO_TEXT = frozenset(b"sh ash bash dash ksh mksh zsh fish csh tcsh nu busybox git".split())
+_KEEP_NO_TEXT = _SHELLS | {b"git"}
 
 
 class Reader:
@@ -55,6 +56,10 @@ class Reader:
     def keeps_what_it_writes(self) -> bool:
         """Whether it may be an editor, whose buffer is the first version of a file that it makes."""
         return self._process is not None and callers.program_of(self._process.pid) not in _KEEP_NO_TEXT
+
+    def is_shell(self) -> bool:
+        """Ask during one of its own calls. Its executable's name may end in a version, as ksh93's does."""
+        return self._process is not None and callers.executable_of(self._process.pid).rstrip(b"-.0123456789") in _SHELLS
 
     def is_exiting(self) -> bool:
         return self._process is not None and callers.is_exiting(self._process.pid)

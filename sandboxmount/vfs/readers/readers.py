@@ -20,6 +20,7 @@ class _OpenFile:
     reader: Reader
     opened_at_ns: int = 0
     size_at_open: int = 0
+    is_redirection: bool = False
     save: Save | None = None  # What overwriting the file would be. None if its process has not read it, or has done so.
     awaits_read: bool = False  # The kernel was told to drop its pages, so that we see whether it reads.
     overwritten: int = 0  # How many bytes from the start.
@@ -58,6 +59,7 @@ class Readers:
         if not (handle.is_writer or is_emptied):
             return
         opened.opened_at_ns, opened.size_at_open = self._sandbox_time_ns(), inode.shown.size
+        opened.is_redirection = self._pending.calls_wait and reader.is_shell()
         opened.save = reader.save_over(inode.path, inode if handle.base_revision else None, handle.base_revision)
         if handle.base_revision is None and (opened.save or reader.keeps_what_it_writes()):
             reader.note_written(inode)
@@ -90,8 +92,10 @@ class Readers:
             opened.reader.note_own_change(handle.inode, before)
             self._mark_save(opened, handle)
 
-    def is_opener_exiting(self, handle: FileHandle) -> bool:
-        return handle in self._open_files and self._open_files[handle].reader.is_exiting()
+    def is_close_checked(self, handle: FileHandle) -> bool:
+        """Nobody checks the `close` of a shell's redirection, or the one that ends a process."""
+        opened = self._open_files.get(handle)
+        return opened is None or not (opened.is_redirection or opened.reader.is_exiting())
 
     def on_release(self, handle: FileHandle) -> None:
         self._open_files.pop(handle, None)

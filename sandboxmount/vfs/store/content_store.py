@@ -94,17 +94,17 @@ class ContentStore:
             entry.trusted_until = at
             self._note_edit(entry)
 
-    def put(self, key: Key, offset: int, data: bytes, *, is_settled: bool = False) -> None:
-        """Does nothing if there is no room. `is_settled` if the file cannot change without a new version."""
+    def put(self, key: Key, offset: int, data: bytes, *, outlasts_mount: bool = False) -> None:
+        """Does nothing if there is no room. With `outlasts_mount`, later mounts trust it too, unless it expires."""
         if len(data) == key[1].size:
             self.drop(key)
-        entry = self._for_writing(key, is_settled)
+        entry = self._for_writing(key, outlasts_mount)
         self._drop_range(entry, offset, offset + len(data))
         self._append(entry, offset, data)
 
     def adopt(self, key: Key, file: Path, extents: Collection[tuple[int, int]]) -> None:
         """Take these ranges from a file that is about to lose its name. They are copied later. Raises OSError."""
-        entry = self._for_writing(key, is_settled=False)
+        entry = self._for_writing(key, outlasts_mount=False)
         for start, end in extents:
             self._drop_range(entry, start, end)
         if sum(end - start for start, end in extents) <= self.limit // 2:
@@ -201,11 +201,11 @@ class ContentStore:
     def _is_trusted(self, entry: _Entry) -> bool:
         return entry.trusted_by in (_EVERY_MOUNT, self._mount_id)
 
-    def _for_writing(self, key: Key, is_settled: bool) -> _Entry:
+    def _for_writing(self, key: Key, outlasts_mount: bool) -> _Entry:
         entry = self._entry(key)
         if not (entry.pieces and self._is_trusted(entry)):
             entry.pieces, entry.trusted_by, entry.trusted_until = [], _EVERY_MOUNT, math.inf
-        if not is_settled:
+        if not outlasts_mount:
             entry.trusted_by = self._mount_id
         self._note_edit(entry)
         return entry

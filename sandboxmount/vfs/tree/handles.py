@@ -24,7 +24,6 @@ class FileHandle:
     # Its open, or our last change to the file. What is read must show all that happened before this.
     current_since: float = field(default_factory=trio.current_time)
     has_unflushed_writes: bool = False
-    was_flushed: bool = False
     unreported_error: int = 0  # For the next flush or fsync.
 
     is_generated: bool = False  # The file is in /proc or the like, where the size says nothing about the contents.

@@ -108,7 +108,7 @@ class Tree:
             self.set_remote_version(inode, stat)
             inode.kernel.note_pages_outdated()
             inode.kernel.version_changed = True
-            stat = self.times.as_shown(inode.name, stat)
+            stat = self.times.as_shown(inode.parent, inode.name, stat)
         elif (stat.mtime_ns, stat.ctime_ns) != (shown.mtime_ns, shown.ctime_ns):
             # The times that we gave our own change do not move when the sandbox rounds or redoes them.
             stat = stat._replace(mtime_ns=shown.mtime_ns, ctime_ns=shown.ctime_ns)
@@ -202,12 +202,12 @@ class Tree:
         if inode.has_pending or inode.is_unlinked or not is_same_type(stat, shown):
             return
         if as_shown:
-            self.times.remember(inode.name, stat, shown.mtime_ns)
+            self.times.remember(inode.parent, inode.name, stat, shown.mtime_ns)
             stat = stat._replace(mtime_ns=shown.mtime_ns, ctime_ns=shown.ctime_ns)
             if stat.is_directory and stat.links > 1 and shown.links > 1:
                 stat = stat._replace(links=shown.links)  # Ours counts the subdirectories that are still unsent.
         else:
-            stat = self.times.as_shown(inode.name, stat)
+            stat = self.times.as_shown(inode.parent, inode.name, stat)
         inode.shown = stat._replace(target=stat.target or shown.target)
         if (stat.size, stat.mode) != (shown.size, shown.mode) or not as_shown:
             self.mark_stale(inode)
@@ -217,7 +217,7 @@ class Tree:
         inode.kernel.note_pages_outdated()
         inode.revision = Revision(None) if inode.has_pending else None
         if not inode.has_pending:
-            inode.shown, inode.seen_at = self.times.as_shown(inode.name, inode.remote_stat), -math.inf
+            inode.shown, inode.seen_at = self.times.as_shown(inode.parent, inode.name, inode.remote_stat), -math.inf
             if inode.is_local_only:
                 self.mark_replaced(inode)
         elif size is not None:
@@ -299,7 +299,7 @@ class Tree:
         if inode:
             self.observe(inode, stat, at)
         else:
-            ino, shown = self._numbers.for_existing_file(stat, place), self.times.as_shown(place.name, stat)
+            ino, shown = self._numbers.for_existing_file(stat, place), self.times.as_shown(*place, stat)
             inode = self._inodes[ino] = Inode(ino, next(self._file_ids), shown, stat.version, at)
             self._hard_links.add(inode)
         self._attach(inode, place)

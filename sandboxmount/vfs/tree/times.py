@@ -6,6 +6,7 @@ from collections.abc import Callable
 import cachetools
 
 from sandboxmount.remote import Stat
+from sandboxmount.vfs.tree.inode import Inode
 
 _MOST_REMEMBERED = 50_000
 
@@ -24,14 +25,14 @@ class ShownTimes:
     def now_ns(self) -> int:
         return self.translate_ns(time.time_ns())
 
-    def remember(self, name: bytes, stat: Stat, shown_mtime_ns: int) -> None:
+    def remember(self, directory: Inode | None, name: bytes, stat: Stat, shown_mtime_ns: int) -> None:
         if stat.is_file and stat.mtime_ns != shown_mtime_ns:
-            self._mtimes[_key(name, stat)] = shown_mtime_ns
+            self._mtimes[_key(directory, name, stat)] = shown_mtime_ns
 
-    def as_shown(self, name: bytes, stat: Stat) -> Stat:
-        mtime_ns = self._mtimes.get(_key(name, stat))
+    def as_shown(self, directory: Inode | None, name: bytes, stat: Stat) -> Stat:
+        mtime_ns = self._mtimes.get(_key(directory, name, stat))
         return stat if mtime_ns is None else stat._replace(mtime_ns=mtime_ns)
 
 
-def _key(name: bytes, stat: Stat) -> object:
-    return stat.device, stat.inode or name, stat.size, stat.mtime_ns
+def _key(directory: Inode | None, name: bytes, stat: Stat) -> object:
+    return stat.device, stat.inode or (directory and directory.ino, name), stat.size, stat.mtime_ns

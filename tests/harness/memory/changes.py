@@ -132,7 +132,8 @@ class Batch:
             return True
         if change.base is None or change.op in _MAKERS:
             return True
-        return (self._is_same_file if change.op in (Op.SETATTR, Op.COPY) else self._is_at)(source, change.base)
+        takes_any_version = change.op in (Op.SETATTR, Op.COPY) and not change.is_redating
+        return (self._is_same_file if takes_any_version else self._is_at)(source, change.base)
 
     def _is_same_file(self, stat, base):
         if stat is None:

@@ -86,4 +86,4 @@ async def test_a_mount_that_returns_after_a_crash_sweeps_up(place):
         assert os.listdir(site.staging) == [append[0].id]
         await site.apply((append[0], site.writing("log", b"once")[1]))
         assert site.contents("log") == b"once"
-    assert not site.staging.exists()
+    assert os.listdir(site.staging) == [append[0].id]  # The crashed mount's request might still arrive.

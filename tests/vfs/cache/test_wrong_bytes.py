@@ -1,6 +1,7 @@
 """A version does not always name its bytes, and a watch does not hear of every change."""
 
 import errno
+import os
 import shutil
 from pathlib import Path
 
@@ -105,6 +106,39 @@ async def test_a_file_that_stays_open_is_read_again_too(box, tmp_path, autojump_
         for file in (mapped, settled):
             await drive.fstat(file)
         assert (kernel.dropped, await drive.read(mapped, 0, 3)) == ([mapped.ino], b"new")
+
+
+@both_remotes
+async def test_renewing_an_open_file_keeps_its_bytes_for_when_it_is_replaced(box, tmp_path, autojump_clock, direct):
+    (box.files / "f").write_bytes(b"old")
+    async with unmounted(box, tmp_path, direct=direct) as drive, drive.opened("f") as file:
+        await drive.read(file, 0, 1)
+        await trio.sleep(3)
+        await drive.fstat(file)
+        (box.files / "f").replace_with(b"other")
+        await trio.sleep(3)
+        assert await drive.read(file, 1, 2) == b"ld"
+
+
+async def test_our_write_to_a_mapped_file_neither_undoes_nor_hides_a_store(box, tmp_path, autojump_clock):
+    await put_old_files(box, {"f": b"aaaa"})
+    (mapped := inode_of(box.files / "f")).is_mapped = True
+    async with unmounted(box, tmp_path) as drive:
+        async with drive.opened("f", os.O_RDWR) as file:
+            mapped.data = b"abbb"
+            await drive.write(file, 0, b"X")
+        assert mapped.data == b"Xbbb"
+        mapped.data = b"Xccc"
+        await trio.sleep(2)
+        assert await drive.read_file("f") == b"Xccc"
+
+
+async def test_the_hard_links_to_an_open_file_share_its_bytes(box, tmp_path, autojump_clock):
+    await put_old_files(box, {"a": bytes(MIB)})
+    (box.files / "b").hardlink_to(box.files / "a")
+    async with unmounted(box, tmp_path) as drive, drive.opened("a"):
+        await read_all(drive, "aba")
+    assert fetched(box) == {"a"}
 
 
 async def test_the_user_can_have_even_settled_bytes_fetched_again(box, tmp_path, autojump_clock):

@@ -51,10 +51,12 @@ async def test_a_sync_that_fails_has_journalled_every_open_file(workspace, autoj
 
 async def redirect(drive, name, data, flags=CREATE):
     """A shell duplicates the descriptor, and checks neither `close`."""
-    file = await drive.open(name, flags)
-    await errno_of(drive.flush(file))
-    await drive.write(file, 0, data)
-    await drive.close(file)
+    with subprocess.Popen(["sh", "-c", "echo; read line"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as shell:  # noqa: ASYNC220
+        shell.stdout.readline()
+        file = await Driver(drive.fs, shell.pid).open(name, flags)
+        await drive.flush(file)
+        await drive.write(file, 0, data)
+        await drive.close(file)
 
 
 @pytest.mark.parametrize(
@@ -101,3 +103,14 @@ async def test_a_file_that_a_process_leaves_open_at_its_end_stays_queued(workspa
         await wait_for_recovery(drive)
         await trio.sleep(60)
     assert workspace.contents() == ({"f": b"bytes"} if has_ended else {})
+
+
+async def test_a_program_that_forked_with_the_file_open_still_hears_of_the_outage(workspace, autojump_clock):
+    workspace.put("f", b"old")
+    async with workspace.mount() as drive:
+        file = await Driver(drive.fs, os.getpid()).open("f", os.O_WRONLY | os.O_TRUNC)
+        await drive.flush(file)
+        await drive.write(file, 0, b"new")
+        with workspace.box.down():
+            assert await errno_of(drive.close(file))
+        assert workspace.parked() == [("write", "f")]

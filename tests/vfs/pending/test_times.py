@@ -116,3 +116,12 @@ async def test_an_edit_that_overtakes_a_large_output_stays_newer_than_it(workspa
             assert workspace.contents() == {"source": b"edited"}
         await drive.fs.sync()
         assert mtime(workspace, "source") > mtime(workspace, "output")
+
+
+@with_write_back
+async def test_an_edit_straight_after_a_build_here_stays_newer_too(workspace, autojump_clock):
+    async with workspace.mount() as drive:
+        for name in ("source", "output", "source"):
+            await drive.write_file(name, b"bytes")
+        await drive.fs.sync()
+    assert mtime(workspace, "source") > mtime(workspace, "output")

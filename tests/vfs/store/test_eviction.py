@@ -118,7 +118,7 @@ def test_opening_does_the_same_work_however_much_is_cached(tmp_path):
         state, calls = tmp_path / str(count), []
         with open_store(state, limit=1 << 30) as store:
             for number in range(count):
-                store.contents.put(key(number), 0, b"bytes", is_settled=True)
+                store.contents.put(key(number), 0, b"bytes", outlasts_mount=True)
                 store.listings.put(b"/%d" % number, {b"f": Stat(S_IFREG, 5, number)})
         store = vfs.Store(vfs.CacheDirectory(state / "cache"), "memory:box:/workspace", 1 << 30)
         before = _bytes_read()

@@ -107,7 +107,7 @@ def _preconditions_hold(
         return False
     if step.base is None or step.op in _CREATING_OPS:
         return True
-    if step.op in ("setattr", "copy"):
+    if step.op in ("setattr", "copy") and not step.is_redating:
         return versions.is_same_file(source, step.base)
     is_forgiven = saves.predates_call(step, source) if step.op == "rename" else saves.may_replace(step, source)
     return is_forgiven or versions.is_at(source, step.base)

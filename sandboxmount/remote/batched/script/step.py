@@ -40,6 +40,7 @@ class Step:
         self.called_at_ns: int | None = called_at_ns
         self.replaced_name: bytes = (replaced_name or "").encode("latin-1")
         self.is_unseen: bool = is_unseen
+        self.is_redating: bool = self.op == "setattr" and sent.get("optional", False)
         self.parts: list[tuple[str, int]] = sent.get("parts", [])
         self.is_independent: bool = sent.get("independent", False)
         self.length = sum(end - start for start, end in self.extents)

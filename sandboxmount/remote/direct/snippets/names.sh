@@ -1,4 +1,4 @@
-# Every change but a write. Also takes destination, target, replaces and keep_destination.
+# Every change but a write. Also takes destination, target, replaces, keep_destination and is_redating.
 
 # Makes `path` by the given command, unless an earlier delivery did.
 make_new() {
@@ -67,6 +67,7 @@ do_setattr() {
     lstat_or_fail "$path" || { check_base; fail "$reason"; }
     [ $kind = symlink ] && [ -n "$mode" ] && fail 'Operation not supported'
     is_at "$base" && applied_on_base=1
+    [ -z "$is_redating" ] || check_base
     set_attributes must
     succeed_with "$path"
 }
