@@ -178,6 +178,7 @@ class Watches:
         async with self._sandbox.watch(top, recursive=watch.recursive, lifetime=_LIFE_IN_SANDBOX) as stream:
             nursery.start_soon(self._trust, watch, observer)
             async for events in stream:
+                self._connection.heard()  # A call can be stuck behind a flood of these, and that is no outage.
                 # One event can cost a walk of all that is cached, and the sandbox chooses how many it sends.
                 # Resting for as long as we worked leaves the loop half free, while Kit's buffer absorbs the rest.
                 started, pause = time.thread_time(), 0.0

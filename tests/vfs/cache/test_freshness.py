@@ -7,6 +7,7 @@ import trio
 
 from tests.harness import memory
 from tests.harness.driver import unmounted
+from tests.harness.errnos import raises_errno
 from tests.harness.trees import make_files
 from tests.harness.waiting import until
 from tests.harness.watching import shows, watched
@@ -108,3 +109,19 @@ async def test_a_watch_vouches_only_for_the_directories_that_it_covers(box, tmp_
         assert (await drive.listdir("workspace/a/b"), await drive.listdir("proc")) == ([], ["new", "self"])
         box.watches.deliver()
         await shows(drive, "workspace/a/b", "new", seconds=1)
+
+
+async def test_a_call_that_times_out_while_events_arrive_is_no_outage(box, tmp_path, autojump_clock):
+    async def flood():
+        while True:
+            (box.files / "log").append(b"x")
+            await trio.sleep(1)
+
+    make_files(box.files, "d/f")
+    async with unmounted(box, tmp_path) as drive, trio.open_nursery() as agent:
+        await watched(drive, "")
+        agent.start_soon(flood)
+        with box.network.unanswered(), raises_errno(errno.ETIMEDOUT):
+            await drive.read_file("d/f")
+        assert drive.fs.status().link == "up"
+        agent.cancel_scope.cancel()
