@@ -15,6 +15,8 @@ import trio
 _START_TIME_FIELD = 19  # In /proc/PID/stat, counting from the one after the program's name.
 # These do not end a process that has no handler for them.
 _HARMLESS = ("SIGCHLD", "SIGCONT", "SIGURG", "SIGWINCH", "SIGSTOP", "SIGTSTP", "SIGTTIN", "SIGTTOU")
+# These read a link only to make another like it. Some systems install GNU's under a second name.
+_COPIERS = frozenset(b"cp mv rsync tar gnucp gnumv gtar bsdtar cpio".split())
 
 
 class Process(NamedTuple):
@@ -42,6 +44,11 @@ def process_of(thread: int) -> Process | None:
 def program_of(thread: int) -> bytes:
     """The first 15 bytes of the name of the file that it runs. Always safe."""
     return _read(f"{thread}/comm").rstrip(b"\n")
+
+
+def is_copier(thread: int) -> bool:
+    """Whether it runs one of the usual programs that copy links as links. Always safe."""
+    return program_of(thread) in _COPIERS
 
 
 def executable_of(pid: int) -> bytes:

@@ -54,3 +54,11 @@ os.kill(os.getpid(), s.SIGSTOP)"""
             assert callers.signals_of(program.pid) == expected
         finally:
             program.kill()
+
+
+@pytest.mark.parametrize(("name", "expected"), [("cp", True), ("rsync", True), ("cpp", False)])
+def test_a_copier_is_known_by_its_name(name, expected, tmp_path):
+    (tmp_path / name).symlink_to("/bin/sh")
+    with subprocess.Popen([tmp_path / name, "-c", "echo; read _"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as sh:
+        sh.stdout.readline()
+        assert callers.is_copier(sh.pid) == expected
