@@ -5,8 +5,10 @@ So each function says when it is safe to call from the loop that answers request
 """
 
 import contextlib
+import errno
 import os
 import signal
+import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -17,6 +19,18 @@ _START_TIME_FIELD = 19  # In /proc/PID/stat, counting from the one after the pro
 _HARMLESS = ("SIGCHLD", "SIGCONT", "SIGURG", "SIGWINCH", "SIGSTOP", "SIGTSTP", "SIGTTIN", "SIGTTOU")
 # These read a link only to make another like it. Some systems install GNU's under a second name.
 _COPIERS = frozenset(b"cp mv rsync tar gnucp gnumv gtar bsdtar cpio".split())
+# For each architecture, the numbers of readlink and readlinkat, each with the position of its path argument.
+_READLINK_CALLS = {
+    "x86_64": {b"89": 1, b"267": 2},
+    "aarch64": {b"78": 2},
+    "riscv64": {b"78": 2},
+    "armv7l": {b"85": 1, b"332": 2},
+    "i686": {b"85": 1, b"305": 2},
+    "ppc64le": {b"85": 1, b"296": 2},
+    "s390x": {b"85": 1, b"298": 2},
+}
+_MOST_PAUSES = 5000  # Of a millisecond each, until a thread that has sent a request goes to sleep.
+_LONGEST_PATH = 4096
 
 
 class Process(NamedTuple):
@@ -64,6 +78,28 @@ def is_exiting(pid: int) -> bool:
 async def arguments_of(thread: int) -> list[bytes]:
     """The start of its command line. This needs the lock on its memory, so another thread of ours reads it."""
     return (await trio.to_thread.run_sync(_read, f"{thread}/cmdline", abandon_on_cancel=True)).split(b"\0")[:-1]
+
+
+async def path_given_to_readlink(thread: int) -> bytes | None:
+    """None if the thread waits in any other system call. Raises OSError if /proc does not say.
+
+    This needs the right to trace it, and the lock on its memory, so another thread of ours reads it.
+    """
+    return await trio.to_thread.run_sync(_path_given_to_readlink, thread, abandon_on_cancel=True)
+
+
+def _path_given_to_readlink(thread: int) -> bytes | None:
+    for _ in range(_MOST_PAUSES):
+        if (call := _read(f"{thread}/syscall").split()) != [b"running"]:
+            break
+        time.sleep(0.001)
+    positions = _READLINK_CALLS.get(os.uname().machine)
+    if positions is None or not (call and call[0].isdigit()):
+        raise OSError(errno.EACCES, "the thread's system call is not shown")
+    if call[0] not in positions:
+        return None
+    with open(f"/proc/{thread}/mem", "rb", buffering=0) as memory:
+        return os.pread(memory.fileno(), _LONGEST_PATH, int(call[positions[call[0]]], 16)).partition(b"\0")[0]
 
 
 def signals_of(thread: int) -> Signals:

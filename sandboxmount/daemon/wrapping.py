@@ -11,7 +11,8 @@ from sandboxmount.daemon.attach import AttachedSandbox
 from sandboxmount.daemon.config import MountConfig
 from sandboxmount.wrappers.git import wrap_for_git
 from sandboxmount.wrappers.inotify import Inotify
-from sandboxmount.wrappers.local import LocalDirectories
+from sandboxmount.wrappers.links import StoredTargets
+from sandboxmount.wrappers.local import LocalDirectories, is_local
 
 
 class Wrapped(NamedTuple):
@@ -26,7 +27,16 @@ def wrap(attached: AttachedSandbox, config: MountConfig, nursery: trio.Nursery) 
         directories.make_private(store.parent)
         directories.make_private(store)
         fs = LocalDirectories(fs, settings.local_names, store, nursery, raw_symlinks=settings.raw_symlinks)
-    if config.supports_git:  # It is outside, so that git sees the stored target of a link into a local directory.
+    if not settings.raw_symlinks:  # It is outside, so that a link into a local directory is copied as stored.
+        fs = StoredTargets(
+            fs,
+            root=attached.fs.root,
+            mountpoint=bytes(config.mountpoint),
+            is_local=is_local,
+            # Such a link would get round noexec, and another user might be able to write to the program.
+            shows_system_programs=config.kernel_options.isdisjoint({"noexec", "allow_other"}),
+        )
+    if config.supports_git:
         fs = wrap_for_git(fs, root=attached.fs.root, mountpoint=bytes(config.mountpoint))
     if not config.raises_events or settings.read_only:  # The kernel refuses the calls that would raise them.
         return Wrapped(fs, None)

@@ -3,5 +3,6 @@
 forwarding  their base class
 git/        what git needs in order to share a repository with the sandbox
 inotify/    events for the sandbox's changes
+links/      stored targets of symlinks, for the programs that copy, commit or run them
 local/      directories that are kept on this machine
 """

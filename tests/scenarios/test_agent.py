@@ -75,14 +75,14 @@ def test_worktrees_work_from_both_sides(scene):
 
 
 @pytest.mark.shares_mount
-def test_git_alone_sees_links_as_they_are_stored(scene):
+def test_git_sees_links_as_they_are_stored(scene):
     scene.sh(f"""{REPOSITORY}
-        cd "$R/repo"; mkdir src; touch src/x; ln -s src/../f dots; ln -s /usr/bin/env out; ln -s "$W/repo/f" absolute
+        cd "$R/repo"; mkdir src; touch src/x; ln -s src/../f dots; ln -s /etc/passwd out; ln -s "$W/repo/f" absolute
         git add .; git commit -qm links; touch -h dots out absolute; cd -; sandboxmount refresh .; cd repo
         ls -l; test -z "$(git status -s)"; echo 2 >f; git commit -qam edit
-        test "$(git show HEAD:out)" = /usr/bin/env; holds dots 2; holds absolute 2; fails cat out
+        test "$(git show HEAD:out)" = /etc/passwd; holds dots 2; holds absolute 2; fails cat out
         test "$(stat -c %s out)" = "$(readlink -n out | wc -c)"
-        ln -s /usr/bin/env .git/out; git hash-object out; fails git hash-object .git/out
+        ln -s /usr/bin/env .git/out; fails git hash-object out; fails git hash-object .git/out
     """)
 
 

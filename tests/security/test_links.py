@@ -122,10 +122,10 @@ def test_the_reserved_name_can_be_neither_reached_nor_made(scene):
     assert os.readlink(there / "ours") == "/anywhere"
 
 
-def test_a_blocked_link_is_logged_once_and_cannot_be_copied_within_the_mount(make_box):
+def test_a_blocked_link_is_logged_once(make_box):
     with scene_of(make_box("local")) as scene:
-        scene.sh('ln -s /usr/bin/python3 py; readlink py; fails cp -P py copy; test ! -L "$R/copy"')
-        assert scene.mount.log_text().count("py -> /usr/bin/python3 might lead out") == 1
+        scene.sh("ln -s /etc/passwd out; readlink out; fails cat out")
+        assert scene.mount.log_text().count("out -> /etc/passwd might lead out") == 1
 
 
 def test_a_link_read_during_a_slow_rename_does_not_lead_out(make_box):

@@ -4,7 +4,7 @@ import posixpath
 
 import pytest
 
-from sandboxmount.vfs.link_rule import BLOCKED, contain, placeholder
+from sandboxmount.vfs.link_rule import BLOCKED, contain, placeholder, target_of_placeholder
 
 
 @pytest.mark.parametrize(
@@ -18,6 +18,7 @@ from sandboxmount.vfs.link_rule import BLOCKED, contain, placeholder
         ("/w/x/", "/w", 0, "x/"),
         ("/w/../w/x", "/w", 0, None),
         ("/work/x", "/w", 0, None),
+        (".sandboxmount-blocked-link/x", "/w", 0, None),
         ("/etc/x", "/", 1, "../etc/x"),
         ("/" + "x/" * 2040 + "x", "/", 9, None),
     ],
@@ -33,3 +34,13 @@ def test_a_placeholder_leads_nowhere_even_when_normalised(target):
     assert len(shown) <= 4095
     assert posixpath.normpath(shown).split(b"/")[0] == BLOCKED
     assert shown.replace(b"(..)", b"..").startswith(BLOCKED + b"/" + target[:100])
+
+
+@pytest.mark.parametrize("target", [b"/", b"//a/", b"../(..)/((..))/(../..)/x..y", b"/x/(cut)", BLOCKED + b"/(..)"])
+def test_a_placeholder_turns_back_into_its_target(target):
+    assert target_of_placeholder(placeholder(target)) == target
+
+
+@pytest.mark.parametrize("text", [b"a/b", BLOCKED, BLOCKED + b"/", BLOCKED + b"/../x", placeholder(b"/x" * 2047)])
+def test_other_text_is_not_turned_back(text):
+    assert target_of_placeholder(text) is None

@@ -1,8 +1,6 @@
 """Reading symlinks."""
 
 import errno
-import logging
-import os
 import posixpath
 from contextlib import AsyncExitStack
 
@@ -13,13 +11,7 @@ from sandboxmount.vfs.cache import Cache
 from sandboxmount.vfs.calls.lookup import Lookup
 from sandboxmount.vfs.tree import Inode, Place
 
-log = logging.getLogger(__name__)
-
 _MOST_STEPS = 64  # In following a target as far as its last "..". This also ends a loop of links.
-_BLOCKED_WARNING = (
-    "%s -> %s might lead out of the mount, so it and links like it show a target that leads nowhere; "
-    "--symlinks raw turns this off"
-)
 
 
 class Symlinks:
@@ -28,7 +20,6 @@ class Symlinks:
         self._cache = cache
         self._lookup = lookup
         self._raw = raw
-        self._has_warned = False
 
     async def readlink(self, inode: Inode) -> LinkTarget:
         await self._lookup.refresh(inode)
@@ -43,9 +34,6 @@ class Symlinks:
             if inode.path == path:  # Otherwise it was moved meanwhile, and leads elsewhere.
                 shown = destination and _contain_destination(inode, destination)
                 break
-        if shown is None and not self._has_warned:
-            self._has_warned = True
-            log.warning(_BLOCKED_WARNING, os.fsdecode(inode.path), os.fsdecode(stored))
         return LinkTarget(stored, shown or link_rule.placeholder(stored))
 
     def likely_target(self, inode: Inode, stored: bytes) -> LinkTarget:

@@ -1,7 +1,7 @@
 """Lets git on this machine share a repository with git in the sandbox.
 
 commands      whether a caller is git, and which subcommand it runs
-caller_rules  what is different for git alone: it takes no optional lock, and sees links as they are stored
+caller_rules  what is different for git alone: it takes no optional lock
 worktrees     the files in which a worktree and its repository keep each other's absolute path
 """
 

@@ -14,5 +14,6 @@ Each file imports only those on the lines below it:
 """
 
 from sandboxmount.wrappers.local.boundary import LocalDirectories
+from sandboxmount.wrappers.local.inodes import is_local
 
-__all__ = ["LocalDirectories"]
+__all__ = ["LocalDirectories", "is_local"]

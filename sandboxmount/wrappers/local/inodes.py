@@ -22,6 +22,10 @@ LOCAL_BIT = 1 << 52  # It is set in our inode and handle numbers, and in none of
 _REFERENCE_ONLY = os.O_PATH | os.O_NOFOLLOW
 
 
+def is_local(ino: int) -> bool:
+    return bool(ino & LOCAL_BIT)
+
+
 class Place(NamedTuple):
     directory: "Inode"
     name: bytes

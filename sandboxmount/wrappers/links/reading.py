@@ -1,0 +1,60 @@
+"""Whether git or a copier is reading a link, or the kernel is following it for them. The request is the same."""
+
+import errno
+import posixpath
+
+import cachetools
+
+from sandboxmount import callers
+from sandboxmount.remote import os_error, paths
+from sandboxmount.vfs.api import LinkTarget
+from sandboxmount.vfs.link_rule import BLOCKED, is_placeholder
+
+_MOST_REMEMBERED = 1000
+# Git asks again if a target fills its buffer, and the kernel looks up this one's first name.
+_OVERLONG = BLOCKED.ljust(paths.PATH_MAX, b"/")
+
+
+def is_git(caller: int) -> bool:
+    return callers.program_of(caller) == b"git"
+
+
+class Reading:
+    """A program that means to copy a link calls `lstat` first. Most that mean to resolve it themselves do not."""
+
+    def __init__(self) -> None:
+        self._examined = cachetools.LRUCache[tuple[int, int], bool](_MOST_REMEMBERED)  # By thread and inode.
+        self._given_overlong = cachetools.LRUCache[int, int](_MOST_REMEMBERED)  # The inode, by thread.
+
+    def note_lstat(self, caller: int, ino: int) -> None:
+        self._examined[caller, ino] = True
+        self._given_overlong.pop(caller, None)
+
+    def note_blocked_lookup(self, caller: int) -> None:
+        """If the kernel was following the overlong target, ESTALE has it start again, and it then gets the usual."""
+        if (ino := self._given_overlong.pop(caller, None)) is not None:
+            self._examined.pop((caller, ino), None)
+            raise os_error(errno.ESTALE)
+
+    async def target_for(self, caller: int, ino: int, name: bytes, target: LinkTarget) -> bytes:
+        """This fails rather than give a placeholder, which the caller would take for the link's true target."""
+        if (caller, ino) in self._examined:
+            try:
+                path = await callers.path_given_to_readlink(caller)
+            except OSError:  # Yama, for one, hides a thread's system call from all but its ancestors and root.
+                return self._target_for_unknown_call(caller, ino, target)
+            # Even readlink follows the links before the last name. Git gives an absolute path only to resolve it.
+            is_this_link = path is not None and (not path or posixpath.basename(path) == name)
+            if is_this_link and not (path and path.startswith(b"/") and is_git(caller)):
+                return target.stored
+        if is_placeholder(target.shown):
+            raise os_error(errno.EACCES)
+        return target.shown
+
+    def _target_for_unknown_call(self, caller: int, ino: int, target: LinkTarget) -> bytes:
+        if not is_git(caller):
+            raise os_error(errno.EACCES)  # Some copiers would keep the start of an overlong target.
+        if self._given_overlong.pop(caller, None) == ino:
+            return target.stored
+        self._given_overlong[caller] = ino
+        return _OVERLONG
