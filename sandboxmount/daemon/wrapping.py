@@ -10,6 +10,8 @@ from sandboxmount.common import directories
 from sandboxmount.daemon.attach import AttachedSandbox
 from sandboxmount.daemon.config import MountConfig
 from sandboxmount.wrappers.git import wrap_for_git
+from sandboxmount.wrappers.git.index_dates import IndexClock
+from sandboxmount.wrappers.git.private_index import PrivateIndex
 from sandboxmount.wrappers.inotify import Inotify
 from sandboxmount.wrappers.links import StoredTargets
 from sandboxmount.wrappers.local import LocalDirectories, is_local
@@ -38,6 +40,7 @@ def wrap(attached: AttachedSandbox, config: MountConfig, nursery: trio.Nursery) 
         )
     if config.supports_git:
         fs = wrap_for_git(fs, root=attached.fs.root, mountpoint=bytes(config.mountpoint))
+        fs = PrivateIndex(fs, IndexClock(attached.fs.time_ns, lambda: attached.connection.is_offline, settings.ttl))
     if not config.raises_events or settings.read_only:  # The kernel refuses the calls that would raise them.
         return Wrapped(fs, None)
     inotify = Inotify(fs, attached.fs.follow_inodes, bytes(config.mountpoint))

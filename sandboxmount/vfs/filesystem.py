@@ -158,6 +158,10 @@ class SandboxFilesystem(Filesystem):
     def note_use(self) -> None:
         self._remote.connection.note_use()
 
+    def time_ns(self) -> int:
+        """Now, on the clock that files' times are on."""
+        return self._tree.times.now_ns()
+
     def journal_open_files(self) -> None:
         """Put what has been written to open files in the journal, without waiting for the sandbox."""
         self._pending.submit_drafts(self._tree.root)
