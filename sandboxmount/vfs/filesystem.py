@@ -10,7 +10,7 @@ from typing import Literal
 
 import trio
 
-from sandboxmount.remote import ConnectionState, Remote, Stat, Usage, Watches, background, os_error
+from sandboxmount.remote import Change, ConnectionState, Outcome, Remote, Stat, Usage, Watches, background, os_error
 from sandboxmount.vfs import calls
 from sandboxmount.vfs.api import AddEntry, Attributes, Filesystem, KernelListener, LinkTarget, NewAttributes, Opened
 from sandboxmount.vfs.cache import SMALL_FILE, Cache, migrate_keys
@@ -77,7 +77,7 @@ class SandboxFilesystem(Filesystem):
         # With nowhere to keep receipts, a sandbox also refuses most changes, and callers must hear of that.
         calls_wait = not settings.write_back or not remote.facts.has_staging
         self._feed = Feed(remote.connection)
-        self._pending = pending = Pending(tree, cache, self._outbox, self._feed.on_delivered, calls_wait=calls_wait)
+        self._pending = pending = Pending(tree, cache, self._outbox, self._on_delivered, calls_wait=calls_wait)
         if cache.works_offline:
             pending.restore(profile.user)
         self.pinner = Pinner(remote, cache, store)
@@ -103,6 +103,10 @@ class SandboxFilesystem(Filesystem):
         self._releasing: set[FileHandle] = set()
         self._directory_handles: dict[int, calls.DirectoryHandle] = {}
         self._last_failure_reported = 0
+
+    def _on_delivered(self, change: Change, outcome: Outcome) -> None:
+        self._feed.on_delivered(change, outcome)
+        self._remote_changes.on_delivered(change, outcome)
 
     # For the daemon.
 

@@ -2,7 +2,7 @@
 
 import math
 
-from sandboxmount.remote import paths
+from sandboxmount.remote import Change, Outcome, paths
 from sandboxmount.vfs.cache import Cache
 from sandboxmount.vfs.feed import Feed
 from sandboxmount.vfs.pins import Pinner
@@ -49,6 +49,17 @@ class RemoteChanges:
         if inode:
             for each in inode.self_and_descendants() if is_about_name else [inode]:
                 self._tree.mark_stale(each)
+
+    def on_delivered(self, change: Change, outcome: Outcome) -> None:
+        """The sandbox has git ignore a copy of ours. Git here must see that rule as soon as it can see the copy."""
+        if not (outcome.conflict or outcome.kept_replaced):
+            return
+        for directory in paths.ancestors(change.paths[-1]):
+            git = self._tree.find(paths.join(directory, b".git"))
+            if git and not git.shown.is_directory:  # The rule is in a git directory that could be anywhere.
+                self.on_watch_ended(self._tree.root.name)
+                return
+            self.refresh(paths.join(directory, b".git/info"))
 
     def on_events_lost(self, top: bytes) -> None:
         self.on_watch_ended(top)

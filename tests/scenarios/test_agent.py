@@ -101,3 +101,14 @@ def test_git_support_can_be_turned_off(scene):
 @pytest.mark.mount("--untrusted")
 def test_git_support_is_off_for_an_untrusted_sandbox(scene):
     check_git_support_is_off(scene)
+
+
+@pytest.mark.mount("--ttl=60")
+@pytest.mark.parametrize("tree", ["repo", "linked"])
+def test_git_here_never_stages_our_copy_of_an_ignored_file(scene, tree):
+    scene.sh(f"""{REPOSITORY}
+        git -C repo worktree add -q ../linked; mkdir -p repo/.git/info; echo .env >repo/.git/info/exclude
+        cd {tree}; echo KEY=1 >.env; settle; git status -s
+        exec 3<>.env; echo KEY=22 >"$R/{tree}/.env"; echo KEY=333 >&3; exec 3>&-; settle || true
+        git add -A; ls .env.conflict-*; test -z "$(git ls-files '.env*')"
+    """)

@@ -140,3 +140,19 @@ async def test_a_directory_that_takes_anothers_name_shows_its_own_files(box, tmp
         make_files(box.files, "d/new")
         await trio.sleep(1)
         assert (await drive.listdir("d"), await drive.listdir("away")) == (["new"], ["old"])
+
+
+@pytest.mark.parametrize("tree", ["repo", "linked"])
+async def test_the_rule_that_hides_a_copy_from_git_shows_with_the_copy(tree, box, tmp_path, autojump_clock):
+    make_files(box.files, "repo/.git/info/exclude", "linked/.git", f"{tree}/f")
+    box.watches.mode = "muted"
+    async with unmounted(box, tmp_path, ttl=NEVER, write_back=True) as drive, drive.inode(f"{tree}/.git"):
+        await watched(drive, "repo/.git/info")
+        await drive.read_file("repo/.git/info/exclude")
+        async with drive.opened(f"{tree}/f", os.O_RDWR) as file:
+            (box.files / tree / "f").write_bytes(b"theirs")
+            (box.files / "repo/.git/info/exclude").write_bytes(b"*.conflict-2*Z\n")  # As a real sandbox does.
+            await drive.write(file, 0, b"ours")
+        await drive.fs.sync()
+        assert drive.fs.status().conflicts
+        assert await drive.read_file("repo/.git/info/exclude") == b"*.conflict-2*Z\n"

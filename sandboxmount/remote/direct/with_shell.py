@@ -66,7 +66,7 @@ class ShellChanges:
             "deadline": math.floor(min(self._clock.in_sandbox(expires), _LATEST_DEADLINE) * 1000),
         }
         asked_at = trio.current_time()
-        reply = await self._shell.run(["once", "write" if change.op is Op.WRITE else "names"], arguments)
+        reply = await self._shell.run(["excludes", "once", "write" if change.op is Op.WRITE else "names"], arguments)
         now, _, target = reply.output.partition(b"\n")
         self._clock.observe(parse_time(now).seconds, asked_at, trio.current_time())
         return await self._outcome(change, reply, target)

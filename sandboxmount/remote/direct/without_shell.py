@@ -12,6 +12,7 @@ import trio
 from sandboxmount.remote import paths
 from sandboxmount.remote.changes import Change, Op, Outcome
 from sandboxmount.remote.direct import limits
+from sandboxmount.remote.direct.excludes import exclude_copy
 from sandboxmount.remote.direct.files import Files
 from sandboxmount.remote.direct.reads import download, require_file
 from sandboxmount.remote.errors import RequestEnded, os_error
@@ -159,6 +160,7 @@ class FileCallChanges:
                 raise os_error(errno.EEXIST if change.create else errno.ESTALE)
             if await self._files.find(copy):
                 raise os_error(errno.EEXIST)
+            await exclude_copy(self._files, copy)
             return copy, change.is_whole
         require_file(found)
         return change.path, at_base or change.is_whole
@@ -170,6 +172,7 @@ class FileCallChanges:
         with tempfile.TemporaryDirectory(prefix="sandboxmount-") as directory:
             local = Path(directory, "theirs")
             await download(self._files, change.path, found, local)
+            await exclude_copy(self._files, change.replaced_path)
             await self._files.upload(local, change.replaced_path)
         return True
 

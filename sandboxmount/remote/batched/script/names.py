@@ -7,7 +7,7 @@ import os
 from contextlib import suppress
 from stat import S_IFDIR, S_IFLNK, S_IFMT, S_ISDIR, S_ISFIFO, S_ISSOCK
 
-from . import attributes, contents, renames, saves, stats
+from . import attributes, contents, excludes, renames, saves, stats
 from .step import Effect
 
 TYPE_CHECKING = False
@@ -38,6 +38,7 @@ def perform(step: Step, receipt: Receipt, versions: Versions) -> Effect:
         saves.keep_if_unseen(step, source, is_expected=applied_on_base)
     elif step.op == "rename" and source is not None:
         saves.keep_if_unseen(step, destination, is_expected=versions.is_at(destination, step.replaces))
+        excludes.exclude_if_copy(step.destination)
     mark = {
         "source": _inode(source),
         "destination": _inode(destination),

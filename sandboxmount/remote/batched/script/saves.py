@@ -6,7 +6,7 @@ import os
 from contextlib import suppress
 from stat import S_ISREG
 
-from . import contents
+from . import contents, excludes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,6 +29,7 @@ def keep_if_unseen(step: Step, info: os.stat_result | None, *, is_expected: bool
     if step.replaced_name and info is not None and S_ISREG(info.st_mode) and (step.is_unseen or not is_expected):
         with suppress(FileNotFoundError):
             os.unlink(_replaced_path(step))  # A killed delivery may have begun it.
+        excludes.exclude_if_copy(_replaced_path(step))
         contents.duplicate(step.destination or step.path, _replaced_path(step))
 
 

@@ -7,7 +7,7 @@ import os
 from contextlib import contextmanager, suppress
 from stat import S_ISREG
 
-from . import appends, attributes, contents, interrupted, saves, stats
+from . import appends, attributes, contents, excludes, interrupted, saves, stats
 from .reading import open_regular, require_regular
 from .step import Effect
 
@@ -93,6 +93,7 @@ def _save_conflict_copy(step: Step, payload: Payload, receipt: Receipt, theirs: 
     path = _conflict_path(step)
     if os.path.lexists(path):
         raise stats.failure(errno.EEXIST)
+    excludes.exclude_if_copy(path)
     receipt.try_begin({"plan": "conflict"})
     mode = step.mode_or(theirs.st_mode & 0o777 if theirs and is_regular else _DEFAULT_MODE)
     if theirs is None or step.is_whole:

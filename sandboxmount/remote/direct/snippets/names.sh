@@ -137,6 +137,7 @@ do_rename() {
     set -- $output
     [ "$1" = "$2" ] || fail 'Invalid cross-device link'
     keep_if_unseen "$destination" "$replaces"
+    exclude_if_copy "$destination"
     note_source
     move
     succeed_with "$destination"

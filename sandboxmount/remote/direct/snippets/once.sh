@@ -150,7 +150,9 @@ may_replace() {
 # Takes its path, and the version that is expected there.
 keep_if_unseen() {
     [ -n "$replaced_path" ] && [ $kind = file ] || return
-    [ -z "$is_unseen" ] && is_at "$2" || duplicate "$1" "$replaced_path"
+    [ -z "$is_unseen" ] && is_at "$2" && return
+    exclude_if_copy "$replaced_path"
+    duplicate "$1" "$replaced_path"
 }
 
 # Copies the file last looked at, $1, to $2, whole or not at all. A killed delivery may have begun it.

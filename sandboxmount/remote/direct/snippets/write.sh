@@ -153,6 +153,7 @@ save_conflict() {
     [ -z "$mode" ] && [ $kind = file ] && mode=$(printf %05o $((bits & 0777)))
     mode=${mode:-00644} result_path=$conflict_path conflict=1 applied_on_base=${whole:-0}
     lstat_or_fail "$result_path" && fail 'File exists'
+    exclude_if_copy "$result_path"
     note begun conflict "${now%.*}"
     make_file || fail 'File exists'
     if [ -z "$whole" ]; then
