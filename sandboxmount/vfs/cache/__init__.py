@@ -10,6 +10,7 @@ downloads          fetching ranges of a file, and reading ahead
 growing_files      reading ahead in a file that is being appended to
 contents           the bytes that are held, by file version
 content_keys       which file those belong to
+hash_names         which of git's files keep their bytes when their times move
 migration          carrying over those that an earlier release cached
 prefetch_files     which small files to fetch ahead
 refetcher          fetching again what is in use, as soon as it changes

@@ -43,7 +43,7 @@ class Cache:
         self._remote = remote
         self._listings = listings = Listings(freshness, store.listings)
         self._store = store
-        self._contents = contents = Contents(store, remote, freshness)
+        self._contents = contents = Contents(store, remote, freshness, nursery)
         walks = ListingPrefetcher(listings, freshness, exclusion)
         self._lister = Lister(remote, listings, freshness, exclusion, walks, watches.want, nursery)
         self._root_stat = RootStat(remote.profile.root, self._lister, freshness, nursery)
@@ -139,6 +139,10 @@ class Cache:
 
     def has_range(self, file: RemoteFile, start: int, stop: int) -> bool:
         return self._contents.has_range(file, start, stop)
+
+    def is_final(self, file: RemoteFile) -> bool:
+        """Whether its start is cached, and its name says that the rest will fit that."""
+        return self._contents.is_final(file)
 
     def cached_up_to(self, file: RemoteFile, start: int, stop: int) -> int:
         return self._contents.cached_up_to(file, start, stop)

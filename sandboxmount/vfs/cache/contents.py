@@ -1,6 +1,7 @@
 """The bytes that are cached, by the file and version that they were read from."""
 
 import errno
+import hashlib
 import math
 import os
 from collections.abc import Iterable
@@ -9,7 +10,8 @@ from typing import NamedTuple
 
 import trio
 
-from sandboxmount.remote import Change, Chunk, Op, Outcome, Remote, Stat, os_error
+from sandboxmount.remote import Change, Chunk, Op, Outcome, Remote, Stat, Version, os_error
+from sandboxmount.vfs.cache import hash_names
 from sandboxmount.vfs.cache.content_keys import ByFileId, ByName, ContentKeys
 from sandboxmount.vfs.cache.freshness import Freshness
 from sandboxmount.vfs.store import Key, Store
@@ -17,6 +19,7 @@ from sandboxmount.vfs.store import Key, Store
 SMALL_FILE = 256 << 10  # A file up to this size is fetched whole, at open.
 
 _LARGEST_COPY = 1 << 20  # The store takes over a longer write's spool file instead.
+_LONGEST_CHECK = 1 << 20  # How much is hashed between turns of the loop.
 
 
 class RemoteFile(NamedTuple):
@@ -31,9 +34,12 @@ class Contents:
 
     They still serve a reading that is under way, until `distrust`. After that, and if an earlier mount could not vouch
     for them, they are served only while the mount is offline.
+
+    A file that is named by its hash has a second, timeless key. Only bytes that are known to be final go under that.
     """
 
-    def __init__(self, store: Store, remote: Remote, freshness: Freshness) -> None:
+    def __init__(self, store: Store, remote: Remote, freshness: Freshness, nursery: trio.Nursery) -> None:
+        self._nursery = nursery
         self._store = store.contents
         self._listings = store.listings
         self._remote = remote
@@ -47,7 +53,11 @@ class Contents:
         return self._store.limit
 
     def key(self, file: RemoteFile) -> Key:
-        return self._keys.key(file.path, file.stat.device, file.stat.version)
+        exact, timeless = self._keys_of(file)
+        return timeless if timeless and not self._store.holds(exact) and self._is_finished(file, timeless) else exact
+
+    def is_final(self, file: RemoteFile) -> bool:
+        return self.key(file) == self._keys_of(file)[1] and self.has_range(file, 0, 1)
 
     def cached_up_to(self, file: RemoteFile, start: int, stop: int) -> int:
         return self._store.cached_up_to(self.key(file), start, stop, trusted_only=not self._connection.is_offline)
@@ -60,11 +70,19 @@ class Contents:
         return self._store.read(self.key(file), start, stop, trusted_only=not self._connection.is_offline)
 
     def put(self, path: bytes, offset: int, chunk: Chunk, asked: float, key_when_asked: Key) -> None:
-        key = self.key(RemoteFile(path, chunk.stat))
-        if key[0] == key_when_asked[0]:  # Otherwise a change of ours came meanwhile, and the bytes may predate it.
-            self._store.put(key, offset, chunk.data, outlasts_mount=chunk.stat.ctime_ns != 0)
-            now_ns = self._remote.time_ns() if self._remote.profile.tells_time else None
-            self._store.expire(key, self._freshness.contents_expiry(chunk, asked, now_ns))
+        exact, timeless = self._keys_of(file := RemoteFile(path, chunk.stat))
+        if exact[0] != key_when_asked[0]:  # A change of ours came meanwhile, and the bytes may predate it.
+            return
+        if timeless and chunk.is_settled is not False and self._is_finished(file, timeless):
+            self._store.put(timeless, offset, chunk.data, outlasts_mount=True)
+            self._drop_if_held(exact)
+            return
+        self._store.put(exact, offset, chunk.data, outlasts_mount=chunk.stat.ctime_ns != 0)
+        now_ns = self._remote.time_ns() if self._remote.profile.tells_time else None
+        self._store.expire(exact, self._freshness.contents_expiry(chunk, asked, now_ns))
+        if timeless and not self._is_finished(file, timeless):
+            self._drop_if_held(timeless)
+            self._check_when_whole(file)
 
     def share(self, file: RemoteFile, links: Iterable[bytes]) -> None:
         """Unless its start is cached, give it the bytes of the first of these hard links whose start is."""
@@ -72,7 +90,7 @@ class Contents:
         if not self.has_range(file, 0, 1) and (
             other := next((each for each in others if self.has_range(each, 0, 1)), None)
         ):
-            self._store.share(self.key(other), self.key(file))
+            self._store.share(key := self.key(other), self._key_for(file, self._store.expiry(key)))
 
     def mark_stale(self, top: bytes, *, subtree: bool) -> None:
         self._keys.on_hint(top, subtree=subtree)
@@ -99,19 +117,24 @@ class Contents:
         """Turn the bytes of the version that the change was made against into those of the version that it made."""
         path = (change.conflict_path if outcome.conflict else None) or change.paths[-1]
         stat, base, is_write = outcome.stat, change.base, change.op is Op.WRITE
-        old = self._keys.key(change.path, stat.device, base) if stat and stat.is_file and base else None
+        old = self.key(RemoteFile(change.path, _at_version(stat, base))) if stat and stat.is_file and base else None
         self._keys.follow(change, path, is_directory=stat is None or stat.is_directory)
-        if not (old and stat and base):
+        if not (stat and stat.is_file):
             return
-        new = self.key(RemoteFile(path, stat))
+        exact, timeless = self._keys_of(file := RemoteFile(path, stat))
+        if timeless and timeless != old:
+            self._drop_if_held(timeless)
+        if not (old and base) or (old == timeless and not is_write):
+            return
+        expiry = self._store.expiry(old)  # Whoever was writing the file may still be.
+        new = exact if is_write else self._key_for(file, expiry)
         if not outcome.applied_on_base or (is_write and change.size != stat.size):
             self._store.drop(old)
             self._store.drop(new)
             return
-        expiry = self._store.expiry(old)  # Whoever was writing the file may still be.
         self._store.move_prefix(old, new, min(stat.size, base.size if change.keep is None else change.keep))
         if change.op is Op.LINK:
-            self._store.share(new, self.key(RemoteFile(change.path, stat)))
+            self._store.share(new, self._key_for(RemoteFile(change.path, stat), expiry))
         if spool and change.extents:
             try:
                 self._keep_written(new, change, spool)
@@ -119,6 +142,43 @@ class Contents:
                 self._store.drop(new)
         if is_write:
             self._store.expire(new, min(expiry, self._freshness.written_contents_expiry(stat)))
+        if timeless:
+            self._check_when_whole(file)
+
+    def _keys_of(self, file: RemoteFile) -> tuple[Key, Key | None]:
+        """The exact one, and the timeless one if it has that."""
+        exact = self._keys.key(file.path, file.stat.device, file.stat.version)
+        version = hash_names.timeless_version(*file)
+        return exact, (exact[0], version) if version else None
+
+    def _key_for(self, file: RemoteFile, expiry: float) -> Key:
+        """For bytes that come from another of the file's names or versions."""
+        exact, timeless = self._keys_of(file)
+        return timeless if timeless and expiry == math.inf and self._is_finished(file, timeless) else exact
+
+    def _is_finished(self, file: RemoteFile, timeless: Key) -> bool:
+        """Git makes its objects read-only, and a copy that is under way has another size at each look.
+
+        A program that fills a file out of order, or may resume it, keeps it writable. So does git-lfs.
+        """
+        return self._store.holds(timeless) if hash_names.lfs_digest(file.path) else not file.stat.mode & 0o222
+
+    def _drop_if_held(self, key: Key) -> None:
+        if self._store.holds(key):
+            self._store.drop(key)
+
+    def _check_when_whole(self, file: RemoteFile) -> None:
+        if hash_names.lfs_digest(file.path) and self.has_range(file, 0, file.stat.size):
+            self._nursery.start_soon(self._check_lfs_object, file)
+
+    async def _check_lfs_object(self, file: RemoteFile) -> None:
+        """Only its hash shows that it is finished."""
+        (exact, timeless), digest = self._keys_of(file), hashlib.sha256()
+        for start in range(0, file.stat.size, _LONGEST_CHECK):
+            await trio.lowlevel.checkpoint()
+            digest.update(self._store.read(exact, start, start + _LONGEST_CHECK, trusted_only=True))
+        if timeless and digest.hexdigest() == hash_names.lfs_digest(file.path):
+            self._store.move_verified(exact, timeless)
 
     def _keep_written(self, key: Key, change: Change, spool: Path) -> None:
         if change.length > _LARGEST_COPY:
@@ -129,3 +189,7 @@ class Contents:
                 if len(data := os.pread(file.fileno(), end - start, start)) < end - start:
                     raise os_error(errno.EIO)
                 self._store.put(key, start, data)
+
+
+def _at_version(stat: Stat, version: Version) -> Stat:
+    return stat._replace(inode=version.inode, size=version.size, mtime_ns=version.mtime_ns, ctime_ns=version.ctime_ns)

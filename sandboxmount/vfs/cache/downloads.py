@@ -138,6 +138,7 @@ class Downloads:
         if chunk.stat.size > SMALL_FILE:
             self._growing.note_arrival(path, start, chunk, download.asked)
         if chunk.stat.version != expected.version:
-            if not differ_by_appends(chunk.stat, expected):
+            has_same_key = self._contents.key(RemoteFile(path, chunk.stat)) == download.key
+            if not (has_same_key or differ_by_appends(chunk.stat, expected)):
                 self._outdated[download.key] = None
             self._listings.mark_stale(path, grace=True)

@@ -51,7 +51,7 @@ class Refetcher:
             self.note_our_change(paths.parent(path))
         elif self._remote.profile.is_exact and path in self._opened:
             opened_at, file = self._opened.pop(path)
-            if trio.current_time() - opened_at < _IN_USE_SECONDS:
+            if trio.current_time() - opened_at < _IN_USE_SECONDS and not self._contents.is_final(file):
                 self._nursery.start_soon(self._fetch_file, file)
 
     def note_our_change(self, directory: bytes) -> None:

@@ -34,7 +34,8 @@ class Reading:
         """At open: see that the size that is shown belongs with the bytes that will be read.
 
         Unless all of them are cached, some are fetched now. After the open it is too late to change to another file.
-        A large file needs none if `is_just_seen`: this very system call has had its stat from the sandbox.
+        A large file needs none if `is_just_seen`: this very system call has had its stat from the sandbox. Nor
+        does one of git's packs, which is removed but never changed.
         """
         if self._tree.version_pins.holds(inode):
             await self._tree.version_pins.wait(inode, lambda: self._would_disturb_readers(inode))
@@ -51,7 +52,7 @@ class Reading:
             await self._download_small(inode, path)
         elif inode.is_replaced:
             raise os_error(errno.ESTALE)
-        elif not is_just_seen:
+        elif not (is_just_seen or self._cache.is_final(file)):
             first_missing = self._cache.cached_up_to(file, 0, size)
             try:
                 await self._download(inode, first_missing, first_missing + SMALL_FILE)

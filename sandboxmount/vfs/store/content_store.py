@@ -85,6 +85,10 @@ class ContentStore:
             offset = piece.end
         return b"".join(parts)
 
+    def holds(self, key: Key) -> bool:
+        """Whether any of its bytes are here, trusted or not."""
+        return any(not (piece.segment and piece.segment.is_gone) for piece in self._entry(key).pieces)
+
     def expiry(self, key: Key) -> float:
         return self._entry(key).trusted_until
 
@@ -123,6 +127,12 @@ class ContentStore:
         entry.key, entry.trusted_until = new, math.inf if distrust else entry.trusted_until
         self._replace(_Entry(old))
         self._replace(entry)
+
+    def move_verified(self, old: Key, new: Key) -> None:
+        """The bytes are known to be right, so every mount trusts them, whenever they were read."""
+        self.move_prefix(old, new, new[1].size)
+        entry = self._entry(new)
+        entry.trusted_by, entry.trusted_until = _EVERY_MOUNT, math.inf
 
     def share(self, key: Key, other: Key) -> None:
         """Another name of the file has the same bytes. Those that are only adopted so far are left out."""
