@@ -13,6 +13,13 @@ LINKS = """
     targets() { (cd "$1"; find . -type l -printf '%p %l\\n' | sort); }
     targets "$R/p" >"$T/true"
 """
+# Git calls lstat on this file, and then opens it. `git submodule` would start a git other than the one on the PATH.
+LINKED_GITMODULES = """
+    printf '[submodule "sub"]\\npath = sub\\n' | tee modules >"$T/modules"
+    git update-index --add --cacheinfo "160000,$(git hash-object modules),sub"
+    ln -s "$T/modules" .gitmodules; fails git submodule--helper status
+    rm .gitmodules; ln -s "$PWD/modules" .gitmodules; git submodule--helper status
+"""
 
 
 @pytest.fixture
@@ -32,13 +39,14 @@ def test_copiers_take_stored_targets_out(make_box, options):
 
 def test_nothing_is_followed_out(scene):
     scene.sh(f"""{LINKS}
-        cd p; echo ours >"$T/secret"; git init -q; ln -s "$T/private/secret" "$R/p/.gitmodules"
+        cd p; echo ours >"$T/secret"; git init -q
         fails cp -L out "$T/got"; fails cp -a outer/. "$T/got"; fails tar -chf "$T/got.tar" out
         fails rsync -aL out "$T/got"; rsync -ak . "$T/kept"; test -L "$T/kept/outer"
         cp -a "$T/secret" out || true; cp "$T/secret" outer/ || true; rsync -aK "$T/secret" outer/ || true
         fails git hash-object out; fails git config -f out a.b c; fails git init outer/new
         fails cat "$(realpath -m out)"
         holds "$T/private/secret" CANARY; test "$(ls "$T/private")" = secret; fails grep -r CANARY "$T"/got* "$T/kept"
+        {LINKED_GITMODULES}
     """)
 
 
@@ -94,13 +102,10 @@ def test_where_the_system_call_is_hidden_copiers_fail_and_git_works(make_box):
     """/proc hides that of a program which its user may not read, as Yama does for all."""
     script = """
         mkdir "$T/bin"; for name in cp mv git; do install -m 100 "$(command -v $name)" "$T/bin"; done; PATH=$T/bin:$PATH
-        printf '[submodule "CANARY"]\\npath = CANARY\\n' >"$T/secret"; long=$T/$(printf %0200d 0)
+        echo CANARY >"$T/secret"; long=$T/$(printf %0200d 0)
         git init -q repo; cd repo; echo ok >f; ln -s "$T/secret" out; ln -s "$long" long; ln -s "$PWD/f" absolute
         fails cp -a out "$T/got"; fails mv out "$T/got"; test -L out; test ! -L "$T/got"; cp absolute "$T/f"
         git add .; git commit -qm links; touch -h out long absolute; test -z "$(git status -s)"
         test "$(git show HEAD:out)" = "$T/secret"; test "$(git show HEAD:long)" = "$long"; fails git hash-object out
-        git update-index --add --cacheinfo "160000,$(git rev-parse HEAD),CANARY"
-        ln -s "$T/secret" .gitmodules; fails git submodule status
-        rm .gitmodules; cat "$T/secret" >modules; ln -s "$PWD/modules" .gitmodules; git submodule status
     """
-    as_ordinary_user(make_box("daytona"), script)
+    as_ordinary_user(make_box("daytona"), script + LINKED_GITMODULES)
