@@ -1,8 +1,9 @@
 """What can be changed in a sandbox, and what came of it."""
 
+import hashlib
 import os
 import secrets
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
@@ -32,6 +33,11 @@ def new_change_id() -> str:
     return secrets.token_hex(10)
 
 
+def derived_id(source: str) -> str:
+    """For a step that a change leads to. A retry derives the same id, and so finds the receipt."""
+    return hashlib.sha256(source.encode()).hexdigest()[:20]
+
+
 def new_conflict_name(name: bytes) -> bytes:
     return _name_of_copy(name, "conflict")
 
@@ -55,6 +61,15 @@ class Save(NamedTuple):
     called_at_ns: int  # On the sandbox's clock, and never too early.
     replaced_name: bytes | None = None  # None if the program only moves the file.
     is_unseen: bool = False  # Even the version that we expect there is not the one that the program read.
+
+
+class Expected(NamedTuple):
+    """What git's files meant when it made a change with no link. The outbox checks this, and the sandbox does not."""
+
+    meaning: str  # Of the file that git had locked.
+    directory: bytes  # The git directory of the worktree that it ran in.
+    checkout: str  # The meaning of HEAD, its branch and the index there. Empty unless the file was one of those.
+    has_index_lock: bool = False  # Git had taken that one in the sandbox, before the link went.
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +106,7 @@ class Change:
 
     conflict_name: bytes | None = None  # Where a write or a renamed file goes if the sandbox has changed its place.
     save: Save | None = None
+    expects: Expected | None = None
     is_optional: bool = False  # If a precondition fails, the change is dropped and not parked.
 
     @property
@@ -120,6 +136,14 @@ class Change:
     def is_whole(self) -> bool:
         """Whether this write leaves nothing of the file's earlier contents."""
         return self.op is Op.WRITE and not self.append and (self.create or self.keep == 0 or self.length == self.size)
+
+    def to_conflict_name(self) -> "Change":
+        """This rename or append, with its conflict copy as the file that it makes."""
+        assert self.conflict_path
+        beside = replace(self, id=derived_id(self.id), replaces=None, conflict_name=None)
+        if self.op is Op.RENAME:
+            return replace(beside, destination=self.conflict_path)
+        return replace(beside, path=self.conflict_path)
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,7 @@ The keys are written out here so that renaming a field of `Change` cannot alter 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from sandboxmount.remote.changes import Change, Op, Save
+from sandboxmount.remote.changes import Change, Expected, Op, Save
 from sandboxmount.remote.model import Version
 
 
@@ -39,10 +39,15 @@ def _save(value: Any) -> Save:
     return Save(_integer(called_at_ns), None if name is None else _bytes(name), _boolean(is_unseen))
 
 
+def _expected(value: Any) -> Expected:
+    meaning, directory, checkout, has_index_lock = value
+    return Expected(_text(meaning), _bytes(directory), _text(checkout), _boolean(has_index_lock))
+
+
 def _encode(value: Any) -> Any:
     """Bytes become Latin-1 text, which loses nothing."""
-    if isinstance(value, Save):
-        return [value.called_at_ns, _encode(value.replaced_name), value.is_unseen]
+    if isinstance(value, Save | Expected):
+        return [_encode(each) for each in value]
     return value.decode("latin-1") if isinstance(value, bytes) else value
 
 
@@ -76,6 +81,7 @@ _FIELDS = {
     "size": _Field("size", _integer, 0),
     "conflict_name": _Field("conflict_name", _bytes),
     "save": _Field("save", _save),
+    "expects": _Field("expects", _expected),
     "optional": _Field("is_optional", _boolean, False),
 }
 _REQUIRED = frozenset({"op", "path", "id"})

@@ -1,7 +1,6 @@
 """The sandbox as `vfs` sees it: a transport, with deadlines and safe retries around it."""
 
 import errno
-import hashlib
 import logging
 import math
 import os
@@ -14,7 +13,7 @@ from pathlib import Path
 import trio
 
 from sandboxmount.kit import ErrorKind, SandboxError
-from sandboxmount.remote.changes import Change, Op, Outcome, Payload
+from sandboxmount.remote.changes import Change, Op, Outcome, Payload, derived_id
 from sandboxmount.remote.connection import Connection, ConnectionState
 from sandboxmount.remote.errors import NoAnswer, RequestEnded, StagingLost
 from sandboxmount.remote.model import Chunk, Entries, Stat, Usage
@@ -142,7 +141,7 @@ class Remote:
     def _live_until(self, changes: Iterable[Change]) -> float:
         if self.connection.state in (ConnectionState.STOPPED, ConnectionState.GONE):
             return -math.inf
-        ids = (key for change in changes for key in (change.id, _conflict_rename_id(change)))
+        ids = (key for change in changes for key in (change.id, derived_id(change.id)))
         return max(self._unanswered.get(key, -math.inf) for key in ids)
 
     async def _stage_and_apply(
@@ -224,10 +223,7 @@ class Remote:
             return outcomes
         if len(outcomes) > 1:
             return outcomes[:-1]  # These may change the rename's base, so the caller sends it again after them.
-        beside = replace(
-            change, id=_conflict_rename_id(change), destination=change.conflict_path, replaces=None, conflict_name=None
-        )
-        [second] = await self._apply([Step(beside)])
+        [second] = await self._apply([Step(change.to_conflict_name())])
         return outcomes if second.error else [replace(second, conflict=True)]
 
     def _take_unneeded_names(self) -> list[str]:
@@ -238,8 +234,3 @@ class Remote:
             names.append(self._receipts.popleft()[1])
             self._needed_until.pop(names[-1], None)
         return names
-
-
-def _conflict_rename_id(change: Change) -> str:
-    """The id under which a rename goes to its conflict name. It is derived, so that a retry finds the receipt."""
-    return hashlib.sha256(change.id.encode()).hexdigest()[: len(change.id)]

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
 from stat import S_IFDIR, S_IFIFO, S_IFLNK, S_IFMT, S_IFREG, S_IFSOCK, S_ISGID
 
-from sandboxmount.remote import Change, Op, Stat, os_error
+from sandboxmount.remote import Change, NoAnswer, Op, Stat, os_error
 from sandboxmount.vfs import link_rule
 from sandboxmount.vfs.calls.lookup import Lookup
 from sandboxmount.vfs.calls.permissions import Permissions
@@ -30,6 +30,8 @@ class Creating:
         self, place: Place, mode: int, flags: int, open_existing: Callable[[Inode, int], Awaitable[FileHandle]]
     ) -> FileHandle:
         is_exclusive = bool(flags & os.O_EXCL)
+        may_be_granted = is_exclusive and not flags & os.O_APPEND
+        granted = await self._pending.git.grant(place.path) if may_be_granted else None
         if existing := await self._occupant(place):  # The sandbox made it after the kernel's lookup.
             with self._tree.pinned(existing):
                 if is_exclusive:
@@ -37,9 +39,17 @@ class Creating:
                 return await open_existing(existing, flags)
         with self._new_inode(place.directory, S_IFREG | mode & 0o7777) as inode:
             handle = FileHandle(inode, flags, inode.remote_version, has_unflushed_writes=True)
-            self._pending.create_file(inode, place, is_exclusive=is_exclusive, is_append=handle.is_appender)
-            if is_exclusive and is_lock(place.path):
-                await self._pending.take_lock(inode)
+            self._pending.create_file(
+                inode, place, is_exclusive=is_exclusive, is_append=handle.is_appender, lock=granted
+            )
+            if is_exclusive and is_lock(place.path) and not granted:
+                try:
+                    await self._pending.take_lock(inode)
+                except NoAnswer:
+                    # This may be the call that has found the link down.
+                    if not (may_be_granted and await self._pending.git.grant(place.path)):
+                        raise
+                    return await self.create(place, mode, flags, open_existing)
                 # Its last holder may have changed the file that it guards an instant ago.
                 self._lookup.require_fresh_look(place.path.removesuffix(LOCK_SUFFIX))
                 handle.base_version, handle.has_unflushed_writes = inode.remote_version, False
@@ -85,6 +95,7 @@ class Creating:
         await self._require_vacant(place)
         with self._new_inode(place.directory, mode, target) as inode:
             sent_mode = {Op.MKDIR: mode & 0o7777, Op.MKNOD: mode}.get(op)
+            self._pending.git.remake_pruned(place.directory)
             change = Change(op, place.path, target=target, base=inode.remote_version, mode=sent_mode)
             await self._pending.perform(change, inode, target=place)
         return inode

@@ -73,11 +73,18 @@ class Names:
         if removed:
             await self._require_removable(removed, as_directory=inode.shown.is_directory, is_waited=is_waited)
         async with self._reading.keeping_readable(removed, is_waited=is_waited):
+            lock, expects = self._pending.git.at(source.path), None
+            if lock and lock.file.path == target.path and not flags:
+                expects = await self._pending.git.expected(lock)
             await self._lookup.wait_to_submit(source.directory, target.directory)
+            save = reader.save_by_rename(source.path, target.path, displaced, flags)
+            if lock:
+                source = self._pending.git.submit(inode, source)
             self._pending.submit_drafts(inode)
             if displaced and (is_exchange or displaced.shown.links > 1):
                 self._pending.submit_drafts(displaced)
             may_conflict = inode.shown.is_file and not (is_exchange or is_waited)
+            conflict_name = lock.conflict_name if lock and expects else new_conflict_name(target.name)
             change = Change(
                 Op.RENAME,
                 source.path,
@@ -85,8 +92,9 @@ class Names:
                 flags=flags,
                 base=inode.remote_version,
                 replaces=displaced.remote_version if displaced else None,
-                conflict_name=new_conflict_name(target.name) if may_conflict else None,
-                save=reader.save_by_rename(source.path, target.path, displaced, flags),
+                conflict_name=conflict_name if may_conflict else None,
+                save=save,
+                expects=expects,
             )
             moved = inode.current_revision()
             await self._pending.perform(

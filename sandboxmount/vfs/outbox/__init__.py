@@ -4,6 +4,7 @@ outbox         `Outbox`: the interface, and waiting for changes
 queue          every unsent change, in memory and in the journal
 queued_change  one of those, and how far it has got
 sender         the loop that delivers them, and what a failure does
+git_updates    delivering what git did under a lock that was granted here
 ordering       which changes may travel together, or pass each other
 failures       the log of copies that were kept, and of failures that no caller heard of
 waiting        noticing when `--write-back` would help

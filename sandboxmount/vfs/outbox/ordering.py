@@ -58,10 +58,10 @@ class Batch:
     is_independent: bool = True  # None of its changes depends on another.
 
     def add(self, queued: QueuedChange) -> None:
-        self.is_independent &= not self.touched.overlaps(queued.touched)
+        self.is_independent &= not self.touched.overlaps(queued.ordered)
         self.changes.append(queued)
         self.length += queued.length
-        self.touched.add(queued.touched)
+        self.touched.add(queued.ordered)
 
 
 def choose_batches(
@@ -81,7 +81,7 @@ def choose_batches(
     latest: dict[BatchKind, Batch] = {}
     passed_over = TouchedSet()
     for queued in queue:
-        kind, touched = _kind_of(queued, profile), queued.touched
+        kind, touched = _kind_of(queued, profile), queued.ordered
         batch = latest.get(kind)
         if batch and not _has_room(batch, queued, profile):
             batch = None
@@ -106,16 +106,21 @@ def choose_batches(
 
 
 def with_dependents(
-    queue: Iterable[QueuedChange], changes: Collection[QueuedChange], is_needed: Callable[[QueuedChange], bool]
+    queue: Iterable[QueuedChange],
+    changes: Collection[QueuedChange],
+    is_needed: Callable[[QueuedChange], bool],
+    *,
+    by_order: bool = False,
 ) -> list[QueuedChange]:
     """The changes, and each later one that overlaps one of the result for which `is_needed` holds."""
     members, touched = set(changes), TouchedSet()
     found = []
     for queued in dropwhile(lambda queued: queued not in members, queue):
-        if queued in members or touched.overlaps(queued.touched):
+        own = queued.ordered if by_order else queued.touched
+        if queued in members or touched.overlaps(own):
             found.append(queued)
             if is_needed(queued):
-                touched.add(queued.touched)
+                touched.add(own)
     return found
 
 

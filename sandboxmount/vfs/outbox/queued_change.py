@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from sandboxmount.remote import Change, NoAnswer, paths
+from sandboxmount.vfs.git_files import git_file
 from sandboxmount.vfs.outbox.rows import JournalRow
 
 
@@ -25,8 +26,12 @@ class Touched:
 
     __slots__ = ("ancestors", "files", "paths")
 
-    def __init__(self, row: JournalRow) -> None:
+    def __init__(self, row: JournalRow, *, for_order: bool = False) -> None:
         self.paths = row.change.paths
+        if row.change.expects and (file := git_file(self.paths[-1])):
+            self.paths += (file.objects,)  # A ref or an index must not arrive without its objects.
+            if for_order:
+                self.paths += file.compared_with(row.change.expects.directory)
         self.ancestors = [ancestor for path in self.paths for ancestor in paths.ancestors(path)]
         self.files = [file for file in (row.file, row.replaced_file) if file]
 
@@ -49,6 +54,7 @@ class QueuedChange:
 
     is_journalled: bool = field(init=False)
     touched: Touched = field(init=False)
+    ordered: Touched = field(init=False)  # It keeps its place among changes to these, even if it needs none of them.
     length: int = field(init=False)
 
     def __post_init__(self) -> None:
@@ -75,3 +81,4 @@ class QueuedChange:
 
     def set_row(self, row: JournalRow) -> None:
         self.row, self.touched, self.length = row, Touched(row), row.change.length
+        self.ordered = Touched(row, for_order=True) if row.change.expects else self.touched

@@ -13,6 +13,7 @@ import trio
 
 from sandboxmount.remote import ConnectionState, NoAnswer, Op, Outcome, Remote, Signal, backoff, os_error
 from sandboxmount.vfs.outbox.failures import FailureLog
+from sandboxmount.vfs.outbox.git_updates import GitUpdate
 from sandboxmount.vfs.outbox.ordering import Batch, choose_batches, with_dependents
 from sandboxmount.vfs.outbox.queue import Queue
 from sandboxmount.vfs.outbox.queued_change import ChangeState, QueuedChange
@@ -166,7 +167,10 @@ class Sender:
         undamaged = list(takewhile(_has_its_bytes, batch.changes))
         if not undamaged:
             return [Outcome(errno.ENODATA, reached_sandbox=False)]
-        changes = [(queued.change, queued.row.spool) for queued in undamaged]
+        if (first := undamaged[0]).change.expects:
+            return [await GitUpdate(self._remote, first.change, first.row.spool).deliver()]
+        plain = takewhile(lambda queued: not queued.change.expects, undamaged)
+        changes = [(queued.change, queued.row.spool) for queued in plain]
         return await self._remote.apply(changes, are_independent=batch.is_independent)
 
     def _take_outcomes(self, answered: list[tuple[QueuedChange, Outcome]]) -> None:
@@ -205,7 +209,7 @@ class Sender:
         self.progress.notify()
         queue = self._queue.queued.values()
         if self._is_connection_up:
-            stuck = with_dependents(queue, changes, lambda queued: True)
+            stuck = with_dependents(queue, changes, lambda queued: True, by_order=True)
         else:
             stuck = [queued for queued in queue if queued.state is not ChangeState.SENDING]
         for queued in stuck:

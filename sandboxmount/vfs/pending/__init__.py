@@ -10,6 +10,7 @@ locks      seeing that no lock file of ours is left behind
 removed    the bytes of files that are open, and have lost their names
 records    what is kept for each changed file, and for each of its changes
 overlay    unsent bytes, as layers over the sandbox's file
+git_locks  for `--offline`: granting git's locks with no link
 last_seen  for `--offline`: looking a name up with no link
 restore    for `--offline`: showing what an earlier mount left unsent
 """

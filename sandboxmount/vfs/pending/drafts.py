@@ -9,10 +9,11 @@ from typing import Any, TypeVar
 
 from sandboxmount.remote import MAX_READ, Change, Op, Version, new_conflict_name, os_error, paths
 from sandboxmount.vfs.cache import SMALL_FILE, Cache, RemoteFile
+from sandboxmount.vfs.git_files import git_file
 from sandboxmount.vfs.outbox import Outbox, QueuedChange
 from sandboxmount.vfs.pending.changes import Changes
 from sandboxmount.vfs.pending.overlay import Layer, read_layers, unwritten_ranges
-from sandboxmount.vfs.pending.records import Draft, PendingChange, PendingFiles, Subjects
+from sandboxmount.vfs.pending.records import Draft, GrantedLock, PendingChange, PendingFiles, Subjects
 from sandboxmount.vfs.tree import FileHandle, Inode, Tree
 
 T = TypeVar("T")
@@ -38,6 +39,10 @@ class Drafts:
 
     def get(self, inode: Inode) -> Draft | None:
         return self._drafts.get(inode)
+
+    def granted_lock(self, path: bytes) -> GrantedLock | None:
+        draft = self._drafts.get(inode) if (inode := self._tree.find(path)) else None
+        return draft.lock if draft else None
 
     def begin(self, inode: Inode, base: Version, *, is_append: bool) -> Draft:
         """The inode's draft. An append may join any draft, but nothing else may join a draft of appends."""
@@ -85,12 +90,14 @@ class Drafts:
     def submit(self, inode: Inode, *, is_waited: bool, may_conflict: bool = True) -> QueuedChange | None:
         """Hand the draft to the outbox, unless we have removed the file. On OSError it stays a draft."""
         draft = self._drafts.get(inode)
-        if draft is None or inode.is_unlinked:
+        if draft is None or draft.lock or inode.is_unlinked:
             return None
         if draft.local_error:
             raise os_error(draft.local_error)
         self._changes.resend_parked(inode, is_waited=is_waited, is_overwritten=draft.layer.is_whole)
         change = self._change_for(inode, draft, may_conflict)
+        if not is_waited:
+            change = self._adapt_to_git(change)
         try:
             queued = self._with_room(lambda: self._enqueue(inode, change, draft.layer, is_waited))
         except OSError as error:
@@ -147,9 +154,12 @@ class Drafts:
 
     def _cached_whole(self, inode: Inode) -> bytes | None:
         """The file as it is shown, if that takes no round trip. Bytes that may have changed unseen would undo that."""
+        may_change_unseen = self._cache.contents_expiry(self._remote_file(inode)) < math.inf
+        return None if may_change_unseen else self.cached_contents(inode)
+
+    def cached_contents(self, inode: Inode) -> bytes | None:
+        """The cached bytes with ours on top, unless some are missing."""
         file = self._remote_file(inode)
-        if self._cache.contents_expiry(file) < math.inf:
-            return None
         buffer, gaps = read_layers(self._files.get(inode).layers, 0, inode.shown.size)
         for start, stop in gaps:
             data = self._cache.cached_bytes(file, start, stop)
@@ -186,6 +196,15 @@ class Drafts:
             **attributes,
         )
 
+    def _adapt_to_git(self, write: Change) -> Change:
+        if not (file := git_file(write.path)):
+            return write
+        if file.is_scratch and self._cache.is_offline:
+            return replace(write, conflict_name=None, is_optional=True)
+        if write.append and file.ref_of_stack and (lock := self.granted_lock(file.ref_of_stack + b".lock")):
+            return replace(write, conflict_name=lock.conflict_name, expects=lock.expects)
+        return write
+
     def _enqueue(self, inode: Inode, change: Change, layer: Layer, is_waited: bool) -> QueuedChange:
         """A write that has not left yet is replaced by a rewrite of the whole file, or joined to the next append."""
         earlier = None if is_waited else self._last_unsent_write(inode, change)
@@ -206,6 +225,8 @@ class Drafts:
         if last is None or not last.queued.is_replaceable or (change.save and change.save.is_unseen):
             return None
         earlier = last.queued.change
+        if earlier.expects or change.expects:
+            return None
         return last if (earlier.op, earlier.path, earlier.base) == (Op.WRITE, change.path, change.base) else None
 
     def _end(self, inode: Inode) -> None:

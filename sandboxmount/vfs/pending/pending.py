@@ -12,14 +12,16 @@ import trio
 
 from sandboxmount.remote import Change, NoAnswer, Op, Save, User, Version, os_error, paths
 from sandboxmount.vfs.cache import Cache
+from sandboxmount.vfs.git_files import git_file
 from sandboxmount.vfs.outbox import Outbox, QueuedChange
 from sandboxmount.vfs.pending.changes import Changes
 from sandboxmount.vfs.pending.dates import DateOrder
 from sandboxmount.vfs.pending.drafts import Drafts
+from sandboxmount.vfs.pending.git_locks import GitLocks
 from sandboxmount.vfs.pending.last_seen import LastSeen
 from sandboxmount.vfs.pending.locks import Locks
 from sandboxmount.vfs.pending.overlay import Extent, read_layers
-from sandboxmount.vfs.pending.records import PendingFiles, Subjects
+from sandboxmount.vfs.pending.records import GrantedLock, PendingFiles, Subjects
 from sandboxmount.vfs.pending.removed import RemovedFiles
 from sandboxmount.vfs.pending.restore import Restorer
 from sandboxmount.vfs.pending.results import OnDelivered, Results
@@ -47,6 +49,7 @@ class Pending:
         self.locks = Locks(tree, self._changes, outbox)
         self.removed = RemovedFiles(cache, outbox, self._files, self._changes)
         self._last_seen = LastSeen(tree, cache, self._changes)
+        self.git = GitLocks(tree, cache, self._changes, self._drafts, self._last_seen, calls_wait=calls_wait)
         self._dates = DateOrder(tree, outbox, self._changes)
         self._results = Results(
             tree, cache, self._files, self._changes, self._drafts, self.locks, self._dates, on_delivered
@@ -61,7 +64,7 @@ class Pending:
 
     def draft_lengths(self) -> list[int]:
         """The bytes in each draft that will become a change."""
-        return [draft.layer.length for inode, draft in self._drafts.items() if inode.has_name]
+        return [draft.layer.length for inode, draft in self._drafts.items() if inode.has_name and not draft.lock]
 
     def check_invariants(self) -> None:
         self._changes.check_invariants()
@@ -123,8 +126,10 @@ class Pending:
         """The change takes the name `source` from the inode, and gives it `target`, which `displaced` had."""
         is_waited = self.calls_wait if is_waited is None else is_waited
         if not is_waited:  # It may be delivered long after it was made, so it must not act on a newer file.
-            change = replace(change, base_is_required=True)
+            change = _with_precondition(change)
         queued = self._changes.submit(change, Subjects(inode, source, target, displaced), None, is_waited=is_waited)
+        if displaced and not is_waited:
+            self._release_if_closed(displaced)
         if change.op is Op.LINK and self._cache.works_offline:
             await self.locks.link(inode, queued)
         elif is_waited:
@@ -145,6 +150,7 @@ class Pending:
         """Remove a file that the sandbox has not heard of, so that it never does. False if it may have."""
         if is_cancelled := self._changes.cancel_unsent_create(inode):
             self._tree.remove_name(inode, place)
+            self._release_if_closed(inode)
         return is_cancelled
 
     async def set_attributes(self, inode: Inode, values: dict[str, Any]) -> None:
@@ -162,10 +168,13 @@ class Pending:
 
     # Writing.
 
-    def create_file(self, inode: Inode, place: Place, *, is_exclusive: bool, is_append: bool) -> None:
+    def create_file(
+        self, inode: Inode, place: Place, *, is_exclusive: bool, is_append: bool, lock: GrantedLock | None = None
+    ) -> None:
+        self.git.remake_pruned(place.directory)
         self._tree.add_name(inode, place)
         draft = self._drafts.begin(inode, inode.remote_version, is_append=is_append)
-        draft.creates, draft.is_exclusive = True, is_exclusive
+        draft.creates, draft.is_exclusive, draft.lock = True, is_exclusive, lock
 
     async def write(self, handle: FileHandle, offset: int, data: bytes) -> None:
         draft = self._drafts.get(handle.inode)
@@ -281,13 +290,13 @@ class Pending:
             except OSError as error:
                 log.warning("%s was not saved: %s", os.fsdecode(inode.path), error.strerror)
         if is_last:
-            if not inode.is_unlinked:
+            if not (inode.is_unlinked or self._is_granted_lock(inode)):
                 self._drafts.discard(inode)
             self._changes.stop_showing_parked(inode)
 
     def release_file(self, inode: Inode) -> None:
         """Its last handle has closed, so what was kept only for its handles can go."""
-        if inode.has_pending:
+        if inode.has_pending and not self._is_granted_lock(inode):
             if inode.is_unlinked and inode.shown.links and self._drafts.get(inode):
                 log.warning("%s was written after its removal, so its other links lack that", os.fsdecode(inode.path))
             self._drafts.discard(inode)
@@ -305,7 +314,7 @@ class Pending:
         changes = self._outbox.queued_below(top.path)
         await self._outbox.wait(changes)
         await self._outbox.wait(self._dates.restore())
-        return not any(queued.error and not queued.is_waited for queued in changes)
+        return not any(queued.error and not (queued.is_waited or queued.change.is_optional) for queued in changes)
 
     def retry(self, numbers: Iterable[int]) -> None:
         self._changes.retry(numbers)
@@ -326,6 +335,15 @@ class Pending:
         """Whether reading it needs nothing from the sandbox."""
         return inode.has_pending and any(layer.is_whole for layer in self._files.get(inode).layers)
 
+    def _is_granted_lock(self, inode: Inode) -> bool:
+        draft = self._drafts.get(inode)
+        return bool(draft and draft.lock and inode.has_name)
+
+    def _release_if_closed(self, removed: Inode) -> None:
+        """A granted lock has a draft even after its last handle has closed."""
+        if removed.is_unlinked and not removed.handles:
+            self._drafts.discard(removed)
+
     def _submit_unopened(self, inode: Inode, *, is_waited: bool, may_conflict: bool) -> QueuedChange | None:
         try:
             return self._drafts.submit(inode, is_waited=is_waited, may_conflict=may_conflict)
@@ -341,3 +359,13 @@ class Pending:
         """
         while renames := [queued for inode in inodes for queued in self._changes.undecided_renames(inode)]:
             await self._outbox.wait(renames)
+
+
+def _with_precondition(change: Change) -> Change:
+    """Two of git's objects with one name are the same, and git touches one only to keep it from being pruned."""
+    if (file := git_file(change.paths[-1])) and file.is_object:
+        if change.op is Op.RENAME and not change.flags:
+            return change
+        if change.op is Op.SETATTR and change.is_dated_on_arrival:
+            change = replace(change, is_optional=True)
+    return replace(change, base_is_required=True)

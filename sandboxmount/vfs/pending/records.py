@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sandboxmount.remote import RENAME_EXCHANGE, Save, Version
+from sandboxmount.remote import RENAME_EXCHANGE, Expected, Save, Version
+from sandboxmount.vfs.git_files import GitFile
 from sandboxmount.vfs.outbox import QueuedChange
 from sandboxmount.vfs.pending.overlay import Layer
 from sandboxmount.vfs.tree import Inode, Place
@@ -34,6 +35,14 @@ class PendingChange:
         return bool(self.queued.change.flags & RENAME_EXCHANGE)
 
 
+class GrantedLock(NamedTuple):
+    """One of git's locks, which was taken with no link."""
+
+    file: GitFile  # The one that it guards.
+    expects: Expected  # As things were when it was taken.
+    conflict_name: bytes
+
+
 @dataclass(eq=False, slots=True)
 class Draft:
     """A write that is still being made: its layer, and what else will travel with it as one change."""
@@ -44,6 +53,7 @@ class Draft:
     is_exclusive: bool = False
     shortens: bool = False
     save: Save | None = None
+    lock: GrantedLock | None = None  # While the file is one, it stays a draft, and the sandbox hears nothing of it.
     attributes: dict[str, int] = field(default_factory=dict)  # By the names of their fields in `Change`.
     uploaded: int | None = 0  # How many bytes from the start may be on their way. None once any were rewritten.
     local_error: int = 0  # The last write failed on this machine, so the draft is not what its writer meant.

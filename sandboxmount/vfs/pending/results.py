@@ -53,7 +53,7 @@ class Results:
         inode = pending.subjects.inode
         # A patch's conflict copy is the sandbox's new bytes with ours on top. Writing the old bytes over the rest
         # makes it our whole version, and those are in the cache only until the result is applied.
-        is_mixed_copy = outcome.conflict and change.op is Op.WRITE and not change.is_whole
+        is_mixed_copy = outcome.conflict and change.op is Op.WRITE and not (change.is_whole or change.append)
         had_draft = self._drafts.get(inode) is not None
         if is_mixed_copy:
             self._drafts.add_cached_rest(inode)

@@ -114,7 +114,8 @@ async def test_format_4_is_delivered(recorded, state):
     async with recorded.mount() as drive:
         await drive.fs.sync()
         assert recorded.unsent() == []
-    assert recorded.contents() == {**dict.fromkeys(OLD_FILES.split(), OLD), "overwritten": b"whole\n"}
+    changed = {"overwritten": b"whole\n", ".git/index": b""}
+    assert recorded.contents() == dict.fromkeys(OLD_FILES.split(), OLD) | changed
     assert all((recorded.files / name).stat().st_mtime > started for name in ("overwritten", "attributes"))
 
 

@@ -1,0 +1,137 @@
+"""All that `vfs` knows of git: which of its files may be changed with no link, and what they mean.
+
+Git moves a ref into `packed-refs`, and rewrites the index, with no change of meaning. So a version cannot tell whether
+the sandbox has changed one of these, and a digest of the meaning is compared instead. Any of the bytes may be forged.
+"""
+
+import hashlib
+import re
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+Read = Callable[[bytes], Awaitable[bytes | None]]
+"""Gives the bytes of the file at a path, or None if there is none."""
+
+_PATH = re.compile(rb"((.*?\.git(?:/modules/.+?)??)(?:/worktrees/[^/]+)?)/((?:refs|logs|objects)/.+|[^/]+)", re.DOTALL)
+_OBJECT = re.compile(rb"objects/([0-9a-f]{2}/[0-9a-f]{38,62}|pack/pack-[0-9a-f]+\.\w+)")
+_PRUNED_DIRECTORY = re.compile(rb"objects/[0-9a-f]{2}|(logs/)?refs/[^/]+/.+")
+# Housekeeping removes files in the belief that it knows all that the repository holds.
+_HOUSEKEEPING = re.compile(rb"objects/.*\.lock|gc\.pid\.lock|shallow\.lock|packed-refs\.new")
+_SYMBOLIC = b"ref: "
+
+
+class GitFile(NamedTuple):
+    directory: bytes  # That of its worktree, which holds HEAD and the index.
+    common: bytes  # That which holds the objects and the branches.
+    name: bytes  # From `directory`.
+
+    @property
+    def path(self) -> bytes:
+        return self.directory + b"/" + self.name
+
+    @property
+    def objects(self) -> bytes:
+        return self.common + b"/objects"
+
+    def compared_with(self, directory: bytes) -> tuple[bytes, ...]:
+        """The paths that are read or locked to deliver a change to it, which git made in that worktree."""
+        locked = (self.path, directory + b"/HEAD", directory + b"/index")
+        return self.common + b"/refs", *locked, *(path + b".lock" for path in locked)
+
+    @property
+    def is_object(self) -> bool:
+        """Whether its name is a hash of what it holds."""
+        return bool(_OBJECT.fullmatch(self.name))
+
+    @property
+    def is_pruned_when_empty(self) -> bool:
+        return bool(_PRUNED_DIRECTORY.fullmatch(self.name))
+
+    @property
+    def is_housekeeping(self) -> bool:
+        return bool(_HOUSEKEEPING.fullmatch(self.name))
+
+    @property
+    def is_scratch(self) -> bool:
+        return self.name in (b"COMMIT_EDITMSG", b"TAG_EDITMSG")
+
+    @property
+    def ref_of_stack(self) -> bytes | None:
+        """The stash's log is the list of stashes, so a line of it must go where the ref goes."""
+        return self.common + b"/refs/stash" if self.name == b"logs/refs/stash" else None
+
+
+def git_file(path: bytes) -> GitFile | None:
+    match = _PATH.fullmatch(path) if b".git/" in path else None
+    return GitFile(*match.groups()) if match else None
+
+
+async def meaning(file: GitFile, read: Read) -> str:
+    if file.name == b"index":
+        return _digest(_index_entries(await read(file.path) or b""))
+    return _digest(await (_ref(file, read) if file.name.startswith(b"refs/") else read(file.path)) or b"")
+
+
+async def checkout(directory: bytes, file: GitFile, read: Read) -> str | None:
+    """The meaning of HEAD, its branch and the index in a worktree's directory. None unless the file is one of them.
+
+    They change together or not at all: a branch that moved without the index would be undone by the next commit.
+    """
+    head = await read(directory + b"/HEAD") or b""
+    branch = file._replace(directory=file.common, name=head.removeprefix(_SYMBOLIC).strip())
+    # The name comes from the sandbox, so it must not lead out of the refs.
+    has_branch = branch.name.startswith(b"refs/") and b".." not in branch.name and b"\0" not in branch.name
+    if file.name not in (b"HEAD", b"index") and not (has_branch and file == branch):
+        return None
+    commit = await meaning(branch, read) if has_branch else ""
+    index = await meaning(file._replace(directory=directory, name=b"index"), read)
+    return _digest(head + (commit + index).encode())
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+async def _ref(file: GitFile, read: Read) -> bytes | None:
+    if (loose := await read(file.path)) is not None:
+        return loose.strip()
+    before, found, _ = (await read(file.common + b"/packed-refs") or b"").partition(b" " + file.name + b"\n")
+    return before.rpartition(b"\n")[2] if found else None
+
+
+def _index_entries(index: bytes) -> bytes:
+    """Without the stats and caches that `git status` renews. An index that is not understood is compared whole."""
+    for hash_size in (20, 32):
+        try:
+            return _parse_entries(index, hash_size)
+        except (ValueError, IndexError):
+            continue
+    return index
+
+
+def _parse_entries(index: bytes, hash_size: int) -> bytes:
+    version, count = int.from_bytes(index[4:8]), int.from_bytes(index[8:12])
+    if index[:4] != b"DIRC" or version not in (2, 3, 4):
+        raise ValueError
+    entries: list[bytes] = []
+    at = 12
+    for _ in range(count):
+        flags_at = at + 40 + hash_size
+        name_at = text_at = flags_at + (4 if index[flags_at] & 0x40 else 2)
+        if version == 4:  # The name begins with a number: how much of the previous name it leaves out.
+            while index[text_at] & 0x80:
+                text_at += 1
+            text_at += 1
+        end = index.index(b"\0", text_at)
+        entries += index[at + 24 : at + 28], index[at + 40 : end + 1]
+        length = int.from_bytes(index[flags_at : flags_at + 2]) & 0xFFF
+        if version != 4 and length != min(end - name_at, 0xFFF):
+            raise ValueError
+        at = end + 1 if version == 4 else end + 8 - (end - at) % 8
+    while at < len(index) - hash_size:
+        if index[at : at + 4] == b"link":  # Another file has the rest of the entries.
+            raise ValueError
+        at += 8 + int.from_bytes(index[at + 4 : at + 8])
+    if at != len(index) - hash_size:
+        raise ValueError
+    return b"".join(entries)
