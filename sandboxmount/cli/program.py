@@ -18,6 +18,7 @@ from sandboxmount.cli import (
     enable,
     execute,
     forward,
+    hook,
     listing,
     mount,
     options,
@@ -25,6 +26,7 @@ from sandboxmount.cli import (
     shell,
     status,
     sync,
+    trust,
     unmount,
     unsent,
     url,
@@ -35,7 +37,7 @@ from sandboxmount.common.text import describe
 
 _COMMANDS = (
     *(mount, unmount, status, sync, unsent, cache),
-    *(execute, shell, forward),
+    *(execute, shell, forward, trust, hook),
     *(changes, refresh, url, listing, doctor, enable, disable),
 )
 _HELP = ["-h", "--help"]

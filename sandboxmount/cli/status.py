@@ -73,6 +73,8 @@ def _rows(report: Message) -> Iterator[tuple[str, str]]:
         yield "Conflict", path
     for path in report.get("replaced", ()):  # A mount that an earlier release made does not say.
         yield "Replaced", path
+    for path in report.get("hidden_from_git", ()):
+        yield "Hidden", f"git does not obey all of {path}: see `sandboxmount trust`"
     yield "Cache", f"{size(report['cache_bytes'])} of {size(report['cache_limit'])}"
     if report.get("local_store"):  # A daemon that an earlier release started does not say.
         yield "Local", f"{', '.join(report['local_names'])} in {report['local_store']}"

@@ -37,10 +37,23 @@ def local_stores() -> Path:
 
 
 def local_store(provider: str, sandbox_id: str, root: bytes) -> Path:
-    """Where `--local` keeps the directories of one source. Its name must be the same in every release."""
+    """Where `--local` keeps the directories of one source."""
+    return local_stores() / _name_of_source(provider, sandbox_id, root)
+
+
+def git_approvals(provider: str, sandbox_id: str, root: bytes) -> Path:
+    return state() / "trust" / _name_of_source(provider, sandbox_id, root)
+
+
+def git_stand_ins(mountpoint: Path) -> Path:
+    return state() / "git" / label(mountpoint)
+
+
+def _name_of_source(provider: str, sandbox_id: str, root: bytes) -> str:
+    """It must be the same in every release."""
     digest = hashlib.sha256(b"\0".join([os.fsencode(provider), os.fsencode(sandbox_id), root])).hexdigest()[:16]
     parts = (sandbox_id, os.fsdecode(os.path.basename(root)))
-    return local_stores() / "-".join([*filter(None, map(_readable, parts)), digest])
+    return "-".join([*filter(None, map(_readable, parts)), digest])
 
 
 def runtime() -> Path:

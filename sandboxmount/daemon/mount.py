@@ -89,13 +89,13 @@ class MountDaemon:
         preflight.ensure_vacant(config.mountpoint)  # Something may have been mounted there while we connected.
         if warning := preflight.hidden_files_warning(config.mountpoint):
             log.warning("%s", warning)
-        outermost, inotify = wrap(attached, config, nursery)
-        async with kernel_mount(outermost, config) as (session, entry), background() as while_mounted:
+        wrapped = wrap(attached, config, nursery)
+        async with kernel_mount(wrapped.fs, config) as (session, entry), background() as while_mounted:
             self._is_starting = False
             if entry:
-                await nursery.start(server.serve, entry, Handlers(attached, inotify, shutdown, self._log_file))
-            if entry and inotify:
-                while_mounted.start_soon(inotify.run, entry.device_number)
+                await nursery.start(server.serve, entry, Handlers(attached, wrapped, shutdown, self._log_file))
+            if entry and wrapped.inotify:
+                while_mounted.start_soon(wrapped.inotify.run, entry.device_number)
             self._report_ready(fs, nursery)
             await _first_of(shutdown.requested.wait, session.wait_unmounted, fs.wait_gone)
             shutdown.requested.set()

@@ -1,5 +1,6 @@
 """Puts the wrappers that a mount's options call for around the sandbox's filesystem."""
 
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,9 +10,9 @@ from sandboxmount import vfs
 from sandboxmount.common import directories
 from sandboxmount.daemon.attach import AttachedSandbox
 from sandboxmount.daemon.config import MountConfig
-from sandboxmount.wrappers.git import wrap_for_git
 from sandboxmount.wrappers.git.index_dates import IndexClock
 from sandboxmount.wrappers.git.private_index import PrivateIndex
+from sandboxmount.wrappers.guard import Guard
 from sandboxmount.wrappers.inotify import Inotify
 from sandboxmount.wrappers.links import StoredTargets
 from sandboxmount.wrappers.local import LocalDirectories, is_local
@@ -19,6 +20,7 @@ from sandboxmount.wrappers.local import LocalDirectories, is_local
 
 class Wrapped(NamedTuple):
     fs: vfs.Filesystem  # The one that the kernel is to see.
+    guard: Guard
     inotify: Inotify | None
 
 
@@ -38,13 +40,30 @@ def wrap(attached: AttachedSandbox, config: MountConfig, nursery: trio.Nursery) 
             # Such a link would get round noexec, and another user might be able to write to the program.
             shows_system_programs=config.kernel_options.isdisjoint({"noexec", "allow_other"}),
         )
+    guard = _guard(fs, attached, config)
+    fs = guard.fs
     if config.supports_git:
-        fs = wrap_for_git(fs, root=attached.fs.root, mountpoint=bytes(config.mountpoint))
         fs = PrivateIndex(fs, IndexClock(attached.fs.time_ns, lambda: attached.connection.is_offline, settings.ttl))
     if not config.raises_events or settings.read_only:  # The kernel refuses the calls that would raise them.
-        return Wrapped(fs, None)
+        return Wrapped(fs, guard, None)
     inotify = Inotify(fs, attached.fs.follow_inodes, bytes(config.mountpoint))
-    return Wrapped(inotify.fs, inotify)
+    return Wrapped(inotify.fs, guard, inotify)
+
+
+def _guard(fs: vfs.Filesystem, attached: AttachedSandbox, config: MountConfig) -> Guard:
+    directories.make_private(directories.state())
+    return Guard(
+        fs,
+        root=attached.fs.root,
+        mountpoint=bytes(config.mountpoint),
+        approvals=directories.git_approvals(attached.source.provider, attached.source.sandbox, attached.fs.root),
+        stand_ins=directories.git_stand_ins(config.mountpoint),
+        # A hook starts in the worktree, where Python must not look for modules.
+        hook_command=[sys.executable, "-EP", "-m", "sandboxmount", "hook", str(config.mountpoint)],
+        local_names=config.settings.local_names,
+        is_local=is_local,
+        sees_access=config.kernel_options.isdisjoint({"allow_other", "default_permissions"}),
+    )
 
 
 def local_store(attached: AttachedSandbox) -> Path | None:

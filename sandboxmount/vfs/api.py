@@ -75,6 +75,9 @@ class Filesystem(Protocol):
     def path_of(self, ino: int) -> bytes:
         """The inode's path from the mounted directory, which is "/". One that was removed keeps its last path."""
 
+    def paths_of(self, ino: int) -> list[bytes]:
+        """`path_of`, and then every other path by which the kernel may still reach a hard link."""
+
     async def lookup(self, caller: int, parent: int, name: bytes) -> Attributes: ...
 
     def forget(self, ino: int, count: int) -> None: ...

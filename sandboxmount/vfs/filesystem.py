@@ -218,6 +218,11 @@ class SandboxFilesystem(Filesystem):
     def path_of(self, ino: int) -> bytes:
         return self._tree.path_from_root(self._tree.get(ino).path)
 
+    def paths_of(self, ino: int) -> list[bytes]:
+        inode = self._tree.get(ino)
+        others = (*(inode.other_names or ()), *(inode.lost_names or ()))
+        return [self._tree.path_from_root(each.path) for each in (inode, *others)]
+
     async def lookup(self, caller: int, parent: int, name: bytes) -> Attributes:
         began = trio.current_time()
         inode = await self._lookup.lookup(self._place(parent, name))

@@ -20,6 +20,9 @@ class Forwarding(Filesystem):
     def path_of(self, ino: int) -> bytes:
         return self._inner.path_of(ino)
 
+    def paths_of(self, ino: int) -> list[bytes]:
+        return self._inner.paths_of(ino)
+
     async def lookup(self, caller: int, parent: int, name: bytes) -> Attributes:
         return await self._inner.lookup(caller, parent, name)
 

@@ -88,7 +88,7 @@ def test_git_sees_links_as_they_are_stored(scene):
 
 def check_git_support_is_off(scene):
     scene.sh("""
-        echo "gitdir: $W/repo" >"$R/.git"; sandboxmount refresh .; holds .git "gitdir: $W/repo"
+        echo "gitdir: $W/repo" >"$R/.git"; sandboxmount refresh .; holds .git "gitdir: $M/repo"
         ln -s /usr/bin/env out; settle; cd /; fails git hash-object "$M/out"
     """)
 

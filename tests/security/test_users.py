@@ -40,7 +40,8 @@ def test_untrusted_runs_nothing_from_the_sandbox(make_box):
         assert "Permission denied" in shell(user, mount, "until test -e program; do sleep 0.1; done; ./program")
         assert "dubious ownership" in shell(user, mount, "git status")
         assert "the alias ran" not in shell(user, mount, "git mark")
-        assert "the alias ran" in shell(user, mount, "until git --git-dir=.git mark; do sleep 0.1; done")
+        shell(user, mount, "until grep -q mark .git/config; do sleep 0.1; done")
+        assert "'mark' is not a git command" in shell(user, mount, "git --git-dir=.git mark")
         assert shell(user, mount, "mkdir d; echo x >d/f; cp -r d e; cat e/f; stat -c %u e/f") == f"x\n{user.uid}\n"
         assert (box.backing / "e").stat().st_uid == os.getuid()
 

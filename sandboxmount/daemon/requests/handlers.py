@@ -20,11 +20,12 @@ from sandboxmount.daemon.requests import pins
 from sandboxmount.daemon.requests.changes import report_changes
 from sandboxmount.daemon.requests.channel import Channel
 from sandboxmount.daemon.requests.execute import RemoteCommand
+from sandboxmount.daemon.requests.git import GitRequests
 from sandboxmount.daemon.requests.status import encode_status
 from sandboxmount.daemon.sandboxes import ensure_running
 from sandboxmount.daemon.shutdown import Shutdown
+from sandboxmount.daemon.wrapping import Wrapped
 from sandboxmount.remote import background
-from sandboxmount.wrappers.inotify import Inotify
 
 _MOST_USERS_NAMED = 5
 _VOLUME_SECONDS = 600
@@ -39,17 +40,17 @@ class Handlers:
     A `path` argument is relative to the mounted directory.
     """
 
-    def __init__(
-        self, attached: AttachedSandbox, inotify: Inotify | None, shutdown: Shutdown, log_file: Path | None
-    ) -> None:
+    def __init__(self, attached: AttachedSandbox, wrapped: Wrapped, shutdown: Shutdown, log_file: Path | None) -> None:
         self._attached = attached
-        self._inotify = inotify
+        self._wrapped = wrapped
+        self._inotify = wrapped.inotify
         self._changes_commands = 0
         self._fs = attached.fs
         self._shutdown = shutdown
         self._log_file = log_file
         self._commands: dict[str, RemoteCommand] = {}
         self._last_copy_reported = 0
+        git = GitRequests(wrapped.guard, attached.fs.root)
         self._handlers: dict[str, Callable[..., Awaitable[Any]]] = {
             "status": self._status,
             "sync": self._sync,
@@ -65,6 +66,10 @@ class Handlers:
             "interrupt": self._interrupt,
             "forward": self._forward,
             "ports": self._ports,
+            "review": git.review,
+            "trust": git.trust,
+            "revoke": git.revoke,
+            "hook": git.hook,
         }
 
     @property
@@ -86,7 +91,7 @@ class Handlers:
     async def _status(self, _: Channel) -> Message:
         await self._fs.check_copies()
         self._fs.measure_cache()
-        return encode_status(self._attached, self._inotify, self._changes_commands, self._log_file)
+        return encode_status(self._attached, self._wrapped, self._changes_commands, self._log_file)
 
     async def _sync(self, channel: Channel) -> Message:
         try:

@@ -8,15 +8,13 @@ from pathlib import Path
 
 from sandboxmount.control.protocol import Message
 from sandboxmount.daemon.attach import AttachedSandbox
-from sandboxmount.daemon.wrapping import local_store
+from sandboxmount.daemon.wrapping import Wrapped, local_store
 from sandboxmount.wrappers.inotify import Inotify
 
 
-def encode_status(
-    attached: AttachedSandbox, inotify: Inotify | None, changes_commands: int, log_file: Path | None
-) -> Message:
+def encode_status(attached: AttachedSandbox, wrapped: Wrapped, changes_commands: int, log_file: Path | None) -> Message:
     """The command adds `mountpoint` and `error`, which it knows even if the daemon is dead."""
-    sandbox, fs, settings = attached.sandbox, attached.fs, attached.settings
+    sandbox, fs, settings, inotify = attached.sandbox, attached.fs, attached.settings, wrapped.inotify
     status, deletes_at, store = fs.status(), sandbox.traits.deletes_at, local_store(attached)
     return {
         "source": str(attached.source),
@@ -44,6 +42,7 @@ def encode_status(
         "parked": status.parked,
         "conflicts": [os.fsdecode(conflict.copy) for conflict in status.conflicts],
         "replaced": [os.fsdecode(kept.copy) for kept in status.replaced],
+        "hidden_from_git": [os.fsdecode(path[1:]) for path in wrapped.guard.files_with_hidden_text],
         "advice": list(status.advice),
         "cache_bytes": status.cache_bytes,
         "cache_limit": status.cache_limit,

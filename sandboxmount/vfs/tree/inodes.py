@@ -123,6 +123,9 @@ class Tree:
 
     def mark_name_replaced(self, place: Place) -> None:
         inode = self._detach(place, NameState.REPLACED)
+        if inode.shown.is_file and inode.lookups:
+            inode.lost_names = inode.lost_names or set()
+            inode.lost_names.add(place)
         self.mark_stale(inode)
         self._free(inode)
 

@@ -27,6 +27,9 @@ class Routing(Forwarding):
     def path_of(self, ino: int) -> bytes:
         return self._side(ino).path_of(ino)
 
+    def paths_of(self, ino: int) -> list[bytes]:
+        return [self._disk.path_of(ino)] if ino & LOCAL_BIT else self._inner.paths_of(ino)
+
     async def lookup(self, caller: int, parent: int, name: bytes) -> Attributes:
         return await self._side(parent).lookup(caller, parent, name)
 

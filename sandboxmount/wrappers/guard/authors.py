@@ -1,0 +1,72 @@
+"""What a caller is doing with a git directory.
+
+Having been written through the mount does not make a text the user's: `git checkout` writes the sandbox's bytes too.
+"""
+
+import os
+from enum import Enum, auto
+
+import cachetools
+
+from sandboxmount import callers
+from sandboxmount.wrappers.git import commands
+from sandboxmount.wrappers.guard.directories import GitFile
+from sandboxmount.wrappers.guard.layout import Kind
+
+_MOST_REMEMBERED = 4096
+_UNPACKERS = (b"patch", b"unzip")
+# These write what they found in the worktree.
+_COPYING_COMMANDS = (b"mv", b"submodule", b"submodule--helper", b"apply", b"am")
+# These may work on a git directory that they have not looked into.
+_MAKING_COMMANDS = (b"config", b"init", b"init-db", b"clone", b"worktree", b"submodule--helper")
+
+
+class Author(Enum):
+    OTHER = auto()  # The text may be the sandbox's.
+    USER = auto()
+    USER_IF_RENAMED = auto()  # It is a lock, or else a tracked file with such a name.
+
+
+class Authors:
+    """Without `sees_access`, the kernel does not pass on the call by which git shows that it uses a directory."""
+
+    def __init__(self, *, sees_access: bool) -> None:
+        self._sees_access = sees_access
+        self._entered: dict[callers.Process, set[bytes]] = {}
+        self._readers = cachetools.LRUCache[tuple[callers.Process | None, bytes], bool](_MOST_REMEMBERED)
+
+    def note_entry(self, caller: int, directory: bytes) -> None:
+        if process := callers.process_of(caller):
+            if len(self._entered) > 256:
+                self._entered = {each: entered for each, entered in self._entered.items() if not each.has_ended}
+            self._entered.setdefault(process, set()).add(directory)
+
+    def note_reading(self, caller: int, file: GitFile) -> None:
+        if not commands.is_git(caller):
+            self._readers[callers.process_of(caller), file.path] = True
+
+    async def only_tracks(self, caller: int, directory: bytes) -> bool:
+        """Whether it is a git to which the directory holds ordinary files, which it must hash as they are stored."""
+        if not (self._sees_access and callers.program_of(caller) == b"git" and (process := callers.process_of(caller))):
+            return False
+        return directory not in self._entered.get(process, ()) and await _subcommand(caller) not in _MAKING_COMMANDS
+
+    async def of_write(self, caller: int, file: GitFile, flags: int, *, is_lock: bool) -> Author:
+        if not commands.is_git(caller):
+            return Author.USER if self.is_editing(caller, file, flags) else Author.OTHER
+        if await _subcommand(caller) in _COPYING_COMMANDS and file.kind is not Kind.OPTIONS:
+            return Author.OTHER
+        if flags & os.O_EXCL:  # That is how a checkout makes a file.
+            return Author.USER_IF_RENAMED if is_lock else Author.OTHER
+        return Author.USER
+
+    def is_editing(self, caller: int, file: GitFile, flags: int = 0) -> bool:
+        """Whether a program other than git changes the file, and does not just put another in its place."""
+        if callers.is_copier(caller) or callers.program_of(caller) in _UNPACKERS:
+            return False
+        has_read = (process := callers.process_of(caller)) is not None and (process, file.path) in self._readers
+        return has_read or bool(flags & os.O_APPEND)
+
+
+async def _subcommand(caller: int) -> bytes | None:
+    return commands.subcommand(await callers.arguments_of(caller))

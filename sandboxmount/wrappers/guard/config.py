@@ -1,0 +1,142 @@
+"""A config as git is shown it, and as it is stored when that is written back."""
+
+import posixpath
+
+from sandboxmount.remote import paths
+from sandboxmount.wrappers.guard import config_keys as keys
+from sandboxmount.wrappers.guard import config_text
+from sandboxmount.wrappers.guard.approvals import Item
+from sandboxmount.wrappers.guard.config_text import BOM, Entry, Line
+from sandboxmount.wrappers.guard.directories import GitFile
+from sandboxmount.wrappers.guard.view import LONGEST_TEXT, Context, Shown, Written
+
+_MOST_INCLUDES = 20
+_URLS_SEEN = b""  # An approval with this text says that the repository's URLs are pinned.
+
+
+async def show(context: Context, file: GitFile, stored: bytes) -> Shown:
+    reading = _Reading(context, file)
+    text = await reading.filtered(stored, file.directory)
+    is_refused = any(keys.decides_format(item.text) for item in reading.hidden)
+    return Shown(None if is_refused else text, tuple(reading.hidden), tuple(reading.hooks_paths))
+
+
+def store(context: Context, file: GitFile, written: bytes) -> Written:
+    stored, typed = [], []
+    unmarked = [config_text.restored(text) for text in written.removeprefix(BOM).split(b"\n")]
+    # Our comments stay comments here, so that a line is judged under the header that its writer saw.
+    visible = b"\n".join(b"#" if was_marked else text for text, was_marked in unmarked)
+    at = 0
+    for line in config_text.lines_of(visible):
+        parts = unmarked[at : (at := at + line.text.count(b"\n") + 1)]
+        entry = line.entry
+        if entry and entry.name in keys.PATHS and (there := context.files.to_sandbox(_path_in(entry))):
+            stored.append(config_text.with_value(entry, entry.value.removesuffix(_path_in(entry)) + there))
+            continue
+        stored += [text for text, _ in parts]
+        if not (line.is_inert or (entry and keys.is_allowed(entry))):
+            typed.append(_item(file, line))
+    return Written(BOM * written.startswith(BOM) + b"\n".join(stored), tuple(typed))
+
+
+class _Reading:
+    def __init__(self, context: Context, file: GitFile) -> None:
+        self._context = context
+        self._file = file
+        self._includes = 0
+        self.hidden: list[Item] = []
+        self.hooks_paths: list[bytes] = []
+
+    async def filtered(self, config: bytes, directory: bytes) -> bytes:
+        lines = list(config_text.lines_of(config.removeprefix(BOM)))
+        self._pin_urls(lines)
+        remotes = {b".", *(line.entry.subsection for line in lines if line.entry and line.entry.name in keys.URLS[:2])}
+        shown, is_section_shown = [], True
+        for line in lines:
+            is_section_shown |= line.is_header
+            text = await self._shown(line, directory, remotes) if is_section_shown or line.is_inert else None
+            if text is None:
+                is_section_shown &= not line.is_header
+                self.hidden.append(_item(self._file, line))
+            shown.append(config_text.hidden(line) if text is None else text)
+        return BOM * config.startswith(BOM) + b"\n".join(shown)
+
+    async def _shown(self, line: Line, directory: bytes, remotes: set[bytes | None]) -> bytes | None:
+        entry = line.entry
+        if line.is_inert or (entry and keys.is_allowed(entry)):
+            return line.text
+        if entry and entry.name in keys.REMOTE_NAMES and entry.value in remotes:
+            return line.text
+        # Whoever wrote `.gitmodules` chooses these in any clone.
+        if entry and entry.section == b"submodule" and entry.name in keys.URLS and keys.is_network_url(entry.value):
+            return line.text
+        item, approvals = _item(self._file, line), self._context.approvals
+        if entry and entry.name in keys.PATHS and not (_is_absolute(entry) and approvals.is_own(item)):
+            value = await self._path(entry, directory)
+            if value == entry.value:
+                return line.text
+            if value is not None:
+                return config_text.rewritten(line, config_text.with_value(entry, value))
+        return line.text if item in approvals else None
+
+    async def _path(self, entry: Entry, directory: bytes) -> bytes | None:
+        """What the value is on this machine, or None if that is outside the mount."""
+        files, git_directory, value = self._context.files, self._file.directory, _path_in(entry)
+        if entry.name == keys.HOOKS:
+            return await self._hooks_directory(value)
+        if value.startswith((b"~", b"%(", b":")) or (entry.name in keys.URLS and not keys.is_path_url(value)):
+            return None
+        if entry.name in keys.INCLUDES:
+            return await self._included(await files.resolve(directory, value))
+        is_url = entry.name in keys.URLS
+        base = paths.parent(git_directory) if is_url and git_directory.endswith(b"/.git") else git_directory
+        if (target := await files.resolve(base, value)) is None:
+            return None
+        if is_url:
+            for each in (target, target + b".git"):
+                self._context.directories.note_pointer(each, to_git_directory=True)
+            return entry.value.removesuffix(value) + files.here(target)
+        if paths.within(target, git_directory) or b"/.git/" in target + b"/":
+            return None  # A checkout would write git's own files.
+        self._context.directories.note_pointer(target, to_git_directory=False)
+        return value if value == posixpath.relpath(target, base) else files.here(target)
+
+    async def _hooks_directory(self, value: bytes) -> bytes:
+        files, here = self._context.files, value
+        self.hooks_paths.append(value)
+        if value.startswith((b"/", b"~")):
+            target = None if value.startswith(b"~") else await files.resolve(b"/", value)
+            here = files.here(target) if target else b""
+        return self._context.stand_ins.hooks_directory(here, value)
+
+    async def _included(self, path: bytes | None) -> bytes | None:
+        self._includes += 1
+        if path is None or self._includes > _MOST_INCLUDES:
+            return None
+        text = await self._context.files.read(path, LONGEST_TEXT) or b""
+        return self._context.stand_ins.included_config(await self.filtered(text, paths.parent(path)))
+
+    def _pin_urls(self, lines: list[Line]) -> None:
+        """A fetch sends the user's credentials, and editors fetch by themselves."""
+        approvals, seen = self._context.approvals, Item(self._file.directory, b"config", _URLS_SEEN)
+        urls = [
+            _item(self._file, line)
+            for line in lines
+            if line.entry and line.entry.name in keys.URLS[:2] and keys.is_network_url(line.entry.value)
+        ]
+        if urls and seen not in approvals:
+            for item in (*urls, seen):
+                approvals.add_own(item)
+
+
+def _item(file: GitFile, line: Line) -> Item:
+    return Item(file.directory, b"config", line.with_header)
+
+
+def _path_in(entry: Entry) -> bytes:
+    return entry.value.removeprefix(b"file://") if entry.name in keys.URLS else entry.value
+
+
+def _is_absolute(entry: Entry) -> bool:
+    """A relative path that leads into the mount is resolved by us, whoever wrote it."""
+    return _path_in(entry).startswith((b"/", b"~"))

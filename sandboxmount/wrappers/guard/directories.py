@@ -1,0 +1,87 @@
+"""Which directories are git directories, and so what a path is to git.
+
+The sandbox can change its answers between two calls. So what the kernel was once shown counts until unmount.
+"""
+
+from typing import NamedTuple
+
+from sandboxmount.remote import paths
+from sandboxmount.wrappers.guard import layout
+from sandboxmount.wrappers.guard.layout import Kind
+
+SIGNS = frozenset((b"HEAD", b"refs", b"objects", b"commondir", b".git"))
+_POINTED_AT = b"/"  # No name can be this. A common directory needs no HEAD.
+_ENOUGH = ({b"HEAD", b"refs", b"objects"}, {b"HEAD", b"commondir"}, {_POINTED_AT, b"refs", b"objects"})
+
+
+class GitFile(NamedTuple):
+    kind: Kind
+    directory: bytes
+    name: bytes  # From the directory. A lock has the name that it will be given.
+
+    @property
+    def path(self) -> bytes:
+        return paths.join(self.directory, self.name)
+
+
+class GitDirectories:
+    def __init__(self) -> None:
+        self._signs: dict[bytes, set[bytes]] = {}
+        self._known: set[bytes] = set()
+        self._on_pointers: set[bytes] = set()  # Every path that a pointer leads to or through.
+
+    def note_name(self, directory: bytes, name: bytes) -> None:
+        signs = self._signs.setdefault(directory, set())
+        signs.add(name)
+        if any(enough <= signs for enough in _ENOUGH):
+            self._known.add(directory)
+
+    def note_pointer(self, target: bytes, *, to_git_directory: bool) -> None:
+        self._on_pointers.update((target, *paths.ancestors(target)))
+        if to_git_directory:
+            self.note_name(target, _POINTED_AT)
+
+    def note_rename(self, old: bytes, new: bytes) -> None:
+        """The kernel keeps what it knows of a directory that it moves."""
+        for directory in [each for each in self._signs if each.startswith(old) and paths.within(each, old)]:
+            for name in tuple(self._signs[directory]):
+                self.note_name(new + directory.removeprefix(old), name)
+
+    def is_on_pointer(self, path: bytes) -> bool:
+        return path in self._on_pointers
+
+    def may_be_tracked(self, file: GitFile) -> bool:
+        """Whether it may be an ordinary file of another repository, such as a test's fixture."""
+        signs = self._signs.get(file.directory, ())
+        return (
+            b"/.git/" not in file.path + b"/" and _POINTED_AT not in signs and file.directory not in self._on_pointers
+        )
+
+    def file_at(self, path: bytes) -> GitFile | None:
+        """None if it is in no git directory. If it is something else to each of two, it is unknown."""
+        if kind := layout.kind_anywhere(path):
+            directory, name = paths.split(path.removesuffix(layout.LOCK))
+            return GitFile(kind, directory, name)
+        if not self._known and b"/.git/" not in path:
+            return None
+        found, is_in_worktree = None, False
+        for directory in paths.ancestors(path):
+            if directory in self._known or directory.endswith(b"/.git") or _is_worktrees(directory, self._known):
+                name = path[len(directory) :].lstrip(b"/")
+                file = GitFile(layout.kind_in_git_directory(name), directory, name.removesuffix(layout.LOCK))
+                if file.kind is Kind.UNKNOWN:
+                    found = found or (None if is_in_worktree else file)
+                elif found is None or found.kind is Kind.DATA:
+                    found = file
+                elif file.kind is not Kind.DATA:
+                    found = file._replace(kind=Kind.OPTIONS)
+            is_in_worktree |= b".git" in self._signs.get(directory, ())
+        if found is None and _POINTED_AT in self._signs.get(path, ()):
+            return GitFile(Kind.GITFILE, *paths.split(path))
+        return found
+
+
+def _is_worktrees(directory: bytes, known: set[bytes]) -> bool:
+    """Git writes into a worktree's own git directory before that has any sign."""
+    parent = paths.parent(directory)
+    return parent.endswith(b"/worktrees") and (parent.endswith(b"/.git/worktrees") or paths.parent(parent) in known)

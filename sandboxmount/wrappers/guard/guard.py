@@ -1,0 +1,272 @@
+"""Applies the rules to every request that opens, makes or renames a file of a git directory."""
+
+import errno
+import logging
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from stat import S_ISREG
+
+import cachetools
+
+from sandboxmount import callers
+from sandboxmount.remote import os_error, paths
+from sandboxmount.vfs.api import NO_CALLER, AddEntry, Attributes, Filesystem, LinkTarget, NewAttributes, Opened
+from sandboxmount.wrappers.git import commands
+from sandboxmount.wrappers.guard import hooks, links
+from sandboxmount.wrappers.guard.approvals import Item
+from sandboxmount.wrappers.guard.authors import Author, Authors
+from sandboxmount.wrappers.guard.directories import SIGNS, GitFile
+from sandboxmount.wrappers.guard.held_files import Held, HeldFiles
+from sandboxmount.wrappers.guard.layout import LOCK, REWRITTEN_NAMES, Kind
+from sandboxmount.wrappers.guard.rules import RULES
+from sandboxmount.wrappers.guard.view import LONGEST_TEXT, Context
+
+log = logging.getLogger(__name__)
+
+_EXECUTING = 0o40  # The kernel adds this flag to the open behind execve.
+_MOST_REMEMBERED = 1000
+_NOTICED = SIGNS | REWRITTEN_NAMES
+# These take any file that they are given as a repository for a `.git` file.
+_SERVERS = (b"git-upload-", b"git-receive-")
+
+
+class _Written(Held):
+    def __init__(self, context: Context, file: GitFile, author: Author, held: Held) -> None:
+        super().__init__(held.ino, held.shown, held.stored, held.is_appender)
+        self._context, self._file, self._author = context, file, author
+        self.typed: list[Item] = []
+
+    def as_stored(self, shown: bytes) -> bytes:
+        store = RULES[self._file.kind].store
+        assert store
+        stored, self.typed[:] = store(self._context, self._file, shown)
+        return stored
+
+    def note_flush(self) -> None:
+        if self._author is Author.USER:
+            for item in self.typed:
+                self._context.approvals.add_own(item)
+
+
+class GitGuard(HeldFiles):
+    """`is_local` says whether an inode is kept on this machine, where the sandbox cannot write."""
+
+    def __init__(self, inner: Filesystem, context: Context, authors: Authors, is_local: Callable[[int], bool]) -> None:
+        super().__init__(inner)
+        self._context = context
+        self._directories = context.directories
+        self._authors = authors
+        self._is_local = is_local
+        self._listed: dict[int, int] = {}  # The inode, by handle.
+        self._locks = cachetools.FIFOCache[bytes, list[Item]](_MOST_REMEMBERED)  # What git typed, by the lock's path.
+        self._made_here = cachetools.FIFOCache[int, bool](_MOST_REMEMBERED)  # By inode. The latest other files.
+        self.hiding = cachetools.FIFOCache[bytes, bool](_MOST_REMEMBERED)  # By path, as each was last read.
+
+    async def lookup(self, caller: int, parent: int, name: bytes) -> Attributes:
+        found = await self._inner.lookup(caller, parent, name)
+        return self._noticed(parent, name, found) if name in _NOTICED else found
+
+    async def mkdir(self, caller: int, parent: int, name: bytes, mode: int) -> Attributes:
+        return self._noticed(parent, name, await self._inner.mkdir(caller, parent, name, mode))
+
+    async def symlink(self, caller: int, parent: int, name: bytes, target: bytes) -> Attributes:
+        return self._noticed(parent, name, await self._inner.symlink(caller, parent, name, target))
+
+    async def link(self, caller: int, ino: int, parent: int, name: bytes) -> Attributes:
+        return self._noticed(parent, name, await self._inner.link(caller, ino, parent, name))
+
+    async def opendir(self, caller: int, ino: int) -> int:
+        self._listed[handle := await self._inner.opendir(caller, ino)] = ino
+        return handle
+
+    async def readdir(self, handle: int, offset: int, add: AddEntry) -> None:
+        def add_entry(name: bytes, found: Attributes, next_offset: int) -> bool:
+            return add(
+                name, self._noticed(self._listed[handle], name, found) if name in _NOTICED else found, next_offset
+            )
+
+        await self._inner.readdir(handle, offset, add_entry)
+
+    async def releasedir(self, handle: int) -> None:
+        del self._listed[handle]
+        await self._inner.releasedir(handle)
+
+    async def access(self, caller: int, ino: int, mode: int) -> None:
+        directory, name = paths.split(self._inner.path_of(ino))
+        if name == b"refs":
+            self._authors.note_entry(caller, directory)
+        await self._inner.access(caller, ino, mode)
+
+    async def getattr(self, caller: int, ino: int) -> Attributes:
+        found = await self._inner.getattr(caller, ino)
+        if not self._may_be_rewritten(found):
+            return found
+        with suppress(OSError):  # A file that is refused still has attributes.
+            if (file := await self._guarded(caller, ino)) and file.kind in RULES:
+                handle = (await self._inner.open(NO_CALLER, ino, os.O_RDONLY)).handle
+                try:
+                    found = found._replace(size=len((await self._checked(handle, ino, file)).shown))
+                finally:
+                    await self._inner.release(handle)
+        return found._replace(valid_for=0)
+
+    async def setattr(self, caller: int, ino: int, wanted: NewAttributes, handle: int | None) -> Attributes:
+        found = await super().setattr(caller, ino, wanted, handle)
+        return found._replace(valid_for=0) if self._may_be_rewritten(found) else found
+
+    async def readlink(self, caller: int, ino: int) -> LinkTarget:
+        target = await self._inner.readlink(caller, ino)
+        if caller == NO_CALLER or self._is_local(ino):
+            return target
+        shown = await links.target_for(self._context, self._authors, caller, self._inner.path_of(ino), target.stored)
+        return target._replace(shown=shown) if shown else target
+
+    async def open(self, caller: int, ino: int, flags: int) -> Opened:
+        if (file := await self._guarded(caller, ino)) is None:
+            return await self._inner.open(caller, ino, flags)
+        is_reader = flags & os.O_ACCMODE == os.O_RDONLY
+        if file.kind is Kind.HOOK and flags & _EXECUTING:
+            text = self._context.stand_ins.hook_text()
+            return self._hold(await self._inner.open(caller, ino, flags), Held(ino, text, text))
+        if (
+            file.kind is Kind.HOOK
+            and flags & os.O_TRUNC
+            and (held := await hooks.reinstalled(self._context, file, ino))
+        ):
+            return self._hold(await self._inner.open(caller, ino, flags), held)
+        if file.kind not in RULES or not (is_reader or RULES[file.kind].store):
+            # No page of a hook may be kept, since the kernel is shown other bytes when it runs one.
+            opened = await self._inner.open(caller, ino, flags)
+            return opened._replace(bypasses_pages=True, keeps_pages=False)
+        opened = await self._inner.open(caller, ino, flags if is_reader else _for_rewriting(flags))
+        return await self._hold_checked(caller, opened, ino, file, flags)
+
+    async def create(self, caller: int, parent: int, name: bytes, mode: int, flags: int) -> tuple[Opened, Attributes]:
+        path = paths.join(self._inner.path_of(parent), name)
+        file = None if self._is_local(parent) else await self._rule_for(caller, path)
+        if file and file.kind is Kind.UNKNOWN and not commands.is_git(caller) and not callers.is_copier(caller):
+            self._context.approvals.allow_any_text(file.directory, file.name)  # It is another tool's file.
+            file = None
+        if not (file and file.kind in RULES and RULES[file.kind].store):
+            opened, found = await self._inner.create(caller, parent, name, mode, flags)
+            self._made_here[found.ino] = True
+            return opened, self._noticed(parent, name, found)
+        opened, found = await self._inner.create(caller, parent, name, mode, _for_rewriting(flags))
+        try:
+            return await self._hold_checked(caller, opened, found.ino, file, flags), self._noticed(parent, name, found)
+        except BaseException:
+            self._inner.forget(found.ino, 1)
+            raise
+
+    async def rename(self, caller: int, parent: int, name: bytes, new_parent: int, new_name: bytes, flags: int) -> None:
+        old, new = paths.join(self._inner.path_of(parent), name), paths.join(self._inner.path_of(new_parent), new_name)
+        file = None if self._is_local(new_parent) else self._directories.file_at(new)
+        typed = self._locks.pop(old, []) if old == new + LOCK else []
+        if file and file.kind in RULES and self._directories.file_at(old) != file:
+            with suppress(PermissionError):  # A read-only file can still be renamed.
+                await self._translate_temporary(caller, old, file)
+        for item in typed:
+            self._context.approvals.add_own(item)
+        await self._inner.rename(caller, parent, name, new_parent, new_name, flags)
+        self._directories.note_rename(old, new)
+        if flags:  # They may have been exchanged.
+            self._directories.note_rename(new, old)
+        if new_name in SIGNS:
+            self._directories.note_name(paths.parent(new), new_name)
+
+    async def _guarded(self, caller: int, ino: int) -> GitFile | None:
+        """A hard link has several names, and we are not told by which one it is opened."""
+        if self._is_local(ino):
+            return None
+        names = self._inner.paths_of(ino)
+        files = {file for path in names if (file := await self._rule_for(caller, path))}
+        if len(files) > 1 and any(file.kind is not Kind.HOOK for file in files):
+            raise os_error(errno.EACCES)
+        if (
+            not files
+            and self._directories.file_at(names[0]) is None
+            and callers.program_of(caller).startswith(_SERVERS)
+        ):
+            return GitFile(Kind.GITFILE, *paths.split(names[0]))
+        return next(iter(files), None)
+
+    async def _rule_for(self, caller: int, path: bytes) -> GitFile | None:
+        file = self._directories.file_at(path)
+        if file is None or file.kind is Kind.DATA:
+            return None
+        if file.kind is Kind.UNKNOWN and self._context.approvals.has_any_text(file.directory, file.name):
+            return None
+        if self._directories.may_be_tracked(file) and file.kind not in (Kind.HOOK, Kind.INDEX, Kind.COMMONDIR):
+            # The alternates are two levels down.
+            directory = paths.parent(paths.parent(file.directory)) if file.kind is Kind.ALTERNATES else file.directory
+            if await self._authors.only_tracks(caller, directory):
+                return file._replace(kind=Kind.DATA)
+        return file
+
+    async def _checked(self, handle: int, ino: int, file: GitFile) -> Held:
+        rule = RULES[file.kind]
+        stored = await self._context.files.read_open(handle, rule.longest)
+        shown = await rule.show(self._context, file, stored)
+        if shown.hidden and file.path not in self.hiding:
+            log.warning("git is not shown all of %s: see `sandboxmount trust`", os.fsdecode(file.path))
+        if shown.hidden:
+            self.hiding[file.path] = True
+        else:
+            self.hiding.pop(file.path, None)
+        if shown.text is None:
+            raise os_error(errno.EACCES)
+        return Held(ino, shown.text, stored)
+
+    async def _hold_checked(self, caller: int, opened: Opened, ino: int, file: GitFile, flags: int) -> Opened:
+        try:
+            held = await self._checked(opened.handle, ino, file)
+            if flags & os.O_ACCMODE != os.O_WRONLY:
+                self._authors.note_reading(caller, file)
+            if flags & os.O_ACCMODE != os.O_RDONLY:
+                path, held.is_appender = self._inner.path_of(ino), bool(flags & os.O_APPEND)
+                author = await self._authors.of_write(caller, file, flags, is_lock=path.endswith(LOCK))
+                held = _Written(self._context, file, author, held)
+                self._locks[path] = held.typed if author is Author.USER_IF_RENAMED else []
+            # Mappings share pages, and parts of two harmless indexes could make up a harmful one.
+            elif file.kind is Kind.INDEX and any(
+                other.ino == ino and other.shown != held.shown for other in self._held.values()
+            ):
+                raise os_error(errno.ESTALE)
+        except BaseException:
+            await self._inner.release(opened.handle)
+            raise
+        return self._hold(opened, held)
+
+    async def _translate_temporary(self, caller: int, path: bytes, file: GitFile) -> None:
+        """The file is about to become one of git's, and may have been written under another name, as by `sed -i`.
+
+        Or it is one of git's that was only moved aside, and then it stays as it is.
+        """
+        async with self._context.files.inode(path) as ino:
+            found = await self._inner.getattr(NO_CALLER, ino)
+            if not (RULES[file.kind].store and self._made_here.pop(ino, False) and found.size <= LONGEST_TEXT):
+                return
+            opened = await self._inner.open(NO_CALLER, ino, os.O_RDWR)
+            try:
+                text = await self._context.files.read_open(opened.handle, LONGEST_TEXT)
+                is_own = not commands.is_git(caller) and self._authors.is_editing(caller, file)
+                author = Author.USER if is_own else Author.OTHER
+                self._hold(opened, _Written(self._context, file, author, Held(ino, text, text)))
+                await self._store(opened.handle, text)
+                await self.flush(opened.handle)
+            finally:
+                await self.release(opened.handle)
+
+    def _noticed(self, parent: int, name: bytes, found: Attributes) -> Attributes:
+        if name in SIGNS:
+            self._directories.note_name(self._inner.path_of(parent), name)
+        return found._replace(valid_for=0) if name in REWRITTEN_NAMES and S_ISREG(found.mode) else found
+
+    def _may_be_rewritten(self, found: Attributes) -> bool:
+        return S_ISREG(found.mode) and self._inner.path_of(found.ino).rpartition(b"/")[2] in REWRITTEN_NAMES
+
+
+def _for_rewriting(flags: int) -> int:
+    """A writer must be able to read the file, and to write anywhere in it."""
+    return flags & ~(os.O_ACCMODE | os.O_APPEND) | os.O_RDWR

@@ -1,0 +1,86 @@
+"""What each name in a git directory is to git. A name that is not listed here is refused."""
+
+import re
+from enum import Enum, auto
+
+
+class Kind(Enum):
+    DATA = auto()  # Git takes no program and no path from it.
+    CONFIG = auto()
+    GITFILE = auto()
+    COMMONDIR = auto()
+    BACKLINK = auto()  # Where a worktree is.
+    ALTERNATES = auto()
+    INDEX = auto()
+    TODO = auto()
+    HOOK = auto()
+    OPTIONS = auto()  # It can name a program, an option or a path.
+    UNKNOWN = auto()
+
+
+LOCK = b".lock"
+# What is shown for these may differ in size from what is stored.
+REWRITTEN_NAMES = frozenset(
+    name + suffix
+    for name in b".git alternates commondir config config.worktree git-rebase-todo gitdir todo".split()
+    for suffix in (b"", LOCK)
+)
+
+_REBASE_DATA = (
+    rb"head-name|onto|onto_name|orig-head|squash-onto|upstream|done|end|msgnum|interactive|message|message-squash"
+    rb"|message-fixup|current-fixups|amend|author-script|stopped-sha|patch|quiet|verbose|signoff|autostash|dropped"
+    rb"|rewritten-list|rewritten-pending|refs-to-delete|update-refs|allow_rerere_autoupdate|cdate_is_adate|ignore_date"
+    rb"|(no-)?reschedule-failed-exec|(drop|keep)_redundant_commits|git-rebase-todo\.backup"
+    rb"|\d+|next|last|info|msg|final-commit|original-commit|rewritten|applying|rebasing|abort-safety|dirtyindex"
+    rb"|keep|messageid|quoted-cr|scissors|sign|threeway|utf8|rerere-autoupdate"
+)
+_RULES = [
+    (kind, re.compile(pattern, re.DOTALL))
+    for kind, pattern in (
+        (Kind.CONFIG, rb"config|config\.worktree"),
+        (Kind.BACKLINK, rb"gitdir"),
+        (Kind.INDEX, rb"index(\.[^/]*)?|next-index-\d+|sharedindex[._][^/]*|rebase-apply/patch-merge-index"),
+        (Kind.TODO, rb"rebase-merge/git-rebase-todo|sequencer/todo"),
+        (Kind.HOOK, rb"hooks(/[^/]+)?"),
+        (
+            Kind.OPTIONS,
+            rb"MERGE_RR|BISECT_(NAMES|TERMS|START|RUN)|(remotes|branches)/.+|reftable/tables\.list|sequencer/opts"
+            rb"|rebase-(merge|apply)/(strategy|strategy_opts|gpg_sign_opt|apply-opt)",
+        ),
+        (
+            Kind.DATA,
+            rb"(objects|refs|logs|info|reftable|rr-cache|lfs|hooks|lost-found|NOTES_MERGE_WORKTREE)/.+"
+            rb"|([A-Z_]+_)?HEAD|[A-Z_]+_(EDIT)?MSG|MERGE_(MODE|AUTOSTASH)|AUTO_MERGE|EDIT_DESCRIPTION"
+            rb"|NOTES_MERGE_(PARTIAL|REF)|BISECT_(LOG|EXPECTED_REV|ANCESTORS_OK|FIRST_PARENT)"
+            rb"|packed-refs(\.new)?|shallow(_\w+)?|description|locked|gc\.(pid|log)|git-daemon-export-ok"
+            rb"|sequencer/(head|abort-safety)|rebase-(merge|apply)/(" + _REBASE_DATA + rb")",
+        ),
+    )
+]
+# These can mean nothing but what they seem to.
+_HARMLESS = {
+    b"reftable/tables.list": rb"([\w-]+\.(ref|log)\n)*",
+    b"BISECT_TERMS": rb"(\w+\n)*",
+    b"BISECT_START": rb"\w[\w./-]*\n",
+    b"rebase-merge/strategy": rb"(ort|recursive|resolve|octopus|ours|subtree)\n",
+    b"sequencer/opts": rb"(\[options\]\n|\t(no-commit|edit|signoff|record-origin|allow-[a-z-]+|mainline) = \w+\n)*",
+}
+
+
+def kind_in_git_directory(name: bytes) -> Kind:
+    """`name` is from the git directory. A lock is what it will be renamed to."""
+    name = name.removesuffix(LOCK)
+    return next((kind for kind, pattern in _RULES if pattern.fullmatch(name)), Kind.UNKNOWN)
+
+
+def kind_anywhere(path: bytes) -> Kind | None:
+    """Git reads these before it knows whether it is in a git directory, or in none at all."""
+    if path.endswith(b"/.git"):
+        return Kind.GITFILE
+    if path.endswith(b"/commondir"):
+        return Kind.COMMONDIR
+    return Kind.ALTERNATES if path.endswith((b"/info/alternates", b"/info/alternates.lock")) else None
+
+
+def is_harmless(name: bytes, text: bytes) -> bool:
+    return not text.strip() or (name in _HARMLESS and re.fullmatch(_HARMLESS[name], text) is not None)

@@ -1,0 +1,84 @@
+"""For each kind of file: what git is shown, and what is stored when that is written back."""
+
+import functools
+import hashlib
+import os
+import re
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+import cachetools
+import trio
+
+from sandboxmount.wrappers.guard import config, index_entries, layout, pointers
+from sandboxmount.wrappers.guard.approvals import Item
+from sandboxmount.wrappers.guard.directories import GitFile
+from sandboxmount.wrappers.guard.layout import Kind
+from sandboxmount.wrappers.guard.view import LONGEST_TEXT, Context, Shown, Written
+
+_PLAIN_STEP = re.compile(
+    rb"[ \t]*(#[^\r]*|(pick|revert|reword|edit|squash|fixup|drop|label|reset|merge|update-ref|[presfdltmu]) [^\r]*"
+    rb"|break|b|noop|)\r?"
+)
+_HIDDEN_STEP = b"sandboxmount-hidden "  # Git knows no such step, so it will not go on.
+_SMALL_INDEX = 1 << 16
+_objections = cachetools.LRUCache[bytes, bytes | None](256)  # By the index's digest.
+
+
+class Rule(NamedTuple):
+    show: Callable[[Context, GitFile, bytes], Awaitable[Shown]]
+    store: Callable[[Context, GitFile, bytes], Written] | None  # None if writes need no attention.
+    longest: int = LONGEST_TEXT
+
+
+async def _show_todo(context: Context, file: GitFile, stored: bytes) -> Shown:
+    steps = [Item(file.directory, file.name, line) for line in stored.split(b"\n")]
+    hidden = dict.fromkeys(
+        each for each in steps if not (_PLAIN_STEP.fullmatch(each.text) or each in context.approvals)
+    )
+    return Shown(b"\n".join(_HIDDEN_STEP * (each in hidden) + each.text for each in steps), tuple(hidden))
+
+
+def _store_todo(context: Context, file: GitFile, written: bytes) -> Written:
+    lines = written.split(b"\n")
+    typed = [line for line in lines if not (_PLAIN_STEP.fullmatch(line) or line.startswith(_HIDDEN_STEP))]
+    stored = b"\n".join(line.removeprefix(_HIDDEN_STEP) for line in lines)
+    return Written(stored, tuple(Item(file.directory, file.name, line) for line in typed))
+
+
+async def _show_index(context: Context, file: GitFile, stored: bytes) -> Shown:
+    digest = hashlib.sha256(stored).digest()
+    if (objection := _objections.get(digest, b"")) == b"":
+        check = functools.partial(index_entries.objection, stored, os.listdir(b"/"))
+        objection = _objections[digest] = (
+            check() if len(stored) < _SMALL_INDEX else await trio.to_thread.run_sync(check)
+        )
+    if objection is None:
+        return Shown(stored)
+    item = Item(file.directory, file.name, b"%s (SHA-256 %s)" % (objection, digest.hex().encode()))
+    return Shown(stored) if item in context.approvals else Shown(None, (item,))
+
+
+async def _show_if_approved(context: Context, file: GitFile, stored: bytes) -> Shown:
+    item = Item(file.directory, file.name, stored)
+    is_shown = layout.is_harmless(file.name, stored) or item in context.approvals
+    return Shown(stored) if is_shown else Shown(None, (item,))
+
+
+def _store_whole(context: Context, file: GitFile, written: bytes) -> Written:
+    is_harmless = layout.is_harmless(file.name, written)
+    return Written(written, () if is_harmless else (Item(file.directory, file.name, written),))
+
+
+_POINTER = Rule(pointers.show, pointers.store)
+RULES = {
+    Kind.CONFIG: Rule(config.show, config.store),
+    Kind.GITFILE: _POINTER,
+    Kind.COMMONDIR: _POINTER,
+    Kind.BACKLINK: _POINTER,
+    Kind.ALTERNATES: _POINTER,
+    Kind.TODO: Rule(_show_todo, _store_todo),
+    Kind.INDEX: Rule(_show_index, None, longest=512 << 20),
+    Kind.OPTIONS: Rule(_show_if_approved, _store_whole),
+    Kind.UNKNOWN: Rule(_show_if_approved, _store_whole),
+}
