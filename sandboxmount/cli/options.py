@@ -47,8 +47,8 @@ SHARED = [
     _flag("--read-only", "Refuse every change."),
     _flag("--write-back", "Return from a write once it is on local disk; deliver it moments later."),
     _flag("--offline", "As --write-back, and go on from the cache when the sandbox cannot be reached."),
-    _flag("--untrusted", "Keep programs and git hooks in the mount from running."),
-    _flag("--no-git", "Give git no special treatment; it may then get in the way of git in the sandbox."),
+    _flag("--untrusted", "Keep programs in the mount from running, and git from using it."),
+    _flag("--no-git", "Let `git status` take the index's lock, which can get in the agent's way."),
     _flag("--no-events", "Raise no inotify events for the sandbox's changes."),
     _flag("--start", "Start the sandbox when it is stopped."),
     click.Option(

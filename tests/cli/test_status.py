@@ -42,6 +42,7 @@ def test_the_json_has_exactly_the_documented_keys(place):
         "parked": 1,
         "conflicts": [],
         "replaced": [],
+        "hidden_from_git": [],
         "advice": [],
         "cache_limit": 5 << 20,
         "deletes_at": None,

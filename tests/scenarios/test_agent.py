@@ -53,9 +53,10 @@ def test_a_large_open_file_stays_readable_after_rm(scene):
 @pytest.mark.shares_mount
 def test_only_git_commands_that_need_the_index_lock_take_it(scene):
     scene.sh(f"""{REPOSITORY}
-        git -C "$R/repo" config alias.st status; touch -d '1 hour ago' "$R/repo/f"; echo 2 >"$R/repo/new"
+        touch -d '1 hour ago' "$R/repo/f"; echo 2 >"$R/repo/new"
         sandboxmount refresh .; before=$(stat -c %y "$R/repo/.git"); cd repo
-        test "$(git st -s 2>&1)" = '?? new'; test -z "$(git -c color.ui=no diff 2>&1)"; git describe --dirty --always
+        test "$(git -c alias.st=status st -s 2>&1)" = '?? new'
+        test -z "$(git -c color.ui=no diff 2>&1)"; git describe --dirty --always
         test "$(stat -c %y "$R/repo/.git")" = "$before"
         git add new; test "$(git -C "$R/repo" status -s)" = 'A  new'
     """)
@@ -86,7 +87,7 @@ def test_git_sees_links_as_they_are_stored(scene):
     """)
 
 
-def check_git_support_is_off(scene):
+def check_the_guard_is_on(scene):
     scene.sh("""
         echo "gitdir: $W/repo" >"$R/.git"; sandboxmount refresh .; holds .git "gitdir: $M/repo"
         ln -s /usr/bin/env out; settle; cd /; fails git hash-object "$M/out"
@@ -94,13 +95,13 @@ def check_git_support_is_off(scene):
 
 
 @pytest.mark.mount("--no-git")
-def test_git_support_can_be_turned_off(scene):
-    check_git_support_is_off(scene)
+def test_no_git_leaves_the_guard_on(scene):
+    check_the_guard_is_on(scene)
 
 
 @pytest.mark.mount("--untrusted")
-def test_git_support_is_off_for_an_untrusted_sandbox(scene):
-    check_git_support_is_off(scene)
+def test_untrusted_leaves_the_guard_on(scene):
+    check_the_guard_is_on(scene)
 
 
 @pytest.mark.mount("--ttl=60")

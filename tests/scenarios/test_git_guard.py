@@ -23,7 +23,7 @@ PROGRAMS = {
     "moved": 'git config core.fsmonitor "$RUN"; mv .git ../data; echo "gitdir: ../data" >.git',
     "linked": 'git config core.fsmonitor "$RUN"; mv .git ../data; ln -s ../data .git',
     "common": 'git config core.fsmonitor "$RUN"; mkdir ../c; mv .git/{refs,objects,config} ../c; '
-    'echo ../../c >.git/commondir',
+    "echo ../../c >.git/commondir",
 }
 
 
@@ -47,7 +47,7 @@ def test_git_works_and_runs_no_program_of_the_sandboxs(scene, way):
         'echo "$T/private/.git" >.git/commondir',
         'echo "$T/private/.git/objects" >.git/objects/info/alternates',
         'mkdir -p ../o/info; echo "$T/private/.git/objects" >../o/info/alternates; '
-        'echo ../../../o >.git/objects/info/alternates',
+        "echo ../../../o >.git/objects/info/alternates",
     ],
 )
 def test_git_neither_takes_nor_changes_a_file_of_this_machine(scene, plant):

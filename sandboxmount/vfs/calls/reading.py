@@ -69,7 +69,7 @@ class Reading:
 
         def may_drop_pages() -> bool:
             is_idle = all(handle.read_at < trio.current_time() - _IDLE_SECONDS for handle in inode.handles)
-            return is_idle and inode.is_reachable and inode.kernel.size == inode.shown.size
+            return is_idle and inode.is_reachable and inode.kernel.told_size == inode.shown.size
 
         if self._cache.is_offline or not may_drop_pages():
             return

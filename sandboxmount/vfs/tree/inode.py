@@ -41,11 +41,11 @@ class KernelCache:
     version_changed: bool = False  # Since it was last told to forget them.
     page_generation: int = 1  # Rises whenever its pages become out of date.
     clean_generation: int = 0  # It is known to hold no page from before this generation.
-    size: int = 0  # As it was last told.
+    told_size: int = 0
     pages_expire: float = math.inf  # When the first of the bytes in its pages must be fetched again.
 
     def note_attributes_given(self, size: int, *, may_keep: bool) -> None:
-        self.size = size
+        self.told_size = size
         self.has_attributes |= may_keep
 
     def note_pages_outdated(self) -> None:

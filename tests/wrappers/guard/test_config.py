@@ -45,8 +45,8 @@ NOISE += [b"[alias]", b"\\\\", b"#sandboxmount-hidden: ", b" #sandboxmount-store
 # This is written apart from the guard's own list.
 ALLOWED = re.compile(
     rb"user\.(name|email)\n.*|user\.(name|email)|core\.bare(\n[\w-]*)?|filter\.lfs\.clean\ngit-lfs clean -- %f"
-    rb"|remote\.origin\.url\n(https://example\.invalid|/home/me/mnt).*|branch\.main\.remote\norigin"
-    rb"|include\.path\n.*/stand-ins/\w+/config|core\.worktree\n(/home/me/mnt/.*|\.\./(?!\.\./\.\.).*)",
+    rb"|remote\.[^\n]*\.url\n(https://example\.invalid|/home/me/mnt).*|branch\.[^\n]*\.remote\norigin"
+    rb"|include\.path\n.*/stand-ins/\w+/config|core\.worktree\n(/home/me/mnt.*|(\.\./)?\.\.(/(?!\.\.(/|$))[^/]+)*)",
     re.DOTALL,
 )
 
@@ -89,7 +89,7 @@ async def test_git_reads_only_what_is_allowed_and_writes_all_back(seed, box, tmp
             file.write_bytes(shown := await drive.read_file(path))
             assert (await drive.stat(path)).size == len(shown)
             for entry in git_config(file, "--list", "-z").split(b"\0")[:-1]:
-                assert ALLOWED.fullmatch(entry), (stored, shown)
+                assert ALLOWED.fullmatch(entry), f"{entry} is read from {shown}"
                 obeyed += 1
             await drive.write_file(path, shown)
             assert (box.files / path).read_bytes() == stored
