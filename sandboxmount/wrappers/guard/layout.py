@@ -52,6 +52,7 @@ _RULES = [
             rb"(objects|refs|logs|info|reftable|rr-cache|lfs|hooks|lost-found|NOTES_MERGE_WORKTREE)/.+"
             rb"|([A-Z_]+_)?HEAD|[A-Z_]+_(EDIT)?MSG|MERGE_(MODE|AUTOSTASH)|AUTO_MERGE|EDIT_DESCRIPTION"
             rb"|NOTES_MERGE_(PARTIAL|REF)|BISECT_(LOG|EXPECTED_REV|ANCESTORS_OK|FIRST_PARENT)"
+            rb"|[^/]+\.(conflict|replaced)-2[\dT.]+Z|unsent-[0-9a-f]+"  # These are ours, and git reads neither.
             rb"|packed-refs(\.new)?|shallow(_\w+)?|description|locked|gc\.(pid|log)|git-daemon-export-ok"
             rb"|sequencer/(head|abort-safety)|rebase-(merge|apply)/(" + _REBASE_DATA + rb")",
         ),
