@@ -15,7 +15,8 @@ _ALLOWED = {
             b"core.sharedrepository core.abbrev core.quotepath gc.auto pull.rebase pull.ff branch.*.rebase "
             b"push.autosetupremote submodule.*.active submodule.*.ignore filter.*.required receive.denynonfastforwards "
             b"lfs.repositoryformatversion lfs.*.access lfs.*.locksverify extensions.noop extensions.preciousobjects "
-            b"extensions.worktreeconfig extensions.relativeworktrees",
+            b"extensions.worktreeconfig extensions.relativeworktrees core.longpaths color.ui merge.ff "
+            b"merge.conflictstyle diff.algorithm rebase.autosquash rebase.autostash gc.autodetach",
         ),
         (
             _ANY,
@@ -23,11 +24,12 @@ _ALLOWED = {
             b"branch.*.gh-merge-base remote.*.gh-resolved submodule.active",
         ),
         (rb"[+^]?\w.*", b"remote.*.fetch branch.*.merge"),
+        (rb"nothing|simple|current|upstream", b"push.default"),
         (rb"sha1|sha256", b"extensions.objectformat"),
         (rb"files|reftable", b"extensions.refstorage"),
         (rb"--tags|--no-tags", b"remote.*.tagopt"),
         (rb"checkout|rebase|merge|none", b"submodule.*.update"),
-        (rb"false", b"commit.gpgsign tag.gpgsign core.fsmonitor index.sparse"),
+        (rb"false", b"commit.gpgsign tag.gpgsign core.fsmonitor index.sparse maintenance.auto"),
         (rb"/dev/null", b"core.hookspath"),
     )
     for name in names.split()

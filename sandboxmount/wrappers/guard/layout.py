@@ -27,9 +27,9 @@ REWRITTEN_NAMES = frozenset(
 )
 
 _REBASE_DATA = (
-    rb"head-name|onto|onto_name|orig-head|squash-onto|upstream|done|end|msgnum|interactive|message|message-squash"
-    rb"|message-fixup|current-fixups|amend|author-script|stopped-sha|patch|quiet|verbose|signoff|autostash|dropped"
-    rb"|rewritten-list|rewritten-pending|refs-to-delete|update-refs|allow_rerere_autoupdate|cdate_is_adate|ignore_date"
+    rb"head-name|onto|onto_name|orig-head|squash-onto|upstream|done|interactive|message|message-squash"
+    rb"|message-fixup|current-fixups|amend|stopped-sha|patch|quiet|verbose|autostash|dropped"
+    rb"|rewritten-list|rewritten-pending|refs-to-delete|update-refs|cdate_is_adate|ignore_date"
     rb"|(no-)?reschedule-failed-exec|(drop|keep)_redundant_commits|git-rebase-todo\.backup"
     rb"|\d+|next|last|info|msg|final-commit|original-commit|rewritten|applying|rebasing|abort-safety|dirtyindex"
     rb"|keep|messageid|quoted-cr|scissors|sign|threeway|utf8|rerere-autoupdate"
@@ -45,15 +45,20 @@ _RULES = [
         (
             Kind.OPTIONS,
             rb"MERGE_RR|BISECT_(NAMES|TERMS|START|RUN)|(remotes|branches)/.+|reftable/tables\.list|sequencer/opts"
-            rb"|rebase-(merge|apply)/(strategy|strategy_opts|gpg_sign_opt|apply-opt)",
+            rb"|rebase-(merge|apply)/(strategy|strategy_opts|gpg_sign_opt|apply-opt)"
+            # Where rebase is a shell script, it evaluates these or passes them on as options.
+            rb"|rebase-(merge|apply)/(author-script|end|msgnum|signoff|allow_rerere_autoupdate)",
         ),
         (
             Kind.DATA,
             rb"(objects|refs|logs|info|reftable|rr-cache|lfs|hooks|lost-found|NOTES_MERGE_WORKTREE)/.+"
-            rb"|([A-Z_]+_)?HEAD|[A-Z_]+_(EDIT)?MSG|MERGE_(MODE|AUTOSTASH)|AUTO_MERGE|EDIT_DESCRIPTION"
+            rb"|([A-Z_]+_)?HEAD|[A-Z_]+_(EDIT)?MSG|MERGE_(MODE|AUTOSTASH)|AUTO_MERGE|(EDIT|BRANCH)_DESCRIPTION"
+            rb"|ADD_EDIT\.patch|addp-hunk-edit\.diff|REPLACE_EDITOBJ|rebased-patches"
             rb"|NOTES_MERGE_(PARTIAL|REF)|BISECT_(LOG|EXPECTED_REV|ANCESTORS_OK|FIRST_PARENT)"
             rb"|[^/]+\.(conflict|replaced)-2[\dT.]+Z|unsent-[0-9a-f]+"  # These are ours, and git reads neither.
             rb"|packed-refs(\.new)?|shallow(_\w+)?|description|locked|gc\.(pid|log)|git-daemon-export-ok"
+            # Git reads a submodule's HEAD before the names that show it to be in a git directory.
+            rb"|modules/.+/HEAD"
             rb"|sequencer/(head|abort-safety)|rebase-(merge|apply)/(" + _REBASE_DATA + rb")",
         ),
     )
@@ -65,6 +70,16 @@ _HARMLESS = {
     b"BISECT_START": rb"\w[\w./-]*\n",
     b"rebase-merge/strategy": rb"(ort|recursive|resolve|octopus|ours|subtree)\n",
     b"sequencer/opts": rb"(\[options\]\n|\t(no-commit|edit|signoff|record-origin|allow-[a-z-]+|mainline) = \w+\n)*",
+} | {
+    directory + name: pattern
+    for directory in (b"rebase-merge/", b"rebase-apply/")
+    for name, pattern in (
+        (b"author-script", rb"(GIT_AUTHOR_(NAME|EMAIL|DATE)='[^']*'(\\['!]'[^']*')*(\n|\Z))*"),
+        (b"end", rb"\d+\n?"),
+        (b"msgnum", rb"\d+\n?"),
+        (b"signoff", rb"--signoff\n?"),
+        (b"allow_rerere_autoupdate", rb"--(no-)?rerere-autoupdate\n?"),
+    )
 }
 
 
