@@ -48,3 +48,11 @@ def test_edited_patches_and_plain_preferences_are_not_hidden(scene):
         fails env GIT_EDITOR=false git replace --edit HEAD; echo 2 >f; fails env GIT_EDITOR=false git add -e
         here; cat .git/ADD_EDIT.patch .git/REPLACE_EDITOBJ; git config push.default; git config merge.conflictStyle
     """)
+
+
+def test_status_forgets_a_hidden_file_that_is_moved_or_removed(scene):
+    scene.sh(f"""{START}
+        echo x | tee repo/.git/{{moved,removed}}-by-us; here
+        fails cat .git/*-by-us; sandboxmount status . | grep -c by-us | grep -x 2
+        rm .git/removed-by-us; mv .git ../elsewhere; sandboxmount status . >"$T/status"; fails grep by-us "$T/status"
+    """)

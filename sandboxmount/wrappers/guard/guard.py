@@ -169,11 +169,21 @@ class GitGuard(HeldFiles):
         for item in typed:
             self._context.approvals.add_own(item)
         await self._inner.rename(caller, parent, name, new_parent, new_name, flags)
+        self._forget_hiding(old)
         self._directories.note_rename(old, new)
         if flags:  # They may have been exchanged.
             self._directories.note_rename(new, old)
         if new_name in SIGNS:
             self._directories.note_name(paths.parent(new), new_name)
+
+    async def unlink(self, caller: int, parent: int, name: bytes) -> None:
+        path = paths.join(self._inner.path_of(parent), name)
+        await self._inner.unlink(caller, parent, name)
+        self.hiding.pop(path, None)
+
+    def _forget_hiding(self, moved: bytes) -> None:
+        for path in [each for each in self.hiding if paths.within(each, moved)]:
+            del self.hiding[path]
 
     async def _guarded(self, caller: int, ino: int) -> GitFile | None:
         """A hard link has several names, and we are not told by which one it is opened."""
