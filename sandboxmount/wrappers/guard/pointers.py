@@ -1,6 +1,7 @@
 """The files that hold a path for git to follow. The sandbox stores its own paths, and git here is shown the mount's."""
 
 import posixpath
+from urllib.parse import quote_from_bytes, unquote_to_bytes
 
 from sandboxmount.remote import paths
 from sandboxmount.vfs import link_rule
@@ -33,7 +34,7 @@ async def show(context: Context, file: GitFile, stored: bytes) -> Shown:
         elif file.kind is Kind.BACKLINK:
             here = context.stand_ins.worktree(path)
         else:
-            here = context.files.here(b"/" + link_rule.BLOCKED)
+            here = _nowhere(context) + quote_from_bytes(path).replace("..", "%2E%2E").encode()
             hidden.append(item)
         shown.append(prefix + here + ending)
     return Shown(b"".join(shown), tuple(hidden))
@@ -45,12 +46,24 @@ def store(context: Context, file: GitFile, written: bytes) -> Written:
         return Written(written)
     stored, typed = [], []
     for prefix, path, ending in _parts(file, written):
-        there = context.files.to_sandbox(path)
+        there = _stood_for(context, path) or context.files.to_sandbox(path)
         if there is None and path.startswith(b"/") and not context.stand_ins.holds(path):
             there = b"/" * (context.files.is_below_root(path) or path.startswith(b"//")) + path
             typed.append(Item(file.directory, file.name, there))
         stored.append(prefix + (there or path) + ending)
     return Written(b"".join(stored), tuple(typed))
+
+
+def _nowhere(context: Context) -> bytes:
+    """The hidden path follows this, with no ".." that could remove it."""
+    return context.files.here(b"/" + link_rule.BLOCKED) + b"/"
+
+
+def _stood_for(context: Context, path: bytes) -> bytes | None:
+    """The stored path, if we showed this one in its place."""
+    if path.startswith(nowhere := _nowhere(context)):
+        return unquote_to_bytes(path.removeprefix(nowhere))
+    return context.stand_ins.stored_worktree(path)
 
 
 def _parts(file: GitFile, text: bytes) -> list[tuple[bytes, bytes, bytes]]:

@@ -65,6 +65,14 @@ class StandIns:
         """Git prunes a worktree whose `.git` it does not find."""
         return self._make({b".git": b"", b"in-the-sandbox": stored + b"\n"}) + b"/.git"
 
+    def stored_worktree(self, shown: bytes) -> bytes | None:
+        """The inverse of `worktree`."""
+        place = Path(os.fsdecode(shown)).parent
+        if place in self._made:
+            with suppress(OSError):
+                return (place / "in-the-sandbox").read_bytes().removesuffix(b"\n")
+        return None
+
     def _starter(self, files: dict[bytes, bytes]) -> bytes:
         """The kernel reads this line and passes the hook's path to `run`, so no shell ever opens the hook itself."""
         return b"#!/bin/sh %s/run\n" % self._make(files)

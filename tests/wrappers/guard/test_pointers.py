@@ -7,7 +7,7 @@ import pytest
 from tests.wrappers.guard.conftest import guarded
 
 SHOWN, STORED = b"gitdir: /home/me/mnt/repo/.git/worktrees/w\n", b"gitdir: /workspace/repo/.git/worktrees/w\n"
-NOWHERE = b"gitdir: /home/me/mnt/.sandboxmount-blocked-link\n"
+NOWHERE = b"gitdir: /home/me/mnt/.sandboxmount-blocked-link/"
 
 
 @pytest.mark.parametrize(
@@ -31,7 +31,13 @@ async def test_a_pointer_leads_into_the_mount_or_nowhere(stored, shown, box, tmp
     (box.files / "link").symlink_to("w")
     (box.files / "out").symlink_to("/home/me")
     async with guarded(box, tmp_path) as drive:
-        assert await drive.read_file("w/.git") == shown
+        found = await drive.read_file("w/.git")
+        if shown != NOWHERE:
+            assert found == shown
+            return
+        assert (found.startswith(NOWHERE), b".." in found, found.count(b"\n")) == (True, False, 1)
+        await drive.write_file("w/.git", found)
+    assert (box.files / "w/.git").read_bytes() == stored
 
 
 async def test_a_file_that_is_renamed_into_place(box, tmp_path, autojump_clock):
