@@ -75,7 +75,7 @@ def with_value(entry: Entry, value: bytes) -> bytes:
 
 def rewritten(line: Line, shown: bytes) -> bytes:
     """The checksum tells whether someone has edited the value and left the comment."""
-    return b"%s %sstored %08x: %s" % (shown, _MARKER, zlib.crc32(shown), _escaped(line.text))
+    return b"%s %sstored %08x: %s" % (shown, _MARKER, _checksum(shown), _escaped(line.text))
 
 
 def restored(text: bytes) -> tuple[bytes, bool]:
@@ -84,8 +84,14 @@ def restored(text: bytes) -> tuple[bytes, bool]:
         return unquote_to_bytes(text.lstrip().removeprefix(_HIDDEN).removesuffix(b"\r")), True
     if not (found := _REWRITTEN.fullmatch(text)):
         return text, False
-    is_intact = int(found[2], 16) == zlib.crc32(found[1])
+    is_intact = int(found[2], 16) == _checksum(found[1])
     return (unquote_to_bytes(found[3].removesuffix(b"\r")), True) if is_intact else (found[1], False)
+
+
+def _checksum(shown: bytes) -> int:
+    """A writer may indent and quote a line in its own way."""
+    key, _, value = shown.partition(b"=")
+    return zlib.crc32(key.strip().lower() + value.strip().strip(b'"'))
 
 
 def _escaped(text: bytes) -> bytes:

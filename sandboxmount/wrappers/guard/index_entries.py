@@ -10,6 +10,10 @@ _EXTENDED, _KNOWN_EXTENDED, _LENGTH = 0x4000, 0x6000, 0xFFF
 _END_OF_ENTRIES, _OFFSET_TABLE, _SPARSE = b"EOIE", b"IEOT", b"sdir"
 
 
+class _TooLongError(Exception):
+    """Git would read on, so this is no reason to take the index for one with the other hash."""
+
+
 class _Entry(NamedTuple):
     name: bytes
     is_directory: bool
@@ -21,6 +25,22 @@ def objection(index: bytes, top_names: Container[bytes]) -> bytes | None:
 
     An index does not say how long its hashes are, so it must be harmless when read either way.
     """
+    try:
+        return _objection(index, top_names)
+    except _TooLongError:
+        return b"an index whose names are too long"
+
+
+def _objection(index: bytes, top_names: Container[bytes]) -> bytes | None:
+    room = 8 * len(index) + (16 << 20)  # In version 4, a few bytes can stand for a long name.
+
+    def read(at: int, count: int, hash_size: int) -> Iterator[_Entry]:
+        nonlocal room
+        for entry in _entries(index, at, count, hash_size):
+            if (room := room - len(entry.name)) < 0:
+                raise _TooLongError
+            yield entry
+
     if index[:4] != b"DIRC" or len(index) < 12:
         return None  # Git reads no entry of this.
     count, is_understood = int.from_bytes(index[8:12]), False
@@ -28,16 +48,18 @@ def objection(index: bytes, top_names: Container[bytes]) -> bytes | None:
         entries: list[_Entry] = []
         fits = False
         with suppress(ValueError, IndexError, struct.error):
-            entries.extend(_entries(index, 12, count, hash_size))
+            entries.extend(read(12, count, hash_size))
             extensions = _extensions(index, entries[-1].end if entries else 12, hash_size)
             fits = is_understood = True
             # A tree that stands for a directory can hold any name.
             if _SPARSE in extensions or any(entry.is_directory for entry in entries):
                 return b"a sparse index"
             for offset, in_block in struct.iter_unpack(">II", extensions.get(_OFFSET_TABLE, b"")[4:]):
-                entries.extend(_entries(index, offset, in_block, hash_size))
+                entries.extend(read(offset, in_block, hash_size))
                 if len(entries) > 2 * count:
                     return b"an index whose blocks overlap"
+        if not fits and any(entry.is_directory for entry in entries) and _SPARSE in index[entries[-1].end :]:
+            return b"a sparse index"
         for name, _, _ in entries:
             # Read the wrong way, an honest index can have a name that starts with a slash.
             is_absolute = name[:1] == b"/" and (fits or name.lstrip(b"/.").partition(b"/")[0] in top_names)
@@ -70,8 +92,10 @@ def _entries(index: bytes, at: int, count: int, hash_size: int) -> Iterator[_Ent
                 prefix = previous[: len(previous) - dropped]
         length = flags & _LENGTH
         end = index.index(b"\0", name_at) if length == _LENGTH else name_at + length - len(prefix)
-        if end < name_at or end - name_at + len(prefix) > 1 << 14:
+        if end < name_at:
             raise ValueError
+        if end - name_at + len(prefix) > 1 << 14:
+            raise _TooLongError
         previous = prefix + index[name_at:end]
         at = end + 1 if is_compressed else end + 8 - (end - start) % 8
         # Git copies one byte more, and goes by the NUL.

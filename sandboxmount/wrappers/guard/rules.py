@@ -1,5 +1,6 @@
 """For each kind of file: what git is shown, and what is stored when that is written back."""
 
+import errno
 import functools
 import hashlib
 import os
@@ -10,11 +11,12 @@ from typing import NamedTuple
 import cachetools
 import trio
 
+from sandboxmount.remote import os_error
 from sandboxmount.wrappers.guard import config, index_entries, layout, pointers
 from sandboxmount.wrappers.guard.approvals import Item
 from sandboxmount.wrappers.guard.directories import GitFile
 from sandboxmount.wrappers.guard.layout import Kind
-from sandboxmount.wrappers.guard.view import LONGEST_TEXT, Context, Shown, Written
+from sandboxmount.wrappers.guard.view import LONGEST_TEXT, MOST_LINES, Context, Shown, Written
 
 _PLAIN_STEP = re.compile(
     rb"[ \t]*(#[^\r]*|(pick|revert|reword|edit|squash|fixup|drop|label|reset|merge|update-ref|[presfdltmu]) [^\r]*"
@@ -32,6 +34,8 @@ class Rule(NamedTuple):
 
 
 async def _show_todo(context: Context, file: GitFile, stored: bytes) -> Shown:
+    if stored.count(b"\n") > MOST_LINES:
+        raise os_error(errno.EFBIG)
     steps = [Item(file.directory, file.name, line) for line in stored.split(b"\n")]
     hidden = dict.fromkeys(
         each for each in steps if not (_PLAIN_STEP.fullmatch(each.text) or each in context.approvals)

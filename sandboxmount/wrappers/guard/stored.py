@@ -2,6 +2,7 @@
 
 import errno
 import os
+import posixpath
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from stat import S_ISLNK, S_ISREG
@@ -38,6 +39,12 @@ class StoredFiles:
 
     def is_below_root(self, text: bytes) -> bool:
         return paths.within(text, self._root)
+
+    def is_plainly_ours(self, base: bytes, text: bytes) -> bool:
+        """Whether a relative path leads to this machine's own files, whatever links the sandbox makes."""
+        names = text.rstrip(b"/").split(b"/")
+        leaves = names.count(b"..") > base.rstrip(b"/").count(b"/")
+        return posixpath.normpath(text) == text.rstrip(b"/") and (leaves or not self._local_names.isdisjoint(names))
 
     async def resolve(self, base: bytes, text: bytes) -> bytes | None:
         """Where a stored path leads, with no link and no "..". None if that is not among the sandbox's mounted files.
