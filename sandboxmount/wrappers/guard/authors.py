@@ -4,6 +4,7 @@ Having been written through the mount does not make a text the user's: `git chec
 """
 
 import os
+import posixpath
 from enum import Enum, auto
 
 import cachetools
@@ -34,6 +35,14 @@ class Authors:
         self._sees_access = sees_access
         self._entered: dict[callers.Process, set[bytes]] = {}
         self._readers = cachetools.LRUCache[tuple[callers.Process | None, bytes], bool](_MOST_REMEMBERED)
+        self._links = cachetools.LRUCache[tuple[int, bytes], bool](_MOST_REMEMBERED)  # By thread and target's name.
+
+    def note_link(self, caller: int, target: bytes) -> None:
+        self._links[caller, posixpath.basename(target)] = True
+
+    def may_mean_another(self, caller: int, names: list[bytes]) -> bool:
+        """Whether it may have come to a file with these paths by a link, and so not know what it writes to."""
+        return len(names) > 1 or (caller, posixpath.basename(names[0])) in self._links
 
     def note_entry(self, caller: int, directory: bytes) -> None:
         if process := callers.process_of(caller):

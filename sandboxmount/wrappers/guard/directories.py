@@ -53,6 +53,8 @@ class GitDirectories:
     def may_be_tracked(self, file: GitFile) -> bool:
         """Whether it may be an ordinary file of another repository, such as a test's fixture."""
         signs = self._signs.get(file.directory, ())
+        if b"commondir" in signs and file.kind is not Kind.BACKLINK:
+            return False  # Git shows that it uses such a directory only in the common one.
         return (
             b"/.git/" not in file.path + b"/" and _POINTED_AT not in signs and file.directory not in self._on_pointers
         )
@@ -76,6 +78,9 @@ class GitDirectories:
                 elif file.kind is not Kind.DATA:
                     found = file._replace(kind=Kind.OPTIONS)
             is_in_worktree |= b".git" in self._signs.get(directory, ())
+        # A copy of a submodule's git directory can get its config before any sign.
+        if found and found.kind is Kind.UNKNOWN and found.name.startswith(b"modules/") and path.endswith(b"/config"):
+            return GitFile(Kind.CONFIG, *paths.split(path))
         if found is None and _POINTED_AT in self._signs.get(path, ()):
             return GitFile(Kind.GITFILE, *paths.split(path))
         return found

@@ -59,7 +59,8 @@ class GitGuard(HeldFiles):
         self._authors = authors
         self._is_local = is_local
         self._listed: dict[int, int] = {}  # The inode, by handle.
-        self._locks = cachetools.FIFOCache[bytes, list[Item]](_MOST_REMEMBERED)  # What git typed, by the lock's path.
+        # What git typed, by its process and the lock's path.
+        self._locks = cachetools.FIFOCache[tuple[callers.Process | None, bytes], list[Item]](_MOST_REMEMBERED)
         self._made_here = cachetools.FIFOCache[int, bool](_MOST_REMEMBERED)  # By inode. The latest other files.
         self.hiding = cachetools.FIFOCache[bytes, bool](_MOST_REMEMBERED)  # By path, as each was last read.
 
@@ -93,9 +94,7 @@ class GitGuard(HeldFiles):
         await self._inner.releasedir(handle)
 
     async def access(self, caller: int, ino: int, mode: int) -> None:
-        directory, name = paths.split(self._inner.path_of(ino))
-        if name == b"refs":
-            self._authors.note_entry(caller, directory)
+        self._note_if_refs(caller, ino)
         await self._inner.access(caller, ino, mode)
 
     async def getattr(self, caller: int, ino: int) -> Attributes:
@@ -119,6 +118,8 @@ class GitGuard(HeldFiles):
         target = await self._inner.readlink(caller, ino)
         if caller == NO_CALLER or self._is_local(ino):
             return target
+        self._authors.note_link(caller, target.shown)
+        self._note_if_refs(caller, ino)  # Behind a link, `access` would come for another name.
         shown = await links.target_for(self._context, self._authors, caller, self._inner.path_of(ino), target.stored)
         return target._replace(shown=shown) if shown else target
 
@@ -162,7 +163,7 @@ class GitGuard(HeldFiles):
     async def rename(self, caller: int, parent: int, name: bytes, new_parent: int, new_name: bytes, flags: int) -> None:
         old, new = paths.join(self._inner.path_of(parent), name), paths.join(self._inner.path_of(new_parent), new_name)
         file = None if self._is_local(new_parent) else self._directories.file_at(new)
-        typed = self._locks.pop(old, []) if old == new + LOCK else []
+        typed = self._locks.pop((callers.process_of(caller), old), []) if old == new + LOCK else []
         if file and file.kind in RULES and self._directories.file_at(old) != file:
             with suppress(PermissionError):  # A read-only file can still be renamed.
                 await self._translate_temporary(caller, old, file)
@@ -236,8 +237,10 @@ class GitGuard(HeldFiles):
             if flags & os.O_ACCMODE != os.O_RDONLY:
                 path, held.is_appender = self._inner.path_of(ino), bool(flags & os.O_APPEND)
                 author = await self._authors.of_write(caller, file, flags, is_lock=path.endswith(LOCK))
+                if self._authors.may_mean_another(caller, self._inner.paths_of(ino)):
+                    author = Author.OTHER
                 held = _Written(self._context, file, author, held)
-                self._locks[path] = held.typed if author is Author.USER_IF_RENAMED else []
+                self._locks[callers.process_of(caller), path] = held.typed if author is Author.USER_IF_RENAMED else []
             # Mappings share pages, and parts of two harmless indexes could make up a harmful one.
             elif file.kind is Kind.INDEX and any(
                 other.ino == ino and other.shown != held.shown for other in self._held.values()
@@ -267,6 +270,11 @@ class GitGuard(HeldFiles):
                 await self.flush(opened.handle)
             finally:
                 await self.release(opened.handle)
+
+    def _note_if_refs(self, caller: int, ino: int) -> None:
+        for directory, name in map(paths.split, self._inner.paths_of(ino)):
+            if name == b"refs":
+                self._authors.note_entry(caller, directory)
 
     def _noticed(self, parent: int, name: bytes, found: Attributes) -> Attributes:
         if name in SIGNS:
