@@ -125,3 +125,20 @@ def test_reformatting_the_config_keeps_the_agents_paths(scene):
         git config core.hooksPath h; here; sed -i 's/^\\t/  /; s/"//g' .git/config; settle
         test "$(git -C "$R/repo" config core.hooksPath)" = h
     """)
+
+
+def test_an_ordinary_file_called_commondir_is_committed_as_it_is(scene):
+    scene.sh(f"""{START}
+        mkdir d; printf '/one\\ntwo\\n' >d/commondir; here; git add d; git show :d/commondir >"$T/got"
+        cmp "$T/got" "$R/repo/d/commondir"
+        fails cat d/commondir
+    """)
+
+
+def test_an_editors_temporary_file_is_not_yours_once_the_sandbox_has_changed_it(scene):
+    scene.sh(f"""{START}
+        here; read -r _ <.git/config; printf '[alias]\\nmine = !true\\n' >.git/new; settle
+        echo "theirs = !$RUN" >>"$R/repo/.git/new"; here
+        python3 -c 'import os; open(".git/config").read(); os.rename(".git/new", ".git/config")'
+        fails git theirs; test ! -e "$T/ran"
+    """)

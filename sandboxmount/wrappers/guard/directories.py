@@ -59,6 +59,16 @@ class GitDirectories:
             b"/.git/" not in file.path + b"/" and _POINTED_AT not in signs and file.directory not in self._on_pointers
         )
 
+    def is_stray(self, file: GitFile) -> bool:
+        """Whether it is called `commondir`, but nothing else suggests a git directory. Git looks for HEAD first."""
+        return (
+            file.kind is Kind.COMMONDIR
+            and b"HEAD" not in self._signs.get(file.directory, ())
+            and file.directory not in self._on_pointers
+            and not _is_worktrees(file.directory, self._known)
+            and b"/.git/" not in file.path
+        )
+
     def file_at(self, path: bytes) -> GitFile | None:
         """None if it is in no git directory. If it is something else to each of two, it is unknown."""
         if kind := layout.kind_anywhere(path):

@@ -1,6 +1,7 @@
 """Applies the rules to every request that opens, makes or renames a file of a git directory."""
 
 import errno
+import hashlib
 import logging
 import os
 from collections.abc import Callable
@@ -20,6 +21,7 @@ from sandboxmount.wrappers.guard.directories import SIGNS, GitFile
 from sandboxmount.wrappers.guard.held_files import Held, HeldFiles
 from sandboxmount.wrappers.guard.layout import LOCK, REWRITTEN_NAMES, Kind
 from sandboxmount.wrappers.guard.rules import RULES
+from sandboxmount.wrappers.guard.stand_ins import HOOK_NAMES
 from sandboxmount.wrappers.guard.view import LONGEST_TEXT, Context
 
 log = logging.getLogger(__name__)
@@ -61,11 +63,19 @@ class GitGuard(HeldFiles):
         self._listed: dict[int, int] = {}  # The inode, by handle.
         # What git typed, by its process and the lock's path.
         self._locks = cachetools.FIFOCache[tuple[callers.Process | None, bytes], list[Item]](_MOST_REMEMBERED)
-        self._made_here = cachetools.FIFOCache[int, bool](_MOST_REMEMBERED)  # By inode. The latest other files.
+        # By inode, the latest other files. Those of other tools in a git directory have a hash of what was written.
+        self._made_here = cachetools.FIFOCache[int, "hashlib._Hash | None"](_MOST_REMEMBERED)
+        self._hashes: dict[int, hashlib._Hash] = {}  # By handle.
+        self._missed_hooks = cachetools.FIFOCache[callers.Process | None, int](_MOST_REMEMBERED)  # Errnos.
         self.hiding = cachetools.FIFOCache[bytes, bool](_MOST_REMEMBERED)  # By path, as each was last read.
 
     async def lookup(self, caller: int, parent: int, name: bytes) -> Attributes:
-        found = await self._inner.lookup(caller, parent, name)
+        try:
+            found = await self._inner.lookup(caller, parent, name)
+        except OSError as error:
+            if error.errno != errno.ENOENT and (name in HOOK_NAMES or name == b"hooks"):
+                self._note_missed_hook(caller, paths.join(self._inner.path_of(parent), name), error)
+            raise
         return self._noticed(parent, name, found) if name in _NOTICED else found
 
     async def mkdir(self, caller: int, parent: int, name: bytes, mode: int) -> Attributes:
@@ -144,6 +154,8 @@ class GitGuard(HeldFiles):
         return await self._hold_checked(caller, opened, ino, file, flags)
 
     async def create(self, caller: int, parent: int, name: bytes, mode: int, flags: int) -> tuple[Opened, Attributes]:
+        if self._missed_hooks and (code := self._missed_hooks.get(callers.process_of(caller))):
+            raise os_error(code)
         path = paths.join(self._inner.path_of(parent), name)
         file = None if self._is_local(parent) else await self._rule_for(caller, path)
         if file and file.kind is Kind.UNKNOWN and not commands.is_git(caller) and not callers.is_copier(caller):
@@ -151,7 +163,9 @@ class GitGuard(HeldFiles):
             file = None
         if not (file and file.kind in RULES and RULES[file.kind].store):
             opened, found = await self._inner.create(caller, parent, name, mode, flags)
-            self._made_here[found.ino] = True
+            self._made_here[found.ino] = None
+            if (place := self._directories.file_at(path)) and place.kind is Kind.UNKNOWN:
+                self._made_here[found.ino] = self._hashes[opened.handle] = hashlib.sha256()
             return opened, self._noticed(parent, name, found)
         opened, found = await self._inner.create(caller, parent, name, mode, _for_rewriting(flags))
         try:
@@ -159,6 +173,15 @@ class GitGuard(HeldFiles):
         except BaseException:
             self._inner.forget(found.ino, 1)
             raise
+
+    async def write(self, handle: int, offset: int, data: bytes) -> None:
+        await super().write(handle, offset, data)
+        if written := self._hashes.get(handle):
+            written.update(data)
+
+    async def release(self, handle: int) -> None:
+        self._hashes.pop(handle, None)
+        await super().release(handle)
 
     async def rename(self, caller: int, parent: int, name: bytes, new_parent: int, new_name: bytes, flags: int) -> None:
         old, new = paths.join(self._inner.path_of(parent), name), paths.join(self._inner.path_of(new_parent), new_name)
@@ -208,7 +231,9 @@ class GitGuard(HeldFiles):
             return None
         if file.kind is Kind.UNKNOWN and self._context.approvals.has_any_text(file.directory, file.name):
             return None
-        if self._directories.may_be_tracked(file) and file.kind not in (Kind.HOOK, Kind.INDEX, Kind.COMMONDIR):
+        if self._directories.is_stray(file) or (
+            self._directories.may_be_tracked(file) and file.kind not in (Kind.HOOK, Kind.INDEX, Kind.COMMONDIR)
+        ):
             # The alternates are two levels down.
             directory = paths.parent(paths.parent(file.directory)) if file.kind is Kind.ALTERNATES else file.directory
             if await self._authors.only_tracks(caller, directory):
@@ -225,7 +250,7 @@ class GitGuard(HeldFiles):
             self.hiding[file.path] = True
         else:
             self.hiding.pop(file.path, None)
-        if shown.text is None:
+        if shown.text is None or (shown.text != stored and self._directories.is_stray(file)):
             raise os_error(errno.EACCES)
         return Held(ino, shown.text, stored)
 
@@ -258,18 +283,28 @@ class GitGuard(HeldFiles):
         """
         async with self._context.files.inode(path) as ino:
             found = await self._inner.getattr(NO_CALLER, ino)
-            if not (RULES[file.kind].store and self._made_here.pop(ino, False) and found.size <= LONGEST_TEXT):
+            if not (RULES[file.kind].store and ino in self._made_here and found.size <= LONGEST_TEXT):
                 return
+            written = self._made_here.pop(ino)
             opened = await self._inner.open(NO_CALLER, ino, os.O_RDWR)
             try:
                 text = await self._context.files.read_open(opened.handle, LONGEST_TEXT)
-                is_own = not commands.is_git(caller) and self._authors.is_editing(caller, file)
+                is_intact = written and written.digest() == hashlib.sha256(text).digest()  # The sandbox can write too.
+                is_own = is_intact and not commands.is_git(caller) and self._authors.is_editing(caller, file)
                 author = Author.USER if is_own else Author.OTHER
                 self._hold(opened, _Written(self._context, file, author, Held(ino, text, text)))
                 await self._store(opened.handle, text)
                 await self.flush(opened.handle)
             finally:
                 await self.release(opened.handle)
+
+    def _note_missed_hook(self, caller: int, path: bytes, error: OSError) -> None:
+        """Git takes a hook that it cannot look up for none, and would commit unchecked."""
+        file = self._directories.file_at(path)
+        is_lasting = error.errno not in (errno.ESTALE, errno.ENOTDIR, errno.EACCES)
+        if is_lasting and file and file.kind is Kind.HOOK and commands.is_git(caller):
+            log.warning("cannot tell whether there is a hook at %s, so git is stopped", os.fsdecode(path))
+            self._missed_hooks[callers.process_of(caller)] = error.errno or errno.EIO
 
     def _note_if_refs(self, caller: int, ino: int) -> None:
         for directory, name in map(paths.split, self._inner.paths_of(ino)):

@@ -20,7 +20,8 @@ _MOST = 1000
 # The paths are the sandbox's to choose, so they are read from a file. Most hooks do not exist, and that is found here.
 _OF_DIRECTORY = b"""{ IFS= read -r here; IFS= read -r there; } <"${0%%/*}/paths" || exit
 name=${1##*/}; hook=$here/$name; shift
-[ -z "$here" ] || [ -e "$hook" ] || [ -L "$hook" ] || { [ -L "$here" ] && [ ! -d "$here" ]; } || exit 0
+[ -z "$here" ] || [ -e "$hook" ] || { [ -L "$here" ] && [ ! -d "$here" ]; } ||
+    case $(LC_ALL=C ls -d -- "$hook" 2>&1) in *": No such file or directory" | *": Not a directory") exit 0 ;; esac
 [ -n "$here" ] || exec %(command)s --there -- "$there/$name" "$@"
 exec %(command)s -- "$hook" "$@"
 """

@@ -15,10 +15,10 @@ def box():
 
 
 @contextlib.asynccontextmanager
-async def guarded(box, tmp_path):
+async def guarded(box, tmp_path, wrap=lambda fs: fs):
     async with unmounted(box, tmp_path, ttl=0.5) as drive:
         guard = Guard(
-            drive.fs,
+            wrap(drive.fs),
             root=b"/workspace",
             mountpoint=b"/home/me/mnt",
             approvals=tmp_path / "approvals",
