@@ -19,8 +19,8 @@ _PATH_VARIABLES = re.compile(
 )
 # Any other variable may hold a secret, or name something that only this machine has.
 _OTHER_VARIABLES = re.compile(
-    r"GIT_(PREFIX|REFLOG_ACTION|(AUTHOR|COMMITTER)_(NAME|EMAIL|DATE)|PUSH_OPTION_\w+)|SKIP|HUSKY|LEFTHOOK"
-    r"|PRE_COMMIT_ALLOW_NO_CONFIG"
+    r"GIT_(PREFIX|REFLOG_ACTION|(AUTHOR|COMMITTER)_(NAME|EMAIL|DATE)|PUSH_(OPTION_|CERT)\w*|SENDEMAIL_FILE_\w+)"
+    r"|SKIP|HUSKY|LEFTHOOK|PRE_COMMIT_ALLOW_NO_CONFIG"
 )
 _CREDENTIALS = re.compile(r"^(https?://)[^/]*@")
 _SHELL = re.compile(rb"#! ?(/\S*/(?:env +)?(?:ba|da|z|k)?sh)(?: +(-[a-z]+))? *\n")

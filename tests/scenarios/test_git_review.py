@@ -142,3 +142,36 @@ def test_an_editors_temporary_file_is_not_yours_once_the_sandbox_has_changed_it(
         python3 -c 'import os; open(".git/config").read(); os.rename(".git/new", ".git/config")'
         fails git theirs; test ! -e "$T/ran"
     """)
+
+
+@pytest.mark.parametrize(
+    "plant",
+    [
+        'echo "ref: refs/$AWAY" >.git/HEAD',
+        'printf "ref:\\n\\t refs/$AWAY\\n" >.git/refs/heads/main',
+        'echo "ref: refs/$AWAY" >.git/refs/stash',
+        'echo "ref: refs/$AWAY" >.git/info/x; echo "ref: info/x" >.git/ORIG_HEAD',
+    ],
+)
+def test_a_symbolic_ref_does_not_lead_git_to_write_outside(scene, plant):
+    scene.sh(f"""{START}
+        AWAY=$(realpath -m --relative-to="$TOP/repo/.git/refs" "$T/out/ref"); {plant}
+        here; echo 2 >f; for words in stash 'commit -m x --allow-empty' 'reset --hard HEAD'; do git $words || true; done
+        test ! -e "$T/out"; sandboxmount status . | grep Hidden
+    """)
+
+
+def test_a_hook_that_the_config_defines_runs_in_the_sandbox(scene):
+    """Only a recent git runs such hooks, so this starts the command as that does."""
+    scene.sh(f"""{START}
+        git config hook.x.event commit-msg; git config hook.x.command 'pwd >where; test yes ='; here
+        test "$(git config hook.x.event)" = commit-msg; hook="$(git config hook.x.command) \\"\\$@\\""
+        sh -c "$hook" hook yes; fails sh -c "$hook" hook no; holds where "$W/repo"
+    """)
+
+
+def test_the_sandboxs_rebase_keeps_its_plain_options(scene):
+    scene.sh(f"""{START}
+        echo 2 >f; git commit -qam two; GIT_SEQUENCE_EDITOR='sed -i s/^pick/edit/' git rebase -qi -X theirs HEAD^
+        here; grep theirs .git/rebase-merge/strategy_opts; git rebase --continue
+    """)

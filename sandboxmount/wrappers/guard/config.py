@@ -82,6 +82,10 @@ class _Reading:
         if entry and entry.section == b"submodule" and entry.name in keys.URLS and keys.is_network_url(entry.value):
             return line.text
         item, approvals = _item(self._file, line), self._context.approvals
+        if entry and entry.name == keys.HOOK_COMMAND and item not in approvals:
+            self.hidden.append(item)
+            command = self._context.stand_ins.hook_command(entry.value)
+            return config_text.rewritten(line, config_text.with_value(entry, command))
         if entry and _is_of_misleading_remote(entry):
             return line.text if item in approvals else None
         if entry and entry.name == keys.HOOKS and entry.value.startswith(b"../") and approvals.is_own(item):

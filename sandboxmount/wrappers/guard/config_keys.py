@@ -25,11 +25,12 @@ _ALLOWED = {
         ),
         (rb"[+^]?\w.*", b"remote.*.fetch branch.*.merge"),
         (rb"nothing|simple|current|upstream", b"push.default"),
+        (_WORD, b"hook.*.event"),
         (rb"sha1|sha256", b"extensions.objectformat"),
         (rb"files|reftable", b"extensions.refstorage"),
         (rb"--tags|--no-tags", b"remote.*.tagopt"),
         (rb"checkout|rebase|merge|none", b"submodule.*.update"),
-        (rb"false", b"commit.gpgsign tag.gpgsign core.fsmonitor index.sparse maintenance.auto"),
+        (rb"false", b"core.fsmonitor index.sparse maintenance.auto"),
         (rb"/dev/null", b"core.hookspath"),
     )
     for name in names.split()
@@ -47,6 +48,7 @@ URLS = (b"remote.*.url", b"remote.*.pushurl", b"submodule.*.url")
 REMOTE_NAMES = (b"branch.*.remote", b"branch.*.pushremote", b"remote.pushdefault")
 INCLUDES = (b"include.path", b"includeif.*.path")
 WORKTREE, HOOKS = b"core.worktree", b"core.hookspath"
+HOOK_COMMAND = b"hook.*.command"
 PATHS = (*URLS, *INCLUDES, WORKTREE, HOOKS)
 
 

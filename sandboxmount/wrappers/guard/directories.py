@@ -85,7 +85,7 @@ class GitDirectories:
                     found = found or (None if is_in_worktree else file)
                 elif found is None or found.kind is Kind.DATA:
                     found = file
-                elif file.kind is not Kind.DATA:
+                elif file.kind is not Kind.DATA and not file.kind is found.kind is Kind.REF:
                     found = file._replace(kind=Kind.OPTIONS)
             is_in_worktree |= b".git" in self._signs.get(directory, ())
         # A copy of a submodule's git directory can get its config before any sign.

@@ -187,7 +187,7 @@ class GitGuard(HeldFiles):
         old, new = paths.join(self._inner.path_of(parent), name), paths.join(self._inner.path_of(new_parent), new_name)
         file = None if self._is_local(new_parent) else self._directories.file_at(new)
         typed = self._locks.pop((callers.process_of(caller), old), []) if old == new + LOCK else []
-        if file and file.kind in RULES and self._directories.file_at(old) != file:
+        if file and file.kind in RULES and RULES[file.kind].store and self._directories.file_at(old) != file:
             with suppress(PermissionError):  # A read-only file can still be renamed.
                 await self._translate_temporary(caller, old, file)
         for item in typed:
@@ -215,7 +215,7 @@ class GitGuard(HeldFiles):
             return None
         names = self._inner.paths_of(ino)
         files = {file for path in names if (file := await self._rule_for(caller, path))}
-        if len(files) > 1 and any(file.kind is not Kind.HOOK for file in files):
+        if len(files) > 1 and {file.kind for file in files} not in ({Kind.HOOK}, {Kind.REF}):
             raise os_error(errno.EACCES)
         if (
             not files
@@ -283,7 +283,7 @@ class GitGuard(HeldFiles):
         """
         async with self._context.files.inode(path) as ino:
             found = await self._inner.getattr(NO_CALLER, ino)
-            if not (RULES[file.kind].store and ino in self._made_here and found.size <= LONGEST_TEXT):
+            if ino not in self._made_here or found.size > LONGEST_TEXT:
                 return
             written = self._made_here.pop(ino)
             opened = await self._inner.open(NO_CALLER, ino, os.O_RDWR)

@@ -11,7 +11,7 @@ from sandboxmount.wrappers.guard.rules import RULES
 from sandboxmount.wrappers.guard.stand_ins import HOOK_NAMES
 from sandboxmount.wrappers.guard.view import Context
 
-_ONLY_DATA = (b"refs", b"logs", b"lfs", b"rr-cache", b"hooks")
+_ONLY_DATA = (b"logs", b"lfs", b"rr-cache", b"hooks")
 _MOST_DIRECTORIES = 10_000
 
 

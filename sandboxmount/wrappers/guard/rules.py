@@ -63,6 +63,10 @@ async def _show_index(context: Context, file: GitFile, stored: bytes) -> Shown:
     return Shown(stored) if item in context.approvals else Shown(None, (item,))
 
 
+async def _show_ref(context: Context, file: GitFile, stored: bytes) -> Shown:
+    return Shown(stored) if layout.is_harmless_ref(stored) else await _show_if_approved(context, file, stored)
+
+
 async def _show_if_approved(context: Context, file: GitFile, stored: bytes) -> Shown:
     item = Item(file.directory, file.name, stored)
     is_shown = layout.is_harmless(file.name, stored) or item in context.approvals
@@ -83,6 +87,7 @@ RULES = {
     Kind.ALTERNATES: _POINTER,
     Kind.TODO: Rule(_show_todo, _store_todo),
     Kind.INDEX: Rule(_show_index, None, longest=512 << 20),
+    Kind.REF: Rule(_show_ref, None, longest=64 << 20),
     Kind.OPTIONS: Rule(_show_if_approved, _store_whole),
     Kind.UNKNOWN: Rule(_show_if_approved, _store_whole),
 }

@@ -14,7 +14,8 @@ import cachetools
 HOOK_NAMES = (
     b"applypatch-msg pre-applypatch post-applypatch pre-commit pre-merge-commit prepare-commit-msg commit-msg "
     b"post-commit pre-rebase post-checkout post-merge pre-push pre-receive update post-receive post-update "
-    b"reference-transaction pre-auto-gc post-rewrite sendemail-validate post-index-change"
+    b"reference-transaction pre-auto-gc post-rewrite sendemail-validate post-index-change "
+    b"p4-changelist p4-prepare-changelist p4-post-changelist p4-pre-submit"
 ).split()
 _MOST = 1000
 # The paths are the sandbox's to choose, so they are read from a file. Most hooks do not exist, and that is found here.
@@ -58,6 +59,12 @@ class StandIns:
         """`here` is empty if the directory is only in the sandbox. Neither may hold a newline."""
         files = {b"run": _OF_DIRECTORY % {b"command": self._command}, b"paths": b"%s\n%s\n" % (here, there)}
         return self._make(dict.fromkeys(HOOK_NAMES, self._starter(files)))
+
+    def hook_command(self, stored: bytes) -> bytes:
+        """For a hook that the config defines. Git gives such a command to a shell, with the hook's arguments."""
+        run = b'exec %s --there -- /bin/sh -c "$(cat "${0%%/*}/command")" hook "$@"\n' % self._command
+        place = self._make({b"run": run, b"command": stored + b' "$@"'})
+        return os.fsencode(shlex.join(["/bin/sh", os.fsdecode(place) + "/run"]))
 
     def included_config(self, text: bytes) -> bytes:
         return self._make({b"config": text}) + b"/config"
