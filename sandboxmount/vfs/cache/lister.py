@@ -113,7 +113,11 @@ class Lister:
         finally:
             self._listings.end_fetch(edits)
         listing = self._listings.put_single(directory, name, stat, edits)
-        return self.entry_in(listing, self._freshness.listing_expiry(directory, listing), name)
+        entry = self.entry_in(listing, self._freshness.listing_expiry(directory, listing), name)
+        if stat and entry.stat and entry.stat.is_symlink and entry.stat.target is None:
+            # A later listing came in first, and some providers leave targets out of those.
+            return entry._replace(stat=entry.stat._replace(target=stat.target))
+        return entry
 
     async def stat_by(self, path: bytes, fetch: Callable[[], Awaitable[Stat]]) -> None:
         """Take in the stat that another call brings. Whoever asks for it meanwhile waits for that."""
