@@ -5,6 +5,7 @@ import errno
 import trio
 from trio.testing import wait_all_tasks_blocked
 
+from sandboxmount.remote.direct.transport import DirectTransport
 from tests.harness.driver import unmounted
 from tests.harness.errnos import errno_of
 from tests.harness.marks import both_remotes
@@ -100,3 +101,29 @@ async def test_a_late_reply_does_not_bring_back_an_older_stat_of_the_directory(b
                 await held.reached()
                 await drive.mkdir("d/second")
         assert (await drive.stat("d")).links == 4
+
+
+async def test_a_links_target_survives_a_listing_that_overtakes_it(make_box, tmp_path, monkeypatch):
+    """Daytona's listings have no targets, so the Direct remote asks for each."""
+    box, asked, listed = make_box("daytona"), trio.Event(), trio.Event()
+    (box.backing / "link").symlink_to("f")
+    stat = DirectTransport.stat
+
+    async def slow_stat(self, path):
+        found = await stat(self, path)
+        if path.endswith(b"/link"):
+            asked.set()
+            await listed.wait()
+        return found
+
+    async def list_meanwhile():
+        await asked.wait()
+        drive.fs.refresh(drive.fs.root)
+        await drive.listdir()
+        listed.set()
+
+    monkeypatch.setattr(DirectTransport, "stat", slow_stat)
+    async with unmounted(box, tmp_path, direct=True) as drive, trio.open_nursery() as nursery:
+        await drive.listdir()
+        nursery.start_soon(list_meanwhile)
+        assert await drive.readlink("link") == "f"
