@@ -150,6 +150,7 @@ def test_an_editors_temporary_file_is_not_yours_once_the_sandbox_has_changed_it(
         'echo "ref: refs/$AWAY" >.git/HEAD',
         'printf "ref:\\n\\t refs/$AWAY\\n" >.git/refs/heads/main',
         'echo "ref: refs/$AWAY" >.git/refs/stash',
+        'echo "ref: refs/$AWAY" >.git/refs/.git; echo "ref: refs/.git" >.git/ORIG_HEAD',
         'echo "ref: refs/$AWAY" >.git/info/x; echo "ref: info/x" >.git/ORIG_HEAD',
     ],
 )
@@ -174,4 +175,13 @@ def test_the_sandboxs_rebase_keeps_its_plain_options(scene):
     scene.sh(f"""{START}
         echo 2 >f; git commit -qam two; GIT_SEQUENCE_EDITOR='sed -i s/^pick/edit/' git rebase -qi -X theirs HEAD^
         here; grep theirs .git/rebase-merge/strategy_opts; git rebase --continue
+    """)
+
+
+@pytest.mark.parametrize("place", ["refs", "remotes"])
+def test_a_git_directory_inside_another_is_not_taken_for_tracked_files(scene, place):
+    scene.sh(f"""{START}{NESTED}
+        $CONFIG core.worktree ../..; $CONFIG core.fsmonitor "$RUN"
+        git init -q --bare --template= outer; mkdir -p outer/{place}; mv docs outer/{place}
+        here; ls outer; git -C outer/{place}/docs status || true; test ! -e "$T/ran"
     """)

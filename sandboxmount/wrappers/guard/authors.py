@@ -10,6 +10,7 @@ from enum import Enum, auto
 import cachetools
 
 from sandboxmount import callers
+from sandboxmount.remote import paths
 from sandboxmount.wrappers.git import commands
 from sandboxmount.wrappers.guard.directories import GitFile
 from sandboxmount.wrappers.guard.layout import Kind
@@ -54,11 +55,12 @@ class Authors:
         if not commands.is_git(caller):
             self._readers[callers.process_of(caller), file.path] = True
 
-    async def only_tracks(self, caller: int, directory: bytes) -> bool:
-        """Whether it is a git to which the directory holds ordinary files, which it must hash as they are stored."""
+    async def only_tracks(self, caller: int, path: bytes) -> bool:
+        """Whether it is a git to which this is an ordinary file, which it must hash as it is stored."""
         if not (self._sees_access and callers.program_of(caller) == b"git" and (process := callers.process_of(caller))):
             return False
-        return directory not in self._entered.get(process, ()) and await _subcommand(caller) not in _MAKING_COMMANDS
+        is_in_use = any(paths.within(path, directory) for directory in self._entered.get(process, ()))
+        return not is_in_use and await _subcommand(caller) not in _MAKING_COMMANDS
 
     async def of_write(self, caller: int, file: GitFile, flags: int, *, is_lock: bool) -> Author:
         if not commands.is_git(caller):

@@ -231,13 +231,11 @@ class GitGuard(HeldFiles):
             return None
         if file.kind is Kind.UNKNOWN and self._context.approvals.has_any_text(file.directory, file.name):
             return None
-        if self._directories.is_stray(file) or (
+        may_be_tracked = self._directories.is_stray(file) or (
             self._directories.may_be_tracked(file) and file.kind not in (Kind.HOOK, Kind.INDEX, Kind.COMMONDIR)
-        ):
-            # The alternates are two levels down.
-            directory = paths.parent(paths.parent(file.directory)) if file.kind is Kind.ALTERNATES else file.directory
-            if await self._authors.only_tracks(caller, directory):
-                return file._replace(kind=Kind.DATA)
+        )
+        if may_be_tracked and await self._authors.only_tracks(caller, path):
+            return file._replace(kind=Kind.DATA)
         return file
 
     async def _checked(self, handle: int, ino: int, file: GitFile) -> Held:

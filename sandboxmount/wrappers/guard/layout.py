@@ -68,7 +68,8 @@ _RULES = [
         ),
     )
 ]
-_REF_NAME = rb"refs/(?!.*\.\.)[^\0- ]+"
+# A name that `kind_anywhere` knows would not be checked as a ref.
+_REF_NAME = rb"refs(?!.*(\.\.|/\.git|/commondir\b|/info/alternates))/[^\0- ]+"
 _STRATEGY_OPTION = rb"""['"]?(--)?(ours|theirs|patience|(no-)?renormalize|no-renames|ignore-[a-z-]+)['"]?"""
 # These can mean nothing but what they seem to.
 _HARMLESS = {
@@ -84,7 +85,7 @@ _HARMLESS = {
         (b"author-script", rb"(GIT_AUTHOR_(NAME|EMAIL|DATE)='[^']*'(\\['!]'[^']*')*(\n|\Z))*"),
         (b"head-name", rb"(detached HEAD|" + _REF_NAME + rb")\n?"),
         (b"update-refs", rb"(" + _REF_NAME + rb"\n[0-9a-f]+\n[0-9a-f]+\n)*"),
-        (b"strategy_opts", rb"( ?" + _STRATEGY_OPTION + rb")*\n?"),
+        (b"strategy_opts", rb"( ?" + _STRATEGY_OPTION + rb")*+\n?"),
         (b"end", rb"\d+\n?"),
         (b"msgnum", rb"\d+\n?"),
         (b"signoff", rb"--signoff\n?"),

@@ -20,11 +20,7 @@ async def target_for(context: Context, authors: Authors, caller: int, path: byte
     nowhere = link_rule.placeholder(stored)
     if file is None:
         return nowhere
-    if (
-        directories.may_be_tracked(file)
-        and file.kind is not Kind.HOOK
-        and await authors.only_tracks(caller, file.directory)
-    ):
+    if directories.may_be_tracked(file) and file.kind is not Kind.HOOK and await authors.only_tracks(caller, path):
         return None
     if file.kind is Kind.GITFILE:
         target = await files.resolve(b"/", path.lstrip(b"/"))
