@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from sandboxmount.remote import Change, Op, Save, Version, decode_change, encode_change
+from sandboxmount.remote import Change, Expected, Op, Save, Version, decode_change, encode_change
 
 EVERYTHING = Change(
     Op.RENAME,
@@ -31,6 +31,7 @@ EVERYTHING = Change(
     size=3,
     conflict_name=b"copy",
     save=Save(10, b"kept", is_unseen=True),
+    expects=Expected("ab", b"/r/.git", "cd", has_index_lock=True),
     is_optional=True,
 )
 STORED = (
@@ -38,7 +39,8 @@ STORED = (
     '"base": [1, 2, 3, 4], "replaces": [-5, 0, 0, 0], "checked": true, "mode": 0, "uid": 6, "gid": 7, "atime_ns": 8, '
     '"mtime_ns": 9, "now": true, '
     '"create": true, "exclusive": true, "append": true, "keep": 0, "extents": [[0, 1], [2, 3]], '
-    '"size": 3, "conflict_name": "copy", "save": [10, "kept", true], "optional": true}'
+    '"size": 3, "conflict_name": "copy", "save": [10, "kept", true], '
+    '"expects": ["ab", "/r/.git", "cd", true], "optional": true}'
 )
 
 
