@@ -12,7 +12,16 @@ import trio
 
 from sandboxmount.remote import Change, ConnectionState, Outcome, Remote, Stat, Usage, Watches, background, os_error
 from sandboxmount.vfs import calls
-from sandboxmount.vfs.api import AddEntry, Attributes, Filesystem, KernelListener, LinkTarget, NewAttributes, Opened
+from sandboxmount.vfs.api import (
+    AddEntry,
+    Attributes,
+    Filesystem,
+    KernelListener,
+    LinkTarget,
+    Lock,
+    NewAttributes,
+    Opened,
+)
 from sandboxmount.vfs.cache import SMALL_FILE, Cache, migrate_keys
 from sandboxmount.vfs.events import InodeEvents
 from sandboxmount.vfs.feed import Feed, InodeFollower, Sources, SubtreeFollower
@@ -314,6 +323,12 @@ class SandboxFilesystem(Filesystem):
             await self._files.release(file)
         finally:
             self._releasing.remove(file)
+
+    async def find_lock(self, handle: int, wanted: Lock) -> Lock | None:
+        raise os_error(errno.ENOLCK)
+
+    async def set_lock(self, handle: int, lock: Lock, wait: bool) -> None:
+        raise os_error(errno.ENOLCK)
 
     async def opendir(self, caller: int, ino: int) -> int:
         opened = await self._directories.open(self._inode(ino))

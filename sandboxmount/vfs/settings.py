@@ -20,4 +20,5 @@ class Settings:
     start: bool = False
     local_names: frozenset[bytes] = frozenset()  # `--local`: the sandbox's directories of these names are not listed.
     offline: bool = False  # It needs `write_back`.
+    shares_locks: bool = True  # With the sandbox. Otherwise the kernel keeps them, and we hear of none.
     keeps_cache: bool = True  # After the mount has ended.

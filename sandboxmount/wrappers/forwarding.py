@@ -1,7 +1,16 @@
 """The base class of a wrapper."""
 
 from sandboxmount.remote import Usage
-from sandboxmount.vfs.api import AddEntry, Attributes, Filesystem, KernelListener, LinkTarget, NewAttributes, Opened
+from sandboxmount.vfs.api import (
+    AddEntry,
+    Attributes,
+    Filesystem,
+    KernelListener,
+    LinkTarget,
+    Lock,
+    NewAttributes,
+    Opened,
+)
 
 
 class Forwarding(Filesystem):
@@ -82,6 +91,12 @@ class Forwarding(Filesystem):
 
     async def release(self, handle: int) -> None:
         await self._inner.release(handle)
+
+    async def find_lock(self, handle: int, wanted: Lock) -> Lock | None:
+        return await self._inner.find_lock(handle, wanted)
+
+    async def set_lock(self, handle: int, lock: Lock, wait: bool) -> None:
+        await self._inner.set_lock(handle, lock, wait)
 
     async def opendir(self, caller: int, ino: int) -> int:
         return await self._inner.opendir(caller, ino)
