@@ -9,7 +9,6 @@ import errno
 import os
 import signal
 import time
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import trio
@@ -112,18 +111,6 @@ def signals_of(thread: int) -> Signals:
     pending = (own | shared) & ~blocked & ~ignored
     harmless = sum(_bit(signal.Signals[name]) for name in _HARMLESS)
     return Signals(bool(pending & ~caught & ~harmless), bool(pending & caught & _bit(signal.SIGINT)))
-
-
-def waiting_threads(pid: int) -> Iterator[int]:
-    """The threads of a process and its descendants that wait for a FUSE request. Always safe."""
-    processes = [pid]
-    for each in processes:
-        with contextlib.suppress(OSError):
-            for thread in map(int, os.listdir(f"/proc/{each}/task")):
-                processes += map(int, _read(f"{each}/task/{thread}/children").split())
-                sleeping_in = _read(f"{thread}/wchan")
-                if sleeping_in.startswith(b"request_wait_answer") or b"fuse_simple_request" in sleeping_in:
-                    yield thread
 
 
 def users_of(mountpoint: str) -> dict[int, bytes]:

@@ -27,7 +27,6 @@ async def test_a_caller_that_cannot_be_seen(thread):
     assert callers.process_of(thread) is None
     assert (callers.program_of(thread), await callers.arguments_of(thread)) == (b"", [])
     assert callers.signals_of(thread) == (False, False)
-    assert not list(callers.waiting_threads(thread))
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,9 @@ async def kernel_mount(
     """
     name, options, ours = config.source.public_name, set(config.kernel_options), None
     try:
-        async with fuse.mounted(fs, config.mountpoint, name=name, options=options) as session:
+        async with fuse.mounted(
+            fs, config.mountpoint, name=name, options=options, handles_locks=config.settings.shares_locks
+        ) as session:
             ours = mount_table.at(config.mountpoint)
             try:
                 yield session, ours

@@ -1,21 +1,20 @@
-"""Ends a slow request when a signal comes for the program that waits for it.
+"""Ends a request when a signal comes for the thread that waits for it, by cancelling it and answering EINTR.
 
-pyfuse3 passes on none of the kernel's interrupts, and the kernel then waits for our answer even after SIGKILL.
-So /proc is asked about each request that takes long, and the request is cancelled and answered with EINTR.
+The kernel sends an interrupt for the first signal, whichever that is, and waits for our answer even after SIGKILL.
+It names no signal and sends no second interrupt. So from then on /proc is asked what is pending for that one thread.
 """
 
 import errno
 from enum import Enum, auto
 from types import TracebackType
-from typing import NoReturn
 
 import trio
 
 from sandboxmount import callers
-from sandboxmount.fuse import task_scope
-from sandboxmount.remote import Signal, os_error
+from sandboxmount.fuse import shim, task_scope
+from sandboxmount.remote import os_error
 
-_CHECK_SECONDS = 0.15
+_CHECK_SECONDS = 0.15  # A quick request gets this long to finish, such as the close of a killed writer's file.
 _CTRL_C_CHECKS = 4  # Few programs repeat a stat after EINTR, so a request that is merely slow gets time to finish.
 
 
@@ -25,26 +24,28 @@ class InterruptOn(Enum):
     # A change may still happen, so a caller who lives on must hear its true result. Nor may a mapped page fail to load.
     KILLED = auto()
     CTRL_C = auto()  # Also a SIGINT that the program handles, as Python and git do.
+    # At once, for a lock that waits. The kernel then repeats the call or fails it, as SA_RESTART says.
+    ANY_SIGNAL = auto()
 
 
 class Request:
     """A `with` block around one request. It raises EINTR if the request is interrupted."""
 
-    __slots__ = ("_ctrl_c_checks", "_interrupts", "_is_cancelled", "_is_opener", "_scope", "_thread", "_until")
+    __slots__ = ("_ctrl_c_checks", "_interrupts", "_is_cancelled", "_scope", "id", "until")
 
-    def __init__(self, interrupts: "Interrupts", thread: int, until: InterruptOn, is_opener: bool) -> None:
-        self._interrupts, self._thread, self._until, self._is_opener = interrupts, thread, until, is_opener
+    def __init__(self, interrupts: "Interrupts", request: int, until: InterruptOn) -> None:
+        self._interrupts, self.id, self.until = interrupts, request, until
         self._ctrl_c_checks = 0
         self._is_cancelled = False
         self._scope = task_scope.current.get()
 
     def __enter__(self) -> None:
-        self._interrupts.add(self)
+        self._interrupts.requests[self.id] = self
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        self._interrupts.remove(self)
+        del self._interrupts.requests[self.id]
         if self._is_cancelled and self._scope.renew(kind, error, trace):
             raise os_error(errno.EINTR)
 
@@ -52,54 +53,40 @@ class Request:
         self._is_cancelled = True
         self._scope.cancel()
 
-    def is_interrupted(self) -> bool:
-        """A request on an open file does not name its caller. That is some thread of the opener or of its descendants.
-
-        So it ends only if all of those that wait for us are interrupted.
-        """
-        threads = list(callers.waiting_threads(self._thread)) if self._is_opener else [self._thread]
-        signals = list(map(callers.signals_of, threads))
-        if self._until is InterruptOn.CTRL_C and any(each.is_ctrl_c for each in signals):
+    def check_signals(self) -> None:
+        signals = callers.signals_of(shim.caller_of(self.id))
+        if self.until is InterruptOn.CTRL_C and signals.is_ctrl_c:
             self._ctrl_c_checks += 1
-        heeds_ctrl_c = self._ctrl_c_checks >= _CTRL_C_CHECKS
-        return bool(signals) and all(each.is_fatal or (each.is_ctrl_c and heeds_ctrl_c) for each in signals)
+        if signals.is_fatal or self._ctrl_c_checks >= _CTRL_C_CHECKS:
+            self.cancel()
+
+
+class LateRequest(Request):
+    """One that is entered some time after it was read, so its interrupt may have come already."""
+
+    __slots__ = ()
+
+    def __enter__(self) -> None:
+        super().__enter__()
+        if shim.is_interrupted(self.id):
+            self._interrupts.on_interrupt(self.id)
 
 
 class Interrupts:
-    def __init__(self) -> None:
-        self._requests: set[Request] = set()
-        self._openers: dict[int, int] = {}  # By handle.
-        self._is_idle = False
-        self._busy = Signal()
+    def __init__(self, nursery: trio.Nursery) -> None:
+        self.requests: dict[int, Request] = {}  # Those that are under way.
+        self._nursery = nursery
 
-    def of_caller(self, thread: int, until: InterruptOn) -> Request:
-        return Request(self, thread, until, is_opener=False)
+    def on_interrupt(self, request_id: int) -> None:
+        if (request := self.requests.get(request_id)) is None:
+            return
+        if request.until is InterruptOn.ANY_SIGNAL:
+            request.cancel()
+        else:
+            self._nursery.start_soon(self._follow, request)
 
-    def of_handle(self, handle: int, until: InterruptOn) -> Request:
-        return Request(self, self._openers.get(handle, 0), until, is_opener=True)
-
-    def note_open(self, handle: int, thread: int) -> None:
-        self._openers[handle] = thread
-
-    def note_release(self, handle: int) -> None:
-        self._openers.pop(handle, None)
-
-    def add(self, request: Request) -> None:
-        self._requests.add(request)
-        if self._is_idle:
-            self._is_idle = False
-            self._busy.notify()
-
-    def remove(self, request: Request) -> None:
-        self._requests.remove(request)
-
-    async def run(self) -> NoReturn:
-        while True:
-            earlier = set(self._requests)
+    async def _follow(self, request: Request) -> None:
+        await trio.sleep(_CHECK_SECONDS)
+        while self.requests.get(request.id) is request:
+            request.check_signals()
             await trio.sleep(_CHECK_SECONDS)
-            for request in earlier & self._requests:
-                if request.is_interrupted():
-                    request.cancel()
-            if not self._requests:
-                self._is_idle = True
-                await self._busy.wait()

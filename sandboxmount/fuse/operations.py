@@ -1,17 +1,18 @@
 """One handler for each kernel request. Each only converts arguments and results."""
 
 import contextlib
-import errno
 import functools
 import logging
-import os
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import pyfuse3
 from pyfuse3 import EntryAttributes, FileInfo, FUSEError, RequestContext
 
-from sandboxmount.fuse.interrupts import InterruptOn, Interrupts, Request
+from sandboxmount.fuse import shim
+from sandboxmount.fuse.errors import errno_of
+from sandboxmount.fuse.interrupts import InterruptOn, Interrupts, LateRequest, Request
+from sandboxmount.fuse.lock_owners import LockOwners
 from sandboxmount.remote import paths
 from sandboxmount.vfs.api import Attributes, Filesystem, NewAttributes, Opened
 
@@ -23,43 +24,34 @@ _BLOCK_SIZE = 1 << 20  # Programs size their writes by it.
 _UNINTERRUPTED = contextlib.nullcontext()
 
 
-def _request(until: InterruptOn | None) -> Callable[[Callable[P, Awaitable[T]]], Callable[P, Coroutine[Any, Any, T]]]:
+def _request(
+    until: InterruptOn | None,
+) -> Callable[
+    [Callable[Concatenate["Operations", P], Awaitable[T]]],
+    Callable[Concatenate["Operations", P], Coroutine[Any, Any, T]],
+]:
     """Guards a handler, since any exception but FUSEError would end the mount. `until` says what interrupts it."""
 
-    def guard(handler: Callable[P, Awaitable[T]]) -> Callable[P, Coroutine[Any, Any, T]]:
+    def guard(handler: Callable[..., Awaitable[T]]) -> Callable[..., Coroutine[Any, Any, T]]:
         @functools.wraps(handler)
-        async def guarded(*arguments: P.args, **keywords: P.kwargs) -> T:
+        async def guarded(self: "Operations", *arguments: object) -> T:
             try:
-                with _interruptible(until, *arguments) if until else _UNINTERRUPTED:
-                    return await handler(*arguments, **keywords)
-            except OSError as error:
-                # ENOSYS would make the kernel stop sending this kind of request.
-                raise FUSEError(errno.EIO if error.errno in (None, errno.ENOSYS) else error.errno or 0) from None
-            except Exception:
-                log.exception("%s failed", handler.__name__)
-                raise FUSEError(errno.EIO) from None
+                with Request(self._interrupts, shim.current_request(), until) if until else _UNINTERRUPTED:
+                    return await handler(self, *arguments)
+            except Exception as error:
+                raise FUSEError(errno_of(error, handler.__name__)) from None
 
         return guarded
 
     return guard
 
 
-def _interruptible(until: InterruptOn, *arguments: Any) -> Request:
-    """A request either ends with its caller's context, or begins with a handle."""
-    interrupts: Interrupts = arguments[0].interrupts
-    if isinstance(context := arguments[-1], RequestContext):
-        return interrupts.of_caller(context.pid, until)
-    return interrupts.of_handle(arguments[1], until)
-
-
 class Operations(pyfuse3.Operations):
     """Extended attributes are left to the base class, whose ENOSYS stops the kernel asking before each write."""
 
-    def __init__(self, fs: Filesystem) -> None:
+    def __init__(self, fs: Filesystem, interrupts: Interrupts, lock_owners: LockOwners) -> None:
         super().__init__()
-        self._fs = fs
-        self._writers: set[int] = set()  # Handles.
-        self.interrupts = Interrupts()
+        self._fs, self._interrupts, self._lock_owners = fs, interrupts, lock_owners
 
     @_request(InterruptOn.CTRL_C)
     async def lookup(self, parent: int, name: bytes, context: RequestContext) -> EntryAttributes:
@@ -131,16 +123,13 @@ class Operations(pyfuse3.Operations):
 
     @_request(InterruptOn.CTRL_C)
     async def open(self, ino: int, flags: int, context: RequestContext) -> FileInfo:
-        opened = await self._fs.open(context.pid, ino, flags)
-        self._note_open(opened.handle, flags, context)
-        return _file_info(opened)
+        return _file_info(await self._fs.open(context.pid, ino, flags))
 
     @_request(InterruptOn.CTRL_C)
     async def create(
         self, parent: int, name: bytes, mode: int, flags: int, context: RequestContext
     ) -> tuple[FileInfo, EntryAttributes]:
         opened, attributes = await self._fs.create(context.pid, parent, name, mode, flags)
-        self._note_open(opened.handle, flags, context)
         return _file_info(opened), _entry(attributes)
 
     @_request(InterruptOn.KILLED)
@@ -154,9 +143,20 @@ class Operations(pyfuse3.Operations):
 
     @_request(None)
     async def flush(self, fh: int) -> None:
-        # Most closes are a reader's, which never waits, and watching a request costs as much as answering that one.
-        with self.interrupts.of_handle(fh, InterruptOn.CTRL_C) if fh in self._writers else _UNINTERRUPTED:
-            await self._fs.flush(fh)
+        request, (ino, owner) = shim.current_request(), shim.current_close()
+        try:
+            with Request(self._interrupts, request, InterruptOn.CTRL_C):
+                await self._fs.flush(fh)
+        except Exception:
+            with contextlib.suppress(OSError):
+                await self._end_locks(request, fh, ino, owner)
+            raise
+        if self._lock_owners.knows(ino):
+            await self._end_locks(request, fh, ino, owner)
+
+    async def _end_locks(self, request: int, fh: int, ino: int, owner: int) -> None:
+        with LateRequest(self._interrupts, request, InterruptOn.KILLED):
+            await self._lock_owners.end_at_flush(ino, fh, owner)
 
     @_request(InterruptOn.CTRL_C)
     async def fsync(self, fh: int, only_data: bool) -> None:
@@ -164,22 +164,21 @@ class Operations(pyfuse3.Operations):
 
     @_request(None)
     async def release(self, fh: int) -> None:
-        self._writers.discard(fh)
-        self.interrupts.note_release(fh)
+        ino, _ = shim.current_close()
+        if self._lock_owners.knows(ino):
+            await self._lock_owners.end_at_release(ino, fh)
         await self._fs.release(fh)
 
     @_request(InterruptOn.CTRL_C)
     async def opendir(self, ino: int, context: RequestContext) -> int:
-        handle = await self._fs.opendir(context.pid, ino)
-        self.interrupts.note_open(handle, context.pid)
-        return handle
+        return await self._fs.opendir(context.pid, ino)
 
     @_request(None)
     async def readdir(self, fh: int, offset: int, token: pyfuse3.ReaddirToken) -> None:
         def add(name: bytes, attributes: Attributes, next_offset: int) -> bool:
             return pyfuse3.readdir_reply(token, name, _entry(attributes), next_offset)
 
-        with _UNINTERRUPTED if offset else self.interrupts.of_handle(fh, InterruptOn.CTRL_C):
+        with _UNINTERRUPTED if offset else Request(self._interrupts, shim.current_request(), InterruptOn.CTRL_C):
             await self._fs.readdir(fh, offset, add)
 
     @_request(InterruptOn.CTRL_C)
@@ -188,7 +187,6 @@ class Operations(pyfuse3.Operations):
 
     @_request(None)
     async def releasedir(self, fh: int) -> None:
-        self.interrupts.note_release(fh)
         await self._fs.releasedir(fh)
 
     @_request(InterruptOn.CTRL_C)
@@ -199,11 +197,6 @@ class Operations(pyfuse3.Operations):
         data.f_files, data.f_ffree, data.f_favail = usage.files, usage.free_files, usage.free_files
         data.f_namemax = paths.NAME_MAX
         return data
-
-    def _note_open(self, handle: int, flags: int, context: RequestContext) -> None:
-        self.interrupts.note_open(handle, context.pid)
-        if flags & (os.O_ACCMODE | os.O_CREAT):
-            self._writers.add(handle)
 
 
 def _file_info(opened: Opened) -> FileInfo:

@@ -7,7 +7,6 @@ wait for the next request through its global `trio`, which its own asyncio mode 
 import contextlib
 import os
 import select
-import signal
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from types import SimpleNamespace
@@ -19,7 +18,6 @@ from sandboxmount.fuse import task_scope
 
 _LONGEST_RUN = 0.002  # In seconds. Other tasks wait this long, and for one more request and answer.
 _NEXT_REQUEST_SECONDS = 0.0002  # A program that is going through a tree asks again within this time.
-_LONGEST_READ_SECONDS = 0.02
 
 
 class ReadLock(trio.abc.Instrument):
@@ -48,49 +46,37 @@ class ReadLock(trio.abc.Instrument):
 class RequestWait:
     """Polls for a moment after each answer, since being put to sleep and woken again takes longer than that.
 
-    The kernel takes a request back if its caller is killed, so pyfuse3's read after this wait may block the whole
-    process. An alarm ends that read, and pyfuse3 then waits again. A non-blocking descriptor would not do: pyfuse3
-    leaves its loop at EAGAIN, and leaks its buffer.
+    The kernel takes a request back if its caller is killed, so the read after this wait must not block.
     """
 
     def __init__(self) -> None:
         self._poll = select.poll()
         self._is_registered = False
         self._run_ends = 0.0
+        self._gives_way = False
         # On one processor, polling would keep the program from running.
         self._poll_seconds = _NEXT_REQUEST_SECONDS if len(os.sched_getaffinity(0)) > 1 else 0
 
+    def end_run(self) -> None:
+        """Another task is to answer the last request, so polling for the next would only delay it."""
+        self._gives_way = True
+
     async def wait_readable(self, descriptor: int) -> None:
         if not self._is_registered:
+            os.set_blocking(descriptor, False)
             self._poll.register(descriptor, select.POLLIN)
             self._is_registered = True
-        if time.monotonic() >= self._run_ends:
-            await trio.lowlevel.checkpoint()
-            self._start_run()
-        give_up_at = time.monotonic() + self._poll_seconds
-        while time.monotonic() < give_up_at:
-            if self._poll.poll(0):
-                return
-        signal.setitimer(signal.ITIMER_REAL, 0)
+        if not self._gives_way:
+            if time.monotonic() >= self._run_ends:
+                await trio.lowlevel.checkpoint()
+                self._run_ends = time.monotonic() + _LONGEST_RUN
+            give_up_at = time.monotonic() + self._poll_seconds
+            while time.monotonic() < give_up_at:
+                if self._poll.poll(0):
+                    return
+        self._gives_way = False
         await trio.lowlevel.wait_readable(descriptor)
-        self._start_run()
-
-    def _start_run(self) -> None:
         self._run_ends = time.monotonic() + _LONGEST_RUN
-        # It repeats, because it may first come before the read has begun.
-        signal.setitimer(signal.ITIMER_REAL, _LONGEST_READ_SECONDS, _LONGEST_READ_SECONDS)
-
-
-@contextlib.contextmanager
-def _alarm_interrupts_reads() -> Iterator[None]:
-    timer = signal.setitimer(signal.ITIMER_REAL, 0)
-    handler = signal.signal(signal.SIGALRM, lambda *_: None)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])  # Whoever started us may have blocked it.
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, *timer)
-        signal.signal(signal.SIGALRM, handler)
 
 
 @contextlib.asynccontextmanager
@@ -105,15 +91,14 @@ async def _open_nursery() -> AsyncIterator[SimpleNamespace]:
 
 
 @contextlib.contextmanager
-def installed() -> Iterator[None]:
+def installed(wait: RequestWait) -> Iterator[None]:
     lock = ReadLock()
-    lowlevel = SimpleNamespace(**vars(trio.lowlevel) | {"wait_readable": RequestWait().wait_readable})
+    lowlevel = SimpleNamespace(**vars(trio.lowlevel) | {"wait_readable": wait.wait_readable})
     replaced = {"Lock": lambda: lock, "lowlevel": lowlevel, "open_nursery": _open_nursery}
     vars(pyfuse3)["trio"] = SimpleNamespace(**vars(trio) | replaced)
     trio.lowlevel.add_instrument(lock)
     try:
-        with _alarm_interrupts_reads():
-            yield
+        yield
     finally:
         trio.lowlevel.remove_instrument(lock)
         vars(pyfuse3)["trio"] = trio

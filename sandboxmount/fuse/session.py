@@ -11,7 +11,10 @@ from typing import IO
 import pyfuse3
 import trio
 
-from sandboxmount.fuse import request_loop
+from sandboxmount.fuse import request_loop, shim
+from sandboxmount.fuse.interrupts import Interrupts
+from sandboxmount.fuse.lock_owners import LockOwners
+from sandboxmount.fuse.lock_requests import LockRequests
 from sandboxmount.fuse.operations import Operations
 from sandboxmount.remote import background
 from sandboxmount.vfs.api import Filesystem
@@ -36,19 +39,39 @@ class Session:
     async def wait_unmounted(self) -> None:
         await self._ended.wait()
 
-    async def _serve(self) -> None:
-        with request_loop.installed():
+    async def _serve(self, wait: request_loop.RequestWait) -> None:
+        with request_loop.installed(wait):
             await pyfuse3.main(max_tasks=_MOST_REQUESTS)
         self._ended.set()
 
 
 @contextlib.asynccontextmanager
-async def mounted(fs: Filesystem, mountpoint: Path, *, name: str, options: set[str]) -> AsyncIterator[Session]:
-    """pyfuse3 allows a process one mount. Leaving detaches it even if it is busy, with no flush for open files."""
+async def mounted(
+    fs: Filesystem, mountpoint: Path, *, name: str, options: set[str], handles_locks: bool
+) -> AsyncIterator[Session]:
+    """pyfuse3 allows a process one mount. Leaving detaches it even if it is busy, with no flush for open files.
+
+    Without `handles_locks`, the kernel keeps locks itself and the filesystem hears of none.
+    """
     options = options | {"nosuid", "nodev", "subtype=sandboxmount", f"fsname={_mount_name(name)}"}
     if "allow_other" in options:
         options.add("default_permissions")  # Or the kernel would let everyone act as the sandbox's user.
-    operations = Operations(fs)
+    session, wait = Session(), request_loop.RequestWait()
+    # The session must outlast every task that may answer a request.
+    with contextlib.ExitStack() as afterwards:
+        async with background() as nursery:
+            interrupts, owners = Interrupts(nursery), LockOwners(fs, nursery)
+            locks = LockRequests(owners, interrupts, nursery, wait.end_run)
+            shim.attach(interrupts.on_interrupt, locks.on_request if handles_locks else None)
+            _mount(Operations(fs, interrupts, owners), mountpoint, options)
+            afterwards.callback(lambda: pyfuse3.close(unmount=session._holds_mountpoint))
+            fs.subscribe(_Invalidator())
+            afterwards.callback(fs.subscribe, None)
+            nursery.start_soon(session._serve, wait)
+            yield session
+
+
+def _mount(operations: Operations, mountpoint: Path, options: set[str]) -> None:
     with _captured_stderr() as complaints:
         try:
             pyfuse3.init(operations, str(mountpoint), options)
@@ -56,16 +79,6 @@ async def mounted(fs: Filesystem, mountpoint: Path, *, name: str, options: set[s
             complaints.seek(0)
             reason = " ".join(os.fsdecode(complaints.read()).split()) or str(error)
             raise MountError(f"cannot mount on {mountpoint}: {reason}") from error
-    session = Session()
-    fs.subscribe(_Invalidator())
-    try:
-        async with background() as nursery:
-            nursery.start_soon(session._serve)
-            nursery.start_soon(operations.interrupts.run)
-            yield session
-    finally:
-        fs.subscribe(None)
-        pyfuse3.close(unmount=session._holds_mountpoint)
 
 
 def _mount_name(source: str) -> str:

@@ -41,7 +41,7 @@ async def test_a_fault_is_logged_and_does_not_end_the_mount(box, tmp_path, caplo
     (mountpoint := tmp_path / "mnt").mkdir()
     async with unmounted(box, tmp_path) as drive:
         fs = FailsFirstForget(drive.fs)
-        async with fuse.mounted(fs, mountpoint, name="memory", options=set()):
+        async with fuse.mounted(fs, mountpoint, name="memory", options=set(), handles_locks=False):
             await trio.run_process(["rm", mountpoint / "a"])
             await until(lambda: fs.has_failed)
             assert (await trio.run_process(["cat", mountpoint / "b"], capture_stdout=True)).stdout == b"b"
@@ -53,5 +53,5 @@ async def test_a_fault_does_not_stop_the_rest_of_a_batch(box, tmp_path, autojump
     async with unmounted(box, tmp_path) as drive:
         references = [((await drive.fs.lookup(drive.caller, vfs.ROOT, name)).ino, 1) for name in (b"a", b"b", b"c")]
         assert drive.fs.status().inodes == 4
-        await Operations(FailsFirstForget(drive.fs)).forget(references)
+        await Operations(FailsFirstForget(drive.fs), None, None).forget(references)
         assert drive.fs.status().inodes == 2

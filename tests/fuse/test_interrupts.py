@@ -5,10 +5,10 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
-from sandboxmount import callers
 from tests.harness.sandboxes import sandbox
 from tests.harness.scene import scene_of
 from tests.harness.waiting import wait_for
@@ -32,11 +32,12 @@ def scene(tmp_path_factory):
 
 
 @contextlib.contextmanager
-def ready(scene, directory, prepare, call):
+def ready(scene, directory, prepare, call, before_call=""):
     """The program, with the link held. It makes its call when it is sent a line."""
     scene.sh(f"mkdir {directory}")
     (scene.box.backing / directory / "d").mkdir()
-    command = [sys.executable, "-Sc", f"import os\n{prepare}\nprint(flush=True)\ninput()\n{call}"]
+    lines = ["import os", prepare, "print(flush=True)", "input()", before_call, "print(os.getpid(), flush=True)", call]
+    command = [sys.executable, "-Sc", "\n".join(lines)]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     wait_for((scene.mount.path / directory / "d").exists)
     with subprocess.Popen(command, cwd=scene.mount.path / directory, **pipes) as program:
@@ -51,10 +52,12 @@ def ready(scene, directory, prepare, call):
 
 
 def start_waiting(program):
-    """Returns the thread that waits."""
+    """Returns the process that waits."""
     program.stdin.write(b"\n")
     program.stdin.flush()
-    return wait_for(lambda: list(callers.waiting_threads(program.pid)))[0]
+    pid = int(program.stdout.readline())
+    wait_for(lambda: Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] in "SD")
+    return pid
 
 
 @pytest.mark.parametrize(
@@ -78,7 +81,7 @@ def test_a_signal_ends_the_wait(name, number, scene):
 
 
 def test_a_child_that_inherited_the_file(scene):
-    with ready(scene, "child", WRITE, "os.wait() if os.fork() else file.close()") as program:
+    with ready(scene, "child", WRITE, "file.close()", before_call="if os.fork(): os.wait(); os._exit(0)") as program:
         child = start_waiting(program)
         assert child != program.pid
         os.kill(child, signal.SIGKILL)

@@ -9,7 +9,7 @@ import trio
 import trio.testing
 
 from sandboxmount.fuse import request_loop
-from sandboxmount.fuse.interrupts import InterruptOn, Interrupts
+from sandboxmount.fuse.interrupts import InterruptOn, Interrupts, Request
 
 
 async def test_one_task_reads_on_until_a_request_makes_it_wait():
@@ -24,7 +24,7 @@ async def test_one_task_reads_on_until_a_request_makes_it_wait():
                 await trio.sleep_forever()
 
     send, requests = trio.open_memory_channel(5)
-    with request_loop.installed():
+    with request_loop.installed(request_loop.RequestWait()):
         async with trio.open_nursery() as nursery:
             for name in "ab":
                 nursery.start_soon(serve, name)
@@ -44,7 +44,7 @@ async def test_an_endless_run_of_requests_lets_other_tasks_run():
         pytest.fail("the other task was starved")
 
     device = os.eventfd(1)
-    with request_loop.installed(), open(device, "rb"):
+    with request_loop.installed(request_loop.RequestWait()), open(device, "rb"):
         async with trio.open_nursery() as nursery:
             nursery.start_soon(serve)
             for _ in range(10):
@@ -54,11 +54,11 @@ async def test_an_endless_run_of_requests_lets_other_tasks_run():
 
 @pytest.mark.parametrize("is_too_late", [False, True])
 async def test_an_interrupt_ends_one_request_and_spares_the_next(is_too_late):
-    interrupts, results = Interrupts(), []
+    interrupts, results = Interrupts(None), []
 
     async def serve():
         for is_interrupted in (True, False, True, False):
-            request = interrupts.of_caller(0, InterruptOn.KILLED)
+            request = Request(interrupts, 0, InterruptOn.KILLED)
             try:
                 with request:
                     if is_interrupted:
@@ -69,7 +69,7 @@ async def test_an_interrupt_ends_one_request_and_spares_the_next(is_too_late):
             except OSError as error:
                 results.append(error.errno)
 
-    with request_loop.installed():
+    with request_loop.installed(request_loop.RequestWait()):
         async with pyfuse3.trio.open_nursery() as nursery:
             nursery.start_soon(serve, name="worker")
     assert results == [0 if is_too_late else errno.EINTR, 0] * 2

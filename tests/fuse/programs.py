@@ -1,0 +1,80 @@
+"""A mount in this process, and programs that make one call on it at a time."""
+
+import ast
+import contextlib
+import subprocess
+import sys
+
+import trio
+
+from sandboxmount import fuse
+from tests.harness import memory
+from tests.harness.driver import unmounted
+from tests.harness.trees import make_files
+
+# It runs each line, and prints its value or the name of its errno. `libc` makes a call with no retry by Python.
+_SOURCE = """
+import ctypes, errno, os, signal, struct, sys, threading
+from fcntl import *
+os.chdir(sys.argv[1])
+
+def libc(name, *arguments):
+    if getattr(ctypes.CDLL(None, use_errno=True), name)(*arguments) < 0:
+        raise OSError(ctypes.get_errno(), name)
+
+def lock(descriptor, command, kind, start=0, length=0):
+    asked = ctypes.create_string_buffer(struct.pack("hhqqi4x", kind, 0, start, length, 0))
+    libc("fcntl", descriptor, command, asked)
+    kind, _, start, length, pid = struct.unpack_from("hhqqi", asked)
+    return (kind, start, length, pid) if command == F_GETLK else None
+
+for line in sys.stdin:
+    try:
+        print(repr(eval(line)), flush=True)
+    except OSError as error:
+        print(repr(errno.errorcode[error.errno]), flush=True)
+"""
+
+
+class Program:
+    def __init__(self, process):
+        self.process = process
+
+    async def start(self, expression):
+        await self.process.stdin.send_all(f"{expression}\n".encode())
+
+    async def result(self):
+        return ast.literal_eval((await self.process.stdout.receive_some()).decode())
+
+    async def __call__(self, expression):
+        await self.start(expression)
+        return await self.result()
+
+
+class Mount:
+    def __init__(self, fs, path):
+        self.fs, self.path, self.processes = fs, path, []
+
+    async def program(self):
+        command = [sys.executable, "-Sc", _SOURCE, self.path]
+        self.processes.append(await trio.lowlevel.open_process(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
+        return Program(self.processes[-1])
+
+
+@contextlib.asynccontextmanager
+async def mount_of(wrapper, tmp_path, handles_locks=True):
+    """The files f, g and d/h, in memory, behind the wrapper."""
+    make_files((box := memory.Box()).files, "f", "g", "d/h")
+    (path := tmp_path / "mnt").mkdir()
+    async with unmounted(box, tmp_path) as drive:
+        mount = Mount(wrapper(drive.fs), path)
+        try:
+            async with fuse.mounted(mount.fs, path, name="memory", options=set(), handles_locks=handles_locks):
+                with trio.fail_after(60):
+                    yield mount
+        finally:
+            for process in mount.processes:
+                process.kill()
+                await process.wait()
+                await process.stdin.aclose()
+                await process.stdout.aclose()
