@@ -59,6 +59,11 @@ def program_of(thread: int) -> bytes:
     return _read(f"{thread}/comm").rstrip(b"\n")
 
 
+def is_git(thread: int) -> bool:
+    """Whether it runs git itself, and not a helper such as git-lfs. Always safe."""
+    return program_of(thread) == b"git"
+
+
 def is_copier(thread: int) -> bool:
     """Whether it runs one of the usual programs that copy links as links. Always safe."""
     return program_of(thread) in _COPIERS

@@ -6,6 +6,7 @@
     remote_changes  what the provider's hints of changes make stale
     settings        what a user can choose
     git_files       which of git's files may be changed with no link, and what they mean
+    git_index       the entries of git's index
     link_rule       the rule that no symlink leads out of the mount
     feed/           what has changed in the sandbox, for programs that watch
     pins/           trees that are kept on this machine whole

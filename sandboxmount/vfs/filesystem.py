@@ -151,18 +151,25 @@ class SandboxFilesystem(Filesystem):
         )
 
     async def check_copies(self) -> None:
-        """Take out of `status` the copies that the sandbox no longer has. This wakes nothing, and never waits long."""
+        """Take out of `status` the copies that the sandbox no longer has."""
+        for path in await self.removed_among([kept.copy for kept in self._outbox.summary().copies]):
+            self._outbox.forget_copy(path)
+
+    async def removed_among(self, sandbox_paths: list[bytes]) -> list[bytes]:
+        """Those that are known to be gone. This wakes nothing, is no use of the mount, and never waits long."""
+        removed: list[bytes] = []
 
         async def check(path: bytes) -> None:
             with suppress(OSError):
                 if not await self._cache.exists(path):
-                    self._outbox.forget_copy(path)
+                    removed.append(path)
 
         if not self._remote.connection.is_asleep:
             with trio.move_on_after(_CHECK_SECONDS):
                 async with trio.open_nursery() as nursery:
-                    for kept in self._outbox.summary().copies:
-                        nursery.start_soon(check, kept.copy)
+                    for path in sandbox_paths:
+                        nursery.start_soon(check, path)
+        return removed
 
     def measure_cache(self) -> None:
         """Bring the cache's size in `status` up to date with what other mounts and commands have done."""

@@ -7,7 +7,10 @@ the sandbox has changed one of these, and a digest of the meaning is compared in
 import hashlib
 import re
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import NamedTuple
+
+from sandboxmount.vfs import git_index
 
 Read = Callable[[bytes], Awaitable[bytes | None]]
 """Gives the bytes of the file at a path, or None if there is none."""
@@ -101,37 +104,21 @@ async def _ref(file: GitFile, read: Read) -> bytes | None:
 
 def _index_entries(index: bytes) -> bytes:
     """Without the stats and caches that `git status` renews. An index that is not understood is compared whole."""
-    for hash_size in (20, 32):
-        try:
-            return _parse_entries(index, hash_size)
-        except (ValueError, IndexError):
-            continue
+    if index[:8] in (b"DIRC\0\0\0\2", b"DIRC\0\0\0\3", b"DIRC\0\0\0\4"):
+        for hash_size in git_index.HASH_SIZES:
+            with suppress(git_index.TooLongError, *git_index.MALFORMED):
+                return _without_stats(index, hash_size)
     return index
 
 
-def _parse_entries(index: bytes, hash_size: int) -> bytes:
-    version, count = int.from_bytes(index[4:8]), int.from_bytes(index[8:12])
-    if index[:4] != b"DIRC" or version not in (2, 3, 4):
-        raise ValueError
-    entries: list[bytes] = []
-    at = 12
-    for _ in range(count):
-        flags_at = at + 40 + hash_size
-        name_at = text_at = flags_at + (4 if index[flags_at] & 0x40 else 2)
-        if version == 4:  # The name begins with a number: how much of the previous name it leaves out.
-            while index[text_at] & 0x80:
-                text_at += 1
-            text_at += 1
-        end = index.index(b"\0", text_at)
-        entries += index[at + 24 : at + 28], index[at + 40 : end + 1]
-        length = int.from_bytes(index[flags_at : flags_at + 2]) & 0xFFF
-        if version != 4 and length != min(end - name_at, 0xFFF):
+def _without_stats(index: bytes, hash_size: int) -> bytes:
+    kept: list[bytes] = []
+    end = 12
+    for entry in git_index.entries(index, end, int.from_bytes(index[8:12]), hash_size):
+        if not entry.has_stated_length:
             raise ValueError
-        at = end + 1 if version == 4 else end + 8 - (end - at) % 8
-    while at < len(index) - hash_size:
-        if index[at : at + 4] == b"link":  # Another file has the rest of the entries.
-            raise ValueError
-        at += 8 + int.from_bytes(index[at + 4 : at + 8])
-    if at != len(index) - hash_size:
+        kept += index[entry.start + 24 : entry.start + 28], index[entry.start + 40 : entry.name_end + 1]
+        end = entry.end
+    if b"link" in git_index.extensions(index, end, hash_size):  # Another file has the rest of the entries.
         raise ValueError
-    return b"".join(entries)
+    return b"".join(kept)

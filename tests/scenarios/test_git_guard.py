@@ -106,7 +106,9 @@ def test_only_your_own_exec_lines_are_run_in_a_rebase(scene):
 
 def test_an_unknown_file_is_refused_unless_it_was_made_here(scene):
     scene.sh(f"""{START}
-        echo x >.git/theirs; here; fails cat .git/theirs; echo y >.git/mine; holds .git/mine y
+        echo x | tee .git/gone >.git/theirs; here; fails cat .git/gone; sandboxmount status . --json | grep gone
+        rm "$R/repo/.git/gone"; here; sandboxmount status . --json | fails grep gone
+        fails cat .git/theirs; echo y >.git/mine; holds .git/mine y
         sandboxmount trust --yes | grep theirs; holds .git/theirs x
     """)
 

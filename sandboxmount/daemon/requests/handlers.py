@@ -90,6 +90,7 @@ class Handlers:
 
     async def _status(self, _: Channel) -> Message:
         await self._fs.check_copies()
+        await self._wrapped.guard.check_hidden_files(self._fs.removed_among)
         self._fs.measure_cache()
         return encode_status(self._attached, self._wrapped, self._changes_commands, self._log_file)
 

@@ -10,13 +10,13 @@ _ONLY_LOOKING = frozenset({b"status", b"diff", b"describe"})
 _WITH_VALUE = frozenset(b"-C -c --git-dir --work-tree --namespace --super-prefix --config-env --attr-source".split())
 
 
-def is_git(caller: int) -> bool:
+def is_git_or_helper(caller: int) -> bool:
     program = callers.program_of(caller)
     return program == b"git" or program.startswith(b"git-")
 
 
 async def is_only_looking(caller: int) -> bool:
-    return is_git(caller) and subcommand(await callers.arguments_of(caller)) in _ONLY_LOOKING
+    return is_git_or_helper(caller) and subcommand(await callers.arguments_of(caller)) in _ONLY_LOOKING
 
 
 def subcommand(command_line: list[bytes]) -> bytes | None:

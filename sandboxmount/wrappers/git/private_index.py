@@ -5,7 +5,6 @@ it reads the same files every time. So it gets a lock that only its own process 
 """
 
 import errno
-import hashlib
 import itertools
 import os
 import weakref
@@ -21,6 +20,7 @@ from sandboxmount.remote import os_error, paths
 from sandboxmount.vfs.api import AddEntry, Attributes, Filesystem, NewAttributes, Opened
 from sandboxmount.wrappers.forwarding import Forwarding
 from sandboxmount.wrappers.git import commands
+from sandboxmount.wrappers.git.digests import digest_of
 from sandboxmount.wrappers.git.index_dates import Dates, IndexClock
 
 _PRIVATE_BIT = 1 << 57  # It is set in our inode and handle numbers, and in none of the inner filesystem's.
@@ -30,7 +30,6 @@ _MOST_BYTES = 128 << 20  # Of all copies together.
 _MOST_COPIES = 2048
 _MOST_READINGS = 1024
 _MOST_ABOUT_TO_OPEN = 4
-_READ_LENGTH = 1 << 20
 
 _Use = tuple[callers.Process | None, bytes]  # A process, and the path of an index.
 
@@ -84,7 +83,7 @@ class PrivateIndex(Forwarding):
         if name == _LOCK and self._locks and (lock := self._locks.get(self._use(caller, parent))):
             return _attributes(lock)
         found = await self._inner.lookup(caller, parent, name)
-        if name == _INDEX and self._copies and commands.is_git(caller):
+        if name == _INDEX and self._copies and commands.is_git_or_helper(caller):
             try:
                 copy = await self._current_copy(caller, parent, found)
             except BaseException:
@@ -219,12 +218,7 @@ class PrivateIndex(Forwarding):
 
     async def _digest(self, handle: int, size: int) -> bytes | None:
         """None if the file is too large to have a copy."""
-        if size > _LARGEST:
-            return None
-        digest = hashlib.sha256()
-        for offset in range(0, size + 1, _READ_LENGTH):
-            digest.update(await self._inner.read(handle, offset, _READ_LENGTH))
-        return digest.digest()
+        return digest_of(await self._inner.read(handle, 0, size + 1)) if size <= _LARGEST else None
 
     def _note_reading(self, caller: int, path: bytes, source: _Source | None, dates: Dates) -> None:
         """Git opens the index again before it writes one. What it writes may come from either reading."""

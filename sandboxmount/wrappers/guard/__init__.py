@@ -7,11 +7,13 @@ links, hooks     where links in a git directory lead, and where hooks run
 approvals        what the user wrote or trusted; `authors` tells whose a write is, and `review` what is left to trust
 stand_ins        the files on this machine that git is sent to
 stored           the sandbox's files, by path
-guard            the wrapper; `held_files` keeps what it has checked
-worktree_locks   a second wrapper, for worktrees that only this machine has
+guard            the wrapper that applies the rules; `held_files` keeps what it has checked
+temporaries      files that are renamed to one of git's
+hiding           the files in which something is hidden
+signs, missed_hooks, worktree_locks    further wrappers, with one job each
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from pathlib import Path
 
 from sandboxmount.vfs.api import Filesystem
@@ -20,7 +22,9 @@ from sandboxmount.wrappers.guard.approvals import Approvals, Item
 from sandboxmount.wrappers.guard.authors import Authors
 from sandboxmount.wrappers.guard.directories import GitDirectories
 from sandboxmount.wrappers.guard.guard import GitGuard
+from sandboxmount.wrappers.guard.missed_hooks import MissedHooks
 from sandboxmount.wrappers.guard.review import Review
+from sandboxmount.wrappers.guard.signs import Signs
 from sandboxmount.wrappers.guard.stand_ins import StandIns
 from sandboxmount.wrappers.guard.stored import StoredFiles
 from sandboxmount.wrappers.guard.view import Context
@@ -46,15 +50,21 @@ class Guard:
         sees_access: bool = True,
     ) -> None:
         files = StoredFiles(inner, root, mountpoint, frozenset(local_names))
-        self._context = Context(files, GitDirectories(), Approvals(approvals), StandIns(stand_ins, hook_command))
-        self._guard = GitGuard(
-            WorktreeLocks(inner, self._context), self._context, Authors(sees_access=sees_access), is_local
-        )
-        self.fs: Filesystem = self._guard
+        directories, authors = GitDirectories(), Authors(sees_access=sees_access)
+        self._context = Context(files, directories, Approvals(approvals), StandIns(stand_ins, hook_command))
+        inner = Signs(WorktreeLocks(inner, self._context), directories)
+        self._guard = GitGuard(inner, self._context, authors, is_local)
+        self.fs: Filesystem = MissedHooks(self._guard, directories)
 
     @property
     def files_with_hidden_text(self) -> list[bytes]:
-        return sorted(self._guard.hiding)
+        return self._guard.hiding.paths
+
+    async def check_hidden_files(self, removed_among: Callable[[list[bytes]], Awaitable[list[bytes]]]) -> None:
+        """Take out of that list those that the sandbox no longer has. The function goes by the sandbox's paths."""
+        listed = {self._context.files.there(path): path for path in self.files_with_hidden_text}
+        for there in await removed_among(list(listed)):
+            self._guard.hiding.note(listed[there], hides=False)
 
     async def hook_to_run_here(self, path: bytes) -> bytes | None:
         """None if it is to run in the sandbox."""
@@ -68,9 +78,8 @@ class Guard:
     def trust(self, items: Collection[Item]) -> None:
         for item in items:
             self._context.approvals.trust(item)
-        for path in self.files_with_hidden_text:
-            if any(path.startswith(item.directory) for item in items):
-                del self._guard.hiding[path]
+        for directory in {item.directory for item in items}:
+            self._guard.hiding.forget_within(directory)
 
     def revoke(self, review: Review) -> int:
         """Returns how many texts were trusted."""

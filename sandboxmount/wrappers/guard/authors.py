@@ -12,7 +12,7 @@ import cachetools
 from sandboxmount import callers
 from sandboxmount.remote import paths
 from sandboxmount.wrappers.git import commands
-from sandboxmount.wrappers.guard.directories import GitFile
+from sandboxmount.wrappers.guard.directories import GuardedFile
 from sandboxmount.wrappers.guard.layout import Kind
 
 _MOST_REMEMBERED = 4096
@@ -51,19 +51,19 @@ class Authors:
                 self._entered = {each: entered for each, entered in self._entered.items() if not each.has_ended}
             self._entered.setdefault(process, set()).add(directory)
 
-    def note_reading(self, caller: int, file: GitFile) -> None:
-        if not commands.is_git(caller):
+    def note_reading(self, caller: int, file: GuardedFile) -> None:
+        if not commands.is_git_or_helper(caller):
             self._readers[callers.process_of(caller), file.path] = True
 
     async def only_tracks(self, caller: int, path: bytes) -> bool:
         """Whether it is a git to which this is an ordinary file, which it must hash as it is stored."""
-        if not (self._sees_access and callers.program_of(caller) == b"git" and (process := callers.process_of(caller))):
+        if not (self._sees_access and callers.is_git(caller) and (process := callers.process_of(caller))):
             return False
         is_in_use = any(paths.within(path, directory) for directory in self._entered.get(process, ()))
         return not is_in_use and await _subcommand(caller) not in _MAKING_COMMANDS
 
-    async def of_write(self, caller: int, file: GitFile, flags: int, *, is_lock: bool) -> Author:
-        if not commands.is_git(caller):
+    async def of_write(self, caller: int, file: GuardedFile, flags: int, *, is_lock: bool) -> Author:
+        if not commands.is_git_or_helper(caller):
             return Author.USER if self.is_editing(caller, file, flags) else Author.OTHER
         if await _subcommand(caller) in _COPYING_COMMANDS and file.kind is not Kind.OPTIONS:
             return Author.OTHER
@@ -71,7 +71,7 @@ class Authors:
             return Author.USER_IF_RENAMED if is_lock else Author.OTHER
         return Author.USER
 
-    def is_editing(self, caller: int, file: GitFile, flags: int = 0) -> bool:
+    def is_editing(self, caller: int, file: GuardedFile, flags: int = 0) -> bool:
         """Whether a program other than git changes the file, and does not just put another in its place."""
         if callers.is_copier(caller) or callers.program_of(caller) in _UNPACKERS:
             return False

@@ -9,7 +9,7 @@ from sandboxmount.wrappers.guard import config_keys as keys
 from sandboxmount.wrappers.guard import config_text
 from sandboxmount.wrappers.guard.approvals import Item
 from sandboxmount.wrappers.guard.config_text import BOM, Entry, Line
-from sandboxmount.wrappers.guard.directories import GitFile
+from sandboxmount.wrappers.guard.directories import GuardedFile
 from sandboxmount.wrappers.guard.view import LONGEST_TEXT, MOST_LINES, Context, Shown, Written
 
 _MOST_INCLUDES = _MOST_HOOKS_PATHS = 20
@@ -20,14 +20,14 @@ _LEADS_AWAY = re.compile(rb"^[/~-]|:|\.\.|@\[")
 _URLS_SEEN = b""  # An approval with this text says that the repository's URLs are pinned.
 
 
-async def show(context: Context, file: GitFile, stored: bytes) -> Shown:
+async def show(context: Context, file: GuardedFile, stored: bytes) -> Shown:
     reading = _Reading(context, file)
     text = await reading.filtered(stored, file.directory)
     is_refused = any(keys.decides_format(item.text) for item in reading.hidden)
     return Shown(None if is_refused else text, tuple(reading.hidden), tuple(reading.hooks_paths))
 
 
-def store(context: Context, file: GitFile, written: bytes) -> Written:
+def store(context: Context, file: GuardedFile, written: bytes) -> Written:
     stored, typed = [], []
     unmarked = [config_text.restored(text) for text in written.removeprefix(BOM).split(b"\n")]
     # Our comments stay comments here, so that a line is judged under the header that its writer saw.
@@ -46,7 +46,7 @@ def store(context: Context, file: GitFile, written: bytes) -> Written:
 
 
 class _Reading:
-    def __init__(self, context: Context, file: GitFile) -> None:
+    def __init__(self, context: Context, file: GuardedFile) -> None:
         self._context = context
         self._file = file
         self._includes = self._lines = 0
@@ -173,7 +173,7 @@ class _Reading:
                 approvals.add_own(item)
 
 
-def _item(file: GitFile, line: Line) -> Item:
+def _item(file: GuardedFile, line: Line) -> Item:
     return Item(file.directory, b"config", line.with_header)
 
 

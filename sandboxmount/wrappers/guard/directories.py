@@ -14,7 +14,7 @@ _POINTED_AT = b"/"  # No name can be this. A common directory needs no HEAD.
 _ENOUGH = ({b"HEAD", b"refs", b"objects"}, {b"HEAD", b"commondir"}, {_POINTED_AT, b"refs", b"objects"})
 
 
-class GitFile(NamedTuple):
+class GuardedFile(NamedTuple):
     kind: Kind
     directory: bytes
     name: bytes  # From the directory. A lock has the name that it will be given.
@@ -50,7 +50,7 @@ class GitDirectories:
     def is_on_pointer(self, path: bytes) -> bool:
         return path in self._on_pointers
 
-    def may_be_tracked(self, file: GitFile) -> bool:
+    def may_be_tracked(self, file: GuardedFile) -> bool:
         """Whether it may be an ordinary file of another repository, such as a test's fixture."""
         signs = self._signs.get(file.directory, ())
         if b"commondir" in signs and file.kind is not Kind.BACKLINK:
@@ -59,7 +59,7 @@ class GitDirectories:
             b"/.git/" not in file.path + b"/" and _POINTED_AT not in signs and file.directory not in self._on_pointers
         )
 
-    def is_stray(self, file: GitFile) -> bool:
+    def is_stray(self, file: GuardedFile) -> bool:
         """Whether it is called `commondir`, but nothing else suggests a git directory. Git looks for HEAD first."""
         return (
             file.kind is Kind.COMMONDIR
@@ -69,18 +69,18 @@ class GitDirectories:
             and b"/.git/" not in file.path
         )
 
-    def file_at(self, path: bytes) -> GitFile | None:
+    def file_at(self, path: bytes) -> GuardedFile | None:
         """None if it is in no git directory. If it is something else to each of two, it is unknown."""
         if kind := layout.kind_anywhere(path):
             directory, name = paths.split(path.removesuffix(layout.LOCK))
-            return GitFile(kind, directory, name)
+            return GuardedFile(kind, directory, name)
         if not self._known and b"/.git/" not in path:
             return None
         found, is_in_worktree = None, False
         for directory in paths.ancestors(path):
             if directory in self._known or directory.endswith(b"/.git") or _is_worktrees(directory, self._known):
                 name = path[len(directory) :].lstrip(b"/")
-                file = GitFile(layout.kind_in_git_directory(name), directory, name.removesuffix(layout.LOCK))
+                file = GuardedFile(layout.kind_in_git_directory(name), directory, name.removesuffix(layout.LOCK))
                 if file.kind is Kind.UNKNOWN:
                     found = found or (None if is_in_worktree else file)
                 elif found is None or found.kind is Kind.DATA:
@@ -90,9 +90,9 @@ class GitDirectories:
             is_in_worktree |= b".git" in self._signs.get(directory, ())
         # A copy of a submodule's git directory can get its config before any sign.
         if found and found.kind is Kind.UNKNOWN and found.name.startswith(b"modules/") and path.endswith(b"/config"):
-            return GitFile(Kind.CONFIG, *paths.split(path))
+            return GuardedFile(Kind.CONFIG, *paths.split(path))
         if found is None and _POINTED_AT in self._signs.get(path, ()):
-            return GitFile(Kind.GITFILE, *paths.split(path))
+            return GuardedFile(Kind.GITFILE, *paths.split(path))
         return found
 
 

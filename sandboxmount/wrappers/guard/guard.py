@@ -1,8 +1,6 @@
 """Applies the rules to every request that opens, makes or renames a file of a git directory."""
 
 import errno
-import hashlib
-import logging
 import os
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,43 +10,22 @@ import cachetools
 
 from sandboxmount import callers
 from sandboxmount.remote import os_error, paths
-from sandboxmount.vfs.api import NO_CALLER, AddEntry, Attributes, Filesystem, LinkTarget, NewAttributes, Opened
+from sandboxmount.vfs.api import NO_CALLER, Attributes, Filesystem, LinkTarget, NewAttributes, Opened
 from sandboxmount.wrappers.git import commands
 from sandboxmount.wrappers.guard import hooks, links
 from sandboxmount.wrappers.guard.approvals import Item
 from sandboxmount.wrappers.guard.authors import Author, Authors
-from sandboxmount.wrappers.guard.directories import SIGNS, GitFile
+from sandboxmount.wrappers.guard.directories import GuardedFile
 from sandboxmount.wrappers.guard.held_files import Held, HeldFiles
+from sandboxmount.wrappers.guard.hiding import Hiding
 from sandboxmount.wrappers.guard.layout import LOCK, REWRITTEN_NAMES, Kind
-from sandboxmount.wrappers.guard.rules import RULES
-from sandboxmount.wrappers.guard.stand_ins import HOOK_NAMES
-from sandboxmount.wrappers.guard.view import LONGEST_TEXT, Context
-
-log = logging.getLogger(__name__)
+from sandboxmount.wrappers.guard.rules import RULES, Edited
+from sandboxmount.wrappers.guard.temporaries import Temporaries
+from sandboxmount.wrappers.guard.view import MOST_REMEMBERED, Context
 
 _EXECUTING = 0o40  # The kernel adds this flag to the open behind execve.
-_MOST_REMEMBERED = 1000
-_NOTICED = SIGNS | REWRITTEN_NAMES
 # These take any file that they are given as a repository for a `.git` file.
 _SERVERS = (b"git-upload-", b"git-receive-")
-
-
-class _Written(Held):
-    def __init__(self, context: Context, file: GitFile, author: Author, held: Held) -> None:
-        super().__init__(held.ino, held.shown, held.stored, held.is_appender)
-        self._context, self._file, self._author = context, file, author
-        self.typed: list[Item] = []
-
-    def as_stored(self, shown: bytes) -> bytes:
-        store = RULES[self._file.kind].store
-        assert store
-        stored, self.typed[:] = store(self._context, self._file, shown)
-        return stored
-
-    def note_flush(self) -> None:
-        if self._author is Author.USER:
-            for item in self.typed:
-                self._context.approvals.add_own(item)
 
 
 class GitGuard(HeldFiles):
@@ -60,48 +37,10 @@ class GitGuard(HeldFiles):
         self._directories = context.directories
         self._authors = authors
         self._is_local = is_local
-        self._listed: dict[int, int] = {}  # The inode, by handle.
         # What git typed, by its process and the lock's path.
-        self._locks = cachetools.FIFOCache[tuple[callers.Process | None, bytes], list[Item]](_MOST_REMEMBERED)
-        # By inode, the latest other files. Those of other tools in a git directory have a hash of what was written.
-        self._made_here = cachetools.FIFOCache[int, "hashlib._Hash | None"](_MOST_REMEMBERED)
-        self._hashes: dict[int, hashlib._Hash] = {}  # By handle.
-        self._missed_hooks = cachetools.FIFOCache[callers.Process | None, int](_MOST_REMEMBERED)  # Errnos.
-        self.hiding = cachetools.FIFOCache[bytes, bool](_MOST_REMEMBERED)  # By path, as each was last read.
-
-    async def lookup(self, caller: int, parent: int, name: bytes) -> Attributes:
-        try:
-            found = await self._inner.lookup(caller, parent, name)
-        except OSError as error:
-            if error.errno != errno.ENOENT and (name in HOOK_NAMES or name == b"hooks"):
-                self._note_missed_hook(caller, paths.join(self._inner.path_of(parent), name), error)
-            raise
-        return self._noticed(parent, name, found) if name in _NOTICED else found
-
-    async def mkdir(self, caller: int, parent: int, name: bytes, mode: int) -> Attributes:
-        return self._noticed(parent, name, await self._inner.mkdir(caller, parent, name, mode))
-
-    async def symlink(self, caller: int, parent: int, name: bytes, target: bytes) -> Attributes:
-        return self._noticed(parent, name, await self._inner.symlink(caller, parent, name, target))
-
-    async def link(self, caller: int, ino: int, parent: int, name: bytes) -> Attributes:
-        return self._noticed(parent, name, await self._inner.link(caller, ino, parent, name))
-
-    async def opendir(self, caller: int, ino: int) -> int:
-        self._listed[handle := await self._inner.opendir(caller, ino)] = ino
-        return handle
-
-    async def readdir(self, handle: int, offset: int, add: AddEntry) -> None:
-        def add_entry(name: bytes, found: Attributes, next_offset: int) -> bool:
-            return add(
-                name, self._noticed(self._listed[handle], name, found) if name in _NOTICED else found, next_offset
-            )
-
-        await self._inner.readdir(handle, offset, add_entry)
-
-    async def releasedir(self, handle: int) -> None:
-        del self._listed[handle]
-        await self._inner.releasedir(handle)
+        self._locks = cachetools.FIFOCache[tuple[callers.Process | None, bytes], list[Item]](MOST_REMEMBERED)
+        self._temporaries = Temporaries(inner, context, authors)
+        self.hiding = Hiding()
 
     async def access(self, caller: int, ino: int, mode: int) -> None:
         self._note_if_refs(caller, ino)
@@ -154,33 +93,33 @@ class GitGuard(HeldFiles):
         return await self._hold_checked(caller, opened, ino, file, flags)
 
     async def create(self, caller: int, parent: int, name: bytes, mode: int, flags: int) -> tuple[Opened, Attributes]:
-        if self._missed_hooks and (code := self._missed_hooks.get(callers.process_of(caller))):
-            raise os_error(code)
         path = paths.join(self._inner.path_of(parent), name)
         file = None if self._is_local(parent) else await self._rule_for(caller, path)
-        if file and file.kind is Kind.UNKNOWN and not commands.is_git(caller) and not callers.is_copier(caller):
+        if (
+            file
+            and file.kind is Kind.UNKNOWN
+            and not commands.is_git_or_helper(caller)
+            and not callers.is_copier(caller)
+        ):
             self._context.approvals.allow_any_text(file.directory, file.name)  # It is another tool's file.
             file = None
         if not (file and file.kind in RULES and RULES[file.kind].store):
             opened, found = await self._inner.create(caller, parent, name, mode, flags)
-            self._made_here[found.ino] = None
-            if (place := self._directories.file_at(path)) and place.kind is Kind.UNKNOWN:
-                self._made_here[found.ino] = self._hashes[opened.handle] = hashlib.sha256()
-            return opened, self._noticed(parent, name, found)
+            self._temporaries.note_create(path, found.ino, opened.handle)
+            return opened, found
         opened, found = await self._inner.create(caller, parent, name, mode, _for_rewriting(flags))
         try:
-            return await self._hold_checked(caller, opened, found.ino, file, flags), self._noticed(parent, name, found)
+            return await self._hold_checked(caller, opened, found.ino, file, flags), found
         except BaseException:
             self._inner.forget(found.ino, 1)
             raise
 
     async def write(self, handle: int, offset: int, data: bytes) -> None:
         await super().write(handle, offset, data)
-        if written := self._hashes.get(handle):
-            written.update(data)
+        self._temporaries.note_write(handle, data)
 
     async def release(self, handle: int) -> None:
-        self._hashes.pop(handle, None)
+        self._temporaries.note_release(handle)
         await super().release(handle)
 
     async def rename(self, caller: int, parent: int, name: bytes, new_parent: int, new_name: bytes, flags: int) -> None:
@@ -189,27 +128,18 @@ class GitGuard(HeldFiles):
         typed = self._locks.pop((callers.process_of(caller), old), []) if old == new + LOCK else []
         if file and file.kind in RULES and RULES[file.kind].store and self._directories.file_at(old) != file:
             with suppress(PermissionError):  # A read-only file can still be renamed.
-                await self._translate_temporary(caller, old, file)
+                await self._temporaries.translate(caller, old, file)
         for item in typed:
             self._context.approvals.add_own(item)
         await self._inner.rename(caller, parent, name, new_parent, new_name, flags)
-        self._forget_hiding(old)
-        self._directories.note_rename(old, new)
-        if flags:  # They may have been exchanged.
-            self._directories.note_rename(new, old)
-        if new_name in SIGNS:
-            self._directories.note_name(paths.parent(new), new_name)
+        self.hiding.forget_within(old)
 
     async def unlink(self, caller: int, parent: int, name: bytes) -> None:
         path = paths.join(self._inner.path_of(parent), name)
         await self._inner.unlink(caller, parent, name)
-        self.hiding.pop(path, None)
+        self.hiding.note(path, hides=False)
 
-    def _forget_hiding(self, moved: bytes) -> None:
-        for path in [each for each in self.hiding if paths.within(each, moved)]:
-            del self.hiding[path]
-
-    async def _guarded(self, caller: int, ino: int) -> GitFile | None:
+    async def _guarded(self, caller: int, ino: int) -> GuardedFile | None:
         """A hard link has several names, and we are not told by which one it is opened."""
         if self._is_local(ino):
             return None
@@ -222,10 +152,10 @@ class GitGuard(HeldFiles):
             and self._directories.file_at(names[0]) is None
             and callers.program_of(caller).startswith(_SERVERS)
         ):
-            return GitFile(Kind.GITFILE, *paths.split(names[0]))
+            return GuardedFile(Kind.GITFILE, *paths.split(names[0]))
         return next(iter(files), None)
 
-    async def _rule_for(self, caller: int, path: bytes) -> GitFile | None:
+    async def _rule_for(self, caller: int, path: bytes) -> GuardedFile | None:
         file = self._directories.file_at(path)
         if file is None or file.kind is Kind.DATA:
             return None
@@ -238,21 +168,16 @@ class GitGuard(HeldFiles):
             return file._replace(kind=Kind.DATA)
         return file
 
-    async def _checked(self, handle: int, ino: int, file: GitFile) -> Held:
+    async def _checked(self, handle: int, ino: int, file: GuardedFile) -> Held:
         rule = RULES[file.kind]
         stored = await self._context.files.read_open(handle, rule.longest)
         shown = await rule.show(self._context, file, stored)
-        if shown.hidden and file.path not in self.hiding:
-            log.warning("git is not shown all of %s: see `sandboxmount trust`", os.fsdecode(file.path))
-        if shown.hidden:
-            self.hiding[file.path] = True
-        else:
-            self.hiding.pop(file.path, None)
+        self.hiding.note(file.path, hides=bool(shown.hidden))
         if shown.text is None or (shown.text != stored and self._directories.is_stray(file)):
             raise os_error(errno.EACCES)
         return Held(ino, shown.text, stored)
 
-    async def _hold_checked(self, caller: int, opened: Opened, ino: int, file: GitFile, flags: int) -> Opened:
+    async def _hold_checked(self, caller: int, opened: Opened, ino: int, file: GuardedFile, flags: int) -> Opened:
         try:
             held = await self._checked(opened.handle, ino, file)
             if flags & os.O_ACCMODE != os.O_WRONLY:
@@ -262,7 +187,7 @@ class GitGuard(HeldFiles):
                 author = await self._authors.of_write(caller, file, flags, is_lock=path.endswith(LOCK))
                 if self._authors.may_mean_another(caller, self._inner.paths_of(ino)):
                     author = Author.OTHER
-                held = _Written(self._context, file, author, held)
+                held = Edited(self._context, file, author, held)
                 self._locks[callers.process_of(caller), path] = held.typed if author is Author.USER_IF_RENAMED else []
             # Mappings share pages, and parts of two harmless indexes could make up a harmful one.
             elif file.kind is Kind.INDEX and any(
@@ -274,45 +199,10 @@ class GitGuard(HeldFiles):
             raise
         return self._hold(opened, held)
 
-    async def _translate_temporary(self, caller: int, path: bytes, file: GitFile) -> None:
-        """The file is about to become one of git's, and may have been written under another name, as by `sed -i`.
-
-        Or it is one of git's that was only moved aside, and then it stays as it is.
-        """
-        async with self._context.files.inode(path) as ino:
-            found = await self._inner.getattr(NO_CALLER, ino)
-            if ino not in self._made_here or found.size > LONGEST_TEXT:
-                return
-            written = self._made_here.pop(ino)
-            opened = await self._inner.open(NO_CALLER, ino, os.O_RDWR)
-            try:
-                text = await self._context.files.read_open(opened.handle, LONGEST_TEXT)
-                is_intact = written and written.digest() == hashlib.sha256(text).digest()  # The sandbox can write too.
-                is_own = is_intact and not commands.is_git(caller) and self._authors.is_editing(caller, file)
-                author = Author.USER if is_own else Author.OTHER
-                self._hold(opened, _Written(self._context, file, author, Held(ino, text, text)))
-                await self._store(opened.handle, text)
-                await self.flush(opened.handle)
-            finally:
-                await self.release(opened.handle)
-
-    def _note_missed_hook(self, caller: int, path: bytes, error: OSError) -> None:
-        """Git takes a hook that it cannot look up for none, and would commit unchecked."""
-        file = self._directories.file_at(path)
-        is_lasting = error.errno not in (errno.ESTALE, errno.ENOTDIR, errno.EACCES)
-        if is_lasting and file and file.kind is Kind.HOOK and commands.is_git(caller):
-            log.warning("cannot tell whether there is a hook at %s, so git is stopped", os.fsdecode(path))
-            self._missed_hooks[callers.process_of(caller)] = error.errno or errno.EIO
-
     def _note_if_refs(self, caller: int, ino: int) -> None:
         for directory, name in map(paths.split, self._inner.paths_of(ino)):
             if name == b"refs":
                 self._authors.note_entry(caller, directory)
-
-    def _noticed(self, parent: int, name: bytes, found: Attributes) -> Attributes:
-        if name in SIGNS:
-            self._directories.note_name(self._inner.path_of(parent), name)
-        return found._replace(valid_for=0) if name in REWRITTEN_NAMES and S_ISREG(found.mode) else found
 
     def _may_be_rewritten(self, found: Attributes) -> bool:
         return S_ISREG(found.mode) and self._inner.path_of(found.ino).rpartition(b"/")[2] in REWRITTEN_NAMES

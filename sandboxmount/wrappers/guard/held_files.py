@@ -23,6 +23,16 @@ class Held:
     def note_flush(self) -> None:
         """What was written is complete."""
 
+    async def store(self, fs: Filesystem, handle: int, shown: bytes) -> None:
+        stored = self.as_stored(shown)
+        kept = len(self.stored) if stored.startswith(self.stored) else _common_length(stored, self.stored)
+        if kept < len(self.stored):
+            await fs.setattr(NO_CALLER, self.ino, NewAttributes(size=kept), handle)
+            self.stored = self.stored[:kept]
+        if kept < len(stored):
+            await fs.write(handle, kept, stored[kept:])
+        self.shown, self.stored = shown, stored
+
 
 class HeldFiles(Forwarding):
     """Each write stores what has changed in the whole text. The kernel keeps no pages of such a file."""
@@ -32,9 +42,9 @@ class HeldFiles(Forwarding):
         self._held: dict[int, Held] = {}  # By handle.
 
     async def setattr(self, caller: int, ino: int, wanted: NewAttributes, handle: int | None) -> Attributes:
-        if handle in self._held and wanted.size is not None:
+        if handle is not None and (held := self._held.get(handle)) and wanted.size is not None:
             _require_room(wanted.size)
-            await self._store(handle, self._held[handle].shown[: wanted.size].ljust(wanted.size, b"\0"))
+            await held.store(self._inner, handle, held.shown[: wanted.size].ljust(wanted.size, b"\0"))
             wanted = replace(wanted, size=None)
         return await self._inner.setattr(caller, ino, wanted, handle)
 
@@ -49,7 +59,8 @@ class HeldFiles(Forwarding):
             return
         offset = len(held.shown) if held.is_appender else offset
         _require_room(offset + len(data))
-        await self._store(handle, held.shown[:offset].ljust(offset, b"\0") + data + held.shown[offset + len(data) :])
+        before, after = held.shown[:offset].ljust(offset, b"\0"), held.shown[offset + len(data) :]
+        await held.store(self._inner, handle, before + data + after)
 
     async def flush(self, handle: int) -> None:
         if held := self._held.get(handle):
@@ -63,17 +74,6 @@ class HeldFiles(Forwarding):
     def _hold(self, opened: Opened, held: Held) -> Opened:
         self._held[opened.handle] = held
         return opened._replace(bypasses_pages=True, keeps_pages=False)
-
-    async def _store(self, handle: int, shown: bytes) -> None:
-        held = self._held[handle]
-        stored = held.as_stored(shown)
-        kept = len(held.stored) if stored.startswith(held.stored) else _common_length(stored, held.stored)
-        if kept < len(held.stored):
-            await self._inner.setattr(NO_CALLER, held.ino, NewAttributes(size=kept), handle)
-            held.stored = held.stored[:kept]
-        if kept < len(stored):
-            await self._inner.write(handle, kept, stored[kept:])
-        held.shown, held.stored = shown, stored
 
 
 def _common_length(one: bytes, other: bytes) -> int:

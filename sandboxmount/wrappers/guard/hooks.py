@@ -4,7 +4,7 @@ import re
 
 from sandboxmount.remote import paths
 from sandboxmount.wrappers.guard.approvals import Item
-from sandboxmount.wrappers.guard.directories import GitFile
+from sandboxmount.wrappers.guard.directories import GuardedFile
 from sandboxmount.wrappers.guard.held_files import Held
 from sandboxmount.wrappers.guard.view import LONGEST_TEXT, Context
 
@@ -46,7 +46,7 @@ class _Reinstalled(Held):
         return _PRE_COMMIT_PYTHON.sub(lambda _: self.python, shown, count=1)
 
 
-async def reinstalled(context: Context, file: GitFile, ino: int) -> Held | None:
+async def reinstalled(context: Context, file: GuardedFile, ino: int) -> Held | None:
     """`pre-commit install` writes its Python's path into a hook. Hooks run in the sandbox, so the path there stays."""
     item = await item_of(context, file.path)
     if not (item and (found := _PRE_COMMIT_PYTHON.search(item.text))):

@@ -6,7 +6,7 @@ from urllib.parse import quote_from_bytes, unquote_to_bytes
 from sandboxmount.remote import paths
 from sandboxmount.vfs import link_rule
 from sandboxmount.wrappers.guard.approvals import Item
-from sandboxmount.wrappers.guard.directories import GitFile
+from sandboxmount.wrappers.guard.directories import GuardedFile
 from sandboxmount.wrappers.guard.layout import Kind
 from sandboxmount.wrappers.guard.view import Context, Shown, Written
 
@@ -14,7 +14,7 @@ _GITDIR = b"gitdir: "
 _MOST_ALTERNATES = 1000
 
 
-async def show(context: Context, file: GitFile, stored: bytes) -> Shown:
+async def show(context: Context, file: GuardedFile, stored: bytes) -> Shown:
     if file.kind is Kind.GITFILE and not stored.startswith(_GITDIR.rstrip()):
         return Shown(stored)
     if stored.count(b"\n") > _MOST_ALTERNATES:
@@ -40,7 +40,7 @@ async def show(context: Context, file: GitFile, stored: bytes) -> Shown:
     return Shown(b"".join(shown), tuple(hidden))
 
 
-def store(context: Context, file: GitFile, written: bytes) -> Written:
+def store(context: Context, file: GuardedFile, written: bytes) -> Written:
     """A path of this machine that would be taken for one below the root gets a second slash, which git ignores."""
     if file.kind is Kind.GITFILE and not written.startswith(_GITDIR):
         return Written(written)
@@ -66,7 +66,7 @@ def _stood_for(context: Context, path: bytes) -> bytes | None:
     return context.stand_ins.stored_worktree(path)
 
 
-def _parts(file: GitFile, text: bytes) -> list[tuple[bytes, bytes, bytes]]:
+def _parts(file: GuardedFile, text: bytes) -> list[tuple[bytes, bytes, bytes]]:
     """Each path, with what comes before and after it."""
     parts = []
     for line in text.splitlines(keepends=True) if file.kind is Kind.ALTERNATES else [text]:
@@ -76,7 +76,7 @@ def _parts(file: GitFile, text: bytes) -> list[tuple[bytes, bytes, bytes]]:
     return parts
 
 
-async def _inside(context: Context, file: GitFile, path: bytes) -> bytes | None:
+async def _inside(context: Context, file: GuardedFile, path: bytes) -> bytes | None:
     is_alternate = file.kind is Kind.ALTERNATES
     base = paths.parent(file.directory) if is_alternate else file.directory
     if path.startswith((b"//", b'"', b"gitdir:")) or (target := await context.files.resolve(base, path)) is None:

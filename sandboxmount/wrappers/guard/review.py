@@ -5,7 +5,7 @@ from stat import S_ISDIR, S_ISREG
 from sandboxmount.remote import paths
 from sandboxmount.wrappers.guard import hooks
 from sandboxmount.wrappers.guard.approvals import Item
-from sandboxmount.wrappers.guard.directories import SIGNS, GitFile
+from sandboxmount.wrappers.guard.directories import SIGNS, GuardedFile
 from sandboxmount.wrappers.guard.layout import Kind
 from sandboxmount.wrappers.guard.rules import RULES
 from sandboxmount.wrappers.guard.stand_ins import HOOK_NAMES
@@ -32,7 +32,7 @@ class Review:
             if b".git" in names:
                 dot_git = await self._files.resolve(top, b".git")
                 if dot_git is None or not await self._list(dot_git):
-                    dot_git = await self._follow(GitFile(Kind.GITFILE, top, b".git"), top)
+                    dot_git = await self._follow(GuardedFile(Kind.GITFILE, top, b".git"), top)
                 self.directories.add(top)
                 if dot_git:
                     await self._walk(dot_git, top)
@@ -43,7 +43,7 @@ class Review:
         return False
 
     async def _walk(self, git_directory: bytes, worktree: bytes) -> None:
-        common = await self._follow(GitFile(Kind.COMMONDIR, git_directory, b"commondir"), worktree)
+        common = await self._follow(GuardedFile(Kind.COMMONDIR, git_directory, b"commondir"), worktree)
         queue = [git_directory, *filter(None, [common])]
         for directory in queue:
             if directory in self.directories - {worktree} or len(self.directories) > _MOST_DIRECTORIES:
@@ -61,7 +61,7 @@ class Review:
                 elif S_ISDIR(mode) and file and not (is_git_directory and name in _ONLY_DATA):
                     queue.append(paths.join(path, b"info") if is_git_directory and name == b"objects" else path)
 
-    async def _add(self, file: GitFile, worktree: bytes) -> bytes | None:
+    async def _add(self, file: GuardedFile, worktree: bytes) -> bytes | None:
         rule = RULES[file.kind]
         found = await self._files.stat(file.path)
         if (
@@ -79,7 +79,7 @@ class Review:
                 await self._add_hooks(directory)
         return stored
 
-    async def _follow(self, pointer: GitFile, worktree: bytes) -> bytes | None:
+    async def _follow(self, pointer: GuardedFile, worktree: bytes) -> bytes | None:
         stored = await self._add(pointer, worktree)
         return stored and await self._files.resolve(pointer.directory, stored.removeprefix(b"gitdir: ").rstrip(b"\r\n"))
 

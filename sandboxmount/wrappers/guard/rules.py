@@ -2,7 +2,6 @@
 
 import errno
 import functools
-import hashlib
 import os
 import re
 from collections.abc import Awaitable, Callable
@@ -12,9 +11,12 @@ import cachetools
 import trio
 
 from sandboxmount.remote import os_error
+from sandboxmount.wrappers.git.digests import digest_of
 from sandboxmount.wrappers.guard import config, index_entries, layout, pointers
 from sandboxmount.wrappers.guard.approvals import Item
-from sandboxmount.wrappers.guard.directories import GitFile
+from sandboxmount.wrappers.guard.authors import Author
+from sandboxmount.wrappers.guard.directories import GuardedFile
+from sandboxmount.wrappers.guard.held_files import Held
 from sandboxmount.wrappers.guard.layout import Kind
 from sandboxmount.wrappers.guard.view import LONGEST_TEXT, MOST_LINES, Context, Shown, Written
 
@@ -28,12 +30,12 @@ _objections = cachetools.LRUCache[bytes, bytes | None](256)  # By the index's di
 
 
 class Rule(NamedTuple):
-    show: Callable[[Context, GitFile, bytes], Awaitable[Shown]]
-    store: Callable[[Context, GitFile, bytes], Written] | None  # None if writes need no attention.
+    show: Callable[[Context, GuardedFile, bytes], Awaitable[Shown]]
+    store: Callable[[Context, GuardedFile, bytes], Written] | None  # None if writes need no attention.
     longest: int = LONGEST_TEXT
 
 
-async def _show_todo(context: Context, file: GitFile, stored: bytes) -> Shown:
+async def _show_todo(context: Context, file: GuardedFile, stored: bytes) -> Shown:
     if stored.count(b"\n") > MOST_LINES:
         raise os_error(errno.EFBIG)
     steps = [Item(file.directory, file.name, line) for line in stored.split(b"\n")]
@@ -43,15 +45,15 @@ async def _show_todo(context: Context, file: GitFile, stored: bytes) -> Shown:
     return Shown(b"\n".join(_HIDDEN_STEP * (each in hidden) + each.text for each in steps), tuple(hidden))
 
 
-def _store_todo(context: Context, file: GitFile, written: bytes) -> Written:
+def _store_todo(context: Context, file: GuardedFile, written: bytes) -> Written:
     lines = written.split(b"\n")
     typed = [line for line in lines if not (_PLAIN_STEP.fullmatch(line) or line.startswith(_HIDDEN_STEP))]
     stored = b"\n".join(line.removeprefix(_HIDDEN_STEP) for line in lines)
     return Written(stored, tuple(Item(file.directory, file.name, line) for line in typed))
 
 
-async def _show_index(context: Context, file: GitFile, stored: bytes) -> Shown:
-    digest = hashlib.sha256(stored).digest()
+async def _show_index(context: Context, file: GuardedFile, stored: bytes) -> Shown:
+    digest = digest_of(stored)
     if (objection := _objections.get(digest, b"")) == b"":
         check = functools.partial(index_entries.objection, stored, os.listdir(b"/"))
         objection = _objections[digest] = (
@@ -63,17 +65,17 @@ async def _show_index(context: Context, file: GitFile, stored: bytes) -> Shown:
     return Shown(stored) if item in context.approvals else Shown(None, (item,))
 
 
-async def _show_ref(context: Context, file: GitFile, stored: bytes) -> Shown:
+async def _show_ref(context: Context, file: GuardedFile, stored: bytes) -> Shown:
     return Shown(stored) if layout.is_harmless_ref(stored) else await _show_if_approved(context, file, stored)
 
 
-async def _show_if_approved(context: Context, file: GitFile, stored: bytes) -> Shown:
+async def _show_if_approved(context: Context, file: GuardedFile, stored: bytes) -> Shown:
     item = Item(file.directory, file.name, stored)
     is_shown = layout.is_harmless(file.name, stored) or item in context.approvals
     return Shown(stored) if is_shown else Shown(None, (item,))
 
 
-def _store_whole(context: Context, file: GitFile, written: bytes) -> Written:
+def _store_whole(context: Context, file: GuardedFile, written: bytes) -> Written:
     is_harmless = layout.is_harmless(file.name, written)
     return Written(written, () if is_harmless else (Item(file.directory, file.name, written),))
 
@@ -91,3 +93,23 @@ RULES = {
     Kind.OPTIONS: Rule(_show_if_approved, _store_whole),
     Kind.UNKNOWN: Rule(_show_if_approved, _store_whole),
 }
+
+
+class Edited(Held):
+    """A file that is open for writing, and is stored by its rule."""
+
+    def __init__(self, context: Context, file: GuardedFile, author: Author, held: Held) -> None:
+        super().__init__(held.ino, held.shown, held.stored, held.is_appender)
+        self._context, self._file, self._author = context, file, author
+        self.typed: list[Item] = []
+
+    def as_stored(self, shown: bytes) -> bytes:
+        store = RULES[self._file.kind].store
+        assert store
+        stored, self.typed[:] = store(self._context, self._file, shown)
+        return stored
+
+    def note_flush(self) -> None:
+        if self._author is Author.USER:
+            for item in self.typed:
+                self._context.approvals.add_own(item)

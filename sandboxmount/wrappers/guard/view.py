@@ -9,6 +9,7 @@ from sandboxmount.wrappers.guard.stand_ins import StandIns
 from sandboxmount.wrappers.guard.stored import StoredFiles
 
 LONGEST_TEXT = 4 << 20
+MOST_REMEMBERED = 1000
 MOST_LINES = 50_000  # The mount answers nobody while it judges them.
 
 

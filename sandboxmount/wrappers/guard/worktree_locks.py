@@ -54,7 +54,7 @@ class WorktreeLocks(Forwarding):
 
     async def _action(self, caller: int, parent: int) -> bytes | None:
         """The word after `git worktree`, if that is the caller and this is a worktree's git directory."""
-        if not (_OF_WORKTREE.fullmatch(self._inner.path_of(parent)) and commands.is_git(caller)):
+        if not (_OF_WORKTREE.fullmatch(self._inner.path_of(parent)) and commands.is_git_or_helper(caller)):
             return None
         arguments = await callers.arguments_of(caller)
         if commands.subcommand(arguments) != b"worktree" or b"worktree" not in arguments[:-1]:

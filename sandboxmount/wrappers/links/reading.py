@@ -15,10 +15,6 @@ _MOST_REMEMBERED = 1000
 _OVERLONG = BLOCKED.ljust(paths.PATH_MAX, b"/")
 
 
-def is_git(caller: int) -> bool:
-    return callers.program_of(caller) == b"git"
-
-
 class Reading:
     """A program that means to copy a link calls `lstat` first. Most that mean to resolve it themselves do not."""
 
@@ -45,14 +41,14 @@ class Reading:
                 return self._target_for_unknown_call(caller, ino, target)
             # Even readlink follows the links before the last name. Git gives an absolute path only to resolve it.
             is_this_link = path is not None and (not path or posixpath.basename(path) == name)
-            if is_this_link and not (path and path.startswith(b"/") and is_git(caller)):
+            if is_this_link and not (path and path.startswith(b"/") and callers.is_git(caller)):
                 return target.stored
         if is_placeholder(target.shown):
             raise os_error(errno.EACCES)
         return target.shown
 
     def _target_for_unknown_call(self, caller: int, ino: int, target: LinkTarget) -> bytes:
-        if not is_git(caller):
+        if not callers.is_git(caller):
             raise os_error(errno.EACCES)  # Some copiers would keep the start of an overlong target.
         if self._given_overlong.pop(caller, None) == ino:
             return target.stored

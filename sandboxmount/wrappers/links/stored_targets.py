@@ -11,7 +11,7 @@ from sandboxmount.remote import paths
 from sandboxmount.vfs import link_rule
 from sandboxmount.vfs.api import NO_CALLER, AddEntry, Attributes, Filesystem, LinkTarget, NewAttributes
 from sandboxmount.wrappers.forwarding import Forwarding
-from sandboxmount.wrappers.links.reading import Reading, is_git
+from sandboxmount.wrappers.links.reading import Reading
 from sandboxmount.wrappers.links.system_programs import is_system_program
 
 log = logging.getLogger(__name__)
@@ -74,7 +74,7 @@ class StoredTargets(Forwarding):
 
     async def symlink(self, caller: int, parent: int, name: bytes, target: bytes) -> Attributes:
         # Git must read back what it checked out, and a local link is only ever followed on this machine.
-        if not (self._is_local(parent) or is_git(caller)):
+        if not (self._is_local(parent) or callers.is_git(caller)):
             target = self._as_stored(target)
         return self._uncached_if_differing(await self._inner.symlink(caller, parent, name, target))
 
@@ -106,7 +106,7 @@ class StoredTargets(Forwarding):
             self._shows_system_programs
             and link_rule.is_placeholder(target.shown)
             and is_system_program(target.stored, self._mountpoint)
-            and not is_git(caller)
+            and not callers.is_git(caller)
         )
 
     def _may_differ(self, found: Attributes) -> bool:
@@ -121,4 +121,4 @@ class StoredTargets(Forwarding):
 
 
 def _copies_links(caller: int) -> bool:
-    return is_git(caller) or callers.is_copier(caller)
+    return callers.is_git(caller) or callers.is_copier(caller)

@@ -17,7 +17,7 @@ class HooksOutOfReach(Forwarding):
 
 
 async def test_git_makes_nothing_after_a_hook_that_it_could_not_look_up(box, tmp_path, monkeypatch, autojump_clock):
-    monkeypatch.setattr(commands, "is_git", lambda _: True)
+    monkeypatch.setattr(commands, "is_git_or_helper", lambda _: True)
     (box.files / "w/.git/hooks/pre-commit").put(b"")
     async with guarded(box, tmp_path, HooksOutOfReach) as drive:
         await drive.write_file("w/.git/COMMIT_EDITMSG", b"")
