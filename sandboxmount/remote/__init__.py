@@ -10,6 +10,7 @@ patience     how long each wait lasts, by the link's latency
 prober       asking the provider for the sandbox's state, which measures that latency
 offline      for `--offline`: giving up quickly, and connecting late
 watches      which of the sandbox's trees are watched
+locks        a file's locks, held in the sandbox
 stager       uploading a large write ahead of its change
 handle       a Kit handle as this layer uses it
 pool         Kit handles, each of which serves one call at a time
@@ -25,6 +26,7 @@ from sandboxmount.remote.changes import (
     RENAME_NOREPLACE,
     Change,
     Expected,
+    HeldLock,
     Op,
     Outcome,
     Save,
@@ -39,6 +41,7 @@ from sandboxmount.remote.connection import Connection, ConnectionState
 from sandboxmount.remote.encoding import decode_change, encode_change
 from sandboxmount.remote.errors import NoAnswer, os_error
 from sandboxmount.remote.handle import LateHandle, SandboxHandle
+from sandboxmount.remote.locks import LAST_BYTE, Grant, Lock, LockedFile, LockMode, LockRequest
 from sandboxmount.remote.model import UNKNOWN_ID, Chunk, Entries, Identity, Stat, Usage, User, Version
 from sandboxmount.remote.offline import LateRemote, OfflineConnection
 from sandboxmount.remote.patience import Patience, Wait
@@ -47,6 +50,7 @@ from sandboxmount.remote.transport import MAX_READ, Profile, SandboxFacts
 from sandboxmount.remote.watches import Watches
 
 __all__ = [
+    "LAST_BYTE",
     "MAX_READ",
     "RENAME_EXCHANGE",
     "RENAME_NOREPLACE",
@@ -57,9 +61,15 @@ __all__ = [
     "ConnectionState",
     "Entries",
     "Expected",
+    "Grant",
+    "HeldLock",
     "Identity",
     "LateHandle",
     "LateRemote",
+    "Lock",
+    "LockMode",
+    "LockRequest",
+    "LockedFile",
     "NoAnswer",
     "OfflineConnection",
     "Op",

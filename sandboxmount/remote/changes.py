@@ -72,6 +72,16 @@ class Expected(NamedTuple):
     has_index_lock: bool = False  # Git had taken that one in the sandbox, before the link went.
 
 
+class HeldLock(NamedTuple):
+    """The lock under which a change was made. The sandbox refuses the change if someone else may have that by now."""
+
+    path: bytes  # Of the locked file.
+    is_flock: bool
+    fence: str  # Names the lock in the sandbox, for as long as it is held there.
+    may_take_again: bool = False  # If it is not, the sandbox takes it for this change, provided that it is free.
+    covers_bytes: bool = False  # It is a lock on the written range, so the rest of the file may have changed.
+
+
 @dataclass(frozen=True, slots=True)
 class Change:
     """One step that the sandbox takes once or not at all. docs/journal.md describes each field as stored."""
@@ -85,7 +95,7 @@ class Change:
 
     # The version of the file that this was made against. A file that does not exist yet has a made-up one.
     base: Version | None = None
-    replaces: Version | None = None  # Likewise, of the file at a rename's destination.
+    replaces: Version | None = None  # Likewise, of the file at a rename's destination, or of a log's database.
     base_is_required: bool = False  # The versions above are preconditions.
 
     mode: int | None = None
@@ -107,6 +117,7 @@ class Change:
     conflict_name: bytes | None = None  # Where a write or a renamed file goes if the sandbox has changed its place.
     save: Save | None = None
     expects: Expected | None = None
+    lock: HeldLock | None = None
     is_optional: bool = False  # If a precondition fails, the change is dropped and not parked.
 
     @property

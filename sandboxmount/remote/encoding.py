@@ -6,7 +6,7 @@ The keys are written out here so that renaming a field of `Change` cannot alter 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from sandboxmount.remote.changes import Change, Expected, Op, Save
+from sandboxmount.remote.changes import Change, Expected, HeldLock, Op, Save
 from sandboxmount.remote.model import Version
 
 
@@ -44,9 +44,14 @@ def _expected(value: Any) -> Expected:
     return Expected(_text(meaning), _bytes(directory), _text(checkout), _boolean(has_index_lock))
 
 
+def _held_lock(value: Any) -> HeldLock:
+    path, is_flock, fence, may_take_again, covers_bytes = value
+    return HeldLock(_bytes(path), _boolean(is_flock), _text(fence), _boolean(may_take_again), _boolean(covers_bytes))
+
+
 def _encode(value: Any) -> Any:
     """Bytes become Latin-1 text, which loses nothing."""
-    if isinstance(value, Save | Expected):
+    if isinstance(value, Save | Expected | HeldLock):
         return [_encode(each) for each in value]
     return value.decode("latin-1") if isinstance(value, bytes) else value
 
@@ -82,6 +87,7 @@ _FIELDS = {
     "conflict_name": _Field("conflict_name", _bytes),
     "save": _Field("save", _save),
     "expects": _Field("expects", _expected),
+    "lock": _Field("lock", _held_lock),
     "optional": _Field("is_optional", _boolean, False),
 }
 _REQUIRED = frozenset({"op", "path", "id"})

@@ -26,8 +26,8 @@ _FILE_ERRNOS = frozenset(
     {
         errno.EACCES, errno.EAGAIN, errno.EBUSY, errno.EDQUOT, errno.EEXIST, errno.EFBIG, errno.EILSEQ, errno.EINVAL,
         errno.EIO, errno.EISDIR, errno.ELOOP, errno.EMLINK, errno.ENAMETOOLONG, errno.ENODEV, errno.ENOENT,
-        errno.ENOSPC, errno.ENOTDIR, errno.ENOTEMPTY, errno.ENOTSUP, errno.ENXIO, errno.EOVERFLOW, errno.EPERM,
-        errno.EROFS, errno.ESTALE, errno.ETXTBSY, errno.EXDEV,
+        errno.ENOLCK, errno.ENOSPC, errno.ENOTDIR, errno.ENOTEMPTY, errno.ENOTSUP, errno.ENXIO, errno.EOVERFLOW,
+        errno.EPERM, errno.EROFS, errno.ESTALE, errno.ETXTBSY, errno.EXDEV,
     }
 )  # fmt: skip
 

@@ -174,6 +174,8 @@ class LateRemote(Remote):
 
 
 class _NoTransport:
+    holders = None
+
     def __init__(self, facts: SandboxFacts) -> None:
         self.profile = Profile(facts.name, facts.root, facts.user, None, inline_limit=0, batch_size=1, lanes=1)
         self._skew_ns = facts.skew_ns

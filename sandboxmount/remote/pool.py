@@ -25,6 +25,10 @@ class Pool:
     def traits(self) -> kit.Traits:
         return self._sandbox.traits
 
+    def new_handle(self) -> kit.Sandbox:
+        """One that need not be given back."""
+        return self._sandbox.clone()
+
     @asynccontextmanager
     async def handle(self) -> AsyncIterator[kit.Sandbox]:
         async with self._any:

@@ -15,7 +15,8 @@ import trio
 from sandboxmount.kit import ErrorKind, SandboxError
 from sandboxmount.remote.changes import Change, Op, Outcome, Payload, derived_id
 from sandboxmount.remote.connection import Connection, ConnectionState
-from sandboxmount.remote.errors import NoAnswer, RequestEnded, StagingLost
+from sandboxmount.remote.errors import NoAnswer, RequestEnded, StagingLost, os_error
+from sandboxmount.remote.locks import LockedFile
 from sandboxmount.remote.model import Chunk, Entries, Stat, Usage
 from sandboxmount.remote.patience import Wait
 from sandboxmount.remote.stager import Stager
@@ -84,6 +85,11 @@ class Remote:
 
     async def count_directories(self, path: bytes, limit: int) -> int:
         return await self.connection.call(lambda: self._transport.count_directories(path, limit))
+
+    def locked_file(self) -> LockedFile | None:
+        """None if the sandbox cannot hold locks, or has not been reached yet."""
+        holders = self._transport.holders
+        return LockedFile(holders, self.connection) if holders else None
 
     def send_ahead(self, spool: Path, length: int) -> None:
         """Start uploading a spool file's first `length` bytes before their write. If they change, call `abandon`."""
@@ -165,6 +171,8 @@ class Remote:
         raise NoAnswer(errno.EIO, "staged bytes keep vanishing from the sandbox")
 
     async def _prepare(self, change: Change, spool: Path | None) -> Step:
+        if change.lock and not self.profile.is_exact:
+            raise os_error(errno.ENOLCK)
         if spool is None or not change.extents:
             return Step(change)
         payload = Payload(spool, change.extents)

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
 from sandboxmount.remote.changes import Change, Op, Outcome, Payload
+from sandboxmount.remote.locks import Holders
 from sandboxmount.remote.model import Chunk, Entries, Stat, Usage, User
 
 MAX_READ = 4 << 20
@@ -92,6 +93,10 @@ def read_exactly(payload: Payload, offset: int, length: int) -> bytes:
 
 class Transport(Protocol):
     profile: Profile
+
+    @property
+    def holders(self) -> Holders | None:
+        """None if it cannot hold locks."""
 
     def time_ns(self) -> int:
         """The sandbox's time, with no call. It may be up to a round trip late, but is never early."""

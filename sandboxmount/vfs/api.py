@@ -5,14 +5,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import IntEnum
 from typing import NamedTuple, Protocol
 
+from sandboxmount.remote import LAST_BYTE as LAST_BYTE
+from sandboxmount.remote import Lock as Lock
+from sandboxmount.remote import LockMode as LockMode
 from sandboxmount.remote import Usage
 
 ROOT = 1  # The inode number of the mounted directory.
 NO_CALLER = 0  # For a request of our own, or one from a process that this pid namespace cannot see.
-LAST_BYTE = 2**63 - 1  # Where a lock ends that reaches to the end of the file, however far that moves.
 
 
 class LinkTarget(NamedTuple):
@@ -50,23 +51,6 @@ class Opened(NamedTuple):
     handle: int
     bypasses_pages: bool  # The kernel must not use its page cache for this handle.
     keeps_pages: bool  # The kernel may go on using the pages that it cached before this open.
-
-
-class LockMode(IntEnum):
-    UNLOCKED = 0
-    SHARED = 1
-    EXCLUSIVE = 2
-
-
-class Lock(NamedTuple):
-    """One from `flock`, or else from `fcntl`. The two kinds never conflict."""
-
-    owner: int  # The kernel's number for a process or an open file. An owner's locks do not conflict with each other.
-    mode: LockMode
-    start: int = 0
-    end: int = LAST_BYTE  # Inclusive.
-    is_flock: bool = False
-    pid: int = NO_CALLER  # Of the process that holds it, if that is on this machine.
 
 
 # Takes a name, its attributes and the offset of the next entry. Returns False if it has no room for this one.

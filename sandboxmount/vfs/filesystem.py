@@ -25,6 +25,7 @@ from sandboxmount.vfs.api import (
 from sandboxmount.vfs.cache import SMALL_FILE, Cache, migrate_keys
 from sandboxmount.vfs.events import InodeEvents
 from sandboxmount.vfs.feed import Feed, InodeFollower, Sources, SubtreeFollower
+from sandboxmount.vfs.locks import GuardedFiles, LockFiles, Locks
 from sandboxmount.vfs.outbox import WRITE_BACK_ADVICE, Journal, KeptCopy, Outbox
 from sandboxmount.vfs.pending import Pending
 from sandboxmount.vfs.pins import Pinner
@@ -94,15 +95,25 @@ class SandboxFilesystem(Filesystem):
         self._readers = Readers(pending, remote.time_ns)
 
         permissions = calls.Permissions(profile.user, settings)
-        self._lookup = lookup = calls.Lookup(tree, cache, pending, permissions)
+        lock_files = LockFiles(tree, cache, pending, self._outbox)
+        self._lookup = lookup = calls.Lookup(tree, cache, pending, permissions, lock_files)
         self._symlinks = calls.Symlinks(cache, lookup, remote.root_as_given, raw=settings.raw_symlinks)
         self._attributes_of = calls.AttributeReader(cache, self._symlinks, permissions).for_kernel
         self._attribute_writer = calls.AttributeWriter(pending, lookup, self._readers, permissions, times=times)
         self._directories = calls.Directories(cache, pending, lookup, permissions)
         self._reading = calls.Reading(tree, cache, pending, lookup)
         self._files = calls.Files(tree, pending, lookup, self._reading)
-        self._creating = calls.Creating(tree, pending, lookup, permissions, is_batched=profile.is_exact)
-        self._names = calls.Names(pending, lookup, self._reading, permissions, can_exchange=profile.is_exact)
+        self._creating = calls.Creating(tree, pending, lookup, permissions, lock_files, is_batched=profile.is_exact)
+        self._names = calls.Names(
+            pending, lookup, self._reading, permissions, lock_files, can_exchange=profile.is_exact
+        )
+        expire, renew, same_process = (
+            self._remote_changes.expire,
+            self._reading.renew_now,
+            self._readers.of_same_process,
+        )
+        guarded = GuardedFiles(tree, cache, pending, self._outbox, expire, renew, same_process)
+        self._locks = Locks(remote, guarded, lock_files)
         self._feed_sources = Sources(remote, cache, tree, self._outbox, pending, lookup)
 
         self._stale_retry = StaleRetry()
@@ -123,6 +134,7 @@ class SandboxFilesystem(Filesystem):
         """Deliver changes and follow the sandbox's, until cancelled."""
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._pending.run)
+            nursery.start_soon(self._locks.run)
             nursery.start_soon(self._store.run)
             nursery.start_soon(self.pinner.run)
             nursery.start_soon(self._watches.run, self._remote_changes)
@@ -187,8 +199,9 @@ class SandboxFilesystem(Filesystem):
         self._pending.submit_drafts(self._tree.root)
 
     async def sync(self) -> None:
-        """Wait until all that has been changed so far is delivered or parked."""
+        """Wait until all that has been changed so far is delivered or parked, and each lock given up is free."""
         await self._pending.sync(self._tree.root)
+        await self._locks.wait_released()
 
     def refresh(self, path: bytes) -> None:
         """Stop believing what is cached at and below this path in the sandbox."""
@@ -332,10 +345,10 @@ class SandboxFilesystem(Filesystem):
             self._releasing.remove(file)
 
     async def find_lock(self, handle: int, wanted: Lock) -> Lock | None:
-        raise os_error(errno.ENOLCK)
+        return await self._locks.find(self._file(handle), wanted)
 
     async def set_lock(self, handle: int, lock: Lock, wait: bool) -> None:
-        raise os_error(errno.ENOLCK)
+        await self._locks.set(self._file(handle), lock, wait)
 
     async def opendir(self, caller: int, ino: int) -> int:
         opened = await self._directories.open(self._inode(ino))

@@ -82,6 +82,12 @@ class RemoteChanges:
         self._mark_inodes_stale(top)
         self._feed.on_expired(top)
 
+    def expire(self, top: bytes) -> None:
+        """A lock that guards all at and below `top` has been taken, and its last holder may have changed any of it."""
+        self._cache.expire_listings(top)
+        self._cache.expire_unsettled(top)
+        self._mark_inodes_stale(top)
+
     def doubt_contents(self, top: bytes) -> None:
         self._cache.doubt_contents(top)
         for each in inode.self_and_descendants() if (inode := self._tree.find(top)) else ():

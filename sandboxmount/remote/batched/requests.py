@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 
 from sandboxmount.remote.batched.worker import Head
 from sandboxmount.remote.encoding import encode_change
+from sandboxmount.remote.locks import LockRequest
 from sandboxmount.remote.model import MAX_DIRECTORY_ENTRIES
 from sandboxmount.remote.transport import Step
 
@@ -51,6 +52,24 @@ def apply(steps: Sequence[Step], expires: float, forget: Sequence[str]) -> Head:
 
 def tidy(forget: Sequence[str]) -> Head:
     return {"call": "tidy", "forget": list(forget)}
+
+
+def locks(call: str, request: LockRequest) -> Head:
+    """For `script/holder.py`."""
+    first, stat = request.locks[0], request.stat
+    return {
+        "call": call,
+        "file": request.fence,
+        "owner": f"{first.is_flock:d}{first.owner:x}",
+        "flock": first.is_flock,
+        "ranges": [(lock.mode, lock.start, lock.end) for lock in request.locks],
+        "path": _text(request.path),
+        "identity": stat and stat.identity,
+        "links": stat and stat.links,
+        "shared": [(lock.start, lock.end) for lock in request.shared],
+        "names": [_text(name) for name in request.names],
+        "wait": request.wait,
+    }
 
 
 def _step(step: Step) -> Head:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 import trio
 
 from sandboxmount.remote.batched import replies, requests
+from sandboxmount.remote.batched.holder import Holders
 from sandboxmount.remote.batched.listings import Scan
 from sandboxmount.remote.batched.script.protocol import MAX_REQUEST_BLOB
 from sandboxmount.remote.batched.worker import Exited, Head, OnFrame, Request, WorkerContext
@@ -47,12 +48,13 @@ async def connect(pool: Pool, root: bytes, owner: str, patience: Patience, nurse
         return None
     limits = () if context.staging else (_NO_STAGING,)
     profile = Profile("batched", root, user, context.staging, _INLINE_LIMIT, _BATCH_SIZE, _LANES, limits)
-    return BatchedTransport(profile, workers, context.clock)
+    return BatchedTransport(profile, workers, context.clock, Holders(pool, nursery))
 
 
 class BatchedTransport:
-    def __init__(self, profile: Profile, workers: Workers, clock: Clock) -> None:
+    def __init__(self, profile: Profile, workers: Workers, clock: Clock, holders: Holders) -> None:
         self.profile = profile
+        self.holders = holders
         self._workers = workers
         self._clock = clock
 

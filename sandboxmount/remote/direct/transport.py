@@ -31,6 +31,8 @@ async def connect(pool: Pool, root: bytes, owner: str) -> Transport:
 
 
 class DirectTransport:
+    holders = None
+
     def __init__(self, pool: Pool, found: Survey) -> None:
         self._files = Files(pool, found.stat_format)
         self._file_call_changes = FileCallChanges(self._files)

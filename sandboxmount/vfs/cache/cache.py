@@ -8,7 +8,19 @@ from typing import NamedTuple
 
 import trio
 
-from sandboxmount.remote import RENAME_EXCHANGE, Change, Entries, NoAnswer, Op, Outcome, Remote, Usage, Watches, paths
+from sandboxmount.remote import (
+    RENAME_EXCHANGE,
+    Change,
+    Entries,
+    NoAnswer,
+    Op,
+    Outcome,
+    Remote,
+    Stat,
+    Usage,
+    Watches,
+    paths,
+)
 from sandboxmount.vfs.cache.contents import Contents, RemoteFile
 from sandboxmount.vfs.cache.disk_usage import DiskUsage
 from sandboxmount.vfs.cache.downloads import Downloaded, Downloads
@@ -231,6 +243,13 @@ class Cache:
 
     def doubt_contents(self, top: bytes) -> None:
         self._contents.doubt(top)
+
+    def expire_unsettled(self, top: bytes) -> None:
+        """Bytes that may have changed with no new version are fetched again at their next use."""
+        self._contents.expire_unsettled(top)
+
+    def take_stat(self, path: bytes, stat: Stat | None, asked: float) -> None:
+        self._listings.record_seen(path, stat, asked)
 
     def expire_around(self, gone: bytes) -> None:
         self._listings.expire_around(gone)

@@ -14,10 +14,12 @@ from sandboxmount.remote import Change, Chunk, Op, Outcome, Remote, Stat, Versio
 from sandboxmount.vfs.cache import hash_names
 from sandboxmount.vfs.cache.content_keys import ByFileId, ByName, ContentKeys
 from sandboxmount.vfs.cache.freshness import Freshness
+from sandboxmount.vfs.cache.path_map import PathMap
 from sandboxmount.vfs.store import Key, Store
 
 SMALL_FILE = 256 << 10  # A file up to this size is fetched whole, at open.
 
+_MOST_UNSETTLED = 150_000
 _LARGEST_COPY = 1 << 20  # The store takes over a longer write's spool file instead.
 _LONGEST_CHECK = 1 << 20  # How much is hashed between turns of the loop.
 
@@ -40,6 +42,7 @@ class Contents:
 
     def __init__(self, store: Store, remote: Remote, freshness: Freshness, nursery: trio.Nursery) -> None:
         self._nursery = nursery
+        self._unsettled = PathMap[Key](_MOST_UNSETTLED)
         self._store = store.contents
         self._listings = store.listings
         self._remote = remote
@@ -79,7 +82,7 @@ class Contents:
             return
         self._store.put(exact, offset, chunk.data, outlasts_mount=chunk.stat.ctime_ns != 0)
         now_ns = self._remote.time_ns() if self._remote.profile.tells_time else None
-        self._store.expire(exact, self._freshness.contents_expiry(chunk, asked, now_ns))
+        self._expire(path, exact, self._freshness.contents_expiry(chunk, asked, now_ns))
         if timeless and not self._is_finished(file, timeless):
             self._drop_if_held(timeless)
             self._check_when_whole(file)
@@ -99,6 +102,10 @@ class Contents:
         """All that is cached at and below the path expires, however sure its version seems."""
         for file in map(RemoteFile._make, self._listings.files(top)):
             self._store.expire(self.key(file), -math.inf)
+
+    def expire_unsettled(self, top: bytes) -> None:
+        for _, key in self._unsettled.pop_tree(top):
+            self._store.expire(key, -math.inf)
 
     def expiry(self, file: RemoteFile) -> float:
         return -math.inf if self._keys.is_suspect(file.path) else self._store.expiry(self.key(file))
@@ -141,9 +148,15 @@ class Contents:
             except OSError:  # The old bytes may still be where the write went.
                 self._store.drop(new)
         if is_write:
-            self._store.expire(new, min(expiry, self._freshness.written_contents_expiry(stat)))
+            expiry = min(expiry, self._freshness.written_contents_expiry(stat))
+        self._expire(path, new, expiry)
         if timeless:
             self._check_when_whole(file)
+
+    def _expire(self, path: bytes, key: Key, at: float) -> None:
+        if at < math.inf:
+            self._store.expire(key, at)
+            self._unsettled[path] = key
 
     def _keys_of(self, file: RemoteFile) -> tuple[Key, Key | None]:
         """The exact one, and the timeless one if it has that."""

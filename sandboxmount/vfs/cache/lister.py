@@ -39,7 +39,7 @@ class _Scan:
     error: OSError | None = None  # Set at its end, for whoever waits for a listing that it did not bring.
 
     def may_bring(self, path: bytes) -> bool:
-        if path in self.listed:
+        if path in self.listed or self.edits.is_outdated(path):
             return False
         # A short descent often stops above the path, so it is waited for only once its reply has begun.
         is_promising = self.plan.is_walk or (self.plan.descend and bool(self.listed))
@@ -196,7 +196,9 @@ class Lister:
                 return scan.listed[path]
             if scan.error and (scan.edits.directory == path or isinstance(scan.error, NoAnswer)):
                 raise scan.error
-            scan = next((other for other in self._scans if other.edits.directory == path and not other.listed), None)
+            scan = next(
+                (other for other in self._scans if other.edits.directory == path and other.may_bring(path)), None
+            )
 
     def _start(self, path: bytes, plan: ScanPlan) -> _Scan:
         extras = [extra for extra in plan.extras if not any(scan.may_bring(extra) for scan in self._scans)]

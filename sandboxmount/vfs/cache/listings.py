@@ -123,6 +123,22 @@ class Listings:
         self._edit(directory, lambda listing: listing.record(name, stat, now, grace), is_ours=True)
         self._store_entry(directory, name, stat)
 
+    def record_seen(self, path: bytes, stat: Stat | None, asked: float) -> None:
+        """The path had this stat at some time since `asked`, and a lock has kept it so."""
+        directory, name = paths.split(path)
+        now = trio.current_time()
+
+        def edit(listing: Listing) -> None:
+            if listing.known_at(name) <= asked or listing.entries.get(name) == stat:
+                listing.record(name, stat, now)
+                listing.stale.pop(name, None)
+            else:  # Nothing says which of the two is the later.
+                listing.mark_stale(name, now)
+
+        self._edit(directory, edit)
+        if listing := self._listings.get(directory):
+            self._store_entry(directory, name, listing.entries.get(name))
+
     def record_our_directory_move(self, source: bytes, destination: bytes, *, exchange: bool) -> None:
         self._stored.move_tree(source, destination, exchange=exchange)
 

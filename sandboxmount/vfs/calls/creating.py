@@ -10,16 +10,25 @@ from sandboxmount.remote import Change, NoAnswer, Op, Stat, os_error
 from sandboxmount.vfs import link_rule
 from sandboxmount.vfs.calls.lookup import Lookup
 from sandboxmount.vfs.calls.permissions import Permissions
-from sandboxmount.vfs.pending import Pending
-from sandboxmount.vfs.tree import LOCK_SUFFIX, FileHandle, Inode, Place, Tree, is_lock
+from sandboxmount.vfs.locks import LockFiles, is_lock
+from sandboxmount.vfs.pending import Pending, Subjects
+from sandboxmount.vfs.tree import FileHandle, Inode, Place, Tree
 
 
 class Creating:
     """The kernel locks the directory, so no other call of ours gives or takes the same name meanwhile."""
 
     def __init__(
-        self, tree: Tree, pending: Pending, lookup: Lookup, permissions: Permissions, *, is_batched: bool
+        self,
+        tree: Tree,
+        pending: Pending,
+        lookup: Lookup,
+        permissions: Permissions,
+        locks: LockFiles,
+        *,
+        is_batched: bool,
     ) -> None:
+        self._locks = locks
         self._tree = tree
         self._pending = pending
         self._lookup = lookup
@@ -31,7 +40,7 @@ class Creating:
     ) -> FileHandle:
         is_exclusive = bool(flags & os.O_EXCL)
         may_be_granted = is_exclusive and not flags & os.O_APPEND
-        granted = await self._pending.git.grant(place.path) if may_be_granted else None
+        granted = await self._locks.git.grant(place.path) if may_be_granted else None
         if existing := await self._occupant(place):  # The sandbox made it after the kernel's lookup.
             with self._tree.pinned(existing):
                 if is_exclusive:
@@ -39,21 +48,24 @@ class Creating:
                 return await open_existing(existing, flags)
         with self._new_inode(place.directory, S_IFREG | mode & 0o7777) as inode:
             handle = FileHandle(inode, flags, inode.remote_version, has_unflushed_writes=True)
+            self._locks.git.remake_pruned(place.directory)
             self._pending.create_file(
                 inode, place, is_exclusive=is_exclusive, is_append=handle.is_appender, lock=granted
             )
             if is_exclusive and is_lock(place.path) and not granted:
                 try:
-                    await self._pending.take_lock(inode)
+                    guarded = await self._locks.take(inode)
                 except NoAnswer:
                     # This may be the call that has found the link down.
-                    if not (may_be_granted and await self._pending.git.grant(place.path)):
+                    if not (may_be_granted and await self._locks.git.grant(place.path)):
                         raise
                     return await self.create(place, mode, flags, open_existing)
                 # Its last holder may have changed the file that it guards an instant ago.
-                self._lookup.require_fresh_look(place.path.removesuffix(LOCK_SUFFIX))
+                self._lookup.require_fresh_look(guarded)
                 handle.base_version, handle.has_unflushed_writes = inode.remote_version, False
             self._tree.open(handle)
+            if is_exclusive:
+                self._locks.note_exclusive(handle)
         return handle
 
     async def mkdir(self, place: Place, mode: int) -> Inode:
@@ -68,6 +80,7 @@ class Creating:
         if S_IFMT(mode) == S_IFREG:
             await self._require_vacant(place)
             with self._new_inode(place.directory, mode) as inode:
+                self._locks.git.remake_pruned(place.directory)
                 self._pending.create_file(inode, place, is_exclusive=True, is_append=False)
                 await self._pending.flush_unopened(inode, must_be_new=True)
             return inode
@@ -86,7 +99,8 @@ class Creating:
         self._pending.submit_drafts(inode)
         shares_inode = inode.shown.may_have_several_names
         change = Change(Op.LINK, inode.path, destination=place.path, base=inode.remote_version)
-        await self._pending.perform(change, inode, target=place if shares_inode else None, is_waited=True)
+        subjects = Subjects(inode, target=place if shares_inode else None)
+        await self._locks.link(inode, self._pending.changes.submit(change, subjects, None, is_waited=True))
         if not shares_inode:
             place.directory.show_change(self._tree.times.now_ns(), modified=True)
         return await self._lookup.lookup(place)
@@ -95,7 +109,7 @@ class Creating:
         await self._require_vacant(place)
         with self._new_inode(place.directory, mode, target) as inode:
             sent_mode = {Op.MKDIR: mode & 0o7777, Op.MKNOD: mode}.get(op)
-            self._pending.git.remake_pruned(place.directory)
+            self._locks.git.remake_pruned(place.directory)
             change = Change(op, place.path, target=target, base=inode.remote_version, mode=sent_mode)
             await self._pending.perform(change, inode, target=place)
         return inode

@@ -13,8 +13,9 @@ from sandboxmount.remote import NoAnswer, os_error, paths
 from sandboxmount.vfs import link_rule
 from sandboxmount.vfs.cache import Cache, CachedStat, Listing
 from sandboxmount.vfs.calls.permissions import Permissions
+from sandboxmount.vfs.locks import LockFiles, is_lock
 from sandboxmount.vfs.pending import Pending
-from sandboxmount.vfs.tree import Inode, NameState, Place, Tree, is_lock, would_change_version
+from sandboxmount.vfs.tree import Inode, NameState, Place, Tree, would_change_version
 
 
 class DirectoryContents(NamedTuple):
@@ -29,7 +30,8 @@ class Lookup:
     ESTALE has the kernel look the name up again and repeat its call, so programs seldom see it.
     """
 
-    def __init__(self, tree: Tree, cache: Cache, pending: Pending, permissions: Permissions) -> None:
+    def __init__(self, tree: Tree, cache: Cache, pending: Pending, permissions: Permissions, locks: LockFiles) -> None:
+        self._locks = locks
         self._tree = tree
         self._cache = cache
         self._pending = pending
@@ -41,7 +43,7 @@ class Lookup:
         if name in (b".", b".."):
             return directory.parent or directory if name == b".." else directory
         inode = await self.find(place)
-        is_their_lock = inode and is_lock(place.path) and not inode.has_pending
+        is_their_lock = inode and is_lock(place.path, is_directory=inode.shown.is_directory) and not inode.has_pending
         if inode and is_their_lock and not self._cache.freshness.is_from_same_call(inode.seen_at):
             # The kernel refuses O_EXCL on our word alone, and the sandbox may have released the lock.
             self._cache.mark_stale(place.path)
@@ -184,7 +186,7 @@ class Lookup:
                 continue
             except NoAnswer:
                 # The owner of a lock must be able to reach it, or we would never hear that it wants it removed.
-                if (child := directory.child(name)) and self._tree.own_locks.is_lock_or_ancestor(child):
+                if (child := directory.child(name)) and self._locks.leads_to_own_lock(child):
                     return child
                 raise
             child = directory.child(name)

@@ -7,6 +7,7 @@ from sandboxmount.remote import RENAME_EXCHANGE, RENAME_NOREPLACE, Change, NoAns
 from sandboxmount.vfs.calls.lookup import Lookup
 from sandboxmount.vfs.calls.permissions import Permissions
 from sandboxmount.vfs.calls.reading import Reading
+from sandboxmount.vfs.locks import LockFiles
 from sandboxmount.vfs.pending import Pending
 from sandboxmount.vfs.readers import Reader
 from sandboxmount.vfs.tree import Inode, Place
@@ -16,8 +17,16 @@ class Names:
     """The kernel locks the directories involved, so no other call of ours alters the same names meanwhile."""
 
     def __init__(
-        self, pending: Pending, lookup: Lookup, reading: Reading, permissions: Permissions, *, can_exchange: bool
+        self,
+        pending: Pending,
+        lookup: Lookup,
+        reading: Reading,
+        permissions: Permissions,
+        locks: LockFiles,
+        *,
+        can_exchange: bool,
     ) -> None:
+        self._locks = locks
         self._pending = pending
         self._lookup = lookup
         self._reading = reading
@@ -38,7 +47,7 @@ class Names:
                     try:
                         await self._pending.perform(change, inode, source=place, is_waited=is_waited)
                     except NoAnswer:
-                        self._pending.locks.release_later(inode)
+                        self._locks.release_later(inode)
                         raise
                 reader.note_unlinked(place.path)
 
@@ -73,13 +82,13 @@ class Names:
         if removed:
             await self._require_removable(removed, as_directory=inode.shown.is_directory, is_waited=is_waited)
         async with self._reading.keeping_readable(removed, is_waited=is_waited):
-            lock, expects = self._pending.git.at(source.path), None
+            lock, expects = self._locks.git.at(source.path), None
             if lock and lock.file.path == target.path and not flags:
-                expects = await self._pending.git.expected(lock)
+                expects = await self._locks.git.expected(lock)
             await self._lookup.wait_to_submit(source.directory, target.directory)
             save = reader.save_by_rename(source.path, target.path, displaced, flags)
             if lock:
-                source = self._pending.git.submit(inode, source)
+                source = self._locks.git.submit(inode, source)
             self._pending.submit_drafts(inode)
             if displaced and (is_exchange or displaced.shown.links > 1):
                 self._pending.submit_drafts(displaced)

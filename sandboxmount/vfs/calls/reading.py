@@ -85,6 +85,21 @@ class Reading:
         if have_expired:
             await self._tree.drop_pages(inode)
 
+    async def renew_now(self, inode: Inode) -> None:
+        """For an open file that a lock guards. Its next read shows what the cache has now, even through a mapping."""
+        while True:
+            self._tree.version_pins.unpin(inode)
+            try:
+                await self._lookup.refresh(inode, by_name=True)
+            except OSError as error:
+                if error.errno not in _NOT_THAT_FILE:
+                    raise
+            if not self._tree.version_pins.holds(inode):
+                break
+        if inode.is_reachable:
+            self._drop_expired(inode, self._remote_file(inode))
+        await self._tree.drop_outdated_pages(inode)
+
     async def read(self, handle: FileHandle, offset: int, length: int) -> bytes:
         handle.read_at = math.inf
         try:

@@ -163,9 +163,11 @@ class Outbox:
     def retryable(self, numbers: Iterable[int]) -> list[int]:
         return self._queue.retryable(numbers)
 
-    def retry(self, number: int, *, is_waited: bool = False, path: bytes | None = None) -> QueuedChange:
+    def retry(
+        self, number: int, *, is_waited: bool = False, path: bytes | None = None, is_by_user: bool = True
+    ) -> QueuedChange:
         self._sender.send_now()
-        return self._queue.retry(number, is_waited=is_waited, path=path)
+        return self._queue.retry(number, is_waited=is_waited, path=path, is_by_user=is_by_user)
 
     def discard(self, number: int) -> bool:
         """False if no parked change has the number."""

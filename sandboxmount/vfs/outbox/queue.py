@@ -133,10 +133,15 @@ class Queue:
         queued.row = self._edited[queued.number] = replace(queued.row, parked=reason)
         self.unsynced.note_edit()
 
-    def retry(self, number: int, *, is_waited: bool = False, path: bytes | None = None) -> QueuedChange:
+    def retry(
+        self, number: int, *, is_waited: bool = False, path: bytes | None = None, is_by_user: bool = True
+    ) -> QueuedChange:
         """Queue a parked change again, with a new path if its file has been renamed meanwhile."""
         row = self._parked.pop(number).row
-        row = self._edited[number] = replace(row, change=replace(row.change, path=path or row.change.path), parked=None)
+        change = replace(row.change, path=path or row.change.path)
+        if change.lock and is_by_user:
+            change = replace(change, lock=change.lock._replace(may_take_again=True))
+        row = self._edited[number] = replace(row, change=change, parked=None)
         queued = QueuedChange(row, is_waited, ChangeState.UNANSWERED)
         self._enqueue(queued)
         self.unsynced.note_edit()

@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 _GATHER_SECONDS = 0.02  # A change that nobody waits for is held this long, so that others can share its request.
 _BUSY_GATHER_SECONDS = 0.06  # Likewise while others are on their way. Each request costs as much as ten changes.
+_LOCK_LOST = "it was made under a lock that the sandbox does not hold for it"
 _COMMIT_PAUSE = 1.0  # Between tries at a journal that cannot be written.
 
 
@@ -189,7 +190,8 @@ class Sender:
             if outcome.error and not queued.has_ended:
                 if outcome.reached_sandbox:
                     self._queue.renew_id(queued)  # The old id's receipt would answer a retry with the same error.
-                self.fail(queued, os_error(outcome.error), affected)
+                is_unlocked = outcome.error == errno.ENOLCK
+                self.fail(queued, OSError(errno.EIO, _LOCK_LOST) if is_unlocked else os_error(outcome.error), affected)
 
     def _log_copies(self, queued: QueuedChange, outcome: Outcome) -> None:
         change = queued.change

@@ -6,15 +6,15 @@ changes    submitting a change, and waiting for renames
 unshown    the changes that no inode shows
 results    what a delivered or failed change does to the tree and the cache
 dates      keeping the sandbox's dates for our writes in the order in which we made them
-locks      seeing that no lock file of ours is left behind
 removed    the bytes of files that are open, and have lost their names
 records    what is kept for each changed file, and for each of its changes
 overlay    unsent bytes, as layers over the sandbox's file
-git_locks  for `--offline`: granting git's locks with no link
 last_seen  for `--offline`: looking a name up with no link
 restore    for `--offline`: showing what an earlier mount left unsent
 """
 
+from sandboxmount.vfs.pending.changes import LockRules
 from sandboxmount.vfs.pending.pending import Pending
+from sandboxmount.vfs.pending.records import GrantedLock, Subjects
 
-__all__ = ["Pending"]
+__all__ = ["GrantedLock", "LockRules", "Pending", "Subjects"]

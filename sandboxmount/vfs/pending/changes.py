@@ -13,6 +13,21 @@ from sandboxmount.vfs.pending.unshown import UnshownChanges
 from sandboxmount.vfs.tree import Inode, Tree
 
 
+class LockRules:
+    """What locks have to say about changes. This one is for when there are none: see `vfs/locks`."""
+
+    def amend(self, change: Change, inode: Inode) -> tuple[Change, Inode | None]:
+        """The change as it is to be queued, and another file among whose changes it must keep its place."""
+        return change, None
+
+    def is_partly_locked(self, inode: Inode) -> bool:
+        """If so, a write must carry no bytes but those that were written."""
+        return False
+
+    def on_ended(self, queued: QueuedChange) -> None:
+        pass
+
+
 class Changes:
     """A change that nobody waits for is shown at once. One that is waited for is shown when it has happened.
 
@@ -22,6 +37,7 @@ class Changes:
     """
 
     def __init__(self, tree: Tree, files: PendingFiles, outbox: Outbox) -> None:
+        self.locks = LockRules()
         self._tree = tree
         self._files = files
         self._outbox = outbox
@@ -34,7 +50,8 @@ class Changes:
 
     def submit(self, change: Change, subjects: Subjects, layer: Layer | None, *, is_waited: bool) -> QueuedChange:
         """Raises OSError, having done nothing."""
-        replaced_file = subjects.displaced.file_id if subjects.displaced else 0
+        change, database = self.locks.amend(change, subjects.inode)
+        replaced_file = other.file_id if (other := subjects.displaced or database) else 0
         spool = layer.spool if layer else None
         queued = self._outbox.submit(change, subjects.inode.file_id, replaced_file, spool, is_waited=is_waited)
         is_shown = layer is not None or change.is_redating
@@ -82,7 +99,7 @@ class Changes:
 
     def replace_write(self, earlier: PendingChange, change: Change, layer: Layer) -> QueuedChange:
         """Raises OSError, having done nothing."""
-        self._outbox.replace(earlier.queued, change, layer.spool)
+        self._outbox.replace(earlier.queued, self.locks.amend(change, earlier.subjects.inode)[0], layer.spool)
         earlier.layer = self._files.edit(earlier.subjects.inode).writes[earlier.queued.number] = layer
         return earlier.queued
 
@@ -207,18 +224,18 @@ class Changes:
             for number in list(parked):
                 self.forget(number)
         elif parked:
-            self.retry(list(parked), is_waited=is_waited)
+            self.retry(list(parked), is_waited=is_waited, is_by_user=False)
 
-    def retry(self, numbers: Iterable[int], *, is_waited: bool = False) -> None:
+    def retry(self, numbers: Iterable[int], *, is_waited: bool = False, is_by_user: bool = True) -> None:
         for number in self._outbox.retryable(numbers):
             pending = self._by_number.get(number)
             if pending and not (inode := pending.subjects.inode).is_unlinked:
-                pending.queued = self._outbox.retry(number, is_waited=is_waited, path=inode.path)
+                pending.queued = self._outbox.retry(number, is_waited=is_waited, path=inode.path, is_by_user=is_by_user)
                 del self._files.get(inode).parked_writes[number]
                 self._track(pending)
             else:
                 self.forget(number)
-                self._unshown.add(self._outbox.retry(number))
+                self._unshown.add(self._outbox.retry(number, is_by_user=is_by_user))
         self._outbox.commit()
 
     def discard(self, numbers: Iterable[int]) -> None:

@@ -155,7 +155,7 @@ class Drafts:
     def _cached_whole(self, inode: Inode) -> bytes | None:
         """The file as it is shown, if that takes no round trip. Bytes that may have changed unseen would undo that."""
         may_change_unseen = self._cache.contents_expiry(self._remote_file(inode)) < math.inf
-        return None if may_change_unseen else self.cached_contents(inode)
+        return None if may_change_unseen or self._changes.locks.is_partly_locked(inode) else self.cached_contents(inode)
 
     def cached_contents(self, inode: Inode) -> bytes | None:
         """The cached bytes with ours on top, unless some are missing."""
@@ -225,7 +225,7 @@ class Drafts:
         if last is None or not last.queued.is_replaceable or (change.save and change.save.is_unseen):
             return None
         earlier = last.queued.change
-        if earlier.expects or change.expects:
+        if earlier.expects or change.expects or earlier.lock:
             return None
         return last if (earlier.op, earlier.path, earlier.base) == (Op.WRITE, change.path, change.base) else None
 

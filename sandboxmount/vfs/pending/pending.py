@@ -17,9 +17,7 @@ from sandboxmount.vfs.outbox import Outbox, QueuedChange
 from sandboxmount.vfs.pending.changes import Changes
 from sandboxmount.vfs.pending.dates import DateOrder
 from sandboxmount.vfs.pending.drafts import Drafts
-from sandboxmount.vfs.pending.git_locks import GitLocks
 from sandboxmount.vfs.pending.last_seen import LastSeen
-from sandboxmount.vfs.pending.locks import Locks
 from sandboxmount.vfs.pending.overlay import Extent, read_layers
 from sandboxmount.vfs.pending.records import GrantedLock, PendingFiles, Subjects
 from sandboxmount.vfs.pending.removed import RemovedFiles
@@ -44,63 +42,59 @@ class Pending:
         self._cache = cache
         self._outbox = outbox
         self._files = PendingFiles()
-        self._changes = Changes(tree, self._files, outbox)
-        self._drafts = Drafts(tree, cache, outbox, self._files, self._changes)
-        self.locks = Locks(tree, self._changes, outbox)
-        self.removed = RemovedFiles(cache, outbox, self._files, self._changes)
-        self._last_seen = LastSeen(tree, cache, self._changes)
-        self.git = GitLocks(tree, cache, self._changes, self._drafts, self._last_seen, calls_wait=calls_wait)
-        self._dates = DateOrder(tree, outbox, self._changes)
-        self._results = Results(
-            tree, cache, self._files, self._changes, self._drafts, self.locks, self._dates, on_delivered
-        )
+        self.changes = Changes(tree, self._files, outbox)
+        self.drafts = Drafts(tree, cache, outbox, self._files, self.changes)
+        self.removed = RemovedFiles(cache, outbox, self._files, self.changes)
+        self.last_seen = LastSeen(tree, cache, self.changes)
+        self._dates = DateOrder(tree, outbox, self.changes)
+        self._results = Results(tree, cache, self._files, self.changes, self.drafts, self._dates, on_delivered)
 
     def restore(self, user: User) -> None:
         """Show what an earlier mount left unsent. Call it before `run`."""
-        Restorer(self._tree, self._changes, self._last_seen, user).restore(self._outbox.queued_below(b"/"))
+        Restorer(self._tree, self.changes, self.last_seen, user).restore(self._outbox.queued_below(b"/"))
 
     async def run(self) -> NoReturn:
         await self._outbox.run(self._results)
 
     def draft_lengths(self) -> list[int]:
         """The bytes in each draft that will become a change."""
-        return [draft.layer.length for inode, draft in self._drafts.items() if inode.has_name and not draft.lock]
+        return [draft.layer.length for inode, draft in self.drafts.items() if inode.has_name and not draft.lock]
 
     def check_invariants(self) -> None:
-        self._changes.check_invariants()
-        spools = [draft.layer.spool for _, draft in self._drafts.items()]
+        self.changes.check_invariants()
+        spools = [draft.layer.spool for _, draft in self.drafts.items()]
         self._outbox.check_invariants([spool.path for spool in spools if spool and spool.path])
 
     # Paths. The tree shows a rename before the sandbox has made it.
 
     def sandbox_path(self, inode: Inode) -> bytes:
         """The path that the sandbox has for it, until our renames are delivered."""
-        return self._changes.sandbox_path(inode)
+        return self.changes.sandbox_path(inode)
 
     def is_at(self, inode: Inode, path: bytes) -> bool:
         """Whether it has this path both here and in the sandbox, and no change of ours is about to alter that."""
-        return self._changes.is_at(inode, path)
+        return self.changes.is_at(inode, path)
 
     async def wait_for_renames(self, inode: Inode) -> None:
         """Return at a moment when the sandbox has the inode at the path that is shown."""
-        await self._changes.wait_for_renames(inode)
+        await self.changes.wait_for_renames(inode)
 
     @property
     def has_unshown(self) -> bool:
-        return self._changes.has_unshown
+        return self.changes.has_unshown
 
     async def wait_for_unshown(self, matters: Callable[[bytes], bool]) -> None:
         """Wait for those changes that no inode shows, and that have a path which matters to the caller."""
-        await self._changes.wait_for_unshown(matters)
+        await self.changes.wait_for_unshown(matters)
 
     def find_last_seen(self, place: Place) -> Inode | None:
         """What has the name, with no call to the sandbox. Raises NoAnswer if that is not known."""
         self.require_shown(partial(paths.within, place.path))
-        return self._last_seen.find(place)
+        return self.last_seen.find(place)
 
     def require_shown(self, matters: Callable[[bytes], bool]) -> None:
         """As `wait_for_unshown`, with no link: it raises NoAnswer where that would wait."""
-        if self._changes.is_altered_unseen(matters):
+        if self.changes.is_altered_unseen(matters):
             raise self._cache.offline_error()
 
     async def wait_for_room(self, *, frees_room: bool = False) -> None:
@@ -127,13 +121,11 @@ class Pending:
         is_waited = self.calls_wait if is_waited is None else is_waited
         if not is_waited:  # It may be delivered long after it was made, so it must not act on a newer file.
             change = _with_precondition(change)
-        queued = self._changes.submit(change, Subjects(inode, source, target, displaced), None, is_waited=is_waited)
+        queued = self.changes.submit(change, Subjects(inode, source, target, displaced), None, is_waited=is_waited)
         if displaced and not is_waited:
             self._release_if_closed(displaced)
-        if change.op is Op.LINK and self._cache.works_offline:
-            await self.locks.link(inode, queued)
-        elif is_waited:
-            await self._changes.wait_for_success(queued)
+        if is_waited:
+            await self.changes.wait_for_success(queued)
 
     def should_wait_for_name_change(self, moved: Inode | None, removed: Inode | None) -> bool:
         """Whether a rename or removal waits for the sandbox. The kernel locks the directories meanwhile.
@@ -148,14 +140,14 @@ class Pending:
 
     def cancel_unsent_create(self, inode: Inode, place: Place) -> bool:
         """Remove a file that the sandbox has not heard of, so that it never does. False if it may have."""
-        if is_cancelled := self._changes.cancel_unsent_create(inode):
+        if is_cancelled := self.changes.cancel_unsent_create(inode):
             self._tree.remove_name(inode, place)
             self._release_if_closed(inode)
         return is_cancelled
 
     async def set_attributes(self, inode: Inode, values: dict[str, Any]) -> None:
         """`values` go by the names of their fields in `Change`."""
-        draft, is_being_written = self._drafts.get(inode), any(each.has_unflushed_writes for each in inode.handles)
+        draft, is_being_written = self.drafts.get(inode), any(each.has_unflushed_writes for each in inode.handles)
         # A file that is being written from scratch takes these along: its creation, bytes and mode are one change.
         if inode.is_unlinked or (draft and (draft.creates or (draft.layer.is_whole and is_being_written))):
             inode.show_attributes(self._tree.times.now_ns(), *map(values.get, ("mode", "uid", "gid", "mtime_ns")))
@@ -163,7 +155,7 @@ class Pending:
             await self.perform(Change(Op.SETATTR, inode.path, base=inode.remote_version, **values), inode)
         else:
             raise os_error(errno.ESTALE)
-        if draft := self._drafts.get(inode):
+        if draft := self.drafts.get(inode):
             draft.attributes.update(values)
 
     # Writing.
@@ -171,49 +163,41 @@ class Pending:
     def create_file(
         self, inode: Inode, place: Place, *, is_exclusive: bool, is_append: bool, lock: GrantedLock | None = None
     ) -> None:
-        self.git.remake_pruned(place.directory)
         self._tree.add_name(inode, place)
-        draft = self._drafts.begin(inode, inode.remote_version, is_append=is_append)
+        draft = self.drafts.begin(inode, inode.remote_version, is_append=is_append)
         draft.creates, draft.is_exclusive, draft.lock = True, is_exclusive, lock
 
     async def write(self, handle: FileHandle, offset: int, data: bytes) -> None:
-        draft = self._drafts.get(handle.inode)
+        draft = self.drafts.get(handle.inode)
         if draft is None:
             await self.wait_for_room()
         elif draft.layer.is_append and not handle.is_appender:  # The appends are about to be submitted.
             await self._wait_for_waited_renames(handle.inode)
         if data:
-            self._drafts.write(handle, offset, data)
+            self.drafts.write(handle, offset, data)
 
     def truncate(self, inode: Inode, base: Version, size: int) -> None:
-        self._drafts.truncate(inode, base, size)
+        self.drafts.truncate(inode, base, size)
 
     def mark_save(self, inode: Inode, save: Save) -> None:
         """The draft destroys what the file held. If several programs share it, one that had not read that counts."""
-        if (draft := self._drafts.get(inode)) and not (draft.save and draft.save.is_unseen):
+        if (draft := self.drafts.get(inode)) and not (draft.save and draft.save.is_unseen):
             draft.save = save
 
     async def flush_unopened(self, inode: Inode, *, must_be_new: bool = False) -> None:
         """Submit a draft that no handle will flush. With `must_be_new`, a caller who waits hears of a taken name."""
         is_waited = self.calls_wait
-        queued = self._submit_unopened(inode, is_waited=is_waited, may_conflict=not (must_be_new and is_waited))
+        queued = self.submit_unopened(inode, is_waited=is_waited, may_conflict=not (must_be_new and is_waited))
         if queued and is_waited:
-            await self._changes.wait_for_success(queued)
-
-    async def take_lock(self, inode: Inode) -> None:
-        # If no answer comes, the lock is known by the mtime that it was given.
-        await self.set_attributes(inode, {"mtime_ns": inode.shown.mtime_ns, "is_dated_on_arrival": False})
-        creation = self._submit_unopened(inode, is_waited=True, may_conflict=False)
-        assert creation is not None
-        await self.locks.take(inode, creation)
+            await self.changes.wait_for_success(queued)
 
     async def fsync(self, handle: FileHandle) -> None:
         if self.calls_wait or not self._cache.works_offline:
             return await self.flush(handle, always_wait=True)
         # The changes are not claimed, so one that gets no answer stays queued.
         inode = handle.inode
-        if handle.is_writer and self._drafts.get(inode) is None:
-            self._changes.resend_parked(inode, is_waited=False, is_overwritten=False)
+        if handle.is_writer and self.drafts.get(inode) is None:
+            self.changes.resend_parked(inode, is_waited=False, is_overwritten=False)
         await self.flush(handle)
         changes = [each.queued for each in self._files.get(inode).changes.values() if not each.queued.is_waited]
         try:
@@ -238,13 +222,13 @@ class Pending:
         inode, is_waited = handle.inode, self.calls_wait or always_wait
         await self._wait_for_waited_renames(inode)
         handle.has_unflushed_writes = False
-        if is_waited and handle.is_writer and self._drafts.get(inode) is None:
-            self._changes.resend_parked(inode, is_waited=True, is_overwritten=False)
-        self._drafts.submit(inode, is_waited=is_waited)
+        if is_waited and handle.is_writer and self.drafts.get(inode) is None:
+            self.changes.resend_parked(inode, is_waited=True, is_overwritten=False)
+        self.drafts.submit(inode, is_waited=is_waited)
         if not is_waited:
             return
         changes = [pending.queued for pending in self._files.get(inode).changes.values()]
-        last_rename = max((queued.number for queued in self._changes.renames_above(inode)), default=0)
+        last_rename = max((queued.number for queued in self.changes.renames_above(inode)), default=0)
         for queued in changes:
             # A rename or a sync may have submitted these bytes, but it is this caller who hears what becomes of them.
             if self.calls_wait and queued.change.op is Op.WRITE:
@@ -272,7 +256,7 @@ class Pending:
 
     def has_draft_without_writer(self, inode: Inode) -> bool:
         """A removed file keeps its draft for its readers, and may then turn out to have another link."""
-        return bool(self._drafts.get(inode)) and not any(each.is_writer or each.truncates for each in inode.handles)
+        return bool(self.drafts.get(inode)) and not any(each.is_writer or each.truncates for each in inode.handles)
 
     async def release_writer(self, handle: FileHandle) -> None:
         """What a flush has not taken is a bare truncation, or came through mmap. Nobody hears of an error."""
@@ -286,41 +270,42 @@ class Pending:
         is_last = not any(other.is_writer and other is not handle for other in inode.handles)
         if handle.has_unflushed_writes or is_last:
             try:
-                self._drafts.submit(inode, is_waited=False)
+                self.drafts.submit(inode, is_waited=False)
             except OSError as error:
                 log.warning("%s was not saved: %s", os.fsdecode(inode.path), error.strerror)
         if is_last:
             if not (inode.is_unlinked or self._is_granted_lock(inode)):
-                self._drafts.discard(inode)
-            self._changes.stop_showing_parked(inode)
+                self.drafts.discard(inode)
+            self.changes.stop_showing_parked(inode)
 
     def release_file(self, inode: Inode) -> None:
         """Its last handle has closed, so what was kept only for its handles can go."""
         if inode.has_pending and not self._is_granted_lock(inode):
-            if inode.is_unlinked and inode.shown.links and self._drafts.get(inode):
+            if inode.is_unlinked and inode.shown.links and self.drafts.get(inode):
                 log.warning("%s was written after its removal, so its other links lack that", os.fsdecode(inode.path))
-            self._drafts.discard(inode)
+            self.drafts.discard(inode)
         self.removed.drop(inode)
 
     def submit_drafts(self, top: Inode) -> None:
         """A release may come late or never, so this precedes whatever must see the files as they are shown."""
-        self._drafts.submit_below(top)
+        self.drafts.submit_below(top)
 
-    async def sync(self, top: Inode) -> bool:
+    async def sync(self, top: Inode, keeps_draft: Callable[[Inode], bool] = lambda _: False) -> bool:
         """Wait until all changes so far below `top` have ended. False if one failed, with no caller to hear of it."""
-        self._drafts.submit_below(top, unless=self._changes.undecided_renames)  # The wait may be cut short.
-        await self._wait_for_waited_renames(*(inode for inode, _ in self._drafts.items()))
-        self._drafts.submit_below(top)
+        # The wait may be cut short.
+        self.drafts.submit_below(top, unless=lambda each: keeps_draft(each) or self.changes.undecided_renames(each))
+        await self._wait_for_waited_renames(*(inode for inode, _ in self.drafts.items()))
+        self.drafts.submit_below(top, unless=keeps_draft)
         changes = self._outbox.queued_below(top.path)
         await self._outbox.wait(changes)
         await self._outbox.wait(self._dates.restore())
         return not any(queued.error and not (queued.is_waited or queued.change.is_optional) for queued in changes)
 
     def retry(self, numbers: Iterable[int]) -> None:
-        self._changes.retry(numbers)
+        self.changes.retry(numbers)
 
     def discard(self, numbers: Iterable[int]) -> None:
-        self._changes.discard(numbers)
+        self.changes.discard(numbers)
 
     # Reading what we wrote.
 
@@ -336,20 +321,20 @@ class Pending:
         return inode.has_pending and any(layer.is_whole for layer in self._files.get(inode).layers)
 
     def _is_granted_lock(self, inode: Inode) -> bool:
-        draft = self._drafts.get(inode)
+        draft = self.drafts.get(inode)
         return bool(draft and draft.lock and inode.has_name)
 
     def _release_if_closed(self, removed: Inode) -> None:
         """A granted lock has a draft even after its last handle has closed."""
         if removed.is_unlinked and not removed.handles:
-            self._drafts.discard(removed)
+            self.drafts.discard(removed)
 
-    def _submit_unopened(self, inode: Inode, *, is_waited: bool, may_conflict: bool) -> QueuedChange | None:
+    def submit_unopened(self, inode: Inode, *, is_waited: bool, may_conflict: bool) -> QueuedChange | None:
         try:
-            return self._drafts.submit(inode, is_waited=is_waited, may_conflict=may_conflict)
+            return self.drafts.submit(inode, is_waited=is_waited, may_conflict=may_conflict)
         except OSError:
             if not inode.handles:
-                self._drafts.discard(inode)
+                self.drafts.discard(inode)
             raise
 
     async def _wait_for_waited_renames(self, *inodes: Inode) -> None:
@@ -357,7 +342,7 @@ class Pending:
 
         A journalled one needs no wait: the tree has the new path, and the rename is sent first.
         """
-        while renames := [queued for inode in inodes for queued in self._changes.undecided_renames(inode)]:
+        while renames := [queued for inode in inodes for queued in self.changes.undecided_renames(inode)]:
             await self._outbox.wait(renames)
 
 

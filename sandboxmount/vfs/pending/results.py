@@ -11,7 +11,6 @@ from sandboxmount.vfs.outbox import ChangeState, QueuedChange
 from sandboxmount.vfs.pending.changes import Changes
 from sandboxmount.vfs.pending.dates import DateOrder
 from sandboxmount.vfs.pending.drafts import Drafts
-from sandboxmount.vfs.pending.locks import Locks
 from sandboxmount.vfs.pending.records import PendingChange, PendingFiles
 from sandboxmount.vfs.tree import Inode, Place, Tree
 
@@ -28,7 +27,6 @@ class Results:
         files: PendingFiles,
         changes: Changes,
         drafts: Drafts,
-        locks: Locks,
         dates: DateOrder,
         on_delivered: OnDelivered,
     ) -> None:
@@ -38,7 +36,6 @@ class Results:
         self._files = files
         self._changes = changes
         self._drafts = drafts
-        self._locks = locks
         self._dates = dates
 
     def on_delivered(self, queued: QueuedChange, outcome: Outcome) -> None:
@@ -63,7 +60,7 @@ class Results:
             with suppress(OSError):  # The copy still has our changes.
                 self._drafts.submit(inode, is_waited=False)
             self._drafts.discard(inode)
-        self._locks.on_ended(queued)
+        self._changes.locks.on_ended(queued)
         self._free_inodes(pending)
 
     def on_batch_delivered(self) -> None:
@@ -88,11 +85,12 @@ class Results:
             is_open = any(handle.is_writer for handle in inode.handles)
             if is_open and queued.state is ChangeState.PARKED and not layer.is_append:
                 self._changes.keep_showing(pending)
+                self._changes.locks.on_ended(queued)
                 return
         self._changes.forget(queued.number)
         if pending.is_shown:
             self._undo(pending)
-        self._locks.on_ended(queued)
+        self._changes.locks.on_ended(queued)
         self._free_inodes(pending)
 
     def _apply_to_tree(self, pending: PendingChange, outcome: Outcome) -> None:

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from sandboxmount import callers
 from sandboxmount.callers import Process
 from sandboxmount.remote import RENAME_EXCHANGE, Save, new_replaced_name, paths
+from sandboxmount.vfs.locks import is_lock
 from sandboxmount.vfs.readers.history import History, Key, LastSeen
-from sandboxmount.vfs.tree import Inode, Revision, is_lock
+from sandboxmount.vfs.tree import Inode, Revision
 
 _SHELLS = frozenset(b"sh ash bash dash ksh mksh zsh fish csh bsd-csh tcsh nu busybox".split())
 # These make files without keeping what they wrote, so writing one again is no save.
@@ -22,6 +23,9 @@ class Reader:
         self._process = process
         self._history = history
         self._sandbox_time_ns = sandbox_time_ns
+
+    def is_same_process(self, other: "Reader") -> bool:
+        return self._process == other._process
 
     def note_read(self, inode: Inode) -> None:
         self._note_read(inode, inode.path)

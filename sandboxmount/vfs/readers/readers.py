@@ -97,6 +97,12 @@ class Readers:
         opened = self._open_files.get(handle)
         return opened is None or not (opened.is_redirection or opened.reader.is_exiting())
 
+    def of_same_process(self, handle: FileHandle) -> list[FileHandle]:
+        """The handles that were opened by the process that opened this one."""
+        if (opened := self._open_files.get(handle)) is None:
+            return []
+        return [each for each, other in self._open_files.items() if other.reader.is_same_process(opened.reader)]
+
     def on_release(self, handle: FileHandle) -> None:
         self._open_files.pop(handle, None)
 

@@ -7,8 +7,7 @@
     numbers        choosing inode numbers
     times          the times that are shown for our own changes
     revision       whether a file still holds what a program saw in it
-    lock_names     which files are locks
-    own_locks      the lock files that we have made
+    kept           inodes that stay for as long as they are as we made them
     handles        one open of a file
     version_pins   keeping a file at one version while it is read
     stale_retry    recognising the kernel's repeat of a call that got ESTALE
@@ -22,13 +21,11 @@ from sandboxmount.vfs.tree.handles import FileHandle
 from sandboxmount.vfs.tree.identity import can_adopt_replacement, would_change_version
 from sandboxmount.vfs.tree.inode import Inode, NameState, Place
 from sandboxmount.vfs.tree.inodes import Tree
-from sandboxmount.vfs.tree.lock_names import LOCK_SUFFIX, is_lock
 from sandboxmount.vfs.tree.revision import Revision
 from sandboxmount.vfs.tree.stale_retry import StaleRetry
 from sandboxmount.vfs.tree.times import ShownTimes
 
 __all__ = [
-    "LOCK_SUFFIX",
     "FileHandle",
     "FreshLookups",
     "Inode",
@@ -39,6 +36,5 @@ __all__ = [
     "StaleRetry",
     "Tree",
     "can_adopt_replacement",
-    "is_lock",
     "would_change_version",
 ]

@@ -15,8 +15,8 @@ from sandboxmount.vfs.tree.handles import FileHandle
 from sandboxmount.vfs.tree.hard_links import HardLinks
 from sandboxmount.vfs.tree.identity import is_same_type, keeps_inode, would_change_version
 from sandboxmount.vfs.tree.inode import Inode, NameState, Place
+from sandboxmount.vfs.tree.kept import Kept
 from sandboxmount.vfs.tree.numbers import InodeNumbers
-from sandboxmount.vfs.tree.own_locks import OwnLocks
 from sandboxmount.vfs.tree.revision import Revision
 from sandboxmount.vfs.tree.times import ShownTimes
 from sandboxmount.vfs.tree.version_pins import VersionPins
@@ -35,7 +35,7 @@ class Tree:
         self.sandbox_has_inodes = sandbox_has_inodes
         self.times = times
         self.version_pins = VersionPins()
-        self.own_locks = OwnLocks()
+        self.kept = Kept()
         self._inodes = {ROOT: self.root}
         self._numbers = InodeNumbers(self._inodes, sandbox_has_inodes=sandbox_has_inodes)
         self._hard_links = HardLinks(sandbox_has_inodes=sandbox_has_inodes)
@@ -102,7 +102,7 @@ class Tree:
         if stat.version != inode.remote_version:
             if not stat.version.has_contents_of(inode.remote_version):
                 inode.revision = None
-                self.own_locks.discard(inode)
+                self.kept.discard(inode)
             elif inode.is_hard_linked:
                 inode.advance_handles(inode.remote_version, stat.version)
             self.set_remote_version(inode, stat)
@@ -139,6 +139,12 @@ class Tree:
     async def drop_pages(self, inode: Inode) -> None:
         if self._listener:
             await self._listener.pages_changed(inode.ino)
+
+    async def drop_outdated_pages(self, inode: Inode) -> None:
+        kernel, generation = inode.kernel, inode.kernel.page_generation
+        if kernel.clean_generation < generation:
+            await self.drop_pages(inode)
+            kernel.clean_generation = max(kernel.clean_generation, generation)
 
     # Our own changes.
 
@@ -266,8 +272,8 @@ class Tree:
         inode.handles = tuple(other for other in inode.handles if other is not handle)
         self.version_pins.note_close()
 
-    def keep_lock(self, lock: Inode) -> None:
-        if oldest := self.own_locks.add(lock):
+    def keep_while_unchanged(self, inode: Inode) -> None:
+        if oldest := self.kept.add(inode):
             self.free_if_unused(oldest)
 
     def free_if_unused(self, inode: Inode) -> None:
@@ -325,7 +331,7 @@ class Tree:
     def _detach(self, place: Place, if_last_name: NameState) -> Inode:
         assert place.directory.children is not None
         inode = place.directory.children.pop(place.name)
-        self.own_locks.discard(inode)
+        self.kept.discard(inode)
         if inode.other_names and place in inode.other_names:
             del inode.other_names[place]
         elif inode.other_names:
@@ -343,7 +349,7 @@ class Tree:
         """False if something needs the inode, or it has been freed already."""
         if inode.lookups or inode.pins or inode.handles or inode.children or inode.whiteouts or inode.has_pending:
             return False
-        if self._inodes.get(inode.ino) is not inode or inode in self.own_locks:
+        if self._inodes.get(inode.ino) is not inode or inode in self.kept:
             return False
         del self._inodes[inode.ino]
         self._hard_links.remove(inode)

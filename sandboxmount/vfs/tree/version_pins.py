@@ -4,6 +4,7 @@ The kernel has one size and one set of pages for all who have a file open. A new
 would join the old one's beginning to its end, so whoever brings a new version waits for the readers under way.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -38,6 +39,11 @@ class VersionPins:
 
     def pin_for_reading(self, handle: FileHandle) -> None:
         handle.pins_version_until = trio.current_time() + _READING_SECONDS
+
+    def unpin(self, inode: Inode) -> None:
+        for handle in inode.handles:
+            handle.pins_version_until = -math.inf
+        self._unpinned.notify()
 
     def note_close(self) -> None:
         self._unpinned.notify()

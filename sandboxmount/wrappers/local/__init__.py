@@ -10,6 +10,7 @@ Each file imports only those on the lines below it:
     sandbox_paths  Makes requests wait while a parent is being renamed
     mirrors        Finds, makes and moves the mirrors
     disk           The filesystem inside local directories
+    locks          Locks on their files
     inodes         The store's files that are in use: their numbers and names, and the way to each
 """
 

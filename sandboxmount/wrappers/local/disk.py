@@ -6,15 +6,17 @@ The disk checks permissions, against the daemon's user. The kernel enforces `--r
 
 import errno
 import os
+from collections import defaultdict
 from dataclasses import dataclass
 from stat import S_IFIFO, S_IFMT, S_IFREG, S_IFSOCK, S_IMODE
 
 import trio
 
 from sandboxmount.remote import os_error
-from sandboxmount.vfs.api import AddEntry, Attributes, LinkTarget, NewAttributes, Opened
+from sandboxmount.vfs.api import AddEntry, Attributes, LinkTarget, Lock, NewAttributes, Opened
 from sandboxmount.vfs.link_rule import is_placeholder
 from sandboxmount.wrappers.local.inodes import LOCAL_BIT, Inode, Inodes, Place
+from sandboxmount.wrappers.local.locks import DiskLocks
 
 _VALID_SECONDS = 1.0  # Another mount of the same source shares the store.
 # The kernel sees to the others. With O_APPEND, the disk would ignore the offset of a page written through mmap.
@@ -35,6 +37,7 @@ class Disk:
     def __init__(self, inodes: Inodes) -> None:
         self._inodes = inodes
         self._handles: dict[int, _Handle] = {}
+        self._locks = defaultdict[Inode, DiskLocks](DiskLocks)
 
     def path_of(self, ino: int) -> bytes:
         return self._inodes[ino].path
@@ -150,8 +153,18 @@ class Disk:
     async def release(self, handle: int) -> None:
         closed = self._handles.pop(handle)
         closed.inode.open_descriptors.remove(closed.descriptor)
+        if not closed.inode.open_descriptors:
+            self._locks.pop(closed.inode, None)
         self._inodes.release(closed.inode)
         os.close(closed.descriptor)
+
+    async def find_lock(self, handle: int, wanted: Lock) -> Lock | None:
+        opened = self._handles[handle]
+        return self._locks[opened.inode].find(opened.descriptor, wanted)
+
+    async def set_lock(self, handle: int, lock: Lock, wait: bool) -> None:
+        opened = self._handles[handle]
+        await self._locks[opened.inode].set(opened.descriptor, lock, wait)
 
     async def opendir(self, caller: int, ino: int) -> int:
         return self._open(self._inodes[ino], os.O_RDONLY | os.O_DIRECTORY)

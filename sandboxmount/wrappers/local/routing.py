@@ -3,7 +3,7 @@
 import errno
 
 from sandboxmount.remote import os_error
-from sandboxmount.vfs.api import AddEntry, Attributes, Filesystem, LinkTarget, NewAttributes, Opened
+from sandboxmount.vfs.api import AddEntry, Attributes, Filesystem, LinkTarget, Lock, NewAttributes, Opened
 from sandboxmount.wrappers.forwarding import Forwarding
 from sandboxmount.wrappers.local.disk import Disk
 from sandboxmount.wrappers.local.inodes import LOCAL_BIT
@@ -89,6 +89,12 @@ class Routing(Forwarding):
 
     async def release(self, handle: int) -> None:
         await self._side(handle).release(handle)
+
+    async def find_lock(self, handle: int, wanted: Lock) -> Lock | None:
+        return await self._side(handle).find_lock(handle, wanted)
+
+    async def set_lock(self, handle: int, lock: Lock, wait: bool) -> None:
+        await self._side(handle).set_lock(handle, lock, wait)
 
     async def opendir(self, caller: int, ino: int) -> int:
         return await self._side(ino).opendir(caller, ino)

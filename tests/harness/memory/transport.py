@@ -20,6 +20,8 @@ _GROWTH_ALLOWED = 64 << 10
 
 
 class MemoryTransport:
+    holders = None
+
     """Each call takes effect in one step, halfway through its round trip."""
 
     def __init__(self, box, root, direct=False):

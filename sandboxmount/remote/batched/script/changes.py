@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from .channel import Reply
+    from .fences import Fences
     from .frames import Frame, Head
 
 _FRAME_OUTCOMES = 32
@@ -28,6 +29,17 @@ def apply(request: Head, blob: bytes, reply: Reply) -> Frame:
     if directory is not None:
         staging.forget(directory, request["forget"])
     versions = Versions(directory)
+    if not any("lock" in step for step in request["steps"]):
+        return _apply(request, blob, reply, directory, versions, None)
+    from .fences import Fences
+
+    with closing(Fences(versions)) as fences:
+        return _apply(request, blob, reply, directory, versions, fences)
+
+
+def _apply(
+    request: Head, blob: bytes, reply: Reply, directory: bytes | None, versions: Versions, fences: Fences | None
+) -> Frame:
     inline = memoryview(blob)
     outcomes: list[Head] = []
     for number, sent in enumerate(request["steps"]):
@@ -40,7 +52,7 @@ def apply(request: Head, blob: bytes, reply: Reply) -> Frame:
                 refusal = _refusal(step, payload, request["expires"])
                 if refusal is not None:
                     return {"outcomes": outcomes} if number else refusal, b""
-                outcome = _perform(step, payload, receipt, versions)
+                outcome = _perform(step, payload, receipt, versions, fences if step.lock else None)
                 receipt.finish(outcome)
         payload.discard()
         if len(outcomes) == _FRAME_OUTCOMES:
@@ -72,12 +84,16 @@ def _refusal(step: Step, payload: Payload, expires: float) -> Head | None:
     return None
 
 
-def _perform(step: Step, payload: Payload, receipt: Receipt, versions: Versions) -> Head:
+def _perform(step: Step, payload: Payload, receipt: Receipt, versions: Versions, fences: Fences | None) -> Head:
     try:
+        if fences:
+            fences.admit(step)
         if step.op == "write":
             effect = writes.write(step, payload, receipt, versions)
         else:
             effect = names.perform(step, receipt, versions)
+        if fences:
+            fences.note_applied(step)
     except OSError as error:
         return {"error": error.errno or errno.EIO}
     except (ValueError, OverflowError):  # A NUL in a name, or a number that no system call takes.

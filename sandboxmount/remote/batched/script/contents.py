@@ -90,6 +90,8 @@ def fill(descriptor: int, step: Step, payload: Payload, *, sparse: bool = True) 
         length = max(length, position)
     if not sparse:
         _advance(descriptor, position, step.size, sparse)
+    elif step.never_shortens:
+        return
     elif length != step.size or not step.extents:  # A truncation marks the time even if the length stays.
         os.ftruncate(descriptor, step.size)
 

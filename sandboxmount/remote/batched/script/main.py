@@ -17,6 +17,10 @@ if TYPE_CHECKING:
 def serve() -> int:
     os.umask(0)
     os.chdir("/")
+    if sys.argv[2:] == [protocol.HOLD_LOCKS]:
+        from . import holder
+
+        return holder.serve()
     requests = channel.Requests()
     reply: channel.Reply | None = None
     first_delay = float(sys.argv[2]) if sys.argv[2:] else 0  # On a slow link, the first request takes this much longer.

@@ -49,11 +49,11 @@ def perform(step: Step, receipt: Receipt, versions: Versions) -> Effect:
         mark["directory"] = source is not None and S_ISDIR(source.st_mode)
     receipt.try_begin(mark)
     if step.op == "unlink" and source is not None and _has_other_links(source):
-        versions.note_ctime_change(source)
+        versions.note_ours(source)
     if step.op == "rename" and destination is not None:
         is_exchange = step.flags & renames.EXCHANGE
         if is_exchange or _has_other_links(destination):
-            versions.note_ctime_change(destination)
+            versions.note_ours(destination)
     if step.op != "rename":
         _act(step)
     elif not renames.rename(step.path, step.destination, step.flags):

@@ -16,3 +16,5 @@ MAX_LISTED_TARGET = 255  # A listing leaves out longer symlink targets.
 
 # Mode, size, mtime, ctime, uid, gid, links, device, inode, blocks, birth time.
 STAT = struct.Struct("<HqqqIIIQQqq")
+
+HOLD_LOCKS = "locks"  # With this argument, the script is a holder of locks.

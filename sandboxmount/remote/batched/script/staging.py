@@ -19,7 +19,7 @@ _DAY = 24 * 3600
 _RECEIPT_DAYS = 30
 _ID_LENGTH = 20
 
-CTIME_LOG = b"disturbed.log"  # See `Versions.note_ctime_change`.
+CTIME_LOG = b"disturbed.log"  # See `Versions.note_ours`.
 
 
 def of(request: Head) -> bytes | None:

@@ -40,6 +40,10 @@ class Step:
         self.called_at_ns: int | None = called_at_ns
         self.replaced_name: bytes = (replaced_name or "").encode("latin-1")
         self.is_unseen: bool = is_unseen
+        # The locked file's path, whether with `flock`, the fence, and the two flags of the client's `HeldLock`.
+        lock = sent.get("lock")
+        self.lock: tuple[bytes, bool, str, bool, bool] | None = lock and (lock[0].encode("latin-1"), *lock[1:])
+        self.never_shortens = False
         self.is_redating: bool = self.op == "setattr" and sent.get("optional", False)
         self.parts: list[tuple[str, int]] = sent.get("parts", [])
         self.is_independent: bool = sent.get("independent", False)

@@ -46,10 +46,10 @@ class Versions:
             return expected[1] == actual[1] and expected[2] in (actual[2], *rounded)
         if expected[:3] != actual[:3]:
             return False
-        return expected[3] in (0, actual[3]) or info.st_nlink > 1 or self._has_our_ctime_change(info)
+        return expected[3] in (0, actual[3]) or info.st_nlink > 1 or self.is_ours(info)
 
-    def note_ctime_change(self, info: os.stat_result) -> None:
-        """A change is about to alter this file's ctime, and no outcome will tell the client so."""
+    def note_ours(self, info: os.stat_result) -> None:
+        """The file is as our changes have left it, whatever its ctime, though the client may not know that."""
         line = _log_line(info)
         self._ctime_changes.add(line)
         if self._log:
@@ -58,7 +58,7 @@ class Versions:
                     log.truncate(0)  # At worst, a needless conflict copy.
                 log.write(line)
 
-    def _has_our_ctime_change(self, info: os.stat_result) -> bool:
+    def is_ours(self, info: os.stat_result) -> bool:
         line = _log_line(info)
         if line in self._ctime_changes:
             return True

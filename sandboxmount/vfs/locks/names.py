@@ -4,6 +4,7 @@ import re
 
 LOCK_SUFFIX = b".lock"
 
+_OTHER_LOCKS = re.compile(rb"[/._-](lock|lockfile|lck|pid)$", re.IGNORECASE)
 _REF = re.compile(rb"/refs/(heads|notes|remotes|tags)/")
 
 # Package managers record versions in these. They are ordinary files, which are copied and unpacked with a project.
@@ -16,8 +17,8 @@ _MANIFESTS = frozenset(
 )
 
 
-def is_lock(path: bytes) -> bool:
+def is_lock(path: bytes, *, is_directory: bool = False) -> bool:
     if not path.endswith(LOCK_SUFFIX):
-        return False
+        return not is_directory and bool(_OTHER_LOCKS.search(path[-10:])) and not _REF.search(path)
     # A branch may have any name, and git locks it by that.
     return path.rpartition(b"/")[2].removesuffix(LOCK_SUFFIX) not in _MANIFESTS or bool(_REF.search(path))

@@ -5,11 +5,9 @@ from contextlib import suppress
 from sandboxmount.remote import Change, Expected, NoAnswer, Op, new_change_id, new_conflict_name, paths
 from sandboxmount.vfs import git_files
 from sandboxmount.vfs.cache import Cache
-from sandboxmount.vfs.pending.changes import Changes
-from sandboxmount.vfs.pending.drafts import Drafts
-from sandboxmount.vfs.pending.last_seen import LastSeen
-from sandboxmount.vfs.pending.records import GrantedLock
-from sandboxmount.vfs.tree import LOCK_SUFFIX, Inode, Place, Tree, is_lock
+from sandboxmount.vfs.locks.names import LOCK_SUFFIX, is_lock
+from sandboxmount.vfs.pending import GrantedLock, Pending
+from sandboxmount.vfs.tree import Inode, Place, Tree
 
 
 class GitLocks:
@@ -18,15 +16,13 @@ class GitLocks:
     Another program's lock may guard anything, so no precondition can take its place. No method waits.
     """
 
-    def __init__(
-        self, tree: Tree, cache: Cache, changes: Changes, drafts: Drafts, last_seen: LastSeen, *, calls_wait: bool
-    ) -> None:
+    def __init__(self, tree: Tree, cache: Cache, pending: Pending) -> None:
         self._tree = tree
         self._cache = cache
-        self._changes = changes
-        self._drafts = drafts
-        self._last_seen = last_seen
-        self._calls_wait = calls_wait
+        self._changes = pending.changes
+        self._drafts = pending.drafts
+        self._last_seen = pending.last_seen
+        self._calls_wait = pending.calls_wait
 
     async def grant(self, path: bytes) -> GrantedLock | None:
         """For an exclusive create. None unless it is a lock that is granted here. Raises NoAnswer to refuse it."""
@@ -35,13 +31,13 @@ class GitLocks:
         is_offline = self._cache.is_offline
         if file.is_housekeeping and (is_offline or self.at(file.common + b"/packed-refs.lock")):
             raise self._cache.offline_error()
-        if not (is_offline and is_lock(path)):
+        if not (is_offline and path.endswith(LOCK_SUFFIX) and is_lock(path)):
             return None
         guarded = file._replace(name=file.name.removesuffix(LOCK_SUFFIX))
         # This is read now, since the link may return, and show a newer file than git has seen, before the rename.
         meaning, directory = await git_files.meaning(guarded, self._read), self._worktree_of(guarded)
         index_lock = self._tree.find(directory + b"/index.lock")
-        has_index_lock = index_lock is not None and index_lock in self._tree.own_locks
+        has_index_lock = index_lock is not None and index_lock in self._tree.kept
         checkout = await git_files.checkout(directory, guarded, self._read)
         expects = Expected(meaning, directory, checkout or "", has_index_lock)
         return GrantedLock(guarded, expects, new_conflict_name(paths.split(guarded.path)[1]))

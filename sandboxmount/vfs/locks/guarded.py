@@ -1,0 +1,99 @@
+"""The files that a lock guards: the sandbox's are shown once it is taken, and ours delivered before it ends.
+
+Nothing says which files those are, so they are taken to be all of the mount's, unless the caller gives their paths.
+"""
+
+from collections.abc import Awaitable, Callable, Collection, Iterable
+from dataclasses import dataclass
+
+import trio
+
+from sandboxmount.remote import Change, Stat
+from sandboxmount.vfs.cache import Cache
+from sandboxmount.vfs.outbox import Outbox
+from sandboxmount.vfs.pending import Pending
+from sandboxmount.vfs.tree import FileHandle, Inode, Tree
+
+Paths = Collection[bytes] | None
+
+
+@dataclass(frozen=True)
+class GuardedFiles:
+    """The methods that wait raise OSError."""
+
+    tree: Tree
+    cache: Cache
+    pending: Pending
+    outbox: Outbox
+    expire: Callable[[bytes], None]  # Stops believing what is cached at and below a path.
+    renew: Callable[[Inode], Awaitable[None]]  # Brings an open file's stat and bytes up to date.
+    same_process: Callable[[FileHandle], list[FileHandle]]  # The handles that this one's opener has.
+
+    async def show(self, handle: FileHandle, seen: dict[bytes, Stat | None], asked: float, paths: Paths) -> None:
+        """`seen` is what some paths had at the grant of a lock that was asked for at that time."""
+        if handle.inode.has_pending:  # Another owner here has written meanwhile.
+            await self.deliver_file(handle.inode)
+        for path in paths or [self.tree.root.name]:
+            self.expire(path)
+        for path, stat in seen.items():
+            self.cache.take_stat(path, stat, asked)
+        handles, errors = self._handles(handle, paths), list[OSError]()
+
+        async def renew(inode: Inode) -> None:
+            try:
+                await self.renew(inode)
+            except OSError as error:
+                errors.append(error)
+
+        async with trio.open_nursery() as nursery:
+            for inode in {each.inode for each in handles}:
+                nursery.start_soon(renew, inode)
+        if errors:
+            raise errors[0]
+        for each in handles:  # What the process writes from now on is made against what the lock has shown it.
+            if not each.inode.has_pending:
+                each.base_version = each.inode.remote_version
+
+    async def show_nameless(self, inode: Inode, stat: Stat | None) -> None:
+        """Programs check that the file that they have locked still has its name, which the kernel may yet believe."""
+        self.tree.observe(inode, stat or inode.shown._replace(links=0), trio.current_time())
+        self.tree.mark_stale(inode)
+        await trio.sleep(self.cache.freshness.grace)
+
+    def hide_parked(self, paths: Iterable[bytes]) -> None:
+        """Others may have had the lock since those writes failed."""
+        for inode in filter(None, map(self.tree.find, paths)):
+            self.pending.changes.stop_showing_parked(inode)
+
+    async def deliver(self, handle: FileHandle, paths: Paths) -> None:
+        """Wait until our changes have ended, well or badly."""
+        if paths is not None:
+            inodes = [inode for inode in map(self.tree.find, paths) if inode and inode.has_pending]
+            for inode in reversed(inodes):
+                await self.pending.wait_for_renames(inode)
+                self.submit_drafts(inode)
+            await self.wait_for(lambda change: change.path in paths)
+            return
+        handles = self._handles(handle, None)
+        for inode in {each.inode for each in handles if each.is_reader and each.is_writer}:
+            await self.tree.drop_pages(inode)  # The kernel first sends what was written through a mapping.
+        own = {each.inode for each in handles}
+        # A file that another process is writing from its start is half made, and no concern of this lock's.
+        await self.pending.sync(self.tree.root, lambda inode: inode not in own and self.pending.has_all_bytes(inode))
+
+    async def deliver_file(self, inode: Inode) -> None:
+        await self.pending.wait_for_renames(inode)
+        if inode.has_pending:
+            await self.pending.sync(inode)
+
+    async def wait_for(self, is_wanted: Callable[[Change], bool]) -> None:
+        """Return at a moment when no such change is queued."""
+        while changes := [queued for queued in self.outbox.queued_below(b"/") if is_wanted(queued.change)]:
+            await self.outbox.wait(changes)
+
+    def submit_drafts(self, inode: Inode) -> None:
+        self.pending.submit_drafts(inode)
+
+    def _handles(self, handle: FileHandle, paths: Paths) -> list[FileHandle]:
+        others = (each for each in self.same_process(handle) if paths is None or each.inode.path in paths)
+        return [each for each in {handle, *others} if each in each.inode.handles]

@@ -1,0 +1,131 @@
+"""The interface to `flock` and `fcntl` locks."""
+
+import errno
+import logging
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from functools import partial
+from typing import NoReturn, TypeVar
+
+import cachetools.func
+import trio
+
+from sandboxmount.remote import Change, Lock, LockMode, NoAnswer, Op, Remote, os_error
+from sandboxmount.vfs.locks import sqlite
+from sandboxmount.vfs.locks.file_locks import FileLocks
+from sandboxmount.vfs.locks.guarded import GuardedFiles
+from sandboxmount.vfs.locks.lock_files import LockFiles
+from sandboxmount.vfs.outbox import QueuedChange
+from sandboxmount.vfs.pending import LockRules
+from sandboxmount.vfs.tree import FileHandle, Inode
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+_NO_PYTHON = "the sandbox has no python3 to hold it"
+
+
+class Locks(LockRules):
+    """A file's locks are granted here if nobody in the sandbox can reach it, or with `--offline` and no link.
+
+    That is decided at its first lock, and holds until its last has been given up.
+    """
+
+    def __init__(self, remote: Remote, files: GuardedFiles, lock_files: LockFiles) -> None:
+        files.pending.changes.locks = self
+        self._lock_files = lock_files
+        self._remote = remote
+        self._files = files
+        self._nursery: trio.Nursery
+        self._by_file: dict[Inode, FileLocks] = {}
+        self._uses = Counter[FileLocks]()  # Calls and releases that are under way.
+
+    async def run(self) -> None:
+        async with trio.open_nursery() as self._nursery:
+            await self._lock_files.run()
+
+    async def find(self, handle: FileHandle, wanted: Lock) -> Lock | None:
+        return await self._with_locks(handle.inode, wanted, lambda locks: locks.find(wanted))
+
+    async def set(self, handle: FileHandle, lock: Lock, wait: bool) -> None:
+        if lock.mode is not LockMode.UNLOCKED:
+            await self._with_locks(handle.inode, lock, lambda locks: locks.set(handle, lock, wait))
+        elif locks := self._by_file.get(handle.inode):
+            self._uses[locks] += 1
+            await self._use(locks, partial(locks.set, handle, lock, False))
+
+    async def wait_released(self) -> None:
+        for locks in list(self._uses):
+            await locks.wait_released()
+
+    # For `pending`.
+
+    def amend(self, change: Change, inode: Inode) -> tuple[Change, Inode | None]:
+        if not self._by_file or change.op not in (Op.WRITE, Op.UNLINK, Op.RENAME):
+            return change, None
+        database = (path := sqlite.database_of(change.path)) and self._files.tree.find(path)
+        if database and (locks := self._by_file.get(database)) and change.op is not Op.RENAME:
+            change = locks.amend(change)
+            if change.lock:
+                return replace(change, replaces=database.remote_version if change.op is Op.WRITE else None), database
+        return locks.amend(change) if (locks := self._by_file.get(inode)) else change, None
+
+    def is_partly_locked(self, inode: Inode) -> bool:
+        return inode in self._by_file and bool(self._by_file[inode].partial_ranges)
+
+    def on_ended(self, queued: QueuedChange) -> None:
+        self._lock_files.on_ended(queued)
+        if queued.change.lock:
+            for locks in self._by_file.values():
+                locks.on_ended(queued)
+
+    async def _with_locks(self, inode: Inode, first: Lock, act: Callable[[FileLocks], Awaitable[T]]) -> T:
+        while True:
+            locks = self._by_file.get(inode)
+            if locks is None or locks.is_cut_off:
+                locks = self._by_file[inode] = self._new_locks(inode, first, locks)
+            self._uses[locks] += 1
+            try:
+                return await self._use(locks, partial(act, locks))
+            except NoAnswer as error:
+                if not (locks.is_cut_off and self._remote.connection.is_offline):
+                    _refuse(error.strerror)
+
+    def _new_locks(self, inode: Inode, first: Lock, earlier: FileLocks | None) -> FileLocks:
+        connection, table = self._remote.connection, earlier.table if earlier else None
+        if not inode.has_name and (inode.is_local_only or not inode.shown.links):
+            return FileLocks(inode, self._files, table)
+        if not self._remote.profile.is_exact:
+            _refuse(_NO_PYTHON)
+        if connection.is_offline or (sandbox := self._remote.locked_file()) is None:
+            if not connection.works_offline:
+                _refuse(_NO_PYTHON)
+            return FileLocks(inode, self._files, table)
+        return sqlite.kind_of_locks(inode.path, first)(inode, self._files, sandbox, connection, self._start_task)
+
+    def _start_task(self, locks: FileLocks, work: Callable[[], Awaitable[None]]) -> None:
+        self._uses[locks] += 1
+        self._nursery.start_soon(self._use, locks, work)
+
+    async def _use(self, locks: FileLocks, work: Callable[[], Awaitable[T]]) -> T:
+        """The caller has counted this use."""
+        try:
+            return await work()
+        finally:
+            self._uses -= Counter([locks])
+            is_current = self._by_file.get(locks.inode) is locks
+            if not (self._uses[locks] or (locks.table and is_current)):
+                locks.close()
+                if is_current:
+                    del self._by_file[locks.inode]
+
+
+def _refuse(reason: str | None) -> NoReturn:
+    _say_once(reason)
+    raise os_error(errno.ENOLCK)
+
+
+@cachetools.func.ttl_cache(ttl=60)
+def _say_once(reason: str | None) -> None:
+    log.warning("a lock was refused: %s. To keep locks on this machine alone, mount with `--locks local`", reason)
