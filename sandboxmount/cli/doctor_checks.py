@@ -61,8 +61,8 @@ def _check_machine(report: Report) -> None:
     versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in _PACKAGES)
     report("ok", "versions", f"{versions}, Python {platform.python_version()}, Linux {platform.release()}")
     with _reporting_failure(report, "FUSE"):
-        daemon.check_fuse()
-        report("ok", "FUSE", "/dev/fuse and fusermount3 are there")
+        libfuse = daemon.check_fuse()
+        report("ok", "FUSE", f"/dev/fuse and fusermount3 are there; libfuse {libfuse} passes on locks and interrupts")
     with _reporting_failure(report, "directories"):
         directories.make_private(directories.runtime())
         state, cache = (

@@ -6,6 +6,7 @@ lock_requests  the handlers for flock and fcntl
 lock_owners    ending locks when their files are closed
 interrupts     ending a request when a signal comes for its caller
 errors         the errno for a handler's exception
+stderr         capturing libfuse's complaints
 request_loop   answering a run of requests with no turn of the loop between them
 task_scope     the cancel scope that a task's requests share
 shim           the C that gives us what libfuse has and pyfuse3 lacks

@@ -130,7 +130,8 @@ class Operations(pyfuse3.Operations):
         self, parent: int, name: bytes, mode: int, flags: int, context: RequestContext
     ) -> tuple[FileInfo, EntryAttributes]:
         opened, attributes = await self._fs.create(context.pid, parent, name, mode, flags)
-        return _file_info(opened), _entry(attributes)
+        entry = _entry(attributes)
+        return _file_info(opened), entry
 
     @_request(InterruptOn.KILLED)
     async def read(self, fh: int, offset: int, length: int) -> bytes:
@@ -171,7 +172,10 @@ class Operations(pyfuse3.Operations):
 
     @_request(InterruptOn.CTRL_C)
     async def opendir(self, ino: int, context: RequestContext) -> int:
-        return await self._fs.opendir(context.pid, ino)
+        opened = await self._fs.opendir(context.pid, ino)
+        if opened.caches_listing or opened.keeps_listing:
+            shim.set_open_flags(False, opened.caches_listing, opened.keeps_listing)
+        return opened.handle
 
     @_request(None)
     async def readdir(self, fh: int, offset: int, token: pyfuse3.ReaddirToken) -> None:
@@ -200,6 +204,9 @@ class Operations(pyfuse3.Operations):
 
 
 def _file_info(opened: Opened) -> FileInfo:
+    """This must be its handler's last step, since the shim's flags go to whichever open is answered next."""
+    if opened.skips_flush:
+        shim.set_open_flags(True, False, False)
     return FileInfo(fh=opened.handle, direct_io=opened.bypasses_pages, keep_cache=opened.keeps_pages)
 
 

@@ -2,11 +2,9 @@
 
 import contextlib
 import os
-import tempfile
 import urllib.parse
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import IO
 
 import pyfuse3
 import trio
@@ -16,6 +14,7 @@ from sandboxmount.fuse.interrupts import Interrupts
 from sandboxmount.fuse.lock_owners import LockOwners
 from sandboxmount.fuse.lock_requests import LockRequests
 from sandboxmount.fuse.operations import Operations
+from sandboxmount.fuse.stderr import captured_stderr
 from sandboxmount.remote import background
 from sandboxmount.vfs.api import Filesystem
 
@@ -72,7 +71,7 @@ async def mounted(
 
 
 def _mount(operations: Operations, mountpoint: Path, options: set[str]) -> None:
-    with _captured_stderr() as complaints:
+    with captured_stderr() as complaints:
         try:
             pyfuse3.init(operations, str(mountpoint), options)
         except RuntimeError as error:
@@ -96,16 +95,3 @@ class _Invalidator:
     def attributes_changed(self, ino: int) -> None:
         with contextlib.suppress(OSError):  # The kernel may have forgotten the inode already.
             pyfuse3.invalidate_inode(ino, attr_only=True)
-
-
-@contextlib.contextmanager
-def _captured_stderr() -> Iterator[IO[bytes]]:
-    """libfuse and fusermount3 give their reasons nowhere else."""
-    with tempfile.TemporaryFile() as file:
-        original = os.dup(2)
-        os.dup2(file.fileno(), 2)
-        try:
-            yield file
-        finally:
-            os.dup2(original, 2)
-            os.close(original)

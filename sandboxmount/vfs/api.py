@@ -51,6 +51,15 @@ class Opened(NamedTuple):
     handle: int
     bypasses_pages: bool  # The kernel must not use its page cache for this handle.
     keeps_pages: bool  # The kernel may go on using the pages that it cached before this open.
+    # The kernel need send no `flush`, from Linux 5.16. That also hides the close which ends a process's fcntl locks
+    # on the file, even those taken through another handle.
+    skips_flush: bool = False
+
+
+class OpenedDirectory(NamedTuple):
+    handle: int
+    caches_listing: bool = False  # The kernel may keep what this handle lists, and list from that, from Linux 4.20.
+    keeps_listing: bool = False  # The kernel may go on using the listing that it cached before this open.
 
 
 # Takes a name, its attributes and the offset of the next entry. Returns False if it has no room for this one.
@@ -138,7 +147,7 @@ class Filesystem(Protocol):
         Closing a file gives up nothing by itself: its owners' locks come here as UNLOCKED before `release`.
         """
 
-    async def opendir(self, caller: int, ino: int) -> int: ...
+    async def opendir(self, caller: int, ino: int) -> OpenedDirectory: ...
 
     async def readdir(self, handle: int, offset: int, add: AddEntry) -> None: ...
 

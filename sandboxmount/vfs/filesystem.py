@@ -21,6 +21,7 @@ from sandboxmount.vfs.api import (
     Lock,
     NewAttributes,
     Opened,
+    OpenedDirectory,
 )
 from sandboxmount.vfs.cache import SMALL_FILE, Cache, migrate_keys
 from sandboxmount.vfs.events import InodeEvents
@@ -350,11 +351,11 @@ class SandboxFilesystem(Filesystem):
     async def set_lock(self, handle: int, lock: Lock, wait: bool) -> None:
         await self._locks.set(self._file(handle), lock, wait)
 
-    async def opendir(self, caller: int, ino: int) -> int:
+    async def opendir(self, caller: int, ino: int) -> OpenedDirectory:
         opened = await self._directories.open(self._inode(ino))
         number = next(self._handle_numbers)
         self._directory_handles[number] = opened
-        return number
+        return OpenedDirectory(number)
 
     async def readdir(self, handle: int, offset: int, add: AddEntry) -> None:
         def add_inode(name: bytes, inode: Inode, next_offset: int) -> bool:

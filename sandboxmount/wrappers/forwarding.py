@@ -10,6 +10,7 @@ from sandboxmount.vfs.api import (
     Lock,
     NewAttributes,
     Opened,
+    OpenedDirectory,
 )
 
 
@@ -98,7 +99,7 @@ class Forwarding(Filesystem):
     async def set_lock(self, handle: int, lock: Lock, wait: bool) -> None:
         await self._inner.set_lock(handle, lock, wait)
 
-    async def opendir(self, caller: int, ino: int) -> int:
+    async def opendir(self, caller: int, ino: int) -> OpenedDirectory:
         return await self._inner.opendir(caller, ino)
 
     async def readdir(self, handle: int, offset: int, add: AddEntry) -> None:

@@ -125,12 +125,14 @@ def test_the_mount_helper_can_mount(local):
     succeeds(local.cli("unmount", local.path))
 
 
-def test_the_wheel_ships_the_unit_and_its_types(tmp_path):
+def test_the_wheel_ships_the_unit_its_types_and_the_shim(tmp_path):
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
     subprocess.run(build, cwd=REPOSITORY, check=True, capture_output=True, timeout=100)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         assert wheel.read(f"sandboxmount/cli/{UNIT.name}") == UNIT.read_bytes()
         assert "sandboxmount/py.typed" in wheel.namelist()
+        assert wheel.namelist().count("sandboxmount/fuse/shim/_shim.abi3.so") == 1
+        assert "-cp311-abi3-linux_" in wheel.filename
 
 
 def test_enable_keeps_what_ssh_needs_and_no_other_providers_settings(place):

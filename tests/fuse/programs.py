@@ -44,7 +44,12 @@ class Program:
         await self.process.stdin.send_all(f"{expression}\n".encode())
 
     async def result(self):
-        return ast.literal_eval((await self.process.stdout.receive_some()).decode())
+        line = b""
+        while not line.endswith(b"\n"):
+            more = await self.process.stdout.receive_some()
+            assert more, "the program ended"
+            line += more
+        return ast.literal_eval(line.decode())
 
     async def __call__(self, expression):
         await self.start(expression)

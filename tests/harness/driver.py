@@ -116,7 +116,7 @@ class Driver:
     async def directory(self, path):
         """Yield the handle of an open directory."""
         async with self.inode(path, is_directory=True) as ino:
-            handle = await self.fs.opendir(self.caller, ino)
+            handle = (await self.fs.opendir(self.caller, ino)).handle
             try:
                 yield handle
             finally:

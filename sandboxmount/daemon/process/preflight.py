@@ -31,7 +31,8 @@ def check_can_mount(config: MountConfig) -> None:
     _check_directory(config.mountpoint)
 
 
-def check_fuse() -> None:
+def check_fuse() -> str:
+    """Returns the version of libfuse."""
     if not os.path.exists(_DEVICE):
         raise _usage_error(
             f"{_DEVICE} is missing: run `sudo modprobe fuse`, or give the container `--device {_DEVICE}`"
@@ -41,7 +42,7 @@ def check_fuse() -> None:
     if not shutil.which("fusermount3"):
         raise _usage_error("fusermount3 is not on PATH: install the fuse3 package")
     try:
-        importlib.import_module("sandboxmount.fuse")
+        return str(importlib.import_module("sandboxmount.fuse").LIBFUSE_VERSION)
     except ImportError as error:
         raise _usage_error(
             f"cannot load FUSE ({error}): install the fuse3 package, then reinstall sandboxmount"

@@ -9,6 +9,8 @@ import importlib
 import os
 import sys
 
+from sandboxmount.fuse.stderr import captured_stderr
+
 try:
     from sandboxmount.fuse.shim._shim import (
         attach,
@@ -44,7 +46,7 @@ def _interpose() -> str:
     ctypes.CDLL(sys.modules[f"{__name__}._shim"].__file__, os.RTLD_GLOBAL)
     pyfuse3 = importlib.import_module("pyfuse3")
     version = bind(os.fsencode(pyfuse3.__file__ or ""))
-    with contextlib.suppress(RuntimeError):
+    with contextlib.suppress(RuntimeError), captured_stderr():
         # The shim refuses this session. If the call goes past it, libfuse refuses the option.
         pyfuse3.init(pyfuse3.Operations(), "/nonexistent", {"not-a-mount"})
     if not was_reached():

@@ -144,7 +144,8 @@ static bool add_handlers(handlers *ours, const handlers *theirs, size_t *size)
         return false;
     /* The table only grows at its end, so two builds agree on the part that both know. */
     *size = *size < sizeof pyfuse3 ? *size : sizeof pyfuse3;
-    memcpy(&pyfuse3, theirs, *size);
+    if (theirs->flush != our_flush) /* One of libfuse's two functions may call the other, which comes here again. */
+        memcpy(&pyfuse3, theirs, *size);
     *ours = pyfuse3;
 #define REPLACE(name, ...) ours->name = our_##name;
     INTERRUPTIBLE(REPLACE) REPLACE(symlink) REPLACE(flush) REPLACE(release)

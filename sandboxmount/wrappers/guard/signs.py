@@ -3,7 +3,7 @@
 from stat import S_ISREG
 
 from sandboxmount.remote import paths
-from sandboxmount.vfs.api import AddEntry, Attributes, Filesystem, Opened
+from sandboxmount.vfs.api import AddEntry, Attributes, Filesystem, Opened, OpenedDirectory
 from sandboxmount.wrappers.forwarding import Forwarding
 from sandboxmount.wrappers.guard.directories import SIGNS, GitDirectories
 from sandboxmount.wrappers.guard.layout import REWRITTEN_NAMES
@@ -45,9 +45,10 @@ class Signs(Forwarding):
         if new_name in SIGNS:
             self._directories.note_name(paths.parent(new), new_name)
 
-    async def opendir(self, caller: int, ino: int) -> int:
-        self._listed[handle := await self._inner.opendir(caller, ino)] = ino
-        return handle
+    async def opendir(self, caller: int, ino: int) -> OpenedDirectory:
+        opened = await self._inner.opendir(caller, ino)
+        self._listed[opened.handle] = ino
+        return opened
 
     async def readdir(self, handle: int, offset: int, add: AddEntry) -> None:
         def add_entry(name: bytes, found: Attributes, next_offset: int) -> bool:

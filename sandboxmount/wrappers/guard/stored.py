@@ -109,7 +109,7 @@ class StoredFiles:
             return True
 
         async with self.inode(path) as ino:
-            handle = await self._fs.opendir(NO_CALLER, ino)
+            handle = (await self._fs.opendir(NO_CALLER, ino)).handle
             try:
                 await self._fs.readdir(handle, 0, add)
             finally:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from stat import S_ISDIR
 
 from sandboxmount.remote import os_error, paths
-from sandboxmount.vfs.api import Attributes, Filesystem, NewAttributes, Opened
+from sandboxmount.vfs.api import Attributes, Filesystem, NewAttributes, Opened, OpenedDirectory
 from sandboxmount.wrappers.forwarding import Forwarding
 from sandboxmount.wrappers.inotify.steps import SECRET, STAND_IN_BIT, Step, new_stand_in, stand_in
 
@@ -76,7 +76,7 @@ class ChildAnswers(Forwarding):
         except OSError as error:
             raise _refusal() from error
 
-    async def opendir(self, caller: int, ino: int) -> int:
+    async def opendir(self, caller: int, ino: int) -> OpenedDirectory:
         self._note_caller(caller)
         return await self._inner.opendir(caller, ino)
 

@@ -14,7 +14,7 @@ from stat import S_ISDIR
 import trio
 
 from sandboxmount.remote import RENAME_EXCHANGE, os_error, outliving_caller, paths
-from sandboxmount.vfs.api import NO_CALLER, AddEntry, Attributes, Filesystem, LinkTarget, NewAttributes
+from sandboxmount.vfs.api import NO_CALLER, AddEntry, Attributes, Filesystem, LinkTarget, NewAttributes, OpenedDirectory
 from sandboxmount.vfs.link_rule import placeholder
 from sandboxmount.wrappers.local.disk import Disk
 from sandboxmount.wrappers.local.inodes import LOCAL_BIT, Inodes
@@ -174,11 +174,11 @@ class LocalDirectories(Routing):
 
     # Reading the sandbox's directories.
 
-    async def opendir(self, caller: int, ino: int) -> int:
-        handle = await super().opendir(caller, ino)
+    async def opendir(self, caller: int, ino: int) -> OpenedDirectory:
+        opened = await super().opendir(caller, ino)
         if not ino & LOCAL_BIT:
-            self._open_directories[handle] = _OpenDirectory(ino)
-        return handle
+            self._open_directories[opened.handle] = _OpenDirectory(ino)
+        return opened
 
     async def readdir(self, handle: int, offset: int, add: AddEntry) -> None:
         if handle & LOCAL_BIT:

@@ -13,7 +13,7 @@ from stat import S_IFIFO, S_IFMT, S_IFREG, S_IFSOCK, S_IMODE
 import trio
 
 from sandboxmount.remote import os_error
-from sandboxmount.vfs.api import AddEntry, Attributes, LinkTarget, Lock, NewAttributes, Opened
+from sandboxmount.vfs.api import AddEntry, Attributes, LinkTarget, Lock, NewAttributes, Opened, OpenedDirectory
 from sandboxmount.vfs.link_rule import is_placeholder
 from sandboxmount.wrappers.local.inodes import LOCAL_BIT, Inode, Inodes, Place
 from sandboxmount.wrappers.local.locks import DiskLocks
@@ -166,8 +166,8 @@ class Disk:
         opened = self._handles[handle]
         await self._locks[opened.inode].set(opened.descriptor, lock, wait)
 
-    async def opendir(self, caller: int, ino: int) -> int:
-        return self._open(self._inodes[ino], os.O_RDONLY | os.O_DIRECTORY)
+    async def opendir(self, caller: int, ino: int) -> OpenedDirectory:
+        return OpenedDirectory(self._open(self._inodes[ino], os.O_RDONLY | os.O_DIRECTORY))
 
     async def readdir(self, handle: int, offset: int, add: AddEntry) -> None:
         opened = self._handles[handle]

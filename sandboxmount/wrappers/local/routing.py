@@ -3,7 +3,16 @@
 import errno
 
 from sandboxmount.remote import os_error
-from sandboxmount.vfs.api import AddEntry, Attributes, Filesystem, LinkTarget, Lock, NewAttributes, Opened
+from sandboxmount.vfs.api import (
+    AddEntry,
+    Attributes,
+    Filesystem,
+    LinkTarget,
+    Lock,
+    NewAttributes,
+    Opened,
+    OpenedDirectory,
+)
 from sandboxmount.wrappers.forwarding import Forwarding
 from sandboxmount.wrappers.local.disk import Disk
 from sandboxmount.wrappers.local.inodes import LOCAL_BIT
@@ -96,7 +105,7 @@ class Routing(Forwarding):
     async def set_lock(self, handle: int, lock: Lock, wait: bool) -> None:
         await self._side(handle).set_lock(handle, lock, wait)
 
-    async def opendir(self, caller: int, ino: int) -> int:
+    async def opendir(self, caller: int, ino: int) -> OpenedDirectory:
         return await self._side(ino).opendir(caller, ino)
 
     async def readdir(self, handle: int, offset: int, add: AddEntry) -> None:
