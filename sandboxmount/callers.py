@@ -84,6 +84,18 @@ async def arguments_of(thread: int) -> list[bytes]:
     return (await trio.to_thread.run_sync(_read, f"{thread}/cmdline", abandon_on_cancel=True)).split(b"\0")[:-1]
 
 
+async def variable_of(thread: int, name: bytes) -> bytes | None:
+    """From the environment that its program started with. This is read as `arguments_of` is."""
+    environment = await trio.to_thread.run_sync(_read, f"{thread}/environ", 1 << 21, abandon_on_cancel=True)
+    _, found, rest = (b"\0" + environment).partition(b"\0%s=" % name)
+    return rest.partition(b"\0")[0] if found else None
+
+
+def directory_of(thread: int) -> bytes:
+    """Its working directory, or empty. Always safe."""
+    return os.fsencode(_target(f"/proc/{thread}/cwd"))
+
+
 async def path_given_to_readlink(thread: int) -> bytes | None:
     """None if the thread waits in any other system call. Raises OSError if /proc does not say.
 
@@ -135,12 +147,12 @@ def _target(link: str) -> str:
     return ""
 
 
-def _read(name: str) -> bytes:
+def _read(name: str, most: int = 1 << 16) -> bytes:
     """Empty if the thread has gone, or is hidden from us."""
     try:
         descriptor = os.open(f"/proc/{name}", os.O_RDONLY)
         try:
-            return os.read(descriptor, 1 << 16)
+            return os.read(descriptor, most)
         finally:
             os.close(descriptor)
     except OSError:

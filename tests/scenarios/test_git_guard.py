@@ -59,6 +59,19 @@ def test_git_neither_takes_nor_changes_a_file_of_this_machine(scene, plant):
     """)
 
 
+def test_a_pointer_of_any_name_is_no_repository_but_can_be_tracked(scene):
+    scene.sh(f"""{PRIVATE}{START}
+        echo "gitdir: $T/private/.git" | tee unread cached .git/description >"$T/text"; here; cat cached
+        cp "$T/text" written
+        for name in unread cached written .git/description; do
+            fails git clone -q $name "$T/got"; fails git fetch -q ./$name; fails git upload-pack --advertise-refs $name
+            fails git --git-dir $name log; fails env GIT_DIR=$name git log
+        done
+        git add unread; mv .git ../moved; git --git-dir=../moved --work-tree=. add cached
+        for name in unread cached; do git -C ../moved show :$name | cmp - "$T/text"; done
+    """)
+
+
 @pytest.mark.also_on("modal-nopython")
 def test_changing_the_config_keeps_the_agents_lines_and_obeys_yours(scene):
     scene.sh(f"""{START}
@@ -72,6 +85,14 @@ def test_changing_the_config_keeps_the_agents_lines_and_obeys_yours(scene):
         test "$(git config core.fsmonitor)" = "$RUN"; test "$(git config alias.theirs)" = '!true'
         test "$(git config remote.origin.url)" = ../up.git; test "$(git config remote.second.url)" = "$W/repo/../up.git"
         fails grep sandboxmount- .git/config
+    """)
+
+
+def test_a_copy_of_a_bare_repository_keeps_the_agents_lines(scene):
+    scene.sh(f"""{START}
+        git init -q --bare --template= up; git -C up config alias.theirs '!true'; here; git -C up log || true
+        mkdir copy; cp -a up/config up/HEAD up/refs up/objects copy; settle
+        cmp "$R/repo/up/config" "$R/repo/copy/config"; fails git -C copy theirs
     """)
 
 

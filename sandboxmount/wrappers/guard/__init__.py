@@ -1,6 +1,6 @@
 """Lets git on this machine work in the sandbox's repositories, and obey nothing that the sandbox wrote.
 
-layout, config_text, config_keys, index_entries    the allow-lists, as pure functions
+layout, config_text, config_keys, index_entries, pack_lists    the allow-lists, as pure functions
 directories      which directories are git's
 config, pointers, rules    what is shown and what is stored, for each kind of file; `view` has their common types
 links, hooks     where links in a git directory lead, and where hooks run
@@ -10,7 +10,7 @@ stored           the sandbox's files, by path
 guard            the wrapper that applies the rules; `held_files` keeps what it has checked
 temporaries      files that are renamed to one of git's
 hiding           the files in which something is hidden
-signs, missed_hooks, worktree_locks    further wrappers, with one job each
+signs, missed_hooks, stray_pointers, worktree_locks    further wrappers, with one job each
 """
 
 from collections.abc import Awaitable, Callable, Collection, Sequence
@@ -27,6 +27,7 @@ from sandboxmount.wrappers.guard.review import Review
 from sandboxmount.wrappers.guard.signs import Signs
 from sandboxmount.wrappers.guard.stand_ins import StandIns
 from sandboxmount.wrappers.guard.stored import StoredFiles
+from sandboxmount.wrappers.guard.stray_pointers import StrayPointers
 from sandboxmount.wrappers.guard.view import Context
 from sandboxmount.wrappers.guard.worktree_locks import WorktreeLocks
 
@@ -54,7 +55,7 @@ class Guard:
         self._context = Context(files, directories, Approvals(approvals), StandIns(stand_ins, hook_command))
         inner = Signs(WorktreeLocks(inner, self._context), directories)
         self._guard = GitGuard(inner, self._context, authors, is_local)
-        self.fs: Filesystem = MissedHooks(self._guard, directories)
+        self.fs: Filesystem = MissedHooks(StrayPointers(self._guard, authors, is_local), directories)
 
     @property
     def files_with_hidden_text(self) -> list[bytes]:

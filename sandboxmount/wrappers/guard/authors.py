@@ -21,6 +21,8 @@ _UNPACKERS = (b"patch", b"unzip")
 _COPYING_COMMANDS = (b"mv", b"submodule", b"submodule--helper", b"apply", b"am")
 # These may work on a git directory that they have not looked into.
 _MAKING_COMMANDS = (b"config", b"init", b"init-db", b"clone", b"worktree", b"submodule--helper")
+# These are given a repository by its path.
+_SERVING_COMMANDS = (b"clone", b"upload-pack", b"upload-archive", b"upload-archive--writer", b"receive-pack", b"daemon")
 
 
 class Author(Enum):
@@ -35,6 +37,7 @@ class Authors:
     def __init__(self, *, sees_access: bool) -> None:
         self._sees_access = sees_access
         self._entered: dict[callers.Process, set[bytes]] = {}
+        self._with_repository = cachetools.LRUCache[callers.Process | None, bool](_MOST_REMEMBERED)
         self._readers = cachetools.LRUCache[tuple[callers.Process | None, bytes], bool](_MOST_REMEMBERED)
         self._links = cachetools.LRUCache[tuple[int, bytes], bool](_MOST_REMEMBERED)  # By thread and target's name.
 
@@ -51,6 +54,10 @@ class Authors:
                 self._entered = {each: entered for each, entered in self._entered.items() if not each.has_ended}
             self._entered.setdefault(process, set()).add(directory)
 
+    def note_repository(self, caller: int) -> None:
+        if process := callers.process_of(caller):
+            self._with_repository[process] = True
+
     def note_reading(self, caller: int, file: GuardedFile) -> None:
         if not commands.is_git_or_helper(caller):
             self._readers[callers.process_of(caller), file.path] = True
@@ -61,6 +68,16 @@ class Authors:
             return False
         is_in_use = any(paths.within(path, directory) for directory in self._entered.get(process, ()))
         return not is_in_use and await _subcommand(caller) not in _MAKING_COMMANDS
+
+    async def may_be_opening_repository(self, caller: int) -> bool:
+        """Whether it is a git that may have been given a file of any name as its repository."""
+        if not commands.is_git_or_helper(caller):
+            return False
+        if await _subcommand(caller) in _SERVING_COMMANDS:
+            return True
+        named = await commands.setting(caller, b"--git-dir", b"GIT_DIR")
+        has_opened = callers.process_of(caller) in self._with_repository
+        return named is not None and posixpath.basename(named) != b".git" and not has_opened
 
     async def of_write(self, caller: int, file: GuardedFile, flags: int, *, is_lock: bool) -> Author:
         if not commands.is_git_or_helper(caller):

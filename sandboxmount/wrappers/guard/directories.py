@@ -6,7 +6,7 @@ The sandbox can change its answers between two calls. So what the kernel was onc
 from typing import NamedTuple
 
 from sandboxmount.remote import paths
-from sandboxmount.wrappers.guard import layout
+from sandboxmount.wrappers.guard import layout, pack_lists
 from sandboxmount.wrappers.guard.layout import Kind
 
 SIGNS = frozenset((b"HEAD", b"refs", b"objects", b"commondir", b".git"))
@@ -52,6 +52,8 @@ class GitDirectories:
 
     def may_be_tracked(self, file: GuardedFile) -> bool:
         """Whether it may be an ordinary file of another repository, such as a test's fixture."""
+        if pack_lists.NAMES.fullmatch(file.name):
+            return False  # Git does not show that it uses an alternate.
         signs = self._signs.get(file.directory, ())
         if b"commondir" in signs and file.kind is not Kind.BACKLINK:
             return False  # Git shows that it uses such a directory only in the common one.
@@ -71,6 +73,15 @@ class GitDirectories:
 
     def file_at(self, path: bytes) -> GuardedFile | None:
         """None if it is in no git directory. If it is something else to each of two, it is unknown."""
+        file = self._by_place(path)
+        if not pack_lists.NAMES.fullmatch(path, path.rfind(b"/") + 1):
+            return file
+        # Any directory can be an alternate. The rule for such a list also covers a ref of that name.
+        if file and file.kind not in (Kind.DATA, Kind.UNKNOWN, Kind.REF):
+            return GuardedFile(Kind.OPTIONS, *paths.split(path))
+        return GuardedFile(Kind.PACK_LIST, *paths.split(path))
+
+    def _by_place(self, path: bytes) -> GuardedFile | None:
         if kind := layout.kind_anywhere(path):
             directory, name = paths.split(path.removesuffix(layout.LOCK))
             return GuardedFile(kind, directory, name)

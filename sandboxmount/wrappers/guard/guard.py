@@ -24,8 +24,6 @@ from sandboxmount.wrappers.guard.temporaries import Temporaries
 from sandboxmount.wrappers.guard.view import MOST_REMEMBERED, Context
 
 _EXECUTING = 0o40  # The kernel adds this flag to the open behind execve.
-# These take any file that they are given as a repository for a `.git` file.
-_SERVERS = (b"git-upload-", b"git-receive-")
 
 
 class GitGuard(HeldFiles):
@@ -44,6 +42,8 @@ class GitGuard(HeldFiles):
 
     async def access(self, caller: int, ino: int, mode: int) -> None:
         self._note_if_refs(caller, ino)
+        if self._inner.path_of(ino).endswith(b"/refs"):
+            self._authors.note_repository(caller)
         await self._inner.access(caller, ino, mode)
 
     async def getattr(self, caller: int, ino: int) -> Attributes:
@@ -103,6 +103,8 @@ class GitGuard(HeldFiles):
         ):
             self._context.approvals.allow_any_text(file.directory, file.name)  # It is another tool's file.
             file = None
+        if file is None and name == b"config" and self._is_copying_config(caller) and not self._is_local(parent):
+            file = GuardedFile(Kind.CONFIG, *paths.split(path))
         if not (file and file.kind in RULES and RULES[file.kind].store):
             opened, found = await self._inner.create(caller, parent, name, mode, flags)
             self._temporaries.note_create(path, found.ino, opened.handle)
@@ -145,14 +147,8 @@ class GitGuard(HeldFiles):
             return None
         names = self._inner.paths_of(ino)
         files = {file for path in names if (file := await self._rule_for(caller, path))}
-        if len(files) > 1 and {file.kind for file in files} not in ({Kind.HOOK}, {Kind.REF}):
+        if len(files) > 1 and {file.kind for file in files} not in ({Kind.HOOK}, {Kind.REF}, {Kind.PACK_LIST}):
             raise os_error(errno.EACCES)
-        if (
-            not files
-            and self._directories.file_at(names[0]) is None
-            and callers.program_of(caller).startswith(_SERVERS)
-        ):
-            return GuardedFile(Kind.GITFILE, *paths.split(names[0]))
         return next(iter(files), None)
 
     async def _rule_for(self, caller: int, path: bytes) -> GuardedFile | None:
@@ -181,6 +177,7 @@ class GitGuard(HeldFiles):
         try:
             held = await self._checked(opened.handle, ino, file)
             if flags & os.O_ACCMODE != os.O_WRONLY:
+                held.reader = caller
                 self._authors.note_reading(caller, file)
             if flags & os.O_ACCMODE != os.O_RDONLY:
                 path, held.is_appender = self._inner.path_of(ino), bool(flags & os.O_APPEND)
@@ -190,7 +187,7 @@ class GitGuard(HeldFiles):
                 held = Edited(self._context, file, author, held)
                 self._locks[callers.process_of(caller), path] = held.typed if author is Author.USER_IF_RENAMED else []
             # Mappings share pages, and parts of two harmless indexes could make up a harmful one.
-            elif file.kind is Kind.INDEX and any(
+            elif file.kind in (Kind.INDEX, Kind.PACK_LIST) and any(
                 other.ino == ino and other.shown != held.shown for other in self._held.values()
             ):
                 raise os_error(errno.ESTALE)
@@ -198,6 +195,12 @@ class GitGuard(HeldFiles):
             await self._inner.release(opened.handle)
             raise
         return self._hold(opened, held)
+
+    def _is_copying_config(self, caller: int) -> bool:
+        """A copy of a bare repository can get its config before any sign, and must not keep our markers."""
+        return callers.is_copier(caller) and any(
+            held.reader == caller and self._inner.path_of(held.ino).endswith(b"/config") for held in self._held.values()
+        )
 
     def _note_if_refs(self, caller: int, ino: int) -> None:
         for directory, name in map(paths.split, self._inner.paths_of(ino)):

@@ -16,6 +16,7 @@ class Held:
     shown: bytes
     stored: bytes
     is_appender: bool = False
+    reader: int = NO_CALLER
 
     def as_stored(self, shown: bytes) -> bytes:
         return shown

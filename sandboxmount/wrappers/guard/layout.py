@@ -13,6 +13,7 @@ class Kind(Enum):
     BACKLINK = auto()  # Where a worktree is.
     ALTERNATES = auto()
     INDEX = auto()
+    PACK_LIST = auto()
     TODO = auto()
     HOOK = auto()
     OPTIONS = auto()  # It can name a program, an option or a path.

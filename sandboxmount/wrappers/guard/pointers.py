@@ -10,12 +10,12 @@ from sandboxmount.wrappers.guard.directories import GuardedFile
 from sandboxmount.wrappers.guard.layout import Kind
 from sandboxmount.wrappers.guard.view import Context, Shown, Written
 
-_GITDIR = b"gitdir: "
+GITDIR = b"gitdir: "
 _MOST_ALTERNATES = 1000
 
 
 async def show(context: Context, file: GuardedFile, stored: bytes) -> Shown:
-    if file.kind is Kind.GITFILE and not stored.startswith(_GITDIR.rstrip()):
+    if file.kind is Kind.GITFILE and not stored.startswith(GITDIR.rstrip()):
         return Shown(stored)
     if stored.count(b"\n") > _MOST_ALTERNATES:
         return Shown(None)
@@ -42,7 +42,7 @@ async def show(context: Context, file: GuardedFile, stored: bytes) -> Shown:
 
 def store(context: Context, file: GuardedFile, written: bytes) -> Written:
     """A path of this machine that would be taken for one below the root gets a second slash, which git ignores."""
-    if file.kind is Kind.GITFILE and not written.startswith(_GITDIR):
+    if file.kind is Kind.GITFILE and not written.startswith(GITDIR):
         return Written(written)
     stored, typed = [], []
     for prefix, path, ending in _parts(file, written):
@@ -71,7 +71,7 @@ def _parts(file: GuardedFile, text: bytes) -> list[tuple[bytes, bytes, bytes]]:
     parts = []
     for line in text.splitlines(keepends=True) if file.kind is Kind.ALTERNATES else [text]:
         body = line.rstrip(b"\r\n")
-        prefix = _GITDIR if file.kind is Kind.GITFILE and body.startswith(_GITDIR) else b""
+        prefix = GITDIR if file.kind is Kind.GITFILE and body.startswith(GITDIR) else b""
         parts.append((prefix, body.removeprefix(prefix), line[len(body) :]))
     return parts
 

@@ -12,7 +12,7 @@ import trio
 
 from sandboxmount.remote import os_error
 from sandboxmount.wrappers.git.digests import digest_of
-from sandboxmount.wrappers.guard import config, index_entries, layout, pointers
+from sandboxmount.wrappers.guard import config, index_entries, layout, pack_lists, pointers
 from sandboxmount.wrappers.guard.approvals import Item
 from sandboxmount.wrappers.guard.authors import Author
 from sandboxmount.wrappers.guard.directories import GuardedFile
@@ -65,6 +65,11 @@ async def _show_index(context: Context, file: GuardedFile, stored: bytes) -> Sho
     return Shown(stored) if item in context.approvals else Shown(None, (item,))
 
 
+async def _show_pack_list(context: Context, file: GuardedFile, stored: bytes) -> Shown:
+    """Git does without one that it cannot read, so there is nothing to trust."""
+    return Shown(stored if pack_lists.is_harmless(stored) and layout.is_harmless_ref(stored) else None)
+
+
 async def _show_ref(context: Context, file: GuardedFile, stored: bytes) -> Shown:
     return Shown(stored) if layout.is_harmless_ref(stored) else await _show_if_approved(context, file, stored)
 
@@ -89,6 +94,7 @@ RULES = {
     Kind.ALTERNATES: _POINTER,
     Kind.TODO: Rule(_show_todo, _store_todo),
     Kind.INDEX: Rule(_show_index, None, longest=512 << 20),
+    Kind.PACK_LIST: Rule(_show_pack_list, None, longest=512 << 20),
     Kind.REF: Rule(_show_ref, None, longest=64 << 20),
     Kind.OPTIONS: Rule(_show_if_approved, _store_whole),
     Kind.UNKNOWN: Rule(_show_if_approved, _store_whole),

@@ -9,10 +9,17 @@ from sandboxmount import callers
 from sandboxmount.remote import os_error, paths
 from sandboxmount.vfs.api import LinkTarget
 from sandboxmount.vfs.link_rule import BLOCKED, is_placeholder
+from sandboxmount.wrappers.git import commands
 
 _MOST_REMEMBERED = 1000
 # Git asks again if a target fills its buffer, and the kernel looks up this one's first name.
 _OVERLONG = BLOCKED.ljust(paths.PATH_MAX, b"/")
+# These compare the worktree's links with the index, and leave it to the kernel to follow a path that they are given.
+_HASHING_COMMANDS = frozenset(
+    b"add am apply bisect bisect--helper blame checkout checkout-index cherry-pick commit describe diff diff-files "
+    b"diff-index ls-files merge merge-recursive mv pull read-tree rebase reset restore revert rm sparse-checkout stage "
+    b"stash status switch update-index".split()
+)
 
 
 class Reading:
@@ -38,7 +45,7 @@ class Reading:
             try:
                 path = await callers.path_given_to_readlink(caller)
             except OSError:  # Yama, for one, hides a thread's system call from all but its ancestors and root.
-                return self._target_for_unknown_call(caller, ino, target)
+                return await self._target_for_unknown_call(caller, ino, target)
             # Even readlink follows the links before the last name. Git gives an absolute path only to resolve it.
             is_this_link = path is not None and (not path or posixpath.basename(path) == name)
             if is_this_link and not (path and path.startswith(b"/") and callers.is_git(caller)):
@@ -47,10 +54,22 @@ class Reading:
             raise os_error(errno.EACCES)
         return target.shown
 
-    def _target_for_unknown_call(self, caller: int, ino: int, target: LinkTarget) -> bytes:
+    async def _target_for_unknown_call(self, caller: int, ino: int, target: LinkTarget) -> bytes:
         if not callers.is_git(caller):
             raise os_error(errno.EACCES)  # Some copiers would keep the start of an overlong target.
-        if self._given_overlong.pop(caller, None) == ino:
+        if self._given_overlong.pop(caller, None) == ino:  # So git has called readlink.
+            if not await _only_hashes_links(caller):
+                raise os_error(errno.EACCES)
             return target.stored
         self._given_overlong[caller] = ino
         return _OVERLONG
+
+
+async def _only_hashes_links(git: int) -> bool:
+    """Otherwise it may be resolving a path by itself, and would go on from the target with no link in its way."""
+    if commands.subcommand(await callers.arguments_of(git)) not in _HASHING_COMMANDS:
+        return False
+    # Any command resolves these two. The path of its working directory has no link.
+    worktree = await commands.setting(git, b"--work-tree", b"GIT_WORK_TREE")
+    has_alternates = await callers.variable_of(git, b"GIT_ALTERNATE_OBJECT_DIRECTORIES")
+    return not has_alternates and (worktree is None or worktree.rstrip(b"/") in (b".", callers.directory_of(git)))

@@ -107,5 +107,8 @@ def test_where_the_system_call_is_hidden_copiers_fail_and_git_works(make_box):
         fails cp -a out "$T/got"; fails mv out "$T/got"; test -L out; test ! -L "$T/got"; cp absolute "$T/f"
         git add .; git commit -qm links; touch -h out long absolute; test -z "$(git status -s)"
         test "$(git show HEAD:out)" = "$T/secret"; test "$(git show HEAD:long)" = "$long"; fails git hash-object out
+        mkdir "$T/private"; touch "$T/private/mine"; ln -s "$T/private" outer
+        fails git init outer/new; fails git init --separate-git-dir outer/new other; fails git --work-tree=outer add .
+        test "$(ls "$T/private")" = mine; fails git ls-files --error-unmatch mine; git --work-tree=. add outer
     """
     as_ordinary_user(make_box("daytona"), script + LINKED_GITMODULES)
