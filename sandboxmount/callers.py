@@ -165,3 +165,11 @@ def _status_field(status: bytes, name: bytes) -> bytes:
 
 def _bit(number: int) -> int:
     return 1 << (number - 1)
+
+
+def group_of(thread: int) -> int | None:
+    """Its process group, which a script or a server shares with its children."""
+    try:
+        return os.getpgid(thread) if thread else None
+    except OSError:
+        return None

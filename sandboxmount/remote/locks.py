@@ -88,20 +88,20 @@ class LockedFile:
     def __init__(self, holders: Holders, connection: Connection) -> None:
         self.fence = secrets.token_hex(10)
         self._holders = holders
-        self._connection = connection
+        self.connection = connection
         self._holder: Holder | None = None
-        self._was_granted = False
+        self._was_granted = self._is_closed = False
         self._last: Asked | None = None
 
     @property
     def is_lost(self) -> bool:
-        return self._was_granted and self._holder is not None and self._holder.is_lost
+        return self._is_closed or (self._was_granted and self._holder is not None and self._holder.is_lost)
 
     async def find(self, request: LockRequest) -> Lock | None:
         async def attempt() -> Lock | None:
             return await self._running().find(request).found()
 
-        return await self._connection.call(attempt)
+        return await self.connection.call(attempt)
 
     async def take(self, request: LockRequest, asked: list[int]) -> Grant:
         """If this fails, part of it may be held or awaited. To undo that, pass what it adds to `asked` to `lower`."""
@@ -113,7 +113,7 @@ class LockedFile:
             return sent
 
         try:
-            grant = await (await self._connection.call(attempt)).grant()
+            grant = await (await self.connection.call(attempt)).grant()
         except BadReply as error:
             raise NoAnswer(errno.EIO, str(error)) from error
         self._was_granted = True
@@ -126,18 +126,19 @@ class LockedFile:
             self._last = self._holder.lower(request, cancels=cancels, is_last=is_last, has_written=has_written)
 
     def close(self) -> None:
+        self._is_closed = True
         if self._holder:
             self._holder.close(self.fence)
 
     async def wait_lowered(self) -> None:
         """Until the sandbox has heard, or cannot be reached. It then lets go when it can."""
-        with suppress(OSError, BadReply), trio.move_on_after(self._connection.timeout):
+        with suppress(OSError, BadReply), trio.move_on_after(self.connection.timeout):
             if (last := self._last) and not self.is_lost:
-                await self._connection.call(last.answered)
+                await self.connection.call(last.answered)
 
     def _running(self) -> Holder:
         if self.is_lost:
             raise NoAnswer(errno.EIO, "the process that held its locks in the sandbox was lost")
         if self._holder is None or self._holder.is_lost:
-            self._holder = self._holders.for_file(self.fence, self._connection)
+            self._holder = self._holders.for_file(self.fence, self.connection)
         return self._holder

@@ -108,12 +108,12 @@ class SandboxFilesystem(Filesystem):
         self._names = calls.Names(
             pending, lookup, self._reading, permissions, lock_files, can_exchange=profile.is_exact
         )
-        expire, renew, same_process = (
+        expire, renew, same_job = (
             self._remote_changes.expire,
             self._reading.renew_now,
-            self._readers.of_same_process,
+            self._readers.of_same_job,
         )
-        guarded = GuardedFiles(tree, cache, pending, self._outbox, expire, renew, same_process)
+        guarded = GuardedFiles(tree, cache, pending, self._outbox, expire, renew, same_job)
         self._locks = Locks(remote, guarded, lock_files)
         self._feed_sources = Sources(remote, cache, tree, self._outbox, pending, lookup)
 

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from sandboxmount.remote import Change, Expected, Op, Save, Version, decode_change, encode_change
+from sandboxmount.remote import Change, Expected, HeldLock, Op, Save, Version, decode_change, encode_change
 
 EVERYTHING = Change(
     Op.RENAME,
@@ -32,6 +32,7 @@ EVERYTHING = Change(
     conflict_name=b"copy",
     save=Save(10, b"kept", is_unseen=True),
     expects=Expected("ab", b"/r/.git", "cd", has_index_lock=True),
+    lock=HeldLock(b"/db", False, "ef", may_take_again=True),
     is_optional=True,
 )
 STORED = (
@@ -40,7 +41,7 @@ STORED = (
     '"mtime_ns": 9, "now": true, '
     '"create": true, "exclusive": true, "append": true, "keep": 0, "extents": [[0, 1], [2, 3]], '
     '"size": 3, "conflict_name": "copy", "save": [10, "kept", true], '
-    '"expects": ["ab", "/r/.git", "cd", true], "optional": true}'
+    '"expects": ["ab", "/r/.git", "cd", true], "lock": ["/db", false, "ef", true, false], "optional": true}'
 )
 
 

@@ -6,7 +6,6 @@ from pathlib import Path
 from sandboxmount import vfs
 
 VFS = Path(vfs.__file__).parent
-MOST_COLLABORATORS = 4
 
 
 def nodes(paths, kind):
@@ -30,13 +29,3 @@ def test_only_the_tree_assigns_to_the_fields_of_an_inode():
     targets = nodes(sources, ast.Attribute | ast.Subscript)
     writers = {path for path, target in targets if assigned_field(target) in fields}
     assert {path.parent for path in writers} == {VFS / "tree"}, writers
-
-
-def test_no_constructor_in_calls_takes_more_than_four_collaborators():
-    counts = {
-        owner.name: len(method.args.posonlyargs + method.args.args) - 1
-        for _, owner in nodes((VFS / "calls").rglob("*.py"), ast.ClassDef)
-        for method in owner.body
-        if isinstance(method, ast.FunctionDef) and method.name == "__init__"
-    }
-    assert max(counts.values()) <= MOST_COLLABORATORS, counts

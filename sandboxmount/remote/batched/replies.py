@@ -21,7 +21,7 @@ def parsing() -> Iterator[None]:
     """Turns the errors that a malformed frame causes into BadReply, so the block need not check its shape."""
     try:
         yield
-    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, struct.error) as error:
+    except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError, struct.error) as error:
         raise BadReply(f"a malformed reply ({type(error).__name__})") from error
 
 

@@ -9,18 +9,23 @@ from sandboxmount.vfs.outbox import QueuedChange
 from sandboxmount.vfs.tree import FileHandle, Inode
 
 
+class Superseded(Exception):
+    """The request is to be made again, of the file's present locks."""
+
+
 class FileLocks:
     """By itself this grants locks here. The sandbox then takes the lock for each change, or refuses the change."""
 
     def __init__(self, inode: Inode, files: GuardedFiles, table: LockTable | None = None) -> None:
         self.inode = inode
-        self.table = table or LockTable()
+        self.table = LockTable() if table is None else table
+        self.is_superseded = False  # Another has taken the table over.
         self._files = files
         self._is_flock = any(each.is_flock for each in self.table.all())
 
     @property
-    def is_cut_off(self) -> bool:
-        """Whether these stand for no lock in the sandbox, and must give way to others that can be granted."""
+    def is_outdated(self) -> bool:
+        """Whether another must take over, since the link has gone or returned, or the holder was lost."""
         return False
 
     @property
@@ -63,8 +68,13 @@ class FileLocks:
         pass
 
     async def _take(self, handle: FileHandle, lock: Lock, wait: bool) -> None:
-        await self.table.require_free(lock, wait)
+        await self._require_free(lock, wait)
         self._put(lock)
+
+    async def _require_free(self, lock: Lock, wait: bool) -> None:
+        await self.table.require_free(lock, wait)
+        if self.is_superseded or self.is_outdated:
+            raise Superseded
 
     async def _lower(self, handle: FileHandle, lock: Lock) -> None:
         try:
@@ -75,3 +85,11 @@ class FileLocks:
     def _put(self, lock: Lock) -> None:
         self.table.put(lock)
         self._is_flock = lock.is_flock
+
+
+class OfflineLocks(FileLocks):
+    """For `--offline`, while there is no link."""
+
+    @property
+    def is_outdated(self) -> bool:
+        return not self._files.cache.is_offline

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import trio
 
 from sandboxmount.remote import Change, Stat
-from sandboxmount.vfs.cache import Cache
+from sandboxmount.vfs.cache import SMALL_FILE, Cache
 from sandboxmount.vfs.outbox import Outbox
 from sandboxmount.vfs.pending import Pending
 from sandboxmount.vfs.tree import FileHandle, Inode, Tree
@@ -27,7 +27,7 @@ class GuardedFiles:
     outbox: Outbox
     expire: Callable[[bytes], None]  # Stops believing what is cached at and below a path.
     renew: Callable[[Inode], Awaitable[None]]  # Brings an open file's stat and bytes up to date.
-    same_process: Callable[[FileHandle], list[FileHandle]]  # The handles that this one's opener has.
+    same_job: Callable[[FileHandle], list[FileHandle]]  # The handles that this one's process group has opened.
 
     async def show(self, handle: FileHandle, seen: dict[bytes, Stat | None], asked: float, paths: Paths) -> None:
         """`seen` is what some paths had at the grant of a lock that was asked for at that time."""
@@ -56,9 +56,19 @@ class GuardedFiles:
 
     async def show_nameless(self, inode: Inode, stat: Stat | None) -> None:
         """Programs check that the file that they have locked still has its name, which the kernel may yet believe."""
-        self.tree.observe(inode, stat or inode.shown._replace(links=0), trio.current_time())
+        is_same = stat and stat.identity == inode.shown.identity
+        self.tree.observe(inode, stat if stat and is_same else inode.shown._replace(links=0), trio.current_time())
         self.tree.mark_stale(inode)
         await trio.sleep(self.cache.freshness.grace)
+
+    def have_changed(self, seen: dict[bytes, Stat | None]) -> bool:
+        """Whether someone else has changed any of these files since a program here opened it."""
+        for path, stat in seen.items():
+            inode = self.tree.find(path)
+            for each in inode.handles if inode and not inode.has_pending else ():
+                if stat is None or not stat.version.has_contents_of(each.base_version):
+                    return True
+        return False
 
     def hide_parked(self, paths: Iterable[bytes]) -> None:
         """Others may have had the lock since those writes failed."""
@@ -68,18 +78,24 @@ class GuardedFiles:
     async def deliver(self, handle: FileHandle, paths: Paths) -> None:
         """Wait until our changes have ended, well or badly."""
         if paths is not None:
-            inodes = [inode for inode in map(self.tree.find, paths) if inode and inode.has_pending]
-            for inode in reversed(inodes):
-                await self.pending.wait_for_renames(inode)
-                self.submit_drafts(inode)
-            await self.wait_for(lambda change: change.path in paths)
+            await self.deliver_paths(paths)
             return
         handles = self._handles(handle, None)
         for inode in {each.inode for each in handles if each.is_reader and each.is_writer}:
             await self.tree.drop_pages(inode)  # The kernel first sends what was written through a mapping.
         own = {each.inode for each in handles}
-        # A file that another process is writing from its start is half made, and no concern of this lock's.
-        await self.pending.sync(self.tree.root, lambda inode: inode not in own and self.pending.has_all_bytes(inode))
+
+        def is_half_made_by_another(inode: Inode) -> bool:
+            return inode not in own and self.pending.has_all_bytes(inode) and not 0 < inode.shown.size <= SMALL_FILE
+
+        await self.pending.sync(self.tree.root, is_half_made_by_another)
+
+    async def deliver_paths(self, paths: Collection[bytes]) -> None:
+        """The last goes first, so that a database follows its journal."""
+        for inode in reversed([inode for inode in map(self.tree.find, paths) if inode and inode.has_pending]):
+            await self.pending.wait_for_renames(inode)
+            self.submit_drafts(inode)
+        await self.wait_for(lambda change: change.path in paths)
 
     async def deliver_file(self, inode: Inode) -> None:
         await self.pending.wait_for_renames(inode)
@@ -95,5 +111,5 @@ class GuardedFiles:
         self.pending.submit_drafts(inode)
 
     def _handles(self, handle: FileHandle, paths: Paths) -> list[FileHandle]:
-        others = (each for each in self.same_process(handle) if paths is None or each.inode.path in paths)
+        others = (each for each in self.same_job(handle) if paths is None or each.inode.path in paths)
         return [each for each in {handle, *others} if each in each.inode.handles]

@@ -4,6 +4,7 @@ import errno
 import logging
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import NoReturn, TypeVar
@@ -11,9 +12,9 @@ from typing import NoReturn, TypeVar
 import cachetools.func
 import trio
 
-from sandboxmount.remote import Change, Lock, LockMode, NoAnswer, Op, Remote, os_error
+from sandboxmount.remote import Change, Lock, LockMode, NoAnswer, Op, Remote, Signal, os_error
 from sandboxmount.vfs.locks import sqlite
-from sandboxmount.vfs.locks.file_locks import FileLocks
+from sandboxmount.vfs.locks.file_locks import FileLocks, OfflineLocks, Superseded
 from sandboxmount.vfs.locks.guarded import GuardedFiles
 from sandboxmount.vfs.locks.lock_files import LockFiles
 from sandboxmount.vfs.outbox import QueuedChange
@@ -23,14 +24,11 @@ from sandboxmount.vfs.tree import FileHandle, Inode
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
-_NO_PYTHON = "the sandbox has no python3 to hold it"
+_OFFLINE_PAUSE = 0.25
 
 
 class Locks(LockRules):
-    """A file's locks are granted here if nobody in the sandbox can reach it, or with `--offline` and no link.
-
-    That is decided at its first lock, and holds until its last has been given up.
-    """
+    """A file's locks are granted here if nobody in the sandbox can reach it, or with `--offline` and no link."""
 
     def __init__(self, remote: Remote, files: GuardedFiles, lock_files: LockFiles) -> None:
         files.pending.changes.locks = self
@@ -40,10 +38,12 @@ class Locks(LockRules):
         self._nursery: trio.Nursery
         self._by_file: dict[Inode, FileLocks] = {}
         self._uses = Counter[FileLocks]()  # Calls and releases that are under way.
+        self._granted_offline = Signal()
 
     async def run(self) -> None:
         async with trio.open_nursery() as self._nursery:
-            await self._lock_files.run()
+            self._nursery.start_soon(self._lock_files.run)
+            await self._share_when_link_returns()
 
     async def find(self, handle: FileHandle, wanted: Lock) -> Lock | None:
         return await self._with_locks(handle.inode, wanted, lambda locks: locks.find(wanted))
@@ -83,26 +83,51 @@ class Locks(LockRules):
     async def _with_locks(self, inode: Inode, first: Lock, act: Callable[[FileLocks], Awaitable[T]]) -> T:
         while True:
             locks = self._by_file.get(inode)
-            if locks is None or locks.is_cut_off:
-                locks = self._by_file[inode] = self._new_locks(inode, first, locks)
+            if locks is None or locks.is_outdated:
+                locks = self._begin(inode, first)
             self._uses[locks] += 1
             try:
                 return await self._use(locks, partial(act, locks))
+            except Superseded:
+                continue
             except NoAnswer as error:
-                if not (locks.is_cut_off and self._remote.connection.is_offline):
+                if not self._remote.connection.is_offline:
                     _refuse(error.strerror)
+                if self._by_file.get(inode) is locks:  # It is used at once, with no await in between.
+                    self._begin(inode, first)
 
-    def _new_locks(self, inode: Inode, first: Lock, earlier: FileLocks | None) -> FileLocks:
-        connection, table = self._remote.connection, earlier.table if earlier else None
+    def _begin(self, inode: Inode, first: Lock) -> FileLocks:
+        """They take over from the file's earlier ones."""
+        earlier, files = self._by_file.get(inode), self._files
+        table = earlier.table if earlier else None
         if not inode.has_name and (inode.is_local_only or not inode.shown.links):
-            return FileLocks(inode, self._files, table)
-        if not self._remote.profile.is_exact:
-            _refuse(_NO_PYTHON)
-        if connection.is_offline or (sandbox := self._remote.locked_file()) is None:
-            if not connection.works_offline:
-                _refuse(_NO_PYTHON)
-            return FileLocks(inode, self._files, table)
-        return sqlite.kind_of_locks(inode.path, first)(inode, self._files, sandbox, connection, self._start_task)
+            locks = FileLocks(inode, files, table)
+        elif self._remote.profile.is_exact and self._remote.connection.is_offline:
+            locks = OfflineLocks(inode, files, table)
+            self._granted_offline.notify()
+        elif sandbox := self._remote.locked_file():
+            kind = sqlite.kind_of_locks(inode.path, table.all()[0] if table else first)
+            locks = kind(inode, files, table, sandbox, self._start_task)
+        else:
+            _refuse("the sandbox has no python3 to hold it")
+        self._by_file[inode] = locks
+        if earlier:
+            earlier.is_superseded = True
+            self._close_if_unused(earlier)
+        return locks
+
+    async def _share_when_link_returns(self) -> NoReturn:
+        def granted_offline() -> list[FileLocks]:
+            return [each for each in self._by_file.values() if isinstance(each, OfflineLocks)]
+
+        while True:
+            await self._granted_offline.until(granted_offline)
+            await self._remote.connection.wait_up()
+            for each in granted_offline():
+                if each.table:
+                    with suppress(OSError):
+                        self._begin(each.inode, each.table.all()[0])
+            await trio.sleep(_OFFLINE_PAUSE)
 
     def _start_task(self, locks: FileLocks, work: Callable[[], Awaitable[None]]) -> None:
         self._uses[locks] += 1
@@ -114,11 +139,13 @@ class Locks(LockRules):
             return await work()
         finally:
             self._uses -= Counter([locks])
-            is_current = self._by_file.get(locks.inode) is locks
-            if not (self._uses[locks] or (locks.table and is_current)):
-                locks.close()
-                if is_current:
-                    del self._by_file[locks.inode]
+            self._close_if_unused(locks)
+
+    def _close_if_unused(self, locks: FileLocks) -> None:
+        if not self._uses[locks] and (locks.is_superseded or not locks.table):
+            locks.close()
+            if not locks.is_superseded:
+                del self._by_file[locks.inode]
 
 
 def _refuse(reason: str | None) -> NoReturn:

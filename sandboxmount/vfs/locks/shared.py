@@ -1,6 +1,8 @@
 """One file's locks, held in the sandbox as well as here."""
 
 import errno
+import logging
+import os
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
@@ -10,7 +12,6 @@ import trio
 
 from sandboxmount.remote import (
     Change,
-    Connection,
     Grant,
     HeldLock,
     Lock,
@@ -24,9 +25,11 @@ from sandboxmount.remote import (
 )
 from sandboxmount.vfs.locks.file_locks import FileLocks
 from sandboxmount.vfs.locks.guarded import GuardedFiles
-from sandboxmount.vfs.locks.table import Owner, owner_of
+from sandboxmount.vfs.locks.table import LockTable, Owner, owner_of
 from sandboxmount.vfs.outbox import QueuedChange
 from sandboxmount.vfs.tree import FileHandle, Inode
+
+log = logging.getLogger(__name__)
 
 # Runs work for these locks that outlives its caller.
 StartTask = Callable[[FileLocks, Callable[[], Awaitable[None]]], None]
@@ -41,11 +44,12 @@ class SharedLocks(FileLocks):
     """
 
     def __init__(
-        self, inode: Inode, files: GuardedFiles, sandbox: LockedFile, connection: Connection, start_task: StartTask
+        self, inode: Inode, files: GuardedFiles, table: LockTable | None, sandbox: LockedFile, start_task: StartTask
     ) -> None:
-        super().__init__(inode, files)
+        """`table` has those that were granted here while there was no link."""
+        super().__init__(inode, files, table)
         self._sandbox = sandbox
-        self._connection = connection
+        self._connection = sandbox.connection
         self._start_task = start_task
         self._taking = Counter[Owner]()
         self._leaving: list[Lock] = []  # Partial ranges that only the sandbox still holds.
@@ -55,11 +59,12 @@ class SharedLocks(FileLocks):
         self._progress = Signal()
         self._has_written = False
         self._has_failed = False  # A change under these locks has, and no caller has heard of that.
+        self._is_adopting = bool(self.table)
+        if self._is_adopting:
+            start_task(self, self._adopt)
 
     @property
-    def is_cut_off(self) -> bool:
-        if self._connection.is_offline:
-            return self._sandbox.is_lost or not self.table
+    def is_outdated(self) -> bool:
         return self._sandbox.is_lost and not self.table
 
     async def find(self, wanted: Lock) -> Lock | None:
@@ -76,10 +81,10 @@ class SharedLocks(FileLocks):
 
     def amend(self, change: Change) -> Change:
         is_empty = change.op is Op.WRITE and not (change.size or change.extents)
-        if not (self.table or self._untold):
+        if is_empty and self._guarded is None:
             # Each side empties the file with `9>file` before it locks it, and neither means to keep what it held.
-            return replace(change, base_is_required=False) if is_empty and not change.save else change
-        if is_empty and change.create:
+            change = replace(change, base_is_required=False)
+        if not (self.table or self._untold) or (is_empty and change.create):
             return change
         self._has_written = True
         held = HeldLock(self.inode.path, self._is_flock, self._sandbox.fence, self._connection.works_offline)
@@ -99,6 +104,9 @@ class SharedLocks(FileLocks):
         """What the sandbox must grant for this."""
         return [lock]
 
+    def _all_in_sandbox(self) -> list[Lock]:
+        return self.table.all()
+
     def _still_held(self, lock: Lock) -> list[Lock]:
         """What the sandbox is to go on holding of that, going by the table."""
         return self.table.modes_within(lock)
@@ -114,7 +122,10 @@ class SharedLocks(FileLocks):
 
     async def _take(self, handle: FileHandle, lock: Lock, wait: bool) -> None:
         while True:
-            await self.table.require_free(lock, wait)
+            await self._progress.until(lambda: not self._is_adopting)
+            await self._require_free(lock, wait)
+            if self._sandbox.is_lost:
+                raise NoAnswer(errno.EIO, "the sandbox no longer holds the file's other locks")
             asked: list[int] = []
             self._taking[owner_of(lock)] += 1
             try:
@@ -145,13 +156,32 @@ class SharedLocks(FileLocks):
         if is_first and self.inode.is_replaced:
             await self._files.show_nameless(self.inode, grant.stat)
 
+    async def _adopt(self) -> None:
+        """Have the sandbox hold what was granted with no link. If someone else has got in, those locks are lost."""
+        try:
+            await self._files.wait_for(lambda change: change.lock is not None and not self._is_ours(change))
+            await self._files.deliver_paths(self._guarded or [self.inode.path])
+            await self._prepare()
+            for lock in self._all_in_sandbox():
+                request = self._request([lock])
+                grant = await self._sandbox.take(request, [])
+                if self._guarded and self._files.have_changed(dict(zip(request.names, grant.names, strict=True))):
+                    raise os_error(errno.ESTALE)
+        except OSError as error:
+            log.warning("the locks on %s are lost: %s", os.fsdecode(self.inode.path), error.strerror)
+            self._sandbox.close()
+        self._is_adopting = False
+        self._progress.notify()
+
     async def _prepare(self) -> None:
         """The sandbox must have the file at its path, and must first hear of the locks that were given up."""
+        if self._connection.is_offline:
+            raise self._connection.error()
         await self._files.deliver_file(self.inode)
         before = self._setback
         with self._connection.unless_offline():
-            await self._progress.until(lambda: not self._untold or self._setback is not before)
-        if self._untold and self._setback:
+            await self._progress.until(lambda: self._is_adopting or not self._untold or self._setback is not before)
+        if self._untold and self._setback and not self._is_adopting:
             raise self._setback
         if self.inode.is_local_only:
             raise os_error(errno.ESTALE)
@@ -189,6 +219,7 @@ class SharedLocks(FileLocks):
             raise os_error(errno.EIO)
 
     async def _deliver_and_tell(self, handle: FileHandle, lock: Lock) -> None:
+        await self._progress.until(lambda: not self._is_adopting)
         while True:
             try:
                 await self._files.deliver(handle, self._guarded)
@@ -217,8 +248,11 @@ class SharedLocks(FileLocks):
     def _covers(self, change: Change) -> bool:
         if change.op is not Op.WRITE or change.append or change.keep is not None or not change.extents:
             return False
-        ranges = [*self.partial_ranges, *self._leaving]
-        return all(any(each.start <= start and end - 1 <= each.end for each in ranges) for start, end in change.extents)
+        joined = LockTable()
+        for each in (*self.partial_ranges, *self._leaving):
+            joined.put(each._replace(owner=0))
+        written = (Lock(0, LockMode.EXCLUSIVE, start, end - 1) for start, end in change.extents)
+        return all(piece.mode for each in written for piece in joined.modes_within(each))
 
     def _is_ours(self, change: Change) -> bool:
         return change.lock is not None and change.lock.fence == self._sandbox.fence

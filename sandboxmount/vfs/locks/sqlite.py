@@ -108,6 +108,9 @@ class SharedMemoryLocks(SharedLocks):
     def _in_sandbox(self, lock: Lock) -> list[Lock]:
         return [] if self.table else [_IN_USE]
 
+    def _all_in_sandbox(self) -> list[Lock]:
+        return [_IN_USE]
+
     def _still_held(self, lock: Lock) -> list[Lock]:
         return []  # `close` gives it up.
 

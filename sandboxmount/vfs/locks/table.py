@@ -14,6 +14,7 @@ def owner_of(lock: Lock) -> Owner:
 class LockTable:
     def __init__(self) -> None:
         self._held: dict[Owner, list[Lock]] = {}  # In order. Those of one mode never touch.
+        self._waiting: list[Lock] = []
         self._changed = Signal()
 
     def __bool__(self) -> bool:
@@ -34,9 +35,14 @@ class LockTable:
 
     async def require_free(self, wanted: Lock, wait: bool) -> None:
         """Return at a moment when nothing is in the way. Unless it is to wait, that is now, or it raises EAGAIN."""
-        if not wait and self.in_the_way(wanted):
-            raise os_error(errno.EAGAIN)
-        await self._changed.until(lambda: not self.in_the_way(wanted))
+        while self.in_the_way(wanted):
+            if not wait or self._would_deadlock(wanted):
+                raise os_error(errno.EDEADLK if wait else errno.EAGAIN)
+            self._waiting.append(wanted)
+            try:
+                await self._changed.wait()
+            finally:
+                self._waiting.remove(wanted)
 
     def modes_within(self, lock: Lock) -> list[Lock]:
         """The lock's range in pieces, each with the mode that its owner has there now."""
@@ -65,6 +71,18 @@ class LockTable:
         if not merged:
             del self._held[owner_of(lock)]
         self._changed.notify()
+
+    def _would_deadlock(self, wanted: Lock) -> bool:
+        """Between processes. Within one, the owners are open files, for which Linux looks for no deadlock."""
+        waiter: Lock | None = wanted
+        for _ in range(len(self._waiting) + 1):
+            holder = waiter and self.in_the_way(waiter)
+            if not (waiter and holder) or wanted.is_flock or holder.pid == waiter.pid:
+                return False
+            if holder.owner == wanted.owner:
+                return True
+            waiter = next((each for each in self._waiting if owner_of(each) == owner_of(holder)), None)
+        return False
 
 
 def _overlap(one: Lock, other: Lock) -> bool:

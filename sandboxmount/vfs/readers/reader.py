@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 from sandboxmount import callers
-from sandboxmount.callers import Process
 from sandboxmount.remote import RENAME_EXCHANGE, Save, new_replaced_name, paths
 from sandboxmount.vfs.locks import is_lock
 from sandboxmount.vfs.readers.history import History, Key, LastSeen
@@ -17,15 +16,13 @@ _KEEP_NO_TEXT = _SHELLS | {b"git"}
 class Reader:
     """A process that has neither read nor made a file means to overwrite it, as `cp` does, so that is no save."""
 
-    __slots__ = ("_history", "_process", "_sandbox_time_ns")
+    __slots__ = ("_history", "_process", "_sandbox_time_ns", "group")
 
-    def __init__(self, process: Process | None, history: History, sandbox_time_ns: Callable[[], int]) -> None:
-        self._process = process
+    def __init__(self, caller: int, history: History, sandbox_time_ns: Callable[[], int]) -> None:
+        self.group = callers.group_of(caller)
+        self._process = callers.process_of(caller)
         self._history = history
         self._sandbox_time_ns = sandbox_time_ns
-
-    def is_same_process(self, other: "Reader") -> bool:
-        return self._process == other._process
 
     def note_read(self, inode: Inode) -> None:
         self._note_read(inode, inode.path)

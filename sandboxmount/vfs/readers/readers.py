@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import trio
 
-from sandboxmount import callers
 from sandboxmount.remote import Save, new_replaced_name
 from sandboxmount.vfs.pending import Pending
 from sandboxmount.vfs.readers.history import History
@@ -41,7 +40,7 @@ class Readers:
         if (now := trio.current_time()) >= self._threads_expire:
             self._by_thread, self._threads_expire = {}, now + _THREAD_SECONDS
         if caller not in self._by_thread:
-            self._by_thread[caller] = Reader(callers.process_of(caller), self._history, self._sandbox_time_ns)
+            self._by_thread[caller] = Reader(caller, self._history, self._sandbox_time_ns)
         return self._by_thread[caller]
 
     def on_open(self, reader: Reader, handle: FileHandle) -> None:
@@ -97,11 +96,11 @@ class Readers:
         opened = self._open_files.get(handle)
         return opened is None or not (opened.is_redirection or opened.reader.is_exiting())
 
-    def of_same_process(self, handle: FileHandle) -> list[FileHandle]:
-        """The handles that were opened by the process that opened this one."""
+    def of_same_job(self, handle: FileHandle) -> list[FileHandle]:
+        """The handles that were opened in the same process group as this one."""
         if (opened := self._open_files.get(handle)) is None:
             return []
-        return [each for each, other in self._open_files.items() if other.reader.is_same_process(opened.reader)]
+        return [each for each, other in self._open_files.items() if other.reader.group == opened.reader.group]
 
     def on_release(self, handle: FileHandle) -> None:
         self._open_files.pop(handle, None)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from .step import Step
     from .versions import Versions
 
-_PATIENCE_SECONDS = 2.0
+_PATIENCE_SECONDS = 8.0  # After an outage, our own holder may take some seconds to hear that it is to let go.
 _SQLITE_LOGS = (b"-journal", b"-wal")
 
 
@@ -53,6 +53,8 @@ class Fences:
         if _is_up(fence):
             if covers_bytes:  # Others may have written to the rest of the file, and that is no conflict.
                 step.base_is_required, step.never_shortens = False, True
+            elif step.op == "write" and is_flock and (found := stats.look(path)) and not found.st_size:
+                step.base_is_required = False  # A rival empties it with `9>file`, before it asks for the lock.
         elif not (may_take_again and self._take(path, is_flock) and self._is_as_left(step, path)):
             raise stats.failure(errno.ENOLCK)
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import errno
 import fcntl
+import glob
 import json
 import os
 import select
@@ -172,7 +173,7 @@ class Holder:
 
 
 def _open_by_identity(request: Head) -> int | None:
-    """None if the file has been removed, which is taken to be so if its directory has it under no name."""
+    """A file that is neither in its directory nor locked is taken to be removed. Its successor, if any, stands in."""
     path, identity = request["path"].encode("latin-1"), request["identity"]
     descriptor = _open_if(path, identity)
     if descriptor is not None or identity is None:
@@ -181,10 +182,19 @@ def _open_by_identity(request: Head) -> int | None:
         names = [each.path for each in os.scandir(os.path.dirname(path)) if each.inode() == identity[1]]
     except (FileNotFoundError, NotADirectoryError):
         raise stats.failure(errno.ESTALE) from None
-    descriptor = _open_if(names[0], identity) if names else None
+    descriptor = _open_if(names[0], identity) if names else _open_if_locked(*identity[:2])
     if descriptor is None and request["links"] > 1:
         raise stats.failure(errno.ESTALE)
-    return descriptor
+    return _open_if(path, None) if descriptor is None else descriptor
+
+
+def _open_if_locked(device: int, inode: int) -> int | None:
+    with suppress(OSError), open("/proc/locks") as table:
+        for link in glob.glob("/proc/[0-9]*/fd/*") if f":{inode} " in table.read() else ():
+            with suppress(OSError):
+                if (os.stat(link).st_dev, os.stat(link).st_ino) == (device, inode):
+                    return os.open(link, os.O_RDONLY | os.O_NONBLOCK)
+    return None
 
 
 def _open_if(path: bytes, identity: list[int] | None) -> int | None:
