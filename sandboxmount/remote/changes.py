@@ -144,6 +144,11 @@ class Change:
         return self.op is Op.SETATTR and self.is_optional
 
     @property
+    def takes_lock(self) -> bool:
+        """Whether it was made under a lock that the sandbox never held."""
+        return self.lock is not None and not self.lock.fence
+
+    @property
     def is_whole(self) -> bool:
         """Whether this write leaves nothing of the file's earlier contents."""
         return self.op is Op.WRITE and not self.append and (self.create or self.keep == 0 or self.length == self.size)

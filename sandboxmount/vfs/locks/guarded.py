@@ -31,8 +31,8 @@ class GuardedFiles:
 
     async def show(self, handle: FileHandle, seen: dict[bytes, Stat | None], asked: float, paths: Paths) -> None:
         """`seen` is what some paths had at the grant of a lock that was asked for at that time."""
-        if handle.inode.has_pending:  # Another owner here has written meanwhile.
-            await self.deliver_file(handle.inode)
+        # An unsent change hides the sandbox's file, even if it only makes one that turns out to be there already.
+        await self.deliver_paths(paths or [each.inode.path for each in self._handles(handle, None)])
         for path in paths or [self.tree.root.name]:
             self.expire(path)
         for path, stat in seen.items():

@@ -68,8 +68,11 @@ class Locks(LockRules):
         if database and (locks := self._by_file.get(database)) and change.op is not Op.RENAME:
             change = locks.amend(change)
             if change.lock:
-                return replace(change, replaces=database.remote_version if change.op is Op.WRITE else None), database
-        return locks.amend(change) if (locks := self._by_file.get(inode)) else change, None
+                version = database.remote_version if change.op is Op.WRITE else None
+                return replace(change, replaces=version, save=None), database
+        change = locks.amend(change) if (locks := self._by_file.get(inode)) else change
+        # A program that locks ranges reads only what it needs, so what it has not read says nothing.
+        return replace(change, save=None) if change.lock and not change.lock.is_flock else change, None
 
     def is_partly_locked(self, inode: Inode) -> bool:
         return inode in self._by_file and bool(self._by_file[inode].partial_ranges)
@@ -99,7 +102,7 @@ class Locks(LockRules):
     def _begin(self, inode: Inode, first: Lock) -> FileLocks:
         """They take over from the file's earlier ones."""
         earlier, files = self._by_file.get(inode), self._files
-        table = earlier.table if earlier else None
+        table = earlier.table if earlier and earlier.table else None
         if not inode.has_name and (inode.is_local_only or not inode.shown.links):
             locks = FileLocks(inode, files, table)
         elif self._remote.profile.is_exact and self._remote.connection.is_offline:

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 
 import trio
 
@@ -35,6 +36,7 @@ log = logging.getLogger(__name__)
 StartTask = Callable[[FileLocks, Callable[[], Awaitable[None]]], None]
 
 _RETRY_SECONDS = 0.25
+_ADOPTION_SECONDS = 8.0
 
 
 class SharedLocks(FileLocks):
@@ -163,12 +165,13 @@ class SharedLocks(FileLocks):
             await self._files.deliver_paths(self._guarded or [self.inode.path])
             await self._prepare()
             for lock in self._all_in_sandbox():
-                request = self._request([lock])
-                grant = await self._sandbox.take(request, [])
+                request = self._request([lock])._replace(wait=True)  # Our own earlier lock may be on its way out.
+                with trio.fail_after(_ADOPTION_SECONDS):
+                    grant = await self._sandbox.take(request, [])
                 if self._guarded and self._files.have_changed(dict(zip(request.names, grant.names, strict=True))):
                     raise os_error(errno.ESTALE)
-        except OSError as error:
-            log.warning("the locks on %s are lost: %s", os.fsdecode(self.inode.path), error.strerror)
+        except (OSError, trio.TooSlowError):
+            log.warning("the sandbox did not take over the locks on %s, so they are lost", os.fsdecode(self.inode.path))
             self._sandbox.close()
         self._is_adopting = False
         self._progress.notify()
@@ -220,12 +223,16 @@ class SharedLocks(FileLocks):
 
     async def _deliver_and_tell(self, handle: FileHandle, lock: Lock) -> None:
         await self._progress.until(lambda: not self._is_adopting)
+        outbox = self._files.outbox
+        earlier: list[QueuedChange] | None = None
         while True:
             try:
-                await self._files.deliver(handle, self._guarded)
+                await (self._files.deliver(handle, self._guarded) if earlier is None else outbox.wait(earlier))
                 await self._files.wait_for(self._is_ours)  # The fence must outlast these.
                 break
             except OSError as error:
+                if earlier is None:  # One that was made with no link may be waiting for this very lock to be free.
+                    earlier = list(takewhile(lambda each: not each.change.takes_lock, outbox.queued_below(b"/")))
                 self._setback = error
                 self._progress.notify()
                 if self._sandbox.is_lost or not isinstance(error, NoAnswer):

@@ -170,7 +170,9 @@ class Sender:
             return [Outcome(errno.ENODATA, reached_sandbox=False)]
         if (first := undamaged[0]).change.expects:
             return [await GitUpdate(self._remote, first.change, first.row.spool).deliver()]
-        plain = takewhile(lambda queued: not queued.change.expects, undamaged)
+        # One that must take its lock may need our release of that, which follows the answer to those before it.
+        may_lock = first.change.takes_lock
+        plain = takewhile(lambda each: not each.change.expects and (may_lock or not each.change.takes_lock), undamaged)
         changes = [(queued.change, queued.row.spool) for queued in plain]
         return await self._remote.apply(changes, are_independent=batch.is_independent)
 

@@ -7,10 +7,12 @@ import os
 import trio
 
 from sandboxmount.remote import Lock, LockMode, os_error
-from sandboxmount.remote.batched.script import locks as system
+from sandboxmount.remote.batched.script.locks import OpenFileLocks
 from sandboxmount.vfs.locks.table import LockTable, Owner, owner_of
 
 _RETRY_SECONDS = 0.02
+
+_system = OpenFileLocks()
 
 
 class DiskLocks:
@@ -22,7 +24,7 @@ class DiskLocks:
 
     def find(self, file: int, wanted: Lock) -> Lock | None:
         found = self._table.in_the_way(wanted)
-        other = system.in_the_way(self._descriptors.get(owner_of(wanted), file), wanted.mode, wanted.start, wanted.end)
+        other = _system.in_the_way(self._descriptors.get(owner_of(wanted), file), wanted.mode, wanted.start, wanted.end)
         return found or (other and Lock(0, LockMode(other[0]), other[1], other[2]))
 
     async def set(self, file: int, lock: Lock, wait: bool) -> None:
@@ -39,7 +41,7 @@ class DiskLocks:
         if owner not in self._descriptors:
             self._descriptors[owner] = _reopen(file)
         try:
-            is_granted = system.put(self._descriptors[owner], lock.is_flock, lock.mode, lock.start, lock.end)
+            is_granted = _system.put(self._descriptors[owner], lock.is_flock, lock.mode, lock.start, lock.end)
             if is_granted or lock.is_flock:  # A `flock` that cannot be changed is lost.
                 self._table.put(lock if is_granted else lock._replace(mode=LockMode.UNLOCKED))
             return is_granted

@@ -127,3 +127,17 @@ async def test_a_links_target_survives_a_listing_that_overtakes_it(make_box, tmp
         await drive.listdir()
         nursery.start_soon(list_meanwhile)
         assert await drive.readlink("link") == "f"
+
+
+async def test_a_lookup_after_a_refresh_does_not_join_an_earlier_scan(box, tmp_path, autojump_clock):
+    make_files(box.files, "d/old")
+    async with unmounted(box, tmp_path, ttl=NEVER) as drive, trio.open_nursery() as nursery:
+        await drive.stat("d")
+        drive.fs.refresh(bytes(box.files / "d"))
+        with box.network.holding("scan", "d", applied=True, times=1) as held:
+            nursery.start_soon(drive.stat, "d/old")
+            await held.reached()
+            make_files(box.files, "d/new")
+            drive.fs.refresh(bytes(box.files / "d"))
+            nursery.start_soon(drive.stat, "d/new")
+            await trio.sleep(1)

@@ -115,7 +115,7 @@ async def test_format_4_is_delivered(recorded, state):
         await drive.fs.sync()
         assert recorded.unsent() == []
     changed = {"overwritten": b"whole\n", ".git/index": b""}
-    assert recorded.contents() == dict.fromkeys(OLD_FILES.split(), OLD) | changed
+    assert recorded.contents() == dict.fromkeys(set(OLD_FILES.split()) - {"unlinked"}, OLD) | changed
     assert all((recorded.files / name).stat().st_mtime > started for name in ("overwritten", "attributes"))
 
 

@@ -43,6 +43,7 @@ class Fences:
 
     def __init__(self, versions: Versions) -> None:
         self._versions = versions
+        self._system = locks.of_this_system()
         self._taken: dict[tuple[bytes, bool], int] = {}
         self._gives_up_at = time.monotonic() + _PATIENCE_SECONDS
 
@@ -53,6 +54,8 @@ class Fences:
         if _is_up(fence):
             if covers_bytes:  # Others may have written to the rest of the file, and that is no conflict.
                 step.base_is_required, step.never_shortens = False, True
+            elif step.base and not is_flock:  # SQLite sets the owner of its files as it opens them, with no lock.
+                step.base = (*step.base[:3], 0)
             elif step.op == "write" and is_flock and (found := stats.look(path)) and not found.st_size:
                 step.base_is_required = False  # A rival empties it with `9>file`, before it asks for the lock.
         elif not (may_take_again and self._take(path, is_flock) and self._is_as_left(step, path)):
@@ -70,7 +73,7 @@ class Fences:
         with suppress(FileNotFoundError):  # Then nobody has it locked.
             if (path, is_flock) not in self._taken:
                 self._taken[path, is_flock] = open_regular(path, os.O_RDONLY if is_flock else os.O_WRONLY)
-            while not locks.put(self._taken[path, is_flock], is_flock, locks.EXCLUSIVE):
+            while not self._system.put(self._taken[path, is_flock], is_flock, locks.EXCLUSIVE):
                 if time.monotonic() > self._gives_up_at:
                     return False
                 time.sleep(0.01)

@@ -11,6 +11,7 @@ import fcntl
 import glob
 import json
 import os
+import resource
 import select
 import signal
 import time
@@ -21,12 +22,15 @@ from .reading import open_regular
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, Callable
 
     from .frames import Head
 
 _FILE_CLOCK = 5  # CLOCK_REALTIME_COARSE
 _IDENTITY = slice(7, None)
+_RETRY_MILLISECONDS = 10
+
+_system = locks.of_this_system()
 
 
 class _File:
@@ -58,7 +62,7 @@ class _File:
             self.owners[owner] = new
             if old is not None:
                 for start, end in request["shared"]:
-                    locks.put(new, False, locks.SHARED, start, end)
+                    _system.put(new, False, locks.SHARED, start, end)
                 _close(old, is_flock)
         return new
 
@@ -67,6 +71,7 @@ class Holder:
     def __init__(self) -> None:
         self._files: dict[str, _File] = {}
         self._waits: dict[int, tuple[int, Head]] = {}  # Each child and its request, by a pipe that ends with it.
+        self._retries: list[Head] = []  # Requests for which no child can wait.
 
     def run(self) -> None:
         unread = b""
@@ -74,16 +79,20 @@ class Holder:
             poll = select.poll()
             for descriptor in (0, *self._waits):
                 poll.register(descriptor, select.POLLIN)
-            ready = poll.poll()[-1][0]
-            if ready:
-                self._answer(self._end_wait(ready))
+            ready = poll.poll(_RETRY_MILLISECONDS if self._retries else None)
+            retries, self._retries = self._retries, []
+            for request in retries:
+                self._answer(request)
+            if not ready:
+                continue
+            if ready[-1][0]:
+                self._answer(self._end_wait(ready[-1][0]))
             elif received := os.read(0, 1 << 16):
                 *lines, unread = (unread + received).split(b"\n")
                 for line in lines:
                     self._answer(json.loads(line))
             else:
-                for pipe in list(self._waits):
-                    self._end_wait(pipe)
+                self._end_waits(lambda _: True)
                 return
 
     def _answer(self, request: Head) -> None:
@@ -91,6 +100,9 @@ class Holder:
             reply = getattr(self, request["call"])(request)
         except OSError as error:
             reply = {"errno": error.errno}
+        if "waiting" in reply and "is_repeat" in request:
+            return
+        request["is_repeat"] = True
         unwritten = json.dumps({"id": request["id"], **reply}).encode() + b"\n"
         while unwritten:
             unwritten = unwritten[os.write(1, unwritten) :]
@@ -102,7 +114,7 @@ class Holder:
         if descriptor is None:
             return {"stat": None, "names": _describe_names(request)}
         for each in request["ranges"]:
-            if not locks.put(descriptor, request["flock"], *each):
+            if not _system.put(descriptor, request["flock"], *each):
                 if not request["wait"]:
                     raise stats.failure(errno.EAGAIN)
                 self._start_wait(request, descriptor, *each)
@@ -112,39 +124,42 @@ class Holder:
     def find(self, request: Head) -> Head:
         file = self._files.get(request["file"])
         known = None if file is None else file.owners.get(request["owner"], file.anchor)
-        descriptor = _open_by_identity(request) if known is None else os.dup(known)
+        descriptor = _open_by_identity(request) if known is None else known
         if descriptor is None:
             return {"found": None}
         try:
-            return {"found": locks.in_the_way(descriptor, *request["ranges"][0])}
+            return {"found": _system.in_the_way(descriptor, *request["ranges"][0])}
         finally:
-            os.close(descriptor)
+            if known is None:
+                _system.close(descriptor)
 
     def lower(self, request: Head) -> Head:
         """Ends the wait that the request names, and gives an owner's ranges modes that are no higher than now."""
         file, owner = self._files.get(request["file"]), request["owner"]
-        for pipe, (_, waiting) in list(self._waits.items()):
-            if waiting["id"] == request["cancels"]:
-                self._end_wait(pipe)
+        self._end_waits(lambda waiting: waiting["id"] == request["cancels"])
         if file is None or owner not in file.owners:
             return {}
         if request["has_written"]:
             _wait_for_next_tick()
         for each in request["ranges"]:
-            locks.put(file.owners[owner], request["flock"], *each)
+            _system.put(file.owners[owner], request["flock"], *each)
         if request["is_last"]:
             _close(file.owners.pop(owner), request["flock"])
         return {}
 
     def close(self, request: Head) -> Head:
+        self._end_waits(lambda waiting: waiting["file"] == request["file"])
         if file := self._files.pop(request["file"], None):
             file.fence.close()
             for descriptor in (*file.owners.values(), file.anchor):
                 if descriptor is not None:
-                    os.close(descriptor)
+                    _system.close(descriptor)
         return {}
 
     def _start_wait(self, request: Head, descriptor: int, mode: int, start: int, end: int) -> None:
+        if not _system.can_child_wait(request["flock"]):
+            self._retries.append(request)
+            return
         pipe, childs_end = os.pipe()
         try:
             child = os.fork()
@@ -157,11 +172,16 @@ class Holder:
                 os.dup2(descriptor, 0)
                 os.dup2(childs_end, 1)
                 os.closerange(2, max(map(int, os.listdir("/proc/self/fd"))) + 1)
-                locks.put(0, request["flock"], mode, start, end, wait=True)
+                _system.put(0, request["flock"], mode, start, end, wait=True)
             finally:
                 os._exit(0)
         os.close(childs_end)
         self._waits[pipe] = child, request
+
+    def _end_waits(self, is_over: Callable[[Head], bool]) -> None:
+        self._retries = [each for each in self._retries if not is_over(each)]
+        for pipe in [pipe for pipe, (_, request) in self._waits.items() if is_over(request)]:
+            self._end_wait(pipe)
 
     def _end_wait(self, pipe: int) -> Head:
         """Returns the request. Trying that again shows whether the child got the lock."""
@@ -208,7 +228,7 @@ def _open_if(path: bytes, identity: list[int] | None) -> int | None:
     device, inode, _, birth = stats.fields(b"", descriptor)[_IDENTITY]
     if identity in (None, [device, inode, birth]):
         return descriptor
-    os.close(descriptor)
+    _system.close(descriptor)
     return None
 
 
@@ -225,8 +245,8 @@ def _describe_names(request: Head) -> list[Any]:
 
 
 def _close(descriptor: int, is_flock: bool) -> None:
-    locks.put(descriptor, is_flock, locks.UNLOCKED)  # A child may still share it.
-    os.close(descriptor)
+    _system.put(descriptor, is_flock, locks.UNLOCKED)  # A child may still share it.
+    _system.close(descriptor)
 
 
 def _wait_for_next_tick() -> None:
@@ -240,5 +260,7 @@ def _wait_for_next_tick() -> None:
 def serve() -> int:
     with suppress(OSError), open("/proc/self/comm", "w") as comm:
         comm.write("sandboxmount")  # `pkill python3` is not meant for us.
+    with suppress(OSError, ValueError):  # Each locked file takes three descriptors.
+        resource.setrlimit(resource.RLIMIT_NOFILE, resource.getrlimit(resource.RLIMIT_NOFILE)[1:] * 2)
     Holder().run()
     return 0

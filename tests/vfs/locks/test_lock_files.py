@@ -6,6 +6,8 @@ import os
 import pytest
 import trio
 
+from sandboxmount.vfs.locks import is_lock
+from tests.harness import memory
 from tests.harness.driver import unmounted
 from tests.harness.editors import editor_on
 from tests.harness.errnos import raises_errno
@@ -110,3 +112,26 @@ async def test_the_holder_reads_the_guarded_file_as_it_is(box, index, tmp_path, 
         assert await drive.read_file("repo/.git/index") == b"the agent's"
         await git.rename(LOCK, "repo/.git/index")
     assert index.parent.names() == ["index"]
+
+
+@pytest.mark.parametrize("name", ["server.pid", "LOCK", "db.lck", "daemon-lock", "x.lockfile"])
+async def test_an_exclusive_create_of_a_locks_name_has_one_winner(name, tmp_path, autojump_clock):
+    box = memory.Box(watches="off")
+    async with unmounted(box, tmp_path, ttl=NEVER, write_back=True) as drive:
+        await drive.listdir()
+        (box.files / name).touch()
+        with raises_errno(errno.EEXIST):
+            await drive.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL)
+
+
+@pytest.mark.parametrize("name", ["package-lock.json", "lock.py", "pid.h", "block", "rapid", "refs/heads/fix-lock"])
+def test_a_name_that_only_mentions_a_lock_is_no_locks(name):
+    assert not is_lock(b"/repo/" + name.encode())
+
+
+@pytest.mark.parametrize(("size", "is_sent"), [(5, True), (5000, False)])
+async def test_a_small_exclusive_file_that_stays_open_is_sent(size, is_sent, box, tmp_path, autojump_clock):
+    async with unmounted(box, tmp_path) as drive, drive.opened("running", os.O_WRONLY | os.O_CREAT | os.O_EXCL) as file:
+        await drive.write(file, 0, bytes(size))
+        await trio.sleep(1)
+        assert box.files.contents().get("running") == (bytes(size) if is_sent else None)
