@@ -107,7 +107,7 @@ def test_only_an_open_connection_counts_as_use(place, port):
         with echoing(local):
             time.sleep(3)
             assert status_of(mount)["freshness"] != "asleep"
-        wait_for(lambda: status_of(mount)["freshness"] == "asleep")
+        wait_for(lambda: mount.ask("status")["freshness"] == "asleep")
 
 
 def test_what_cannot_work_is_refused_at_the_start(started, place):

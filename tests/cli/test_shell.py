@@ -90,7 +90,7 @@ def test_an_open_terminal_keeps_the_mount_awake(place):
         console.expect("ready")
         time.sleep(3)
         assert status_of(mount)["freshness"] != "asleep"
-    wait_for(lambda: status_of(mount)["freshness"] == "asleep")
+    wait_for(lambda: mount.ask("status")["freshness"] == "asleep")
 
 
 def test_without_a_terminal_here(started):

@@ -52,7 +52,7 @@ def test_parked_changes_are_reported_and_handled_beside_a_mount(local):
 def test_changes_kept_through_an_outage_can_be_exported_and_delivered(place):
     mount = place("daytona", "--write-back", "--timeout=6", "--ttl=60")  # `sync` must start within the timeout.
     mount.start()
-    wait_for(lambda: status_of(mount)["freshness"] == "live")  # A watch that began later would expire the listing.
+    wait_for(lambda: mount.ask("status")["freshness"] == "live")  # A watch that began later would expire the listing.
     shell(mount, "sandboxmount refresh .; ls")
     with mount.box.link.down():
         shell(mount, "echo kept >tmp; mv tmp f")

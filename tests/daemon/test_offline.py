@@ -58,7 +58,7 @@ def test_a_command_waits_for_a_link_that_is_coming_back(place, command):
     with ThreadPoolExecutor() as pool:
         with mount.box.link.down():
             shell(mount, "echo mine >f")
-            wait_for(lambda: status_of(mount)["link"] == "down")
+            wait_for(lambda: mount.ask("status")["link"] == "down")
             place_given = ["-C", mount.path] if command[0] == "exec" else [mount.path]
             running = pool.submit(mount.cli, command[0], *place_given, *command[1:])
             assert not wait([running], timeout=3).done

@@ -13,7 +13,9 @@ import tempfile
 import threading
 import time
 from pathlib import Path
+from unittest import mock
 
+from sandboxmount.control import client, mount_table
 from tests.harness.environment import offline
 from tests.harness.users import myself, run_bounded
 
@@ -116,6 +118,11 @@ class Mount:
         """Run `sandboxmount ARGUMENTS…` beside this mount, and return the CompletedProcess, with text."""
         command = self.user.command("env", f"--chdir={cwd}", "sandboxmount", *arguments)
         return run_bounded(command, env=self.env, stdin=stdin, timeout=timeout)
+
+    def ask(self, request):
+        """The daemon's answer to "status" or "sync". Starting the command for each poll would keep a core busy."""
+        with mock.patch.dict(os.environ, XDG_RUNTIME_DIR=self.env["XDG_RUNTIME_DIR"]):
+            return client.ask(mount_table.at(self.path), request)
 
     def peak_memory(self):
         """The most that the running daemon has had resident, in bytes."""

@@ -1,7 +1,6 @@
 """What a test on a real mount is handed: a sandbox, its mount, and a shell to work in."""
 
 import contextlib
-import json
 import os
 import tempfile
 import time
@@ -66,7 +65,7 @@ class Scene:
     def wait_until_live(self):
         def is_live():
             os.listdir(self.mount.path)
-            return json.loads(self.mount.cli("status", "--json", self.mount.path).stdout)[0]["freshness"] == "live"
+            return self.mount.ask("status")["freshness"] == "live"
 
         wait_for(is_live)
 

@@ -16,10 +16,10 @@ async def until(condition, seconds=20):
             await trio.sleep(0.01)
 
 
-def wait_for(condition, seconds=30):
+def wait_for(condition, seconds=30, pause=0.02):
     """As `until`, outside trio. Returns the condition's first true value."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, f"still not so after {seconds} s"
-        time.sleep(0.02)
+        time.sleep(pause)
     return result

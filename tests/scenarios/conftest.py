@@ -19,6 +19,7 @@ from tests.harness.targets import applicable, default_targets
 
 LINK = {"rtt_ms": 4, "mbit": 400}
 CASE_SECONDS = 240
+SHARING_SECONDS = 600  # For how long a shared mount takes new cases.
 
 
 def _arguments(node, marker):
@@ -56,14 +57,14 @@ def pytest_collection_modifyitems(config, items):
 
 
 @contextlib.contextmanager
-def _new_scene(target, link=LINK, options=(), extra=(), start=True):
+def _new_scene(target, link=LINK, options=(), extra=(), start=True, extra_seconds=0):
     options = list(dict.fromkeys([*target.options, *options]))
     with contextlib.ExitStack() as stack:
         # Not tmp_path, which would keep gigabytes after the run.
         backing, scratch, state = (Path(stack.enter_context(tempfile.TemporaryDirectory())) for _ in range(3))
         backing.chmod(0o777)
         box = stack.enter_context(sandbox(target.platform, backing, image=target.image, extra=extra, **link))
-        with mounted(box, state, options, timeout=CASE_SECONDS - 30, start=start) as mount:
+        with mounted(box, state, options, timeout=CASE_SECONDS - 30 + extra_seconds, start=start) as mount:
             yield Scene(box, mount, scratch)
             _print_log(mount)
 
@@ -85,8 +86,8 @@ class _SharedMount(contextlib.ExitStack):
         if target != self._target or time.monotonic() > self._retire_at or self._scene.mount.daemon.poll() is not None:
             self._target = None
             self.close()
-            self._target, self._scene = target, self.enter_context(_new_scene(target))
-            self._retire_at = time.monotonic() + CASE_SECONDS / 4  # Long before `mounted` would kill the daemon.
+            self._target, self._scene = target, self.enter_context(_new_scene(target, extra_seconds=SHARING_SECONDS))
+            self._retire_at = time.monotonic() + SHARING_SECONDS
         name = f"case{next(self._numbers)}"
         self._scene.sh(f'mkdir {name} "$T/{name}"; settle')
         return replace(self._scene, directory=name, scratch=self._scene.scratch / name)

@@ -1,9 +1,12 @@
 """Git on both sides of an outage. Each case has a repository of its own, and they all share one outage."""
 
+import os
 from functools import partial
 from typing import NamedTuple
 
 import pytest
+
+from tests.harness.waiting import wait_for
 
 FUNCTIONS = """
 commit() { echo "$1" >"$1"; git add "$1"; git commit -qm "$1"; }
@@ -109,9 +112,12 @@ def run_cases(scene, cases, top, script_of):
 @pytest.mark.also_on("modal-nopython")
 @pytest.mark.mount("--offline")
 @pytest.mark.parametrize("remounts", [False, True], ids=["one-mount", "remounted"])
-def test_work_with_no_link_arrives_and_harms_none_of_the_agents(scene, remounts):
-    numbered = enumerate(CASES.items())  # Half of them for each mode, but for those that go on after a remount.
-    cases = {name: case for number, (name, case) in numbered if number % 2 == remounts or case.later != ":"}
+def test_work_with_no_link_arrives_and_harms_none_of_the_agents(scene, remounts, pytestconfig):
+    # Each mode takes half of them, and all that go on after a remount. Direct starts a process for each change, so
+    # it takes fewer unless it is asked for by name, as `make soak` does.
+    parts = 2 if scene.mount.ask("status")["remote"] == "batched" or pytestconfig.getoption("target") else 8
+    numbered = enumerate(CASES.items())
+    cases = {name: case for number, (name, case) in numbered if number % parts == remounts or case.later != ":"}
     run_each = partial(run_cases, scene, cases)
     run_each("$R", lambda case: f"{BASE}; {case.before}")
     scene.sh('fresh; fresh; sandboxmount cache pin "$M"')
@@ -122,7 +128,7 @@ def test_work_with_no_link_arrives_and_harms_none_of_the_agents(scene, remounts)
             scene.mount.start()
         run_each("$M", lambda case: f"{case.later}; git fsck")
         run_each("$R", lambda case: case.theirs)
-    scene.eventually("ls; sandboxmount status --json . | grep '\"unsent_changes\": 0'", 150)
+    wait_for(lambda: os.listdir(scene.mount.path) and not scene.mount.ask("status")["unsent_changes"], 150, pause=0.5)
     scene.sh("sandboxmount status --json . | grep '\"parked\": 0' || { sandboxmount unsent list >&2; false; }")
     scene.sh("sandboxmount status . | grep committing/.git/refs/heads/main.conflict-")
     is_clean = """git fsck --no-dangling >"$T/out" 2>&1; fails grep . "$T/out"
