@@ -2,7 +2,7 @@
 
 BIN := .venv/bin
 TEST_PACKAGES := bubblewrap busybox curl git openssh-client openssh-server podman procps rsync runc runsc sqlite3 systemd tcsh vim-tiny
-BENCH_PACKAGES := bubblewrap git openssh-client openssh-server openssh-sftp-server rsync sshfs $(if $(shell command -v rclone),,rclone)
+BENCH_PACKAGES := bubblewrap git openssh-client openssh-server openssh-sftp-server rsync sqlite3 sshfs $(if $(shell command -v rclone),,rclone)
 # Tests on a mount mostly wait, so more workers than cores finish sooner. Small chunks keep all busy to the end.
 WORKERS ?= $(shell n=$$(($$(nproc) * 3)); echo $$((n < 16 ? n : 16)))
 

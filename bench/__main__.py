@@ -5,7 +5,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from bench import chart, events, interactive, jobs, remount, report
+from bench import chart, events, interactive, jobs, locks, remount, report
 from bench.compare import compare
 from bench.peers import PEERS, SFTP_SERVER
 from bench.product import PROVIDERS
@@ -16,6 +16,7 @@ MEASURES = {
     "jobs": jobs.jobs,
     "events": events.latencies,
     "interactive": interactive.interactions,
+    "locks": locks.lock_costs,
     "remount": remount.regreps,
     "start": remount.starts,
 }

@@ -8,7 +8,7 @@ from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 
-from bench import events, interactive, jobs, peers, remount, scale
+from bench import events, interactive, jobs, locks, peers, remount, scale
 from bench.product import LINK, PROVIDERS
 from bench.timing import REPEATS, SHORT_S, figure
 
@@ -133,6 +133,24 @@ def _interactive_section(interactions):
     return [note, _table(heads, rows)]
 
 
+def _locks_section(costs):
+    note = (
+        f"A lock that nobody else wants, and a query of a cached database, as the median of {locks.REPEATS} that are"
+        f" {locks.PAUSE_S} s apart. A mount's first lock also starts a process in the sandbox."
+    )
+    rows = [
+        [
+            f"{locks.TITLES[one.workload]}, on {PROVIDERS[one.provider]}",
+            *(f"{seconds * 1000:.0f}" for seconds in (one.first_s, one.median_s)),
+            f"{one.round_trips:.2f}",
+            locks.TARGET_ROUND_TRIPS[one.workload],
+            "yes" if one.met else "no",
+        ]
+        for one in costs
+    ]
+    return [note, _table(["Workload", "First, ms", "Median, ms", "In round trips", "Target", "Met"], rows)]
+
+
 def _remount_section(regreps):
     note = (
         "`grep -r` over 1,000 files on a first mount, and again after a remount. Bytes are all that crossed the link"
@@ -187,6 +205,7 @@ _SECTIONS = {
     "jobs": _jobs_section,
     "events": _events_section,
     "interactive": _interactive_section,
+    "locks": _locks_section,
     "remount": _remount_section,
     "start": _start_section,
     "scale": _scale_section,
