@@ -1,37 +1,65 @@
 """`make soak`"""
 
 import multiprocessing
+import subprocess
 import sys
+import traceback
 from concurrent.futures import ProcessPoolExecutor
 
 import click
 
 from tests.soak import model
+from tests.soak.bank import run_bank
 from tests.soak.load import MIB, run_load
 
+PARTS = ("model", "outages", "git", "locks", "bank", "load")
 LOADED = ["daytona", "modal-writeback"]
 RESET_EVERY = 7
+GIT_OFFLINE = ["-q", "-n2", "tests/scenarios/test_git_offline.py", "--target=modal-nopython"]
 
 
 @click.command(context_settings={"show_default": True})
+@click.argument("parts", nargs=-1, type=click.Choice(PARTS))
 @click.option("--operations", default=100_000, help="Calls for the model to compare; 0 leaves it out.")
 @click.option("--outages", default=2000, help="Sequences with outages and remounts; 0 leaves them out.")
-@click.option("--seed", default="0", help="For both of those.")
+@click.option("--lock-steps", default=30_000, help="For the model of locks.")
+@click.option("--bank-minutes", default=3.0, help="How long both sides use one database, at the least.")
+@click.option("--seed", default="0", help="For all of those.")
 @click.option("--minutes", default=10.0, help="How long the load lasts; 0 leaves it out.")
 @click.option("--clients", default=64, help="On each mount.")
-def main(operations, outages, seed, minutes, clients):
-    passed = not operations or model.run(operations, seed)
-    passed &= not outages or model.run_outages(outages, seed)
-    if minutes:
-        with ProcessPoolExecutor(len(LOADED), multiprocessing.get_context("spawn")) as pool:
-            limits = {"clients": clients, "seconds": minutes * 60, "reset_every": RESET_EVERY}
-            runs = {target: pool.submit(run_load, target, **limits) for target in LOADED}
-            for target, run in runs.items():
-                passed &= show(target, run.result())
-    sys.exit(not passed)
+def main(parts, operations, outages, lock_steps, bank_minutes, seed, minutes, clients):
+    """Run the parts that are named, or else all."""
+    limits = {"clients": clients, "seconds": minutes * 60, "reset_every": RESET_EVERY}
+    runs = {
+        "model": lambda: not operations or model.run(operations, seed),
+        "outages": lambda: not outages or model.run_outages(outages, seed),
+        "git": lambda: subprocess.run([sys.executable, "-m", "pytest", *GIT_OFFLINE], check=False).returncode == 0,
+        "locks": lambda: model.run_locks(lock_steps, seed),
+        "bank": lambda: on_each_target(run_bank, show_bank, seconds=bank_minutes * 60, seed=seed),
+        "load": lambda: not minutes or on_each_target(run_load, show_load, **limits),
+    }
+    verdicts = [runs[part]() for part in parts or PARTS]
+    sys.exit(not all(verdicts))
 
 
-def show(target, report):
+def on_each_target(run, show, **arguments):
+    passed = True
+    with ProcessPoolExecutor(len(LOADED), multiprocessing.get_context("spawn")) as pool:
+        for target, running in {target: pool.submit(run, target, **arguments) for target in LOADED}.items():
+            if error := running.exception():
+                print(f"{run.__name__} failed on {target}:", *traceback.format_exception(error.__cause__ or error))
+            passed &= not error and show(target, running.result())
+    return passed
+
+
+def show_bank(target, report):
+    print(f"bank on {target}: {report.our_commits:,} commits here and {report.their_commits:,} there, with none lost")
+    print("  " + ", ".join(f"{name.replace('_', ' ')} {count}" for name, count in report.troubles.items()))
+    print(f"  after the daemon's death, the agent committed within {report.slowest_takeover:.0f} s")
+    return True
+
+
+def show_load(target, report):
     print(f"load on {target}: {report.steps:,} steps and {report.resets} resets, with nothing lost")
     for name, peak in zip(("first", "middle", "last"), report.thirds, strict=True):
         print(

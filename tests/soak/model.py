@@ -9,12 +9,15 @@ import time
 import traceback
 from concurrent.futures import ProcessPoolExecutor
 
+from tests.model import locks
 from tests.model.machine import EVENTS, run_model
 from tests.model.outages import REFUSED, Sequence, run_sequences
 from tests.model.subjects import SUBJECTS, subject_on
 from tests.model.waiting import WaitingSequence
 
 LONGEST_RUN = 3 * 3600
+LOCKING = ("daytona", "modal-writeback", "ssh")
+LOCK_STEPS = 500  # For each set of new processes.
 
 
 def run(operations, seed):
@@ -38,6 +41,26 @@ def run_outages(sequences, seed):
         f"{total[REFUSED]:,} of {total['offline calls']:,} calls with no link were refused"
     )
     return None not in results
+
+
+def run_locks(steps, seed):
+    """Likewise for lock calls."""
+    rounds = -(-steps // (LOCK_STEPS * len(LOCKING)))
+    with ProcessPoolExecutor(len(LOCKING), multiprocessing.get_context("spawn")) as pool:
+        runs = [pool.submit(_run_locks_on, target, rounds, seed) for target in LOCKING]
+        return all(each.result() for each in runs)
+
+
+def _run_locks_on(target, rounds, seed):
+    seeds = [f"{seed} {target} {number}" for number in range(rounds)]
+    try:
+        counts = locks.compare_on_a_mount(target, seeds, steps=LOCK_STEPS, timeout=LONGEST_RUN)
+    except Exception:
+        print(f"locks on {target}: {traceback.format_exc()}", flush=True)
+        return False
+    events = ", ".join(f"{event} {counts[event]:,}" for event in locks.EVENTS)
+    print(f"locks on {target}: {counts['calls']:,} calls; {events}", flush=True)
+    return True
 
 
 def _run_sequence(seed, number):
