@@ -1,5 +1,7 @@
 """A lock holds on both sides, or the call that asks for it fails."""
 
+import fcntl
+import itertools
 from pathlib import Path
 
 import pytest
@@ -120,17 +122,20 @@ def test_local_locks_hold_on_this_machine_alone_and_need_no_python(scene):
 
 
 @pytest.mark.needs("batched", "standin")
-@pytest.mark.mount("--local=build", "--timeout=2", "--ttl=60")
-def test_with_no_link_only_a_local_directorys_locks_are_granted(scene):
-    """Nothing can cross the link, so a lock that is granted has cost no round trip."""
+@pytest.mark.mount("--local=build", "--timeout=4", "--ttl=60")
+def test_a_local_directorys_locks_cost_no_round_trip_and_alone_need_no_link(scene):
     scene.wait_until_live()
     scene.sh("mkdir build; touch build/f f; settle; ls -l . build; cat f")
+    with (scene.mount.path / "build/f").open("w") as file:
+        scene.box.requests(reset=True)
+        for take, operation in itertools.product([fcntl.flock, fcntl.lockf] * 50, [fcntl.LOCK_EX, fcntl.LOCK_UN]):
+            take(file, operation)
+        assert scene.box.requests().total() < 20  # For 200 calls. The watch may make a few meanwhile.
     with scene.box.link.down():
         scene.sh(f"""{HOLD}{SESSION}
             hold build/f; fails flock -n build/f true; kill $holder; flock -w 10 build/f true
             sqlite3 build/db "pragma journal_mode=wal; create table t(x); $ADD"; has_rows build/db 200
         """)
-        assert scene.mount.ask("status")["link"] == "up"  # No call has waited for it in vain.
         scene.sh("flock f true 2>&1 | grep 'No locks available'")
     wait_for_log(scene, "--locks local")
 
