@@ -64,6 +64,8 @@ class Locks(LockRules):
     def amend(self, change: Change, inode: Inode) -> tuple[Change, Inode | None]:
         if not self._by_file or change.op not in (Op.WRITE, Op.UNLINK, Op.RENAME):
             return change, None
+        if isinstance(memory := self._by_file.get(inode), sqlite.SharedMemoryLocks) and change.op is Op.WRITE:
+            return memory.amend(change), None
         database = (path := sqlite.database_of(change.path)) and self._files.tree.find(path)
         if database and (locks := self._by_file.get(database)) and change.op is not Op.RENAME:
             change = locks.amend(change)

@@ -7,10 +7,11 @@ the memory of its `-shm` file. No lock makes that coherent between machines, so 
 import errno
 import logging
 import os
+from dataclasses import replace
 
 import cachetools.func
 
-from sandboxmount.remote import Grant, Lock, LockMode, LockRequest, os_error
+from sandboxmount.remote import Change, Grant, Lock, LockMode, LockRequest, os_error
 from sandboxmount.vfs.locks.shared import SharedLocks
 from sandboxmount.vfs.locks.table import Owner, owner_of
 from sandboxmount.vfs.tree import FileHandle
@@ -96,6 +97,11 @@ class SharedMemoryLocks(SharedLocks):
 
     async def find(self, wanted: Lock) -> Lock | None:
         return self.table.in_the_way(wanted)
+
+    def amend(self, change: Change) -> Change:
+        """What the sandbox's copy held is of no use to anyone, and a conflict would part the programs that share it."""
+        change = super().amend(change)
+        return replace(change, base_is_required=False, save=None) if change.lock else change
 
     @property
     def partial_ranges(self) -> list[Lock]:
