@@ -11,7 +11,7 @@
     feed/           what has changed in the sandbox, for programs that watch
     pins/           trees that are kept on this machine whole
     calls/          the POSIX rules of each call
-    readers/        which version each process has read, so that a save destroys nothing unseen
+    saves/          which version each process has read, so that a save destroys nothing unseen
     locks/          `flock` and `fcntl` locks, which hold on both sides, and lock files
     pending/        our changes, until the sandbox has them
     tree/ cache/ outbox/    what the kernel holds, what the sandbox has, and what is unsent; none imports another

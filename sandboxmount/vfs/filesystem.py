@@ -30,8 +30,8 @@ from sandboxmount.vfs.locks import GuardedFiles, LockFiles, Locks
 from sandboxmount.vfs.outbox import WRITE_BACK_ADVICE, Journal, KeptCopy, Outbox
 from sandboxmount.vfs.pending import Pending
 from sandboxmount.vfs.pins import Pinner
-from sandboxmount.vfs.readers import Readers
 from sandboxmount.vfs.remote_changes import RemoteChanges
+from sandboxmount.vfs.saves import Readers
 from sandboxmount.vfs.settings import Settings
 from sandboxmount.vfs.store import Store
 from sandboxmount.vfs.tree import FileHandle, FreshLookups, Inode, Place, ShownTimes, StaleRetry, Tree
@@ -267,7 +267,7 @@ class SandboxFilesystem(Filesystem):
         with self._stale_retry.attempt(caller, inode, is_stat=True):
             await self._lookup.refresh(inode)
         if inode.handles:
-            with self._tree.pinned(inode):
+            with self._tree.holding(inode):
                 await self._reading.renew_open_file(inode)
         return self._attributes_of(inode)
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import trio
 
-from sandboxmount.vfs.outbox import Disk
+from sandboxmount.vfs.outbox import DiskSync
 
 
-class InstantDisk(Disk):
+class InstantDisk(DiskSync):
     """It syncs nothing and starts no thread, during which a mock clock would jump by a different amount each time."""
 
     async def run_in_background(self, work):

@@ -12,7 +12,7 @@ from sandboxmount.vfs.calls.lookup import Lookup
 from sandboxmount.vfs.calls.permissions import Permissions
 from sandboxmount.vfs.calls.symlinks import Symlinks
 from sandboxmount.vfs.pending import Pending
-from sandboxmount.vfs.readers import Readers
+from sandboxmount.vfs.saves import Readers
 from sandboxmount.vfs.tree import FileHandle, Inode, NameState, ShownTimes
 
 _NOW_NS = 10**9  # How long a request may take to reach us.

@@ -42,7 +42,7 @@ class Creating:
         may_be_granted = is_exclusive and not flags & os.O_APPEND
         granted = await self._locks.git.grant(place.path) if may_be_granted else None
         if existing := await self._occupant(place):  # The sandbox made it after the kernel's lookup.
-            with self._tree.pinned(existing):
+            with self._tree.holding(existing):
                 if is_exclusive:
                     raise os_error(errno.EEXIST)
                 return await open_existing(existing, flags)

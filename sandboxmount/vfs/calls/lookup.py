@@ -67,10 +67,10 @@ class Lookup:
         return self._pending.find_last_seen(place)
 
     @asynccontextmanager
-    async def pinned(self, place: Place) -> AsyncIterator[Inode | None]:
+    async def holding(self, place: Place) -> AsyncIterator[Inode | None]:
         """As `find`, keeping the inode from being freed during the block."""
         inode = await self.find(place)
-        with self._tree.pinned(inode or place.directory):
+        with self._tree.holding(inode or place.directory):
             yield inode
 
     def entry(self, directory: Inode, name: bytes, cached: CachedStat | None) -> Inode | None:
@@ -111,7 +111,7 @@ class Lookup:
         call that the kernel will not repeat.
         """
         may_keep_stat = bool(inode.handles) and not by_name
-        if may_keep_stat and self._tree.version_pins.is_being_read(inode):
+        if may_keep_stat and self._tree.read_guards.is_being_read(inode):
             return
         try:
             if inode is self._tree.root:
@@ -230,8 +230,8 @@ class Lookup:
 
     async def _wait_for_readers(self, inode: Inode, cached: CachedStat) -> bool:
         """True if the stat is of a new version, and had to wait for programs that were reading the old one."""
-        pins = self._tree.version_pins
-        return pins.holds(inode) and await pins.wait(
+        guards = self._tree.read_guards
+        return guards.is_guarded(inode) and await guards.wait(
             inode, partial(would_change_version, inode, cached.stat, cached.at)
         )
 

@@ -9,7 +9,7 @@ from sandboxmount.vfs.calls.permissions import Permissions
 from sandboxmount.vfs.calls.reading import Reading
 from sandboxmount.vfs.locks import LockFiles
 from sandboxmount.vfs.pending import Pending
-from sandboxmount.vfs.readers import Reader
+from sandboxmount.vfs.saves import Reader
 from sandboxmount.vfs.tree import Inode, Place
 
 
@@ -35,7 +35,7 @@ class Names:
 
     async def unlink(self, reader: Reader, place: Place) -> None:
         self._permissions.require_writable_mount()
-        async with self._lookup.pinned(place) as found:
+        async with self._lookup.holding(place) as found:
             inode, is_waited = await self._check_removal(found, place, as_directory=False)
             async with self._reading.keeping_readable(inode, is_waited=is_waited):
                 await self._lookup.wait_to_submit(place.directory, frees_room=True)
@@ -53,7 +53,7 @@ class Names:
 
     async def rmdir(self, place: Place) -> None:
         self._permissions.require_writable_mount()
-        async with self._lookup.pinned(place) as found:
+        async with self._lookup.holding(place) as found:
             inode, is_waited = await self._check_removal(found, place, as_directory=True)
             await self._lookup.wait_to_submit(place.directory, frees_room=True)
             change = Change(Op.RMDIR, place.path, base=inode.remote_version)
@@ -63,10 +63,10 @@ class Names:
         if flags not in (0, RENAME_NOREPLACE) and not (flags == RENAME_EXCHANGE and self._can_exchange):
             raise os_error(errno.EINVAL)
         self._permissions.require_writable_mount()
-        async with self._lookup.pinned(source) as inode:
+        async with self._lookup.holding(source) as inode:
             if inode is None:
                 raise os_error(errno.ENOENT)
-            async with self._lookup.pinned(target) as displaced:
+            async with self._lookup.holding(target) as displaced:
                 if displaced and flags == RENAME_NOREPLACE:
                     raise os_error(errno.EEXIST)
                 if displaced is not inode:

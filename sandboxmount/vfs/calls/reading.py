@@ -37,8 +37,8 @@ class Reading:
         A large file needs none if `is_just_seen`: this very system call has had its stat from the sandbox. Nor
         does one of git's packs, which is removed but never changed.
         """
-        if self._tree.version_pins.holds(inode):
-            await self._tree.version_pins.wait(inode, lambda: self._would_disturb_readers(inode))
+        if self._tree.read_guards.is_guarded(inode):
+            await self._tree.read_guards.wait(inode, lambda: self._would_disturb_readers(inode))
         file = self._remote_file(inode)
         self._drop_expired(inode, file)
         size = file.stat.size
@@ -88,13 +88,13 @@ class Reading:
     async def renew_now(self, inode: Inode) -> None:
         """For an open file that a lock guards. Its next read shows what the cache has now, even through a mapping."""
         while True:
-            self._tree.version_pins.unpin(inode)
+            self._tree.read_guards.lift(inode)
             try:
                 await self._lookup.refresh(inode, by_name=True)
             except OSError as error:
                 if error.errno not in _NOT_THAT_FILE:
                     raise
-            if not self._tree.version_pins.holds(inode):
+            if not self._tree.read_guards.is_guarded(inode):
                 break
         if inode.is_reachable:
             self._drop_expired(inode, self._remote_file(inode))
@@ -170,11 +170,11 @@ class Reading:
         """
         if self._needs_refetch(inode, self._remote_file(inode)):
             return True
-        return self._tree.version_pins.is_downloading(inode) and self._is_cached(inode)
+        return self._tree.read_guards.is_downloading(inode) and self._is_cached(inode)
 
     async def _download_small(self, inode: Inode, path: bytes) -> None:
         for _ in range(_TRIES):
-            with self._tree.version_pins.pinned_for_download(inode):
+            with self._tree.read_guards.guarding_download(inode):
                 if self._pending.is_at(inode, path):
                     await self._cache.prefetch_around(self._remote_file(inode))
                 if not self._is_cached(inode):

@@ -92,7 +92,7 @@ class Symlinks:
                 for name in path[len(root.name) :].lstrip(b"/").split(b"/"):
                     if inode is None or not inode.shown.is_directory:
                         return None
-                    inode = await pins.enter_async_context(self._lookup.pinned(Place(inode, name)))
+                    inode = await pins.enter_async_context(self._lookup.holding(Place(inode, name)))
                 if inode and inode.shown.is_symlink:
                     await self._stored_target(inode)
                 return inode.shown if inode else None

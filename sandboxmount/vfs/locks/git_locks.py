@@ -95,10 +95,10 @@ class GitLocks:
             raise self._cache.offline_error()
         if (place := self._last_seen.place_of(path)) is None:
             return None
-        with self._tree.pinned(place.directory):
+        with self._tree.holding(place.directory):
             if (inode := self._last_seen.find(place)) is None:
                 return None
-            with self._tree.pinned(inode):
+            with self._tree.holding(inode):
                 if inode.shown.is_directory:
                     return None
                 if not inode.shown.is_file or (data := self._drafts.cached_contents(inode)) is None:

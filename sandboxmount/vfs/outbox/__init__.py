@@ -19,7 +19,7 @@ disk           fsync, and the thread that waits for it
 export         saving unsent changes as ordinary files
 """
 
-from sandboxmount.vfs.outbox.disk import Disk
+from sandboxmount.vfs.outbox.disk import DiskSync
 from sandboxmount.vfs.outbox.export import describe_changes, export_changes
 from sandboxmount.vfs.outbox.failures import KeptCopy
 from sandboxmount.vfs.outbox.journal import (
@@ -41,7 +41,7 @@ __all__ = [
     "WRITE_BACK_ADVICE",
     "ChangeState",
     "DamagedRow",
-    "Disk",
+    "DiskSync",
     "Journal",
     "JournalBusy",
     "JournalContents",

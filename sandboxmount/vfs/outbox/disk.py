@@ -13,7 +13,7 @@ class SyncFailed(OSError):
     """The disk has lost a write. The kernel says so only once, so a later sync that succeeds proves nothing."""
 
 
-class Disk:
+class DiskSync:
     """Tests put another in its place: a mock clock cannot wait for a thread, and a power cut must be simulated."""
 
     async def run_in_background(self, work: Callable[[], None]) -> None:

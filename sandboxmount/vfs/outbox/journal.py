@@ -23,7 +23,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from sandboxmount.vfs.outbox.disk import Disk
+from sandboxmount.vfs.outbox.disk import DiskSync
 from sandboxmount.vfs.outbox.recovery import recover
 from sandboxmount.vfs.outbox.rows import COLUMNS, PLAIN_NAME, DamagedRow, JournalRow, decode_row, encode_row
 from sandboxmount.vfs.outbox.spool import is_spool_intact
@@ -102,7 +102,7 @@ def list_unsent(state_directory: Path) -> tuple[list[JournalContents], dict[Path
 class Journal:
     """One origin's journal, locked for writing. It keeps no rows in memory: every read goes to the database."""
 
-    def __init__(self, directory: Path, connection: sqlite3.Connection, disk: Disk) -> None:
+    def __init__(self, directory: Path, connection: sqlite3.Connection, disk: DiskSync) -> None:
         self.disk = disk
         self._directory = directory
         self._connection = connection
@@ -113,7 +113,7 @@ class Journal:
 
     @classmethod
     @contextmanager
-    def open(cls, state_directory: Path, origin: Origin, disk: Disk | None = None) -> Iterator[Self]:
+    def open(cls, state_directory: Path, origin: Origin, disk: DiskSync | None = None) -> Iterator[Self]:
         """Lock the origin's journal, making it if there is none. An empty one is removed on leaving."""
         directory = origin.directory_in(state_directory)
         database = directory / _DATABASE
@@ -127,7 +127,7 @@ class Journal:
                 connection = stack.enter_context(closing(_connect(database)))
                 if not _format_of(connection, database):
                     _create(connection, origin)
-                journal = cls(directory, connection, disk or Disk())
+                journal = cls(directory, connection, disk or DiskSync())
                 if (version := _format_of(connection, database)) < FORMAT_VERSION:
                     with connection:
                         connection.execute("BEGIN")

@@ -47,7 +47,7 @@ class DateOrder:
         if change.is_dated_on_arrival and change.mtime_ns and not queued.is_waited:
             self._writes[file] = _Write(change.mtime_ns, queued.number, file, inode, change.path, stat.version)
             if inode and not earlier:
-                self._pins.enter_context(self._tree.pinned(inode))
+                self._pins.enter_context(self._tree.holding(inode))
         elif earlier and earlier.version.has_contents_of(stat.version):
             self._writes[file] = earlier._replace(path=change.paths[-1], version=stat.version)
 

@@ -1,6 +1,6 @@
 """Tracks the inodes, names and open files that the kernel holds. It knows nothing of the network or the journal.
 
-    inodes         `Tree`: which inode has which name, and when an inode is freed
+    tree           `Tree`: which inode has which name, and when an inode is freed
     inode          one file's record
     identity       whether a new stat describes the same file
     hard_links     finding the inode for another name of a file
@@ -9,7 +9,7 @@
     revision       whether a file still holds what a program saw in it
     kept           inodes that stay for as long as they are as we made them
     handles        one open of a file
-    version_pins   keeping a file at one version while it is read
+    read_guards    keeping a file at one version while it is read
     stale_retry    recognising the kernel's repeat of a call that got ESTALE
     fresh_lookups  recognising an open whose own lookup has just asked the sandbox
 
@@ -20,10 +20,10 @@ from sandboxmount.vfs.tree.fresh_lookups import FreshLookups
 from sandboxmount.vfs.tree.handles import FileHandle
 from sandboxmount.vfs.tree.identity import can_adopt_replacement, would_change_version
 from sandboxmount.vfs.tree.inode import Inode, NameState, Place
-from sandboxmount.vfs.tree.inodes import Tree
 from sandboxmount.vfs.tree.revision import Revision
 from sandboxmount.vfs.tree.stale_retry import StaleRetry
 from sandboxmount.vfs.tree.times import ShownTimes
+from sandboxmount.vfs.tree.tree import Tree
 
 __all__ = [
     "FileHandle",

@@ -35,7 +35,7 @@ class FileHandle:
 
     keeps_pages: bool = False  # The kernel was told that it may use the pages that it cached before this open.
     page_generation: int = 0  # `KernelCache.page_generation` at open.
-    pins_version_until: float = -math.inf  # See `VersionPins`.
+    guarded_until: float = -math.inf  # See `ReadGuards`.
 
     @property
     def is_reader(self) -> bool:

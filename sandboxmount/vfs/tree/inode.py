@@ -100,7 +100,7 @@ class Inode:
     ctime_unknown: bool = False  # We exchanged it or removed a link to it, and no reply gives its new ctime.
 
     lookups: int = 0  # The kernel's references.
-    pins: int = 0  # Our own references, from calls under way.
+    holds: int = 0  # Our own references, from calls under way.
     stale_retries: int = 0  # Calls under way that the kernel will not repeat. See `StaleRetry`.
     handles: tuple[FileHandle, ...] = ()
     kernel: KernelCache = field(default_factory=KernelCache)

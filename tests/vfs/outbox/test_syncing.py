@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 import trio
 
-from sandboxmount.vfs.outbox import Disk
+from sandboxmount.vfs.outbox import DiskSync
 from tests.harness.driver import origin_of
 from tests.harness.errnos import raises_errno
 from tests.harness.local_disks import PowerCutDisk
@@ -137,7 +137,7 @@ async def test_a_real_disk_is_synced_in_a_thread_and_its_failure_is_not_forgotte
         threads.add(threading.current_thread())
         raise OSError(errno.EIO, "Input/output error")
 
-    async with workspace.mount(disk=Disk()) as drive:
+    async with workspace.mount(disk=DiskSync()) as drive:
         with workspace.network.holding("apply"):
             await drive.write_file("a", b"bytes")
             await make_durable(drive)

@@ -17,9 +17,9 @@ from sandboxmount.vfs.tree.identity import is_same_type, keeps_inode, would_chan
 from sandboxmount.vfs.tree.inode import Inode, NameState, Place
 from sandboxmount.vfs.tree.kept import Kept
 from sandboxmount.vfs.tree.numbers import InodeNumbers
+from sandboxmount.vfs.tree.read_guards import ReadGuards
 from sandboxmount.vfs.tree.revision import Revision
 from sandboxmount.vfs.tree.times import ShownTimes
-from sandboxmount.vfs.tree.version_pins import VersionPins
 
 
 class Tree:
@@ -34,7 +34,7 @@ class Tree:
         self.root.name_state, self.root.directory_path, self.root.lookups = NameState.LINKED, root_path, 1
         self.sandbox_has_inodes = sandbox_has_inodes
         self.times = times
-        self.version_pins = VersionPins()
+        self.read_guards = ReadGuards()
         self.kept = Kept()
         self._inodes = {ROOT: self.root}
         self._numbers = InodeNumbers(self._inodes, sandbox_has_inodes=sandbox_has_inodes)
@@ -68,7 +68,7 @@ class Tree:
     def observe_name(self, place: Place, stat: Stat | None, at: float, expires: float) -> Inode | None:
         """Take in what the sandbox had at this name at time `at`, and return the inode that now has the name."""
         inode = place.directory.child(place.name)
-        if inode and self.version_pins.holds(inode) and would_change_version(inode, stat, at):
+        if inode and self.read_guards.is_guarded(inode) and would_change_version(inode, stat, at):
             return inode
         if inode and not (inode.has_pending or at < inode.seen_at):
             if stat and keeps_inode(inode, stat):
@@ -155,13 +155,13 @@ class Tree:
         inode = Inode(self._numbers.for_new_file(), file_id, stat, Version(-file_id, 0, 0, 0), trio.current_time())
         inode.is_local_only = True
         self._inodes[inode.ino] = inode
-        inode.pins += 1
+        inode.holds += 1
         try:
             yield inode
         except BaseException:
-            self._unpin(inode)
+            self._let_go(inode)
             raise
-        inode.pins -= 1
+        inode.holds -= 1
 
     def restore(self, inode: Inode, file_id: int, version: Version) -> None:
         """An earlier mount gave the file this id, and changed it at this version. Only its first change counts."""
@@ -249,19 +249,19 @@ class Tree:
             self.free_if_unused(inode)
 
     @contextmanager
-    def pinned(self, inode: Inode) -> Iterator[Inode]:
-        inode.pins += 1
+    def holding(self, inode: Inode) -> Iterator[Inode]:
+        inode.holds += 1
         try:
             yield inode
         finally:
-            self._unpin(inode)
+            self._let_go(inode)
 
     def open(self, handle: FileHandle) -> None:
         inode, kernel = handle.inode, handle.inode.kernel
         if kernel.version_changed:
             self.mark_stale(inode)  # The kernel does not ask for the size again at open.
         if not handle.is_writer:
-            self.version_pins.pin_for_reading(handle)
+            self.read_guards.guard_reading(handle)
         handle.page_generation = kernel.page_generation
         handle.keeps_pages = kernel.clean_generation == kernel.page_generation
         inode.handles += (handle,)
@@ -270,7 +270,7 @@ class Tree:
         inode = handle.inode
         inode.kernel.note_open_finished(handle)
         inode.handles = tuple(other for other in inode.handles if other is not handle)
-        self.version_pins.note_close()
+        self.read_guards.note_close()
 
     def keep_while_unchanged(self, inode: Inode) -> None:
         if oldest := self.kept.add(inode):
@@ -290,7 +290,7 @@ class Tree:
 
     def check_invariants(self) -> None:
         for ino, inode in self._inodes.items():
-            assert inode.ino == ino and inode.pins >= 0 and inode.stale_retries >= 0
+            assert inode.ino == ino and inode.holds >= 0 and inode.stale_retries >= 0
             has_path = inode.shown.is_directory and inode.is_reachable
             assert inode.directory_path == (inode.path if has_path else None), f"{inode.path!r} has kept an old path"
             for directory, name in inode.names:
@@ -341,13 +341,13 @@ class Tree:
         inode.update_directory_paths()
         return inode
 
-    def _unpin(self, inode: Inode) -> None:
-        inode.pins -= 1
+    def _let_go(self, inode: Inode) -> None:
+        inode.holds -= 1
         self.free_if_unused(inode)
 
     def _free(self, inode: Inode) -> bool:
         """False if something needs the inode, or it has been freed already."""
-        if inode.lookups or inode.pins or inode.handles or inode.children or inode.whiteouts or inode.has_pending:
+        if inode.lookups or inode.holds or inode.handles or inode.children or inode.whiteouts or inode.has_pending:
             return False
         if self._inodes.get(inode.ino) is not inode or inode in self.kept:
             return False

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from sandboxmount import callers
 from sandboxmount.remote import RENAME_EXCHANGE, Save, new_replaced_name, paths
 from sandboxmount.vfs.locks import is_lock
-from sandboxmount.vfs.readers.history import History, Key, LastSeen
+from sandboxmount.vfs.saves.seen_versions import Key, Seen, SeenVersions
 from sandboxmount.vfs.tree import Inode, Revision
 
 _SHELLS = frozenset(b"sh ash bash dash ksh mksh zsh fish csh bsd-csh tcsh nu busybox".split())
@@ -16,12 +16,12 @@ _KEEP_NO_TEXT = _SHELLS | {b"git"}
 class Reader:
     """A process that has neither read nor made a file means to overwrite it, as `cp` does, so that is no save."""
 
-    __slots__ = ("_history", "_process", "_sandbox_time_ns", "group")
+    __slots__ = ("_process", "_sandbox_time_ns", "_seen", "group")
 
-    def __init__(self, caller: int, history: History, sandbox_time_ns: Callable[[], int]) -> None:
+    def __init__(self, caller: int, seen: SeenVersions, sandbox_time_ns: Callable[[], int]) -> None:
         self.group = callers.group_of(caller)
         self._process = callers.process_of(caller)
-        self._history = history
+        self._seen = seen
         self._sandbox_time_ns = sandbox_time_ns
 
     def note_read(self, inode: Inode) -> None:
@@ -39,10 +39,10 @@ class Reader:
         """The process knows all that the file holds now."""
         before, revision = self._get(path := inode.path), inode.current_revision()
         if inode.has_name:  # Otherwise the path may be another file's.
-            seen = before or LastSeen(revision, was_read=False)
+            seen = before or Seen(revision, was_read=False)
             self._put(path, seen._replace(revision=revision, was_moved_away=False))
         if inode.shown.links > 1 or self._get(inode.ino) or not inode.has_name:
-            self._put(inode.ino, LastSeen(revision))
+            self._put(inode.ino, Seen(revision))
 
     def note_own_change(self, inode: Inode, before: Revision) -> None:
         """The process has changed the file. If it knew what that held before, it still does."""
@@ -52,7 +52,7 @@ class Reader:
     def note_linked(self, inode: Inode, old_path: bytes, new_path: bytes) -> None:
         self._remove(new_path)
         if self._knows(inode, old_path, inode.current_revision()):
-            self._put(inode.ino, LastSeen(inode.current_revision()))
+            self._put(inode.ino, Seen(inode.current_revision()))
 
     def keeps_what_it_writes(self) -> bool:
         """Whether it may be an editor, whose buffer is the first version of a file that it makes."""
@@ -86,7 +86,7 @@ class Reader:
         was_read = any(seen.was_read for seen in (at_source, at_target) if seen)
         # Putting a temporary file in the place of one that it never read is overwriting, and not making.
         if was_read or at_target or (at_source and was_vacant):
-            self._put(target, LastSeen(at_source.revision if at_source else moved, was_read, moved_from=source))
+            self._put(target, Seen(at_source.revision if at_source else moved, was_read, moved_from=source))
         if flags == RENAME_EXCHANGE and at_target:
             self._put(source, at_target._replace(moved_from=target))
         elif flags == RENAME_EXCHANGE:
@@ -94,7 +94,7 @@ class Reader:
 
     def note_directory_renamed(self, source: bytes, target: bytes, flags: int) -> None:
         if self._process:
-            moved, displaced = (self._history.pop_below(self._process, top) for top in (source, target))
+            moved, displaced = (self._seen.pop_below(self._process, top) for top in (source, target))
             for top, files in ((target, moved), (source, displaced if flags == RENAME_EXCHANGE else {})):
                 for below, seen in files.items():
                     self._put(top + below, seen._replace(moved_from=None))
@@ -112,7 +112,7 @@ class Reader:
         self._remove(path)
 
     def _note_read(self, inode: Inode, path: bytes) -> None:
-        seen = LastSeen(inode.current_revision())
+        seen = Seen(inode.current_revision())
         # A file that is still open may have lost its path to one that the process knows, or has put there.
         if inode.has_name or (inode.is_replaced and not self._get(path)):
             self._put(path, seen)
@@ -123,13 +123,13 @@ class Reader:
         records = filter(None, (self._get(path), self._get(inode.ino)))
         return any(seen.revision.matches(revision) and not seen.was_moved_away for seen in records)
 
-    def _get(self, key: Key) -> LastSeen | None:
-        return self._history.get(self._process, key) if self._process else None
+    def _get(self, key: Key) -> Seen | None:
+        return self._seen.get(self._process, key) if self._process else None
 
-    def _put(self, key: Key, seen: LastSeen) -> None:
+    def _put(self, key: Key, seen: Seen) -> None:
         if self._process:
-            self._history.put(self._process, key, seen)
+            self._seen.put(self._process, key, seen)
 
     def _remove(self, key: Key) -> None:
         if self._process:
-            self._history.remove(self._process, key)
+            self._seen.remove(self._process, key)

@@ -12,28 +12,28 @@ MOST_PROCESSES = 2_000
 Key = bytes | int  # A path, or the inode number of a file that has several.
 
 
-class LastSeen(NamedTuple):
+class Seen(NamedTuple):
     revision: Revision
     was_read: bool = True  # If not, the process only made the file.
     moved_from: bytes | None = None  # The path that the process took this file from, perhaps to save a new one there.
     was_moved_away: bool = False  # If the file is here all the same, the rename was parked without its knowing.
 
 
-class History:
+class SeenVersions:
     """Ended processes give way first, and then the one that has read most. So `grep -r` costs an editor nothing."""
 
     def __init__(self) -> None:
-        self._by_process: dict[Process, dict[Key, LastSeen]] = {}  # Each process's files are oldest first.
+        self._by_process: dict[Process, dict[Key, Seen]] = {}  # Each process's files are oldest first.
         self._count = 0
 
     def __len__(self) -> int:
         return self._count
 
-    def get(self, process: Process, key: Key) -> LastSeen | None:
+    def get(self, process: Process, key: Key) -> Seen | None:
         files = self._by_process.get(process)
         return files.get(key) if files else None
 
-    def put(self, process: Process, key: Key, seen: LastSeen) -> None:
+    def put(self, process: Process, key: Key, seen: Seen) -> None:
         files = self._by_process.setdefault(process, {})
         self._count += files.pop(key, None) is None
         files[key] = seen
@@ -43,7 +43,7 @@ class History:
     def remove(self, process: Process, key: Key) -> None:
         self._count -= self._by_process.get(process, {}).pop(key, None) is not None
 
-    def pop_below(self, process: Process, directory: bytes) -> dict[bytes, LastSeen]:
+    def pop_below(self, process: Process, directory: bytes) -> dict[bytes, Seen]:
         files, prefix = self._by_process.get(process, {}), directory + b"/"
         below = [key for key in files if isinstance(key, bytes) and key.startswith(prefix)]
         self._count -= len(below)

@@ -3,12 +3,12 @@
 An editor reads a file, the agent changes it, and the editor saves. This package knows that the editor's process read
 an older version, and marks its change as a `Save`. The sandbox then keeps what that destroys as NAME.replaced-TIME.
 
-    readers  `Readers`: which process a request comes from, and saves in place
-    reader   `Reader`: one process, and its saves by rename
-    history  what each process last saw at each path, in bounded memory
+    readers        `Readers`: which process a request comes from, and saves in place
+    reader         `Reader`: one process, and its saves by rename
+    seen_versions  what each process last saw at each path, in bounded memory
 """
 
-from sandboxmount.vfs.readers.reader import Reader
-from sandboxmount.vfs.readers.readers import Readers
+from sandboxmount.vfs.saves.reader import Reader
+from sandboxmount.vfs.saves.readers import Readers
 
 __all__ = ["Reader", "Readers"]

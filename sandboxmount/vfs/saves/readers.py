@@ -7,8 +7,8 @@ import trio
 
 from sandboxmount.remote import Save, new_replaced_name
 from sandboxmount.vfs.pending import Pending
-from sandboxmount.vfs.readers.history import History
-from sandboxmount.vfs.readers.reader import Reader
+from sandboxmount.vfs.saves.reader import Reader
+from sandboxmount.vfs.saves.seen_versions import SeenVersions
 from sandboxmount.vfs.tree import FileHandle, Revision
 
 _THREAD_SECONDS = 1.0  # Too short for the kernel to give a thread's id to another.
@@ -31,7 +31,7 @@ class Readers:
     def __init__(self, pending: Pending, sandbox_time_ns: Callable[[], int]) -> None:
         self._pending = pending
         self._sandbox_time_ns = sandbox_time_ns
-        self._history = History()
+        self._seen = SeenVersions()
         self._open_files: dict[FileHandle, _OpenFile] = {}
         self._by_thread: dict[int, Reader] = {}
         self._threads_expire = 0.0
@@ -40,7 +40,7 @@ class Readers:
         if (now := trio.current_time()) >= self._threads_expire:
             self._by_thread, self._threads_expire = {}, now + _THREAD_SECONDS
         if caller not in self._by_thread:
-            self._by_thread[caller] = Reader(caller, self._history, self._sandbox_time_ns)
+            self._by_thread[caller] = Reader(caller, self._seen, self._sandbox_time_ns)
         return self._by_thread[caller]
 
     def on_open(self, reader: Reader, handle: FileHandle) -> None:
