@@ -89,7 +89,7 @@ class SandboxFilesystem(Filesystem):
         calls_wait = not settings.write_back or not remote.facts.has_staging
         self._feed = Feed(remote.connection)
         self._pending = pending = Pending(tree, cache, self._outbox, self._on_delivered, calls_wait=calls_wait)
-        if cache.works_offline:
+        if cache.connection.works_offline:
             pending.restore(profile.user)
         self.pinner = Pinner(remote, cache, store)
         self._remote_changes = RemoteChanges(tree, cache, self._feed, self.pinner)
@@ -174,7 +174,7 @@ class SandboxFilesystem(Filesystem):
 
         async def check(path: bytes) -> None:
             with suppress(OSError):
-                if not await self._cache.exists(path):
+                if not await self._cache.names.exists(path):
                     removed.append(path)
 
         if not self._remote.connection.is_asleep:
@@ -197,11 +197,11 @@ class SandboxFilesystem(Filesystem):
 
     def journal_open_files(self) -> None:
         """Put what has been written to open files in the journal, without waiting for the sandbox."""
-        self._pending.submit_drafts(self._tree.root)
+        self._pending.drafts.submit_below(self._tree.root)
 
     async def sync(self) -> None:
         """Wait until all that has been changed so far is delivered or parked, and each lock given up is free."""
-        await self._pending.sync(self._tree.root)
+        await self._pending.writes.sync(self._tree.root)
         await self._locks.wait_released()
 
     def refresh(self, path: bytes) -> None:
@@ -220,14 +220,14 @@ class SandboxFilesystem(Filesystem):
         self.note_use()
         self._cache.exclusion.require_followable(top)
         await self._outbox.wait([each for each in self._outbox.queued_below(top) if top in each.change.paths])
-        await self._cache.listing(top)
+        await self._cache.names.listing(top)
         return self._feed.following(SubtreeFollower(self._feed_sources, top))
 
     def retry_parked(self, numbers: Iterable[int]) -> None:
-        self._pending.retry(numbers)
+        self._pending.changes.retry(numbers)
 
     def discard_parked(self, numbers: Iterable[int]) -> None:
-        self._pending.discard(numbers)
+        self._pending.changes.discard(numbers)
 
     async def wait_gone(self) -> None:
         """Return when the sandbox has been deleted."""
@@ -328,7 +328,7 @@ class SandboxFilesystem(Filesystem):
 
     async def write(self, handle: int, offset: int, data: bytes) -> None:
         before = (file := self._file(handle)).inode.current_revision()
-        await self._pending.write(file, offset, data)
+        await self._pending.writes.write(file, offset, data)
         self._readers.on_write(file, offset, len(data), before)
 
     async def flush(self, handle: int) -> None:
@@ -371,7 +371,7 @@ class SandboxFilesystem(Filesystem):
     async def fsyncdir(self, handle: int) -> None:
         """`sync MOUNTPOINT` asks this of the root. There it also reports failures since it was last asked."""
         directory = self._directory(handle).inode
-        is_all_well = await self._pending.durable_if_offline(self._pending.sync(directory)) is not False
+        is_all_well = await self._pending.writes.durable_if_offline(self._pending.writes.sync(directory)) is not False
         if directory is self._tree.root:
             latest = self._outbox.summary().last_unreported_failure
             is_all_well, self._last_failure_reported = latest == self._last_failure_reported, latest
@@ -382,7 +382,7 @@ class SandboxFilesystem(Filesystem):
         del self._directory_handles[handle]
 
     async def statfs(self) -> Usage:
-        return await self._cache.disk_usage()
+        return await self._cache.disk_usage.usage()
 
     def _inode(self, ino: int) -> Inode:
         self.note_use()

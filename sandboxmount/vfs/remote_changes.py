@@ -27,25 +27,25 @@ class RemoteChanges:
         self._feed.on_hint(path, is_about_name)
         self._pinner.on_hint(path)
         # The event for our own change needs no fetch now. It might hide another's, so it is checked a moment later.
-        is_ours = cache.did_we_just_change(path)
-        cache.mark_stale(path, grace=is_ours)
-        cache.refetch_if_used(path, is_ours=is_ours)
+        is_ours = cache.listings.did_we_just_change(path)
+        cache.listings.mark_stale(path, grace=is_ours)
+        cache.refetcher.on_event(path, is_ours=is_ours)
         if is_about_name and directory:
-            cache.mark_stale(directory, grace=True)
+            cache.listings.mark_stale(directory, grace=True)
         if directory == root.name:
             root.set_expiry(min(root.expires, cache.freshness.stale_from(grace=True)))
         inode = self._tree.find(path)
         for place in inode.latest_names() if inode and inode.other_names else ():  # The event names only one hard link.
-            cache.mark_stale(place.path, grace=is_ours)
+            cache.listings.mark_stale(place.path, grace=is_ours)
             self._feed.on_hint(place.path, False)
         if is_ours:
             if is_about_name:
-                cache.expire_listings(path, grace=True)
+                cache.listings.expire_tree(path, grace=True)
             return
         if is_about_name:
-            cache.drop_listings(path)
+            cache.listings.drop_tree(path)
         if not (inode and inode.has_pending):
-            cache.mark_contents_stale(path, subtree=is_about_name)
+            cache.contents.mark_stale(path, subtree=is_about_name)
         if inode:
             for each in inode.self_and_descendants() if is_about_name else [inode]:
                 self._tree.mark_stale(each)
@@ -67,34 +67,35 @@ class RemoteChanges:
 
     def on_watch_started(self, top: bytes) -> None:
         """The watch knows nothing of what happened since the listings that we hold were made."""
-        self._cache.on_watch_started(top)
+        self._cache.listings.expire_tree(top, grace=True)
+        self._cache.refetcher.on_watch_started()
         self._feed.on_expired(top)
 
     def on_watch_ended(self, top: bytes) -> None:
-        self._cache.expire_listings(top)
+        self._cache.listings.expire_tree(top)
         self._mark_inodes_stale(top)
         self._feed.on_expired(top)
 
     def refresh(self, top: bytes) -> None:
         """The user says that anything below `top` may have changed. On Direct, even a file that looks the same."""
-        self._cache.drop_listings(top)
-        self._cache.mark_contents_stale(top, subtree=True)
+        self._cache.listings.drop_tree(top)
+        self._cache.contents.mark_stale(top, subtree=True)
         self._mark_inodes_stale(top)
         self._feed.on_expired(top)
 
     def expire(self, top: bytes) -> None:
         """A lock that guards all at and below `top` has been taken, and its last holder may have changed any of it."""
-        self._cache.expire_listings(top)
-        self._cache.expire_unsettled(top)
+        self._cache.listings.expire_tree(top)
+        self._cache.contents.expire_unsettled(top)
         self._mark_inodes_stale(top)
 
     def doubt_contents(self, top: bytes) -> None:
-        self._cache.doubt_contents(top)
+        self._cache.contents.doubt(top)
         for each in inode.self_and_descendants() if (inode := self._tree.find(top)) else ():
             each.kernel.note_pages_expiry(-math.inf)
 
     def _mark_inodes_stale(self, top: bytes) -> None:
-        self._cache.mark_stale(top)
+        self._cache.listings.mark_stale(top)
         if inode := self._tree.find(top):
             for each in inode.self_and_descendants():
                 self._tree.mark_stale(each)

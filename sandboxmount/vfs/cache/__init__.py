@@ -1,9 +1,9 @@
 """Says what the sandbox has at a path, in as few round trips as it can. It knows nothing of inodes or unsent changes.
 
-cache              `Cache`: the interface, and what a delivered change does to listings and contents
+cache              `Cache`: the parts, and what a delivered change does to listings and contents
 freshness          how long anything is believed
 exclusion          the directories that are never listed, because `--local` hides them
-lister             answering from listings, and fetching them
+lister             `cache.names`: answering from listings, and fetching them
 listings, listing  the listings that are held
 prefetch_listings  which directories to list ahead
 downloads          fetching ranges of a file, and reading ahead

@@ -57,8 +57,11 @@ class Downloads:
         self._running_bytes = 0
         self._outdated = cachetools.LRUCache[Key, None](_MOST_OUTDATED)  # Versions that the sandbox no longer has.
 
-    async def read(self, file: RemoteFile, start: int, stop: int, opened_at: float) -> Downloaded:
-        """At least the beginning of the range, unless the file ends there."""
+    async def read(self, file: RemoteFile, start: int, stop: int, opened_at: float = math.inf) -> Downloaded:
+        """At least the range's beginning, from whatever file the sandbox has at the path by now.
+
+        With `opened_at`, the reader is going through the file, which was last opened or changed here then.
+        """
         if data := self._contents.read(file, start, stop):
             return Downloaded(file.stat, data, trio.current_time())
         if (download := self._covering(file, start, opened_at)) and download.key != self._contents.key(file):
@@ -80,7 +83,10 @@ class Downloads:
         await download.done.wait()
         return download.chunk is not None and download.chunk.stat.version == file.stat.version
 
-    def read_ahead(self, file: RemoteFile, position: int, sequential_bytes: int, opened_at: float) -> None:
+    async def read_uncached(self, file: RemoteFile, offset: int, length: int) -> bytes:
+        return (await self._remote.read(file.path, offset, length, file.stat)).data
+
+    def read_ahead(self, file: RemoteFile, position: int, sequential_bytes: int, opened_at: float = math.inf) -> None:
         """Keep a window on its way that grows with how much has been read in sequence."""
         if self._contents.key(file) in self._outdated:
             return

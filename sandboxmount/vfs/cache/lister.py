@@ -1,8 +1,10 @@
 """Answers questions about sandbox paths from listings, fetching as few as it can."""
 
 import errno
+import math
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple, NoReturn
 
 import trio
@@ -79,6 +81,7 @@ class Lister:
         return listing
 
     async def entry(self, directory: bytes, name: bytes, *, may_scan: bool = True) -> CachedStat:
+        """A missing name is no error. An error is about the directory, or the connection."""
         if self._stats_coming:
             await self._wait_for_coming_stat(paths.join(directory, name))
         now = trio.current_time()
@@ -100,11 +103,37 @@ class Lister:
                 return self.entry_in(listing, self._freshness.listing_expiry(directory, listing), name)
         return await self.stat_alone(directory, name)
 
+    async def exists(self, path: bytes) -> bool:
+        try:
+            return (await self.entry(*paths.split(path), may_scan=False)).stat is not None
+        except NotADirectoryError:
+            return False
+
+    def entries_of(self, path: bytes, since: float) -> Callable[[bytes], CachedStat] | None:
+        """Answers for names in the directory from a complete listing, fresh or not, that is no older than `since`."""
+        listing = self._listings.get(path)
+        if listing is None or listing.state is not ListingState.COMPLETE or listing.asked < since:
+            return None
+        return partial(self.entry_in, listing, self._freshness.listing_expiry(path, listing))
+
+    def entries_of_dropped(self, listing: Listing) -> Callable[[bytes], CachedStat]:
+        """Likewise from a listing that the caller has kept, and that nothing keeps up to date."""
+        return partial(self.entry_in, listing, -math.inf)
+
+    def last_seen_entry(self, directory: bytes, name: bytes) -> CachedStat | None:
+        """None if it is not known whether anything has the name."""
+        listing = self._listings.last_seen(directory)
+        if listing is None or not (listing.state is ListingState.COMPLETE or name in listing.updated):
+            return None
+        cached = self.entry_in(listing, -math.inf, name)
+        return cached._replace(expires=self._freshness.stale_from(grace=True))
+
     def entry_in(self, listing: Listing, listing_expiry: float, name: bytes) -> CachedStat:
         at = listing.updated.get(name, listing.asked)
         return CachedStat(listing.entries.get(name), at, self._freshness.name_expiry(listing, name, listing_expiry))
 
     async def stat_alone(self, directory: bytes, name: bytes) -> CachedStat:
+        """As `entry`, but it always asks. A symlink's stat then has its target."""
         edits = self._listings.begin_fetch(directory)
         try:
             stat: Stat | None = await self._remote.stat(paths.join(directory, name))

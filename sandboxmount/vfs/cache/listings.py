@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import cachetools
 import trio
@@ -19,6 +20,12 @@ _LISTING_OVERHEAD = 8  # In entries.
 _MOST_EDITS = 10_000
 
 _Edit = Callable[[Listing], None]
+
+
+class HeldListing(NamedTuple):
+    entries: Entries
+    expires: float  # When the first of them is no longer believed.
+    used_at: float
 
 
 @dataclass(eq=False)
@@ -74,6 +81,19 @@ class Listings:
         if _size_of(listing) <= _MOST_ENTRIES:
             self._listings[path] = listing
         return listing
+
+    def held(self, path: bytes) -> HeldListing | None:
+        """Fresh or not. None if there is no complete one."""
+        listing = self._listings.get(path)
+        if listing is None or listing.state is not ListingState.COMPLETE:
+            return None
+        marks = (mark.effective for mark in listing.stale.values())
+        expires = min(self._freshness.expiry_of_names(path, listing), min(marks, default=math.inf))
+        return HeldListing(listing.entries, expires, listing.used_at)
+
+    def last_seen_whole(self, path: bytes) -> Listing | None:
+        listing = self.last_seen(path)
+        return listing if listing and listing.state is ListingState.COMPLETE else None
 
     def last_seen_stat(self, path: bytes) -> Stat | None:
         directory, name = paths.split(path)

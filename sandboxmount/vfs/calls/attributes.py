@@ -65,7 +65,7 @@ class AttributeWriter:
         if handle:
             await self._pending.wait_to_submit(inode)
             before = inode.current_revision()
-            self._pending.truncate(inode, handle.base_version, size)
+            self._pending.drafts.truncate(inode, handle.base_version, size)
             self._readers.on_truncate(handle, before)
             handle.has_unflushed_writes |= size > 0
             return
@@ -73,12 +73,12 @@ class AttributeWriter:
         await self._pending.wait_to_submit(inode)
         reader, before = self._readers.of(caller), inode.current_revision()
         save = reader.save_over(inode.path, inode)
-        self._pending.truncate(inode, inode.remote_version, size)
+        self._pending.drafts.truncate(inode, inode.remote_version, size)
         reader.note_own_change(inode, before)
         if save:
-            self._pending.mark_save(inode, save)
+            self._pending.drafts.mark_save(inode, save)
             reader.note_written(inode)
-        await self._pending.flush_unopened(inode)
+        await self._pending.writes.flush_unopened(inode)
 
     def _is_now(self, time_ns: int | None, stat: Stat) -> bool:
         """The kernel's "now" reaches us as a time like any other. One that `cp -p` copies is older than the copy."""

@@ -49,7 +49,7 @@ class Creating:
         with self._new_inode(place.directory, S_IFREG | mode & 0o7777) as inode:
             handle = FileHandle(inode, flags, inode.remote_version, has_unflushed_writes=True)
             self._locks.git.remake_pruned(place.directory)
-            self._pending.create_file(
+            self._pending.writes.create_file(
                 inode, place, is_exclusive=is_exclusive, is_append=handle.is_appender, lock=granted
             )
             if is_exclusive and is_lock(place.path) and not granted:
@@ -81,8 +81,8 @@ class Creating:
             await self._require_vacant(place)
             with self._new_inode(place.directory, mode) as inode:
                 self._locks.git.remake_pruned(place.directory)
-                self._pending.create_file(inode, place, is_exclusive=True, is_append=False)
-                await self._pending.flush_unopened(inode, must_be_new=True)
+                self._pending.writes.create_file(inode, place, is_exclusive=True, is_append=False)
+                await self._pending.writes.flush_unopened(inode, must_be_new=True)
             return inode
         if S_IFMT(mode) not in (S_IFIFO, S_IFSOCK):
             raise os_error(errno.EPERM)
@@ -96,7 +96,7 @@ class Creating:
         if inode.shown.is_directory:
             raise os_error(errno.EPERM)
         await self._lookup.wait_to_submit(place.directory, inode)
-        self._pending.submit_drafts(inode)
+        self._pending.drafts.submit_below(inode)
         shares_inode = inode.shown.may_have_several_names
         change = Change(Op.LINK, inode.path, destination=place.path, base=inode.remote_version)
         subjects = Subjects(inode, target=place if shares_inode else None)

@@ -51,9 +51,9 @@ class Directories:
             return
         # The cache may not have kept the handle's listing, and an older one lacks some of its names.
         since = listing.asked if listing else -math.inf
-        stat_of = self._cache.entries_of(path, since) if self._pending.is_at(directory, path) else None
+        stat_of = self._cache.names.entries_of(path, since) if self._pending.paths.is_at(directory, path) else None
         if listing and stat_of is None:
-            stat_of = self._cache.entries_of_dropped(listing)
+            stat_of = self._cache.names.entries_of_dropped(listing)
         for index in range(max(offset - _DOT_ENTRIES, 0), len(names)):
             name = names[index]
             entry = self._lookup.entry(directory, name, stat_of(name) if stat_of else None)

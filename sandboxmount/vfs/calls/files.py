@@ -38,34 +38,34 @@ class Files:
                     raise
         handle.base_version, handle.base_revision = inode.remote_version, inode.current_revision()
         if truncates:
-            self._pending.truncate(inode, handle.base_version, 0)
+            self._pending.drafts.truncate(inode, handle.base_version, 0)
         self._tree.open(handle)
         return handle
 
     async def flush(self, handle: FileHandle, is_close_checked: Callable[[FileHandle], bool]) -> None:
         """A shell flushes between truncating a file and writing it, so a flush with nothing written sends nothing."""
         if handle.has_unflushed_writes:
-            await self._pending.flush(handle, is_heard=not self._pending.calls_wait or is_close_checked(handle))
+            await self._pending.writes.flush(handle, is_heard=not self._pending.calls_wait or is_close_checked(handle))
         self._report_error(handle)
 
     async def fsync(self, handle: FileHandle) -> None:
-        await self._pending.fsync(handle)
+        await self._pending.writes.fsync(handle)
         self._report_error(handle)
 
     async def release(self, handle: FileHandle) -> None:
         inode = handle.inode
         try:
-            if handle.is_writer or handle.truncates or self._pending.has_draft_without_writer(inode):
-                await self._pending.release_writer(handle)
+            if handle.is_writer or handle.truncates or self._pending.writes.has_draft_without_writer(inode):
+                await self._pending.writes.release_writer(handle)
         finally:
             self._tree.close(handle)
             if not inode.handles:
-                self._pending.release_file(inode)
+                self._pending.writes.release_file(inode)
                 self._tree.free_if_unused(inode)
 
     def _report_error(self, handle: FileHandle) -> None:
         error, handle.unreported_error = handle.unreported_error, 0
         if handle.is_writer:
-            error = error or self._pending.parked_write_error(handle.inode)
+            error = error or self._pending.writes.parked_write_error(handle.inode)
         if error:
             raise os_error(error)

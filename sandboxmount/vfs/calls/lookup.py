@@ -46,7 +46,7 @@ class Lookup:
         is_their_lock = inode and is_lock(place.path, is_directory=inode.shown.is_directory) and not inode.has_pending
         if inode and is_their_lock and not self._cache.freshness.is_from_same_call(inode.seen_at):
             # The kernel refuses O_EXCL on our word alone, and the sandbox may have released the lock.
-            self._cache.mark_stale(place.path)
+            self._cache.listings.mark_stale(place.path)
             inode = await self.find(place)
         if inode is None:
             raise os_error(errno.ENOENT)
@@ -58,13 +58,13 @@ class Lookup:
             raise os_error(errno.ENAMETOOLONG)
         if name == link_rule.BLOCKED:
             raise os_error(errno.EACCES)
-        if not self._cache.is_offline:
+        if not self._cache.connection.is_offline:
             try:
                 return await self._find_current(place, whole_path)
             except NoAnswer:
-                if not self._cache.is_offline:
+                if not self._cache.connection.is_offline:
                     raise
-        return self._pending.find_last_seen(place)
+        return self._pending.last_seen.find_unless_altered(place)
 
     @asynccontextmanager
     async def holding(self, place: Place) -> AsyncIterator[Inode | None]:
@@ -84,10 +84,12 @@ class Lookup:
         try:
             path, listing = await self._current_listing(directory)
         except NoAnswer:
-            path = self._pending.sandbox_path(directory)
-            if not (listing := self._cache.last_seen_listing(path) if self._cache.is_offline else None):
+            path = self._pending.paths.in_sandbox(directory)
+            if not (
+                listing := self._cache.listings.last_seen_whole(path) if self._cache.connection.is_offline else None
+            ):
                 raise
-            self._pending.require_shown(partial(_affects_listing, directory.path))
+            self._pending.last_seen.require_shown(partial(_affects_listing, directory.path))
         listed, names = (listing.entries, listing.names) if listing else ({}, [])
         children = (directory.children or {}).items()
         added = {name for name, child in children if child.has_pending and name not in listed}
@@ -99,10 +101,10 @@ class Lookup:
     async def wait_for_unshown_in(self, directory: Inode) -> None:
         """An earlier mount's changes may alter its names, even those that our shown changes decide."""
         matters = partial(_affects_listing, directory.path)
-        if self._cache.is_offline:
-            self._pending.require_shown(matters)
+        if self._cache.connection.is_offline:
+            self._pending.last_seen.require_shown(matters)
         else:
-            await self._pending.wait_for_unshown(matters)
+            await self._pending.unshown.wait(matters)
 
     async def refresh(self, inode: Inode, *, by_name: bool = False) -> None:
         """Bring the inode's stat up to date, or raise ESTALE if its name leads to it no longer.
@@ -146,7 +148,7 @@ class Lookup:
 
     async def locate(self, inode: Inode) -> bytes:
         """The path at which the sandbox has the inode."""
-        await self._pending.wait_for_renames(inode)
+        await self._pending.paths.wait_for_renames(inode)
         if not inode.is_reachable:
             raise os_error(errno.ESTALE)
         return inode.path
@@ -160,28 +162,28 @@ class Lookup:
 
     def require_fresh_look(self, path: bytes) -> None:
         """The next lookup or open of the path asks the sandbox."""
-        self._cache.mark_stale(path)
+        self._cache.listings.mark_stale(path)
         if inode := self._tree.find(path):
             self._tree.mark_stale(inode)
 
     def vanished(self, inode: Inode) -> OSError:
         """Note that the sandbox has the inode at its path no longer, and return the error to raise."""
-        self._cache.mark_stale(inode.path)
-        self._cache.drop_listings(inode.path)
+        self._cache.listings.mark_stale(inode.path)
+        self._cache.listings.drop_tree(inode.path)
         self._tree.mark_replaced(inode)
         return os_error(errno.ESTALE)
 
     async def _find_current(self, place: Place, whole_path: bytes) -> Inode | None:
         directory, name = place
-        if self._pending.has_unshown:
-            await self._pending.wait_for_unshown(partial(paths.within, whole_path))
+        if self._pending.unshown.numbers:
+            await self._pending.unshown.wait(partial(paths.within, whole_path))
         may_look_again = True
         while not directory.decides_name(name):
             path = await self.locate(directory)
             try:
-                cached = await self._cache.entry(path, name)
+                cached = await self._cache.names.entry(path, name)
             except (FileNotFoundError, NotADirectoryError) as error:
-                if self._pending.is_at(directory, path):
+                if self._pending.paths.is_at(directory, path):
                     raise self.vanished(directory) from error
                 continue
             except NoAnswer:
@@ -193,7 +195,7 @@ class Lookup:
             if child and await self._wait_for_readers(child, cached) and may_look_again:
                 may_look_again = False  # Only once, or a file that changes all the time would keep us here.
                 continue
-            is_same_place = self._pending.is_at(directory, path) and directory.child(name) is child
+            is_same_place = self._pending.paths.is_at(directory, path) and directory.child(name) is child
             if is_same_place:
                 return self.entry(directory, name, cached)
         return directory.child(name)
@@ -204,15 +206,15 @@ class Lookup:
         path, listing = directory.path, None
         while not (directory.is_local_only or directory.is_unlinked):
             path = await self.locate(directory)
-            if self._cache.is_offline:
-                raise self._cache.offline_error()
-            await self._pending.wait_for_unshown(partial(_affects_listing, path))
+            if self._cache.connection.is_offline:
+                raise self._cache.connection.error()
+            await self._pending.unshown.wait(partial(_affects_listing, path))
             try:
-                listing = await self._cache.listing(path)
+                listing = await self._cache.names.listing(path)
             except (FileNotFoundError, NotADirectoryError) as error:
-                if self._pending.is_at(directory, path):
+                if self._pending.paths.is_at(directory, path):
                     raise self.vanished(directory) from error
-            if self._pending.is_at(directory, path):
+            if self._pending.paths.is_at(directory, path):
                 break
         return path, listing
 
@@ -247,7 +249,7 @@ class Lookup:
             raise os_error(errno.ESTALE)
 
     async def _refresh_root(self, root: Inode) -> None:
-        if root.expires > trio.current_time() or (cached := await self._cache.root_entry()) is None:
+        if root.expires > trio.current_time() or (cached := await self._cache.root.entry()) is None:
             return
         stat, at, expires = cached
         if stat is None or not stat.is_directory:

@@ -40,7 +40,7 @@ class Names:
             async with self._reading.keeping_readable(inode, is_waited=is_waited):
                 await self._lookup.wait_to_submit(place.directory, frees_room=True)
                 if inode.shown.is_file and inode.shown.links > 1:  # Its other names must get what was written.
-                    self._pending.submit_drafts(inode)
+                    self._pending.drafts.submit_below(inode)
                 save = reader.save_by_unlink(place.path, inode)
                 if (save and save.is_unseen) or not self._pending.cancel_unsent_create(inode, place):
                     change = Change(Op.UNLINK, place.path, base=inode.remote_version, save=save)
@@ -89,9 +89,9 @@ class Names:
             save = reader.save_by_rename(source.path, target.path, displaced, flags)
             if lock:
                 source = self._locks.git.submit(inode, source)
-            self._pending.submit_drafts(inode)
+            self._pending.drafts.submit_below(inode)
             if displaced and (is_exchange or displaced.shown.links > 1):
-                self._pending.submit_drafts(displaced)
+                self._pending.drafts.submit_below(displaced)
             may_conflict = inode.shown.is_file and not (is_exchange or is_waited)
             conflict_name = lock.conflict_name if lock and expects else new_conflict_name(target.name)
             change = Change(

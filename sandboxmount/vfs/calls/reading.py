@@ -45,19 +45,20 @@ class Reading:
         if inode.has_pending or size == 0:
             return
         if size <= SMALL_FILE:
-            self._cache.note_small_open(file)
-        if self._cache.has_range(file, 0, size):
+            self._cache.prefetcher.note_open(file.path)
+            self._cache.refetcher.note_small_open(file)
+        if self._cache.contents.has_range(file, 0, size):
             return
         if size <= SMALL_FILE:
             await self._download_small(inode, path)
         elif inode.is_replaced:
             raise os_error(errno.ESTALE)
-        elif not (is_just_seen or self._cache.is_final(file)):
-            first_missing = self._cache.cached_up_to(file, 0, size)
+        elif not (is_just_seen or self._cache.contents.is_final(file)):
+            first_missing = self._cache.contents.cached_up_to(file, 0, size)
             try:
                 await self._download(inode, first_missing, first_missing + SMALL_FILE)
             except NoAnswer:
-                if not (self._cache.is_offline and self._cache.has_range(file, 0, 1)):
+                if not (self._cache.connection.is_offline and self._cache.contents.has_range(file, 0, 1)):
                     raise
 
     async def renew_open_file(self, inode: Inode) -> None:
@@ -71,14 +72,14 @@ class Reading:
             is_idle = all(handle.read_at < trio.current_time() - _IDLE_SECONDS for handle in inode.handles)
             return is_idle and inode.is_reachable and inode.kernel.told_size == inode.shown.size
 
-        if self._cache.is_offline or not may_drop_pages():
+        if self._cache.connection.is_offline or not may_drop_pages():
             return
         file = self._remote_file(inode)
         if file.stat.size > SMALL_FILE:
             have_expired = self._drop_expired(inode, file)
         else:
             # Its cached bytes may be all that is left of it, if the sandbox is about to replace it.
-            is_renewed = not self._needs_refetch(inode, file) or await self._cache.fetch_again(file)
+            is_renewed = not self._needs_refetch(inode, file) or await self._cache.downloads.fetch_whole(file)
             have_expired = (
                 is_renewed and not inode.has_pending and may_drop_pages() and inode.kernel.take_expired_pages()
             )
@@ -106,12 +107,14 @@ class Reading:
             return await self._read(handle, offset, length)
         finally:
             handle.read_at = trio.current_time()
-            handle.inode.kernel.note_pages_expiry(self._cache.contents_expiry(self._remote_file(handle.inode)))
+            handle.inode.kernel.note_pages_expiry(self._cache.contents.expiry(self._remote_file(handle.inode)))
 
     async def _read(self, handle: FileHandle, offset: int, length: int) -> bytes:
         inode = handle.inode
         inode.kernel.note_open_finished(handle)
-        if self._cache.is_offline:  # Bytes that are only "last seen" must not outlast the outage in the kernel.
+        if (
+            self._cache.connection.is_offline
+        ):  # Bytes that are only "last seen" must not outlast the outage in the kernel.
             inode.kernel.note_pages_outdated()
         if handle.is_generated and not inode.has_pending:
             return await self._read_generated(handle, offset, length)
@@ -129,7 +132,7 @@ class Reading:
 
         The kernel locks the directory meanwhile, so a file that would take long to fetch is copied in the sandbox.
         """
-        if inode is None or inode.other_names or inode.shown.size > self._cache.limit or not _has_readers(inode):
+        if inode is None or inode.other_names or inode.shown.size > self._cache.store.limit or not _has_readers(inode):
             yield
             return
         try:
@@ -143,22 +146,22 @@ class Reading:
 
     def _remote_file(self, inode: Inode) -> RemoteFile:
         file = self._pending.removed.sandbox_copy(inode) or RemoteFile(
-            self._pending.sandbox_path(inode), inode.remote_stat
+            self._pending.paths.in_sandbox(inode), inode.remote_stat
         )
         if inode.other_names:  # Its bytes may have been read under one of those.
-            self._cache.share_contents(file, (place.path for place in inode.latest_names()))
+            self._cache.contents.share(file, (place.path for place in inode.latest_names()))
         return file
 
     def _is_cached(self, inode: Inode) -> bool:
-        return self._cache.has_range(self._remote_file(inode), 0, inode.remote_version.size)
+        return self._cache.contents.has_range(self._remote_file(inode), 0, inode.remote_version.size)
 
     def _needs_refetch(self, inode: Inode, file: RemoteFile) -> bool:
-        return not inode.has_pending and self._cache.contents_expiry(file) <= trio.current_time()
+        return not inode.has_pending and self._cache.contents.expiry(file) <= trio.current_time()
 
     def _drop_expired(self, inode: Inode, file: RemoteFile) -> bool:
         """True if the kernel's pages have expired."""
         if self._needs_refetch(inode, file):
-            self._cache.distrust_contents(file)
+            self._cache.contents.distrust(file)
             inode.kernel.note_pages_expiry(-math.inf)
         return not inode.has_pending and inode.kernel.take_expired_pages()
 
@@ -175,8 +178,8 @@ class Reading:
     async def _download_small(self, inode: Inode, path: bytes) -> None:
         for _ in range(_TRIES):
             with self._tree.read_guards.guarding_download(inode):
-                if self._pending.is_at(inode, path):
-                    await self._cache.prefetch_around(self._remote_file(inode))
+                if self._pending.paths.is_at(inode, path):
+                    await self._cache.prefetcher.fetch_with_neighbours(self._remote_file(inode))
                 if not self._is_cached(inode):
                     await self._read_remote(inode, 0, SMALL_FILE)
             if self._is_cached(inode) or inode.has_pending or inode.remote_version.size > SMALL_FILE:
@@ -185,15 +188,15 @@ class Reading:
     def _read_ahead(self, inode: Inode, position: int, sequential_bytes: int) -> None:
         file = self._remote_file(inode)
         has_copy = self._pending.removed.sandbox_copy(inode) is not None
-        is_there = has_copy if inode.is_unlinked else self._pending.is_at(inode, file.path)
-        if is_there and not self._pending.has_all_bytes(inode):
-            self._cache.read_ahead(file, position, sequential_bytes, _streamed_since(inode))
+        is_there = has_copy if inode.is_unlinked else self._pending.paths.is_at(inode, file.path)
+        if is_there and not self._pending.files.has_all_bytes(inode):
+            self._cache.downloads.read_ahead(file, position, sequential_bytes, _streamed_since(inode))
 
     async def _read_shown(self, inode: Inode, start: int, stop: int) -> bytes:
-        if not self._pending.has_overlay(inode):
+        if not self._pending.files.has_overlay(inode):
             return await self._read_remote(inode, start, stop)
         # All of the layers are read before any await, since a delivery removes them.
-        buffer, gaps = self._pending.read_overlay(inode, start, stop)
+        buffer, gaps = self._pending.files.read_overlay(inode, start, stop)
         for first, last in gaps:
             data = await self._read_remote(inode, first, last)
             buffer[first - start : first - start + len(data)] = data
@@ -203,7 +206,7 @@ class Reading:
         """The result is short only at the end of the file."""
         parts = []
         while start < min(stop, inode.remote_version.size):
-            data = self._cache.cached_bytes(self._remote_file(inode), start, stop)
+            data = self._cache.contents.read(self._remote_file(inode), start, stop)
             if not (data := data or await self._download(inode, start, stop)):
                 break
             parts.append(data)
@@ -215,7 +218,9 @@ class Reading:
             return await self._read_from_sandbox(inode, start, stop)
         except NoAnswer:
             # Going offline makes more of the cache usable.
-            if self._cache.is_offline and (data := self._cache.cached_bytes(self._remote_file(inode), start, stop)):
+            if self._cache.connection.is_offline and (
+                data := self._cache.contents.read(self._remote_file(inode), start, stop)
+            ):
                 inode.kernel.note_pages_outdated()
                 return data
             raise
@@ -223,18 +228,20 @@ class Reading:
     async def _read_from_sandbox(self, inode: Inode, start: int, stop: int) -> bytes:
         """A replaced file is still tried at its last path, which is where a conflict copy is."""
         while True:
-            await self._pending.wait_for_renames(inode)
+            await self._pending.paths.wait_for_renames(inode)
             if inode.is_unlinked:
                 return await self._pending.removed.download(inode, start, stop)
             path, expected, identity = inode.path, inode.remote_version, inode.shown.identity
             try:
                 file = RemoteFile(path, inode.remote_stat)
-                stat, data, asked, is_of_stat = await self._cache.read(file, start, stop, _streamed_since(inode))
+                stat, data, asked, is_of_stat = await self._cache.downloads.read(
+                    file, start, stop, _streamed_since(inode)
+                )
             except OSError as error:
                 if error.errno not in _NOT_THAT_FILE:
                     raise
             else:
-                is_same = stat.identity == identity and (stat.inode or self._pending.is_at(inode, path))
+                is_same = stat.identity == identity and (stat.inode or self._pending.paths.is_at(inode, path))
                 if is_same and not is_of_stat:
                     inode.kernel.note_pages_outdated()
                     return data
@@ -242,8 +249,8 @@ class Reading:
                     self._take_version(inode, stat, expected, asked)
                     return data
             # If we have renamed or rewritten the file meanwhile, that explains it, and it is tried again.
-            if self._pending.is_at(inode, path) and inode.shown.identity == identity:
-                self._cache.expire_around(path)
+            if self._pending.paths.is_at(inode, path) and inode.shown.identity == identity:
+                self._cache.listings.expire_around(path)
                 if inode.parent and inode.other_names:
                     self._tree.mark_name_replaced(Place(inode.parent, inode.name))
                     continue
@@ -261,7 +268,11 @@ class Reading:
 
     async def _copy_in_sandbox(self, inode: Inode, is_waited: bool) -> bool:
         """False if that is not needed, or cannot be done."""
-        if inode.remote_version.size <= SMALL_FILE or self._pending.has_all_bytes(inode) or self._is_cached(inode):
+        if (
+            inode.remote_version.size <= SMALL_FILE
+            or self._pending.files.has_all_bytes(inode)
+            or self._is_cached(inode)
+        ):
             return False
         try:
             await self._pending.wait_to_submit(inode)
@@ -271,7 +282,7 @@ class Reading:
         return True
 
     async def _copy(self, inode: Inode) -> None:
-        with open(self._cache.nameless_file(), "wb") as copy:
+        with open(self._cache.store.nameless_file(), "wb") as copy:
             for start in range(0, inode.shown.size, MAX_READ):
                 if not _has_readers(inode):
                     return
@@ -290,7 +301,7 @@ class Reading:
         return await self._read_uncached(handle.inode, offset, length)
 
     async def _read_uncached(self, inode: Inode, offset: int, length: int) -> bytes:
-        return await self._cache.read_uncached(
+        return await self._cache.downloads.read_uncached(
             RemoteFile(await self._lookup.locate(inode), inode.shown), offset, length
         )
 

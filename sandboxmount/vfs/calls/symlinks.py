@@ -54,7 +54,7 @@ class Symlinks:
         if not inode.shown.is_symlink:
             raise os_error(errno.EINVAL)
         if inode.shown.target is None and inode.parent:  # Some providers leave targets out of listings.
-            stat = (await self._cache.entry_from_sandbox(await self._lookup.locate(inode))).stat
+            stat = (await self._cache.names.stat_alone(*paths.split(await self._lookup.locate(inode)))).stat
             if stat is None or not stat.is_symlink:
                 raise self._lookup.vanished(inode)
             inode.set_target(stat.target)

@@ -128,7 +128,7 @@ class Follower(ABC):
         if connection.is_asleep:
             return self._cut_off(due, "the mount has gone to sleep, and its next use brings the changes")
         try:
-            results = await self._cache.renew(due)
+            results = await self._cache.names.renew(due)
         except NoAnswer as error:
             return self._cut_off(due, f"{error.strerror}, so its changes come when it is back")
         self._hinted = dict.fromkeys(path for path in hinted if path not in results) | self._hinted
@@ -178,7 +178,7 @@ class Follower(ABC):
         """What to compare the directory's snapshot with, if anything. This also sets its next poll."""
         if directory not in self._snapshots:
             return None
-        now, held = trio.current_time(), self._cache.held_listing(directory)
+        now, held = trio.current_time(), self._cache.listings.held(directory)
         self._poll_at[directory] = now + _SHORTEST_POLL
         if error and error.errno in (errno.ENOENT, errno.ENOTDIR):
             if not self._snapshots.stat(directory):
@@ -186,7 +186,7 @@ class Follower(ABC):
                 self._note_gap(f"{os.fsdecode(directory)} has been removed or renamed", key="missing")
                 return {}
             # Its parent's listing tells whether it was removed or renamed.
-            self._cache.mark_stale(directory)
+            self._cache.listings.mark_stale(directory)
             self._hinted = {paths.parent(directory): None} | self._hinted
         elif error:
             self._poll_at[directory] = now + _UNLISTABLE_SECONDS
@@ -217,7 +217,7 @@ class Follower(ABC):
         events = list(islice(all_events, _MOST_EVENTS))
         for directory in found if len(events) == _MOST_EVENTS else ():
             self._list_soon(directory)
-        if events and not all(map(self._cache.gets_hints, found)):
+        if events and not all(map(self._cache.freshness.is_watched, found)):
             self._note_gap(f"the provider does not watch every directory, so some are polled: {_WHAT_IS_MISSED}")
         return events
 

@@ -43,7 +43,7 @@ class InodeFollower(Follower, InodeEvents):
         self._watched, self._unreported = defaultdict(list), []
         wanted = set()
         for inode in inodes - self._reported:
-            path = self._pending.sandbox_path(inode)
+            path = self._pending.paths.in_sandbox(inode)
             self._watched[path].append(inode)
             if inode.shown.is_directory:
                 wanted.add(path)
@@ -108,7 +108,7 @@ class InodeFollower(Follower, InodeEvents):
         """What a new watcher has seen of it. Starting from there covers the time that its watch took to be found."""
         if (entries := self._new_directories.get(directory)) is not None:
             return entries
-        held = self._cache.held_listing(directory)
+        held = self._cache.listings.held(directory)
         return held.entries if held and trio.current_time() - held.used_at < seconds else None
 
     def _has_watcher(self, event: FileEvent) -> bool:

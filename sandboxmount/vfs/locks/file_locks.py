@@ -92,4 +92,4 @@ class OfflineLocks(FileLocks):
 
     @property
     def is_outdated(self) -> bool:
-        return not self._files.cache.is_offline
+        return not self._files.cache.connection.is_offline

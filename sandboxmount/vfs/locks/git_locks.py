@@ -28,9 +28,9 @@ class GitLocks:
         """For an exclusive create. None unless it is a lock that is granted here. Raises NoAnswer to refuse it."""
         if self._calls_wait or not (file := git_files.git_file(path)):
             return None
-        is_offline = self._cache.is_offline
+        is_offline = self._cache.connection.is_offline
         if file.is_housekeeping and (is_offline or self.at(file.common + b"/packed-refs.lock")):
-            raise self._cache.offline_error()
+            raise self._cache.connection.error()
         if not (is_offline and path.endswith(LOCK_SUFFIX) and is_lock(path)):
             return None
         guarded = file._replace(name=file.name.removesuffix(LOCK_SUFFIX))
@@ -71,7 +71,7 @@ class GitLocks:
 
     def remake_pruned(self, directory: Inode) -> None:
         """Before a name is put in it. Git in the sandbox removes some of its directories once it has emptied them."""
-        if not self._cache.is_offline:
+        if not self._cache.connection.is_offline:
             return
         for each in reversed(list(directory.self_and_ancestors())):
             if not each.is_local_only and (file := git_files.git_file(each.path)) and file.is_pruned_when_empty:
@@ -91,8 +91,8 @@ class GitLocks:
 
     async def _read(self, path: bytes) -> bytes | None:
         """As it was last seen. Raises NoAnswer if that is not known."""
-        if self._changes.is_altered_unseen(lambda changed: paths.within(path, changed)):
-            raise self._cache.offline_error()
+        if self._changes.unshown.alters(lambda changed: paths.within(path, changed)):
+            raise self._cache.connection.error()
         if (place := self._last_seen.place_of(path)) is None:
             return None
         with self._tree.holding(place.directory):
@@ -102,5 +102,5 @@ class GitLocks:
                 if inode.shown.is_directory:
                     return None
                 if not inode.shown.is_file or (data := self._drafts.cached_contents(inode)) is None:
-                    raise self._cache.offline_error()
+                    raise self._cache.connection.error()
                 return data

@@ -36,7 +36,7 @@ class GuardedFiles:
         for path in paths or [self.tree.root.name]:
             self.expire(path)
         for path, stat in seen.items():
-            self.cache.take_stat(path, stat, asked)
+            self.cache.listings.record_seen(path, stat, asked)
         handles, errors = self._handles(handle, paths), list[OSError]()
 
         async def renew(inode: Inode) -> None:
@@ -86,21 +86,23 @@ class GuardedFiles:
         own = {each.inode for each in handles}
 
         def is_half_made_by_another(inode: Inode) -> bool:
-            return inode not in own and self.pending.has_all_bytes(inode) and not 0 < inode.shown.size <= SMALL_FILE
+            return (
+                inode not in own and self.pending.files.has_all_bytes(inode) and not 0 < inode.shown.size <= SMALL_FILE
+            )
 
-        await self.pending.sync(self.tree.root, is_half_made_by_another)
+        await self.pending.writes.sync(self.tree.root, is_half_made_by_another)
 
     async def deliver_paths(self, paths: Collection[bytes]) -> None:
         """The last goes first, so that a database follows its journal."""
         for inode in reversed([inode for inode in map(self.tree.find, paths) if inode and inode.has_pending]):
-            await self.pending.wait_for_renames(inode)
+            await self.pending.paths.wait_for_renames(inode)
             self.submit_drafts(inode)
         await self.wait_for(lambda change: change.path in paths)
 
     async def deliver_file(self, inode: Inode) -> None:
-        await self.pending.wait_for_renames(inode)
+        await self.pending.paths.wait_for_renames(inode)
         if inode.has_pending:
-            await self.pending.sync(inode)
+            await self.pending.writes.sync(inode)
 
     async def wait_for(self, is_wanted: Callable[[Change], bool]) -> None:
         """Return at a moment when no such change is queued."""
@@ -108,7 +110,7 @@ class GuardedFiles:
             await self.outbox.wait(changes)
 
     def submit_drafts(self, inode: Inode) -> None:
-        self.pending.submit_drafts(inode)
+        self.pending.drafts.submit_below(inode)
 
     def _handles(self, handle: FileHandle, paths: Paths) -> list[FileHandle]:
         others = (each for each in self.same_job(handle) if paths is None or each.inode.path in paths)

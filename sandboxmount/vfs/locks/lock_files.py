@@ -39,9 +39,9 @@ class LockFiles:
                 await trio.sleep_until(due)
             inode = handle.inode
             is_held = handle in inode.handles and inode.shown.size <= _LARGEST_MARKER
-            if is_held and not (self._cache.is_offline or self._changes.undecided_renames(inode)):
+            if is_held and not (self._cache.connection.is_offline or self._changes.paths.undecided_renames(inode)):
                 with suppress(OSError):  # Its writer hears of that at `close`.
-                    self._pending.submit_drafts(inode)
+                    self._pending.drafts.submit_below(inode)
 
     def note_exclusive(self, handle: FileHandle) -> None:
         self._exclusive.append((trio.current_time() + _HELD_OPEN_SECONDS, handle))
@@ -51,7 +51,7 @@ class LockFiles:
         """Make a new lock file in the sandbox. Returns the path of the file that it guards, if its name tells."""
         # If no answer comes, the lock is known by the mtime that it was given.
         await self._pending.set_attributes(inode, {"mtime_ns": inode.shown.mtime_ns, "is_dated_on_arrival": False})
-        creation = self._pending.submit_unopened(inode, is_waited=True, may_conflict=False)
+        creation = self._pending.drafts.submit_unopened(inode, is_waited=True, may_conflict=False)
         assert creation is not None
         try:
             with self._outbox.unless_offline():
@@ -73,7 +73,7 @@ class LockFiles:
 
     async def link(self, inode: Inode, link: QueuedChange) -> None:
         """Wait for a hard link, which programs also use as a lock. With `--offline`, until the sandbox is silent."""
-        if not self._cache.works_offline:
+        if not self._cache.connection.works_offline:
             return await self._changes.wait_for_success(link)
         try:
             with self._outbox.unless_offline():

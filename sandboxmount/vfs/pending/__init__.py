@@ -1,16 +1,18 @@
 """Shows our changes until they are delivered, and then takes in the result. It joins the tree, cache and outbox.
 
-pending    `Pending`: the interface
-drafts     gathering an open file's writes, and turning them into one change
-changes    submitting a change, and waiting for renames
-unshown    the changes that no inode shows
-results    what a delivered or failed change does to the tree and the cache
-dates      keeping the sandbox's dates for our writes in the order in which we made them
-removed    the bytes of files that are open, and have lost their names
-records    what is kept for each changed file, and for each of its changes
-overlay    unsent bytes, as layers over the sandbox's file
-last_seen  for `--offline`: looking a name up with no link
-restore    for `--offline`: showing what an earlier mount left unsent
+pending        `Pending`: the parts, and changes to names and attributes
+writes         when a write is submitted, who waits for it, and who hears of its failure
+drafts         gathering an open file's writes, and turning them into one change
+changes        submitting a change, and showing it
+sandbox_paths  `pending.paths`: where the sandbox has a file that we are renaming
+unshown        the changes that no inode shows
+results        what a delivered or failed change does to the tree and the cache
+dates          keeping the sandbox's dates for our writes in the order in which we made them
+removed        the bytes of files that are open, and have lost their names
+records        what is kept for each changed file, and for each of its changes
+overlay        unsent bytes, as layers over the sandbox's file
+last_seen      for `--offline`: looking a name up with no link
+restore        for `--offline`: showing what an earlier mount left unsent
 """
 
 from sandboxmount.vfs.pending.changes import LockRules

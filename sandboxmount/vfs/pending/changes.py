@@ -1,14 +1,15 @@
 """Puts changes in the outbox, and remembers which inodes each is about until it ends."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 
 import trio
 
-from sandboxmount.remote import Change, NoAnswer, Op, Version, paths
+from sandboxmount.remote import Change, NoAnswer, Op, Version
 from sandboxmount.vfs.outbox import ChangeState, Outbox, QueuedChange
 from sandboxmount.vfs.pending.overlay import Layer
 from sandboxmount.vfs.pending.records import PendingChange, PendingFiles, Subjects
+from sandboxmount.vfs.pending.sandbox_paths import SandboxPaths
 from sandboxmount.vfs.pending.unshown import UnshownChanges
 from sandboxmount.vfs.tree import Inode, Tree
 
@@ -42,8 +43,8 @@ class Changes:
         self._files = files
         self._outbox = outbox
         self._by_number: dict[int, PendingChange] = {}
-        self._renames: dict[Inode, dict[int, PendingChange]] = {}  # Queued changes that take one of its names away.
-        self._unshown = UnshownChanges(outbox.queued_below(b"/"))
+        self.paths = SandboxPaths(outbox)
+        self.unshown = UnshownChanges(outbox)
 
     def get(self, number: int) -> PendingChange | None:
         return self._by_number.get(number)
@@ -59,19 +60,19 @@ class Changes:
         if not is_waited:
             self.show(pending)
             if change.op is Op.RENAME:
-                self._unshown.follow_rename(queued)
+                self.unshown.follow_rename(queued)
         self._track(pending)
         return queued
 
     def submit_unshown(self, change: Change, file_id: int, *, is_waited: bool) -> QueuedChange:
         """Raises OSError, having done nothing."""
         queued = self._outbox.submit(change, file_id, 0, None, is_waited=is_waited)
-        self._unshown.add(queued)
+        self.unshown.add(queued)
         return queued
 
     def adopt(self, queued: QueuedChange, subjects: Subjects, layer: Layer | None) -> None:
         """Show a change that was unshown. The inode must show a write's size already."""
-        self._unshown.discard(queued.number)
+        self.unshown.discard(queued.number)
         pending = self._by_number[queued.number] = PendingChange(queued, subjects, layer, is_shown=layer is not None)
         self.show(pending)
         self._track(pending)
@@ -79,7 +80,7 @@ class Changes:
     def stop_showing(self, queued: QueuedChange) -> None:
         """Its result will not be put in the tree. It must not have been shown yet."""
         self.forget(queued.number)
-        self._unshown.add(queued)
+        self.unshown.add(queued)
 
     def remove_later(self, path: bytes, version: Version | None, file_id: int = 0) -> None:
         """Remove a file of ours whenever the sandbox can be reached, unless it has another version by then."""
@@ -94,7 +95,7 @@ class Changes:
         except trio.Cancelled:
             self._outbox.withdraw(queued)
             if not (queued.has_ended or queued.is_journalled):
-                self._unshown.add(queued)  # The kernel no longer locks its directory.
+                self.unshown.add(queued)  # The kernel no longer locks its directory.
             raise
 
     def replace_write(self, earlier: PendingChange, change: Change, layer: Layer) -> QueuedChange:
@@ -123,7 +124,7 @@ class Changes:
 
     def forget(self, number: int) -> PendingChange | None:
         """Stop tracking the change, and stop showing its bytes."""
-        self._unshown.discard(number)
+        self.unshown.discard(number)
         if pending := self._by_number.pop(number, None):
             file = self._files.get(pending.subjects.inode)
             file.parked_writes.pop(number, None)
@@ -134,7 +135,7 @@ class Changes:
 
     def cancel_unsent_create(self, inode: Inode) -> bool:
         """If the sandbox need never hear of this file, see that it does not."""
-        if not inode.is_local_only or inode in self._renames or inode.shown.is_directory:
+        if not inode.is_local_only or self.paths.is_losing_name(inode) or inode.shown.is_directory:
             return False
         changes = [pending.queued for pending in self._files.get(inode).changes.values()]
         if not all(queued.is_replaceable for queued in changes):
@@ -155,51 +156,10 @@ class Changes:
             assert not any(each.queued.has_ended for each in file.changes.values()), f"{inode.path!r} has an old change"
             assert all(each.queued.state is ChangeState.PARKED for each in file.parked_writes.values())
             assert file.writes.keys() <= file.changes.keys() | file.parked_writes.keys() <= self._by_number.keys()
-        assert all(renames.keys() <= self._files.get(inode).changes.keys() for inode, renames in self._renames.items())
+        self.paths.check_invariants()
         queued = {each.number for each in self._outbox.queued_below(b"/")}
         tracked = {number for number, pending in self._by_number.items() if not pending.queued.has_ended}
-        assert queued == tracked | self._unshown.numbers, "the outbox has other changes than those that are pending"
-
-    # Where the sandbox has a file.
-
-    def is_losing_name(self, inode: Inode) -> bool:
-        return inode in self._renames
-
-    def is_at(self, inode: Inode, path: bytes) -> bool:
-        return inode.path == path and not self.renames_above(inode)
-
-    def sandbox_path(self, inode: Inode) -> bytes:
-        if not self._renames:
-            return inode.path
-        names = []
-        while inode.parent:
-            place = None
-            if renames := self._renames.get(inode):
-                first = next(iter(renames.values())).subjects
-                place = first.source if inode is first.inode else first.target
-            inode, name = place or (inode.parent, inode.name)
-            names.append(name)
-        return paths.join(inode.name, b"/".join(reversed(names))) if names else inode.name
-
-    async def wait_for_renames(self, *inodes: Inode) -> None:
-        while self._renames and (renames := [queued for inode in inodes for queued in self.renames_above(inode)]):
-            await self._outbox.wait(renames)
-
-    def undecided_renames(self, inode: Inode) -> list[QueuedChange]:
-        """Those that may alter its path, and that the tree does not show because their callers wait."""
-        return [queued for queued in self.renames_above(inode) if not self._by_number[queued.number].is_shown]
-
-    @property
-    def has_unshown(self) -> bool:
-        return bool(self._unshown.numbers)
-
-    async def wait_for_unshown(self, matters: Callable[[bytes], bool]) -> None:
-        while changes := self._unshown.about(matters):  # The end of one may bring another, which tidies up.
-            await self._outbox.wait(changes)
-
-    def is_altered_unseen(self, matters: Callable[[bytes], bool]) -> bool:
-        """Whether a change of the user's, which no inode shows, has a path that matters to the caller."""
-        return self._unshown.alters(matters)
+        assert queued == tracked | self.unshown.numbers, "the outbox has other changes than those that are pending"
 
     # Parked changes.
 
@@ -235,7 +195,7 @@ class Changes:
                 self._track(pending)
             else:
                 self.forget(number)
-                self._unshown.add(self._outbox.retry(number, is_by_user=is_by_user))
+                self.unshown.add(self._outbox.retry(number, is_by_user=is_by_user))
         self._outbox.commit()
 
     def discard(self, numbers: Iterable[int]) -> None:
@@ -244,19 +204,12 @@ class Changes:
                 self._tree.revert(pending.subjects.inode)
         self._outbox.commit()
 
-    def renames_above(self, inode: Inode) -> list[QueuedChange]:
-        """The queued changes that take a name from the inode, or from a directory above it."""
-        if not self._renames:
-            return []
-        renames = (self._renames[each] for each in inode.self_and_ancestors() if each in self._renames)
-        return [pending.queued for of_one in renames for pending in of_one.values()]
-
     def _track(self, pending: PendingChange) -> None:
         number, subjects = pending.queued.number, pending.subjects
         for inode in subjects.inodes:
             self._files.edit(inode).changes[number] = pending
             if subjects.source:
-                self._renames.setdefault(inode, {})[number] = pending
+                self.paths.add(inode, pending)
             if inode.is_unlinked:
                 self._outbox.note_undone(each.queued for each in self._files.get(inode).changes.values())
         if pending.layer:
@@ -270,8 +223,6 @@ class Changes:
             self._files.get(inode).changes.pop(number, None)
             self._files.drop_if_empty(inode)
             if subjects.source:
-                del self._renames[inode][number]
-                if not self._renames[inode]:
-                    del self._renames[inode]
+                self.paths.remove(inode, pending)
         if subjects.source:
             subjects.source.directory.remove_whiteout(subjects.source.name, number)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from sandboxmount.remote import MAX_READ, Change, Op, Version, new_conflict_name, os_error, paths
+from sandboxmount.remote import MAX_READ, Change, Op, Save, Version, new_conflict_name, os_error, paths
 from sandboxmount.vfs.cache import SMALL_FILE, Cache, RemoteFile
 from sandboxmount.vfs.git_files import git_file
 from sandboxmount.vfs.outbox import Outbox, QueuedChange
@@ -87,6 +87,19 @@ class Drafts:
         draft.layer.truncate(size)
         self._show_write(inode, draft)
 
+    def mark_save(self, inode: Inode, save: Save) -> None:
+        """The draft destroys what the file held. If several programs share it, one that had not read that counts."""
+        if (draft := self._drafts.get(inode)) and not (draft.save and draft.save.is_unseen):
+            draft.save = save
+
+    def submit_unopened(self, inode: Inode, *, is_waited: bool, may_conflict: bool) -> QueuedChange | None:
+        try:
+            return self.submit(inode, is_waited=is_waited, may_conflict=may_conflict)
+        except OSError:
+            if not inode.handles:
+                self.discard(inode)
+            raise
+
     def submit(self, inode: Inode, *, is_waited: bool, may_conflict: bool = True) -> QueuedChange | None:
         """Hand the draft to the outbox, unless we have removed the file. On OSError it stays a draft."""
         draft = self._drafts.get(inode)
@@ -108,6 +121,7 @@ class Drafts:
         return queued
 
     def submit_below(self, top: Inode, unless: Callable[[Inode], object] = lambda _: False) -> None:
+        """A release may come late or never, so this precedes whatever must see the files as they are shown."""
         drafted = [top] if top.shown.is_file else [each for each in self._drafts if top in each.self_and_ancestors()]
         for inode in drafted:
             if (draft := self._drafts.get(inode)) and not (draft.local_error or unless(inode)):
@@ -128,7 +142,7 @@ class Drafts:
         file, layers = self._remote_file(inode), self._files.get(inode).layers
         rest = unwritten_ranges(layers, inode.shown.size)
         rest = [(start, min(stop, file.stat.size)) for start, stop in rest if start < file.stat.size]
-        is_cached = all(self._cache.has_range(file, start, stop) for start, stop in rest)
+        is_cached = all(self._cache.contents.has_range(file, start, stop) for start, stop in rest)
         if not (is_cached and 0 < sum(stop - start for start, stop in rest) <= _MOST_RESTORED):
             return
         with suppress(OSError):
@@ -136,7 +150,7 @@ class Drafts:
             layer.spool = layer.spool or self._outbox.new_spool()
             for start, stop in rest:
                 for offset in range(start, stop, MAX_READ):
-                    if data := self._cache.cached_bytes(file, offset, min(offset + MAX_READ, stop)):
+                    if data := self._cache.contents.read(file, offset, min(offset + MAX_READ, stop)):
                         layer.write(offset, data)
 
     def _show_write(self, inode: Inode, draft: Draft) -> None:
@@ -154,7 +168,7 @@ class Drafts:
 
     def _cached_whole(self, inode: Inode) -> bytes | None:
         """The file as it is shown, if that takes no round trip. Bytes that may have changed unseen would undo that."""
-        may_change_unseen = self._cache.contents_expiry(self._remote_file(inode)) < math.inf
+        may_change_unseen = self._cache.contents.expiry(self._remote_file(inode)) < math.inf
         return None if may_change_unseen or self._changes.locks.is_partly_locked(inode) else self.cached_contents(inode)
 
     def cached_contents(self, inode: Inode) -> bytes | None:
@@ -162,14 +176,14 @@ class Drafts:
         file = self._remote_file(inode)
         buffer, gaps = read_layers(self._files.get(inode).layers, 0, inode.shown.size)
         for start, stop in gaps:
-            data = self._cache.cached_bytes(file, start, stop)
+            data = self._cache.contents.read(file, start, stop)
             if start + len(data) < min(stop, file.stat.size):
                 return None
             buffer[start : start + len(data)] = data
         return bytes(buffer)
 
     def _remote_file(self, inode: Inode) -> RemoteFile:
-        return RemoteFile(self._changes.sandbox_path(inode), inode.remote_stat)
+        return RemoteFile(self._changes.paths.in_sandbox(inode), inode.remote_stat)
 
     def _change_for(self, inode: Inode, draft: Draft, may_conflict: bool) -> Change:
         layer, path = draft.layer, inode.path
@@ -199,7 +213,7 @@ class Drafts:
     def _adapt_to_git(self, write: Change) -> Change:
         if not (file := git_file(write.path)):
             return write
-        if file.is_scratch and self._cache.is_offline:
+        if file.is_scratch and self._cache.connection.is_offline:
             return replace(write, conflict_name=None, is_optional=True)
         if write.append and file.ref_of_stack and (lock := self.granted_lock(file.ref_of_stack + b".lock")):
             return replace(write, conflict_name=lock.conflict_name, expects=lock.expects)
@@ -255,7 +269,7 @@ class Drafts:
             try:
                 return act()
             except OSError as error:
-                if error.errno not in (errno.ENOSPC, errno.EDQUOT) or not self._cache.release_disk(
+                if error.errno not in (errno.ENOSPC, errno.EDQUOT) or not self._cache.store.release_disk(
                     self._outbox.device()
                 ):
                     raise

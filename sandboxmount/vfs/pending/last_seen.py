@@ -1,5 +1,8 @@
 """What a name leads to, going only by what was last seen of the sandbox and by our own changes."""
 
+from collections.abc import Callable
+from functools import partial
+
 from sandboxmount.remote import paths
 from sandboxmount.vfs.cache import Cache
 from sandboxmount.vfs.pending.changes import Changes
@@ -19,11 +22,21 @@ class LastSeen:
         directory, name = place
         if directory.decides_name(name):
             return directory.child(name)
-        if cached := self._cache.last_seen_entry(self._changes.sandbox_path(directory), name):
+        if cached := self._cache.names.last_seen_entry(self._changes.paths.in_sandbox(directory), name):
             return self._tree.observe_name(place, *cached)
         if child := directory.child(name):
             return child
-        raise self._cache.offline_error()
+        raise self._cache.connection.error()
+
+    def find_unless_altered(self, place: Place) -> Inode | None:
+        """As `find`, which knows nothing of the changes that no inode shows."""
+        self.require_shown(partial(paths.within, place.path))
+        return self.find(place)
+
+    def require_shown(self, matters: Callable[[bytes], bool]) -> None:
+        """As `UnshownChanges.wait`, with no link: it raises NoAnswer where that would wait."""
+        if self._changes.unshown.alters(matters):
+            raise self._cache.connection.error()
 
     def place_of(self, path: bytes) -> Place | None:
         """None if no directory leads there. Raises NoAnswer as `find` does."""

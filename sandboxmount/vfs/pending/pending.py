@@ -1,32 +1,23 @@
-"""The interface to our unsent changes."""
+"""The parts that hold our unsent changes, and changes to names and attributes."""
 
 import errno
-import logging
-import os
-from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
-from functools import partial
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
-import trio
-
-from sandboxmount.remote import Change, NoAnswer, Op, Save, User, Version, os_error, paths
+from sandboxmount.remote import Change, Op, User, os_error
 from sandboxmount.vfs.cache import Cache
 from sandboxmount.vfs.git_files import git_file
-from sandboxmount.vfs.outbox import Outbox, QueuedChange
+from sandboxmount.vfs.outbox import Outbox
 from sandboxmount.vfs.pending.changes import Changes
 from sandboxmount.vfs.pending.dates import DateOrder
 from sandboxmount.vfs.pending.drafts import Drafts
 from sandboxmount.vfs.pending.last_seen import LastSeen
-from sandboxmount.vfs.pending.overlay import Extent, read_layers
-from sandboxmount.vfs.pending.records import GrantedLock, PendingFiles, Subjects
+from sandboxmount.vfs.pending.records import PendingFiles, Subjects
 from sandboxmount.vfs.pending.removed import RemovedFiles
 from sandboxmount.vfs.pending.restore import Restorer
 from sandboxmount.vfs.pending.results import OnDelivered, Results
-from sandboxmount.vfs.tree import FileHandle, Inode, Place, Tree
-
-T = TypeVar("T")
-log = logging.getLogger(__name__)
+from sandboxmount.vfs.pending.writes import Writes
+from sandboxmount.vfs.tree import Inode, Place, Tree
 
 _LONG_UPLOAD = 1 << 20
 
@@ -39,15 +30,18 @@ class Pending:
     ) -> None:
         self.calls_wait = calls_wait
         self._tree = tree
-        self._cache = cache
         self._outbox = outbox
-        self._files = PendingFiles()
-        self.changes = Changes(tree, self._files, outbox)
-        self.drafts = Drafts(tree, cache, outbox, self._files, self.changes)
-        self.removed = RemovedFiles(cache, outbox, self._files, self.changes)
+        self.files = PendingFiles()
+        self.changes = Changes(tree, self.files, outbox)
+        self.paths, self.unshown = self.changes.paths, self.changes.unshown
+        self.drafts = Drafts(tree, cache, outbox, self.files, self.changes)
+        self.removed = RemovedFiles(cache, outbox, self.files, self.changes)
+        dates = DateOrder(tree, outbox, self.changes)
+        self.writes = Writes(
+            tree, cache, outbox, self.files, self.changes, self.drafts, self.removed, dates, calls_wait=calls_wait
+        )
         self.last_seen = LastSeen(tree, cache, self.changes)
-        self._dates = DateOrder(tree, outbox, self.changes)
-        self._results = Results(tree, cache, self._files, self.changes, self.drafts, self._dates, on_delivered)
+        self._results = Results(tree, cache, self.files, self.changes, self.drafts, dates, on_delivered)
 
     def restore(self, user: User) -> None:
         """Show what an earlier mount left unsent. Call it before `run`."""
@@ -65,47 +59,13 @@ class Pending:
         spools = [draft.layer.spool for _, draft in self.drafts.items()]
         self._outbox.check_invariants([spool.path for spool in spools if spool and spool.path])
 
-    # Paths. The tree shows a rename before the sandbox has made it.
-
-    def sandbox_path(self, inode: Inode) -> bytes:
-        """The path that the sandbox has for it, until our renames are delivered."""
-        return self.changes.sandbox_path(inode)
-
-    def is_at(self, inode: Inode, path: bytes) -> bool:
-        """Whether it has this path both here and in the sandbox, and no change of ours is about to alter that."""
-        return self.changes.is_at(inode, path)
-
-    async def wait_for_renames(self, inode: Inode) -> None:
-        """Return at a moment when the sandbox has the inode at the path that is shown."""
-        await self.changes.wait_for_renames(inode)
-
-    @property
-    def has_unshown(self) -> bool:
-        return self.changes.has_unshown
-
-    async def wait_for_unshown(self, matters: Callable[[bytes], bool]) -> None:
-        """Wait for those changes that no inode shows, and that have a path which matters to the caller."""
-        await self.changes.wait_for_unshown(matters)
-
-    def find_last_seen(self, place: Place) -> Inode | None:
-        """What has the name, with no call to the sandbox. Raises NoAnswer if that is not known."""
-        self.require_shown(partial(paths.within, place.path))
-        return self.last_seen.find(place)
-
-    def require_shown(self, matters: Callable[[bytes], bool]) -> None:
-        """As `wait_for_unshown`, with no link: it raises NoAnswer where that would wait."""
-        if self.changes.is_altered_unseen(matters):
-            raise self._cache.offline_error()
-
     async def wait_for_room(self, *, frees_room: bool = False) -> None:
         await self._outbox.wait_for_room(frees_room=frees_room)
 
     async def wait_to_submit(self, *inodes: Inode, frees_room: bool = False) -> None:
         """Return at a moment when a change may be submitted with the paths of these inodes."""
         await self.wait_for_room(frees_room=frees_room)
-        await self._wait_for_waited_renames(*inodes)
-
-    # Changes to names and attributes.
+        await self.paths.wait_until_decided(*inodes)
 
     async def perform(
         self,
@@ -134,7 +94,7 @@ class Pending:
         """
         if not self.calls_wait:
             return False
-        moving, leaving = self._files.below(moved), self._files.below(removed)
+        moving, leaving = self.files.below(moved), self.files.below(removed)
         queued = sum(pending.queued.length for file in (*moving, *leaving) for pending in file.changes.values())
         return queued + sum(file.draft.layer.length for file in moving if file.draft) <= _LONG_UPLOAD
 
@@ -158,192 +118,10 @@ class Pending:
         if draft := self.drafts.get(inode):
             draft.attributes.update(values)
 
-    # Writing.
-
-    def create_file(
-        self, inode: Inode, place: Place, *, is_exclusive: bool, is_append: bool, lock: GrantedLock | None = None
-    ) -> None:
-        self._tree.add_name(inode, place)
-        draft = self.drafts.begin(inode, inode.remote_version, is_append=is_append)
-        draft.creates, draft.is_exclusive, draft.lock = True, is_exclusive, lock
-
-    async def write(self, handle: FileHandle, offset: int, data: bytes) -> None:
-        draft = self.drafts.get(handle.inode)
-        if draft is None:
-            await self.wait_for_room()
-        elif draft.layer.is_append and not handle.is_appender:  # The appends are about to be submitted.
-            await self._wait_for_waited_renames(handle.inode)
-        if data:
-            self.drafts.write(handle, offset, data)
-
-    def truncate(self, inode: Inode, base: Version, size: int) -> None:
-        self.drafts.truncate(inode, base, size)
-
-    def mark_save(self, inode: Inode, save: Save) -> None:
-        """The draft destroys what the file held. If several programs share it, one that had not read that counts."""
-        if (draft := self.drafts.get(inode)) and not (draft.save and draft.save.is_unseen):
-            draft.save = save
-
-    async def flush_unopened(self, inode: Inode, *, must_be_new: bool = False) -> None:
-        """Submit a draft that no handle will flush. With `must_be_new`, a caller who waits hears of a taken name."""
-        is_waited = self.calls_wait
-        queued = self.submit_unopened(inode, is_waited=is_waited, may_conflict=not (must_be_new and is_waited))
-        if queued and is_waited:
-            await self.changes.wait_for_success(queued)
-
-    async def fsync(self, handle: FileHandle) -> None:
-        if self.calls_wait or not self._cache.works_offline:
-            return await self.flush(handle, always_wait=True)
-        # The changes are not claimed, so one that gets no answer stays queued.
-        inode = handle.inode
-        if handle.is_writer and self.drafts.get(inode) is None:
-            self.changes.resend_parked(inode, is_waited=False, is_overwritten=False)
-        await self.flush(handle)
-        changes = [each.queued for each in self._files.get(inode).changes.values() if not each.queued.is_waited]
-        try:
-            await self.durable_if_offline(self._outbox.wait_for_success(changes))
-        except OSError:
-            handle.unreported_error = 0
-            raise
-
-    async def durable_if_offline(self, delivery: Awaitable[T]) -> T | None:
-        """With `--offline`, the local disk will do for an fsync during an outage."""
-        try:
-            return await delivery
-        except NoAnswer as error:
-            is_outage = error.errno == errno.EHOSTDOWN or self._cache.is_offline
-            if self.calls_wait or not (self._cache.works_offline and is_outage):
-                raise
-        await self._outbox.make_durable()
-        return None
-
-    async def flush(self, handle: FileHandle, *, always_wait: bool = False, is_heard: bool = True) -> None:
-        """If nobody would hear of a failure, a write that gets no answer stays queued, and the flush succeeds."""
-        inode, is_waited = handle.inode, self.calls_wait or always_wait
-        await self._wait_for_waited_renames(inode)
-        handle.has_unflushed_writes = False
-        if is_waited and handle.is_writer and self.drafts.get(inode) is None:
-            self.changes.resend_parked(inode, is_waited=True, is_overwritten=False)
-        self.drafts.submit(inode, is_waited=is_waited)
-        if not is_waited:
-            return
-        changes = [pending.queued for pending in self._files.get(inode).changes.values()]
-        last_rename = max((queued.number for queued in self.changes.renames_above(inode)), default=0)
-        for queued in changes:
-            # A rename or a sync may have submitted these bytes, but it is this caller who hears what becomes of them.
-            if self.calls_wait and queued.change.op is Op.WRITE:
-                is_relied_on = queued.outlasts_outage or queued.number < last_rename  # By a call that has succeeded.
-                self._outbox.claim(queued, outlasts_outage=is_relied_on or not is_heard)
-        try:
-            await self._outbox.wait_for_success([queued for queued in changes if queued.is_journalled])
-        except OSError as error:
-            handle.unreported_error = 0
-            if is_heard or not isinstance(error, NoAnswer) or any(queued.error for queued in changes):
-                raise
-            log.warning("%s will be sent when the sandbox answers", os.fsdecode(inode.path))
-        except trio.Cancelled:
-            for queued in changes:
-                if queued.is_journalled:
-                    self._outbox.withdraw(queued)
-            raise
-
-    def parked_write_error(self, inode: Inode) -> int:
-        """Why a write that the open file still shows was parked, or 0."""
-        if not inode.has_pending:
-            return 0
-        errors = (pending.queued.error for pending in self._files.get(inode).parked_writes.values())
-        return next((error.errno or errno.EIO for error in errors if error), 0)
-
-    def has_draft_without_writer(self, inode: Inode) -> bool:
-        """A removed file keeps its draft for its readers, and may then turn out to have another link."""
-        return bool(self.drafts.get(inode)) and not any(each.is_writer or each.truncates for each in inode.handles)
-
-    async def release_writer(self, handle: FileHandle) -> None:
-        """What a flush has not taken is a bare truncation, or came through mmap. Nobody hears of an error."""
-        try:
-            await self._wait_for_waited_renames(handle.inode)
-        finally:  # Its bytes are better journalled under the old path than not at all.
-            self._submit_released(handle)
-
-    def _submit_released(self, handle: FileHandle) -> None:
-        inode = handle.inode
-        is_last = not any(other.is_writer and other is not handle for other in inode.handles)
-        if handle.has_unflushed_writes or is_last:
-            try:
-                self.drafts.submit(inode, is_waited=False)
-            except OSError as error:
-                log.warning("%s was not saved: %s", os.fsdecode(inode.path), error.strerror)
-        if is_last:
-            if not (inode.is_unlinked or self._is_granted_lock(inode)):
-                self.drafts.discard(inode)
-            self.changes.stop_showing_parked(inode)
-
-    def release_file(self, inode: Inode) -> None:
-        """Its last handle has closed, so what was kept only for its handles can go."""
-        if inode.has_pending and not self._is_granted_lock(inode):
-            if inode.is_unlinked and inode.shown.links and self.drafts.get(inode):
-                log.warning("%s was written after its removal, so its other links lack that", os.fsdecode(inode.path))
-            self.drafts.discard(inode)
-        self.removed.drop(inode)
-
-    def submit_drafts(self, top: Inode) -> None:
-        """A release may come late or never, so this precedes whatever must see the files as they are shown."""
-        self.drafts.submit_below(top)
-
-    async def sync(self, top: Inode, keeps_draft: Callable[[Inode], bool] = lambda _: False) -> bool:
-        """Wait until all changes so far below `top` have ended. False if one failed, with no caller to hear of it."""
-        # The wait may be cut short.
-        self.drafts.submit_below(top, unless=lambda each: keeps_draft(each) or self.changes.undecided_renames(each))
-        await self._wait_for_waited_renames(*(inode for inode, _ in self.drafts.items()))
-        self.drafts.submit_below(top, unless=keeps_draft)
-        changes = self._outbox.queued_below(top.path)
-        await self._outbox.wait(changes)
-        await self._outbox.wait(self._dates.restore())
-        return not any(queued.error and not (queued.is_waited or queued.change.is_optional) for queued in changes)
-
-    def retry(self, numbers: Iterable[int]) -> None:
-        self.changes.retry(numbers)
-
-    def discard(self, numbers: Iterable[int]) -> None:
-        self.changes.discard(numbers)
-
-    # Reading what we wrote.
-
-    def read_overlay(self, inode: Inode, start: int, stop: int) -> tuple[bytearray, list[Extent]]:
-        """A range as our unsent writes have it, and the gaps in it that the sandbox's file must fill."""
-        return read_layers(self._files.get(inode).layers, start, min(stop, inode.shown.size))
-
-    def has_overlay(self, inode: Inode) -> bool:
-        return inode.has_pending and bool(self._files.get(inode).layers)
-
-    def has_all_bytes(self, inode: Inode) -> bool:
-        """Whether reading it needs nothing from the sandbox."""
-        return inode.has_pending and any(layer.is_whole for layer in self._files.get(inode).layers)
-
-    def _is_granted_lock(self, inode: Inode) -> bool:
-        draft = self.drafts.get(inode)
-        return bool(draft and draft.lock and inode.has_name)
-
     def _release_if_closed(self, removed: Inode) -> None:
         """A granted lock has a draft even after its last handle has closed."""
         if removed.is_unlinked and not removed.handles:
             self.drafts.discard(removed)
-
-    def submit_unopened(self, inode: Inode, *, is_waited: bool, may_conflict: bool) -> QueuedChange | None:
-        try:
-            return self.drafts.submit(inode, is_waited=is_waited, may_conflict=may_conflict)
-        except OSError:
-            if not inode.handles:
-                self.drafts.discard(inode)
-            raise
-
-    async def _wait_for_waited_renames(self, *inodes: Inode) -> None:
-        """Wait for any rename of these files, or of a directory above them, so that a change gets the right path.
-
-        A journalled one needs no wait: the tree has the new path, and the rename is sent first.
-        """
-        while renames := [queued for inode in inodes for queued in self.changes.undecided_renames(inode)]:
-            await self._outbox.wait(renames)
 
 
 def _with_precondition(change: Change) -> Change:

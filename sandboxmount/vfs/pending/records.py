@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sandboxmount.remote import RENAME_EXCHANGE, Expected, Save, Version
 from sandboxmount.vfs.git_files import GitFile
 from sandboxmount.vfs.outbox import QueuedChange
-from sandboxmount.vfs.pending.overlay import Layer
+from sandboxmount.vfs.pending.overlay import Extent, Layer, read_layers
 from sandboxmount.vfs.tree import Inode, Place
 
 
@@ -88,6 +88,17 @@ class PendingFiles:
     def get(self, inode: Inode) -> PendingFile:
         """For reading only: a file with nothing pending gets a blank record that is not kept."""
         return self._files.get(inode) or PendingFile()
+
+    def read_overlay(self, inode: Inode, start: int, stop: int) -> tuple[bytearray, list[Extent]]:
+        """A range as our unsent writes have it, and the gaps in it that the sandbox's file must fill."""
+        return read_layers(self.get(inode).layers, start, min(stop, inode.shown.size))
+
+    def has_overlay(self, inode: Inode) -> bool:
+        return inode.has_pending and bool(self.get(inode).layers)
+
+    def has_all_bytes(self, inode: Inode) -> bool:
+        """Whether reading it needs nothing from the sandbox."""
+        return inode.has_pending and any(layer.is_whole for layer in self.get(inode).layers)
 
     def below(self, top: Inode | None) -> list[PendingFile]:
         """The records of a file, or of all that is in a directory."""

@@ -54,7 +54,7 @@ class RemovedFiles:
         if not (copy and self.sandbox_copy(inode)):
             raise os_error(errno.ESTALE)
         try:
-            stat, data, *_ = await self._cache.read(copy.file, start, stop)
+            stat, data, *_ = await self._cache.downloads.read(copy.file, start, stop)
         except FileNotFoundError as error:  # The sandbox has lost its temporary directory.
             raise os_error(errno.ESTALE) from error
         copy.file = copy.file._replace(stat=stat)

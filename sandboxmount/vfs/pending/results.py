@@ -66,16 +66,16 @@ class Results:
     def on_batch_delivered(self) -> None:
         self._dates.restore_if_idle()
         # After a crash, a mount with no link must find each change either in the journal or in the cache.
-        if self._cache.works_offline:
-            self._cache.save()
+        if self._cache.connection.works_offline:
+            self._cache.store.save()
 
     def on_failed(self, queued: QueuedChange, error: OSError) -> None:
         change, pending = queued.change, self._changes.get(queued.number)
         for path in change.paths:
-            self._cache.mark_stale(path)
+            self._cache.listings.mark_stale(path)
             if change.op is Op.RENAME and isinstance(error, NoAnswer):  # It may have happened.
-                self._cache.drop_listings(path)
-                self._cache.mark_contents_stale(path, subtree=True)
+                self._cache.listings.drop_tree(path)
+                self._cache.contents.mark_stale(path, subtree=True)
         if pending is None:
             self._end_unshown(queued)
             return
@@ -110,14 +110,16 @@ class Results:
         )
         if outcome.conflict:
             _tell_writers(inode, errno.ESTALE)
-            has_same_name = inode.name == paths.split(change.paths[-1])[1] and not self._changes.is_losing_name(inode)
+            has_same_name = inode.name == paths.split(change.paths[-1])[1] and not self._changes.paths.is_losing_name(
+                inode
+            )
             if change.conflict_name and has_same_name:
                 self._tree.follow_conflict_copy(inode, change.conflict_name)
         inode.set_expiry(self._cache.freshness.expiry_after_delivery())
         if (displaced := pending.subjects.displaced) and displaced.is_hard_linked:
             displaced.ignore_earlier_stats()  # A listing from while this was on its way still counts the lost link.
         for place in _links_not_in_reply(pending):
-            self._cache.mark_stale(place.path, grace=True)
+            self._cache.listings.mark_stale(place.path, grace=True)
 
     def _forget_with_earlier_writes(self, pending: PendingChange) -> None:
         """Earlier writes that are still shown were parked, and would hide the bytes that the sandbox has now."""

@@ -1,16 +1,17 @@
 """The queued changes that no inode shows."""
 
-from collections.abc import Callable, Iterable, KeysView
+from collections.abc import Callable, KeysView
 
 from sandboxmount.remote import RENAME_EXCHANGE, paths
-from sandboxmount.vfs.outbox import QueuedChange
+from sandboxmount.vfs.outbox import Outbox, QueuedChange
 
 
 class UnshownChanges:
     """What was last seen at their paths is out of date, so a mount with no link must not answer from it."""
 
-    def __init__(self, changes: Iterable[QueuedChange]) -> None:
-        self._by_number = {queued.number: queued for queued in changes}
+    def __init__(self, outbox: Outbox) -> None:
+        self._outbox = outbox
+        self._by_number = {queued.number: queued for queued in outbox.queued_below(b"/")}
         self._moved_paths: dict[int, set[bytes]] = {}  # Where later renames of ours have taken a change's paths.
 
     @property
@@ -24,8 +25,10 @@ class UnshownChanges:
         self._by_number.pop(number, None)
         self._moved_paths.pop(number, None)
 
-    def about(self, matters: Callable[[bytes], bool]) -> list[QueuedChange]:
-        return [queued for queued in self._by_number.values() if any(map(matters, queued.change.paths))]
+    async def wait(self, matters: Callable[[bytes], bool]) -> None:
+        """Wait for those with a path that matters to the caller. The end of one may bring another, which tidies up."""
+        while changes := [queued for queued in self._by_number.values() if any(map(matters, queued.change.paths))]:
+            await self._outbox.wait(changes)
 
     def alters(self, matters: Callable[[bytes], bool]) -> bool:
         """Whether a change of the user's has a path, as the tree now shows it, that matters to the caller."""

@@ -61,7 +61,7 @@ class Holding:
         for group in groups:
             segments, is_whole = Counter[Segment](), True
             async for file in _paced(group.files):
-                held = self._store.contents.bytes_by_segment(self._cache.content_key(file))
+                held = self._store.contents.bytes_by_segment(self._cache.contents.key(file))
                 segments.update(held)
                 is_whole &= held.total() >= file.stat.size or file.path in self._progress.failed
             group.segments, group.held_at = segments, trio.current_time() if is_whole else None
@@ -93,13 +93,13 @@ class Holding:
         self._store.trim()
 
     def _is_cached(self, file: RemoteFile) -> bool:
-        return self._cache.has_range(file, 0, file.stat.size)
+        return self._cache.contents.has_range(file, 0, file.stat.size)
 
     async def _keys_by_segment(self, groups: list[Group], segments: set[Segment]) -> dict[Segment, list[Key]]:
         keys = defaultdict[Segment, list[Key]](list)
         for group in groups:
             async for file in _paced(group.files):
-                key = self._cache.content_key(file)
+                key = self._cache.contents.key(file)
                 for segment in segments.intersection(self._store.contents.bytes_by_segment(key)):
                     keys[segment].append(key)
         return keys
@@ -109,11 +109,11 @@ class Holding:
         for name, stat in group.entries.items():
             if stat.is_symlink and stat.target is None:
                 with self._noting_failure(path := paths.join(group.directory, name)):
-                    await self._cache.entry_from_sandbox(path)
+                    await self._cache.names.stat_alone(*paths.split(path))
 
     async def _fetch_files(self, files: list[RemoteFile]) -> None:
         if len(files) > 1:
-            await self._cache.fetch_pack(files)
+            await self._cache.prefetcher.fetch(files)
         for file in files:
             with self._noting_failure(file.path):
                 await self._fetch_rest(file)
@@ -121,9 +121,9 @@ class Holding:
     async def _fetch_rest(self, file: RemoteFile) -> None:
         position, size = 0, file.stat.size
         while position < size:
-            if (reached := self._cache.cached_up_to(file, position, size)) == position:
-                self._cache.read_ahead(file, position, size)
-                stat, data, *_ = await self._cache.read(file, position, min(position + MAX_READ, size))
+            if (reached := self._cache.contents.cached_up_to(file, position, size)) == position:
+                self._cache.downloads.read_ahead(file, position, size)
+                stat, data, *_ = await self._cache.downloads.read(file, position, min(position + MAX_READ, size))
                 # If the file has changed, the next pass takes its new version.
                 reached = position + len(data) if data and stat.version == file.stat.version else size
             self._progress.fetched += reached - position

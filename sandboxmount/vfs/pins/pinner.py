@@ -62,7 +62,7 @@ class Pinner:
                 await trio.sleep(_GATHER_SECONDS)
         files = [file for group in groups for file in group.files]
         progress.files, progress.size = len(files), sum(group.size for group in groups)
-        uncached = (file.path for file in files if not self._cache.has_range(file, 0, file.stat.size))
+        uncached = (file.path for file in files if not self._cache.contents.has_range(file, 0, file.stat.size))
         failed = dict.fromkeys(uncached, OSError(errno.EAGAIN, "it keeps changing, or the local disk is full"))
         progress.failed = failed | {path: error for path, error in progress.failed.items() if paths.within(path, top)}
         self._woken.notify()

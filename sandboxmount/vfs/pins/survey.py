@@ -79,7 +79,7 @@ class Survey:
         stat = None
         try:
             for path in reversed([each for each in (top, *paths.ancestors(top)) if len(each) > len(self._root)]):
-                if (stat := (await self._cache.entry(*paths.split(path))).stat) is None:
+                if (stat := (await self._cache.names.entry(*paths.split(path))).stat) is None:
                     raise os_error(errno.ENOENT)
         except NoAnswer:
             raise
@@ -93,9 +93,9 @@ class Survey:
             self._take(top, directory, {name: stat})
 
     async def _list(self, batch: list[bytes]) -> None:
-        results = await self._cache.renew(batch)
+        results = await self._cache.names.renew(batch)
         for path in batch:
-            if path in results and (held := self._cache.held_listing(path)) and not results[path]:
+            if path in results and (held := self._cache.listings.held(path)) and not results[path]:
                 self._take(path, path, held.entries)
             elif path in results and (results[path] or path == batch[0]):
                 self.unlistable[path] = results[path] or os_error(errno.EAGAIN)

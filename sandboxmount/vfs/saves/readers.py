@@ -107,6 +107,6 @@ class Readers:
 
     def _mark_save(self, opened: _OpenFile, handle: FileHandle) -> None:
         if opened.save:
-            self._pending.mark_save(handle.inode, opened.save)
+            self._pending.drafts.mark_save(handle.inode, opened.save)
             opened.save = None
             opened.reader.note_written(handle.inode)

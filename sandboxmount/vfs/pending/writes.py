@@ -1,0 +1,183 @@
+"""The life of a write: from a file's creation or first write, through flush and fsync, to its release."""
+
+import errno
+import logging
+import os
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+import trio
+
+from sandboxmount.remote import NoAnswer, Op
+from sandboxmount.vfs.cache import Cache
+from sandboxmount.vfs.outbox import Outbox
+from sandboxmount.vfs.pending.changes import Changes
+from sandboxmount.vfs.pending.dates import DateOrder
+from sandboxmount.vfs.pending.drafts import Drafts
+from sandboxmount.vfs.pending.records import GrantedLock, PendingFiles
+from sandboxmount.vfs.pending.removed import RemovedFiles
+from sandboxmount.vfs.tree import FileHandle, Inode, Place, Tree
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+
+class Writes:
+    """Decides when a draft is submitted, who waits for it, and who hears of its failure."""
+
+    def __init__(
+        self,
+        tree: Tree,
+        cache: Cache,
+        outbox: Outbox,
+        files: PendingFiles,
+        changes: Changes,
+        drafts: Drafts,
+        removed: RemovedFiles,
+        dates: DateOrder,
+        *,
+        calls_wait: bool,
+    ) -> None:
+        self._tree = tree
+        self._cache = cache
+        self._outbox = outbox
+        self._files = files
+        self._changes = changes
+        self._paths = changes.paths
+        self._drafts = drafts
+        self._removed = removed
+        self._dates = dates
+        self._calls_wait = calls_wait
+
+    def create_file(
+        self, inode: Inode, place: Place, *, is_exclusive: bool, is_append: bool, lock: GrantedLock | None = None
+    ) -> None:
+        self._tree.add_name(inode, place)
+        draft = self._drafts.begin(inode, inode.remote_version, is_append=is_append)
+        draft.creates, draft.is_exclusive, draft.lock = True, is_exclusive, lock
+
+    async def write(self, handle: FileHandle, offset: int, data: bytes) -> None:
+        draft = self._drafts.get(handle.inode)
+        if draft is None:
+            await self._outbox.wait_for_room(frees_room=False)
+        elif draft.layer.is_append and not handle.is_appender:  # The appends are about to be submitted.
+            await self._paths.wait_until_decided(handle.inode)
+        if data:
+            self._drafts.write(handle, offset, data)
+
+    async def flush_unopened(self, inode: Inode, *, must_be_new: bool = False) -> None:
+        """Submit a draft that no handle will flush. With `must_be_new`, a caller who waits hears of a taken name."""
+        is_waited = self._calls_wait
+        queued = self._drafts.submit_unopened(inode, is_waited=is_waited, may_conflict=not (must_be_new and is_waited))
+        if queued and is_waited:
+            await self._changes.wait_for_success(queued)
+
+    async def fsync(self, handle: FileHandle) -> None:
+        if self._calls_wait or not self._cache.connection.works_offline:
+            return await self.flush(handle, always_wait=True)
+        # The changes are not claimed, so one that gets no answer stays queued.
+        inode = handle.inode
+        if handle.is_writer and self._drafts.get(inode) is None:
+            self._changes.resend_parked(inode, is_waited=False, is_overwritten=False)
+        await self.flush(handle)
+        changes = [each.queued for each in self._files.get(inode).changes.values() if not each.queued.is_waited]
+        try:
+            await self.durable_if_offline(self._outbox.wait_for_success(changes))
+        except OSError:
+            handle.unreported_error = 0
+            raise
+
+    async def durable_if_offline(self, delivery: Awaitable[T]) -> T | None:
+        """With `--offline`, the local disk will do for an fsync during an outage."""
+        try:
+            return await delivery
+        except NoAnswer as error:
+            is_outage = error.errno == errno.EHOSTDOWN or self._cache.connection.is_offline
+            if self._calls_wait or not (self._cache.connection.works_offline and is_outage):
+                raise
+        await self._outbox.make_durable()
+        return None
+
+    async def flush(self, handle: FileHandle, *, always_wait: bool = False, is_heard: bool = True) -> None:
+        """If nobody would hear of a failure, a write that gets no answer stays queued, and the flush succeeds."""
+        inode, is_waited = handle.inode, self._calls_wait or always_wait
+        await self._paths.wait_until_decided(inode)
+        handle.has_unflushed_writes = False
+        if is_waited and handle.is_writer and self._drafts.get(inode) is None:
+            self._changes.resend_parked(inode, is_waited=True, is_overwritten=False)
+        self._drafts.submit(inode, is_waited=is_waited)
+        if not is_waited:
+            return
+        changes = [pending.queued for pending in self._files.get(inode).changes.values()]
+        last_rename = max((queued.number for queued in self._paths.renames_above(inode)), default=0)
+        for queued in changes:
+            # A rename or a sync may have submitted these bytes, but it is this caller who hears what becomes of them.
+            if self._calls_wait and queued.change.op is Op.WRITE:
+                is_relied_on = queued.outlasts_outage or queued.number < last_rename  # By a call that has succeeded.
+                self._outbox.claim(queued, outlasts_outage=is_relied_on or not is_heard)
+        try:
+            await self._outbox.wait_for_success([queued for queued in changes if queued.is_journalled])
+        except OSError as error:
+            handle.unreported_error = 0
+            if is_heard or not isinstance(error, NoAnswer) or any(queued.error for queued in changes):
+                raise
+            log.warning("%s will be sent when the sandbox answers", os.fsdecode(inode.path))
+        except trio.Cancelled:
+            for queued in changes:
+                if queued.is_journalled:
+                    self._outbox.withdraw(queued)
+            raise
+
+    async def sync(self, top: Inode, keeps_draft: Callable[[Inode], bool] = lambda _: False) -> bool:
+        """Wait until all changes so far below `top` have ended. False if one failed, with no caller to hear of it."""
+        # The wait may be cut short.
+        self._drafts.submit_below(top, unless=lambda each: keeps_draft(each) or self._paths.undecided_renames(each))
+        await self._paths.wait_until_decided(*(inode for inode, _ in self._drafts.items()))
+        self._drafts.submit_below(top, unless=keeps_draft)
+        changes = self._outbox.queued_below(top.path)
+        await self._outbox.wait(changes)
+        await self._outbox.wait(self._dates.restore())
+        return not any(queued.error and not (queued.is_waited or queued.change.is_optional) for queued in changes)
+
+    def parked_write_error(self, inode: Inode) -> int:
+        """Why a write that the open file still shows was parked, or 0."""
+        if not inode.has_pending:
+            return 0
+        errors = (pending.queued.error for pending in self._files.get(inode).parked_writes.values())
+        return next((error.errno or errno.EIO for error in errors if error), 0)
+
+    def has_draft_without_writer(self, inode: Inode) -> bool:
+        """A removed file keeps its draft for its readers, and may then turn out to have another link."""
+        return bool(self._drafts.get(inode)) and not any(each.is_writer or each.truncates for each in inode.handles)
+
+    async def release_writer(self, handle: FileHandle) -> None:
+        """What a flush has not taken is a bare truncation, or came through mmap. Nobody hears of an error."""
+        try:
+            await self._paths.wait_until_decided(handle.inode)
+        finally:  # Its bytes are better journalled under the old path than not at all.
+            self._submit_released(handle)
+
+    def _submit_released(self, handle: FileHandle) -> None:
+        inode = handle.inode
+        is_last = not any(other.is_writer and other is not handle for other in inode.handles)
+        if handle.has_unflushed_writes or is_last:
+            try:
+                self._drafts.submit(inode, is_waited=False)
+            except OSError as error:
+                log.warning("%s was not saved: %s", os.fsdecode(inode.path), error.strerror)
+        if is_last:
+            if not (inode.is_unlinked or self._is_granted_lock(inode)):
+                self._drafts.discard(inode)
+            self._changes.stop_showing_parked(inode)
+
+    def release_file(self, inode: Inode) -> None:
+        """Its last handle has closed, so what was kept only for its handles can go."""
+        if inode.has_pending and not self._is_granted_lock(inode):
+            if inode.is_unlinked and inode.shown.links and self._drafts.get(inode):
+                log.warning("%s was written after its removal, so its other links lack that", os.fsdecode(inode.path))
+            self._drafts.discard(inode)
+        self._removed.drop(inode)
+
+    def _is_granted_lock(self, inode: Inode) -> bool:
+        draft = self._drafts.get(inode)
+        return bool(draft and draft.lock and inode.has_name)
