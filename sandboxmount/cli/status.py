@@ -51,32 +51,31 @@ def _rows(report: Message) -> Iterator[tuple[str, str]]:
     if report["error"]:
         yield "Error", report["error"]
         return
-    yield "Link", ": ".join(filter(None, (report["link"], report.get("link_reason"))))
-    if report.get("down_since"):
+    yield "Link", ": ".join(filter(None, (report["link"], report["link_reason"])))
+    if report["down_since"]:
         since = datetime.fromisoformat(report["down_since"]).astimezone().strftime("since %Y-%m-%d %H:%M:%S %Z")
         yield ("Offline", f"{since}: files are shown as last seen") if report["offline"] else ("Down", since)
     yield "Remote", report["remote"]
     for limit in report["limits"]:
         yield "Limit", limit
     yield "Freshness", _FRESHNESS[report["freshness"]]
-    if "watchers" in report:  # A daemon that an earlier release started does not say.
-        yield "Watchers", f"{report['watchers']}{_EVENTS[report['events']]}"
+    yield "Watchers", f"{report['watchers']}{_EVENTS[report['events']]}"
     yield "Writes", "read-only" if report["read_only"] else "write-back" if report["write_back"] else "waited for"
-    for advice in report.get("advice", ()):
+    for advice in report["advice"]:
         yield "Advice", advice
     yield "Unsent", f"{counted(report['unsent_changes'], 'change')}, {size(report['unsent_bytes'])}"
-    if report.get("queue_full"):
+    if report["queue_full"]:
         yield "Queue", "full: new changes wait for the sandbox, or fail until you remove files that you wrote"
     if report["parked"]:
         yield "Parked", f"{counted(report['parked'], 'change')}: see `sandboxmount unsent list`"
     for path in report["conflicts"]:
         yield "Conflict", path
-    for path in report.get("replaced", ()):  # A mount that an earlier release made does not say.
+    for path in report["replaced"]:
         yield "Replaced", path
-    for path in report.get("hidden_from_git", ()):
+    for path in report["hidden_from_git"]:
         yield "Hidden", f"git does not obey all of {path}: see `sandboxmount trust`"
     yield "Cache", f"{size(report['cache_bytes'])} of {size(report['cache_limit'])}"
-    if report.get("local_store"):  # A daemon that an earlier release started does not say.
+    if report["local_store"]:
         yield "Local", f"{', '.join(report['local_names'])} in {report['local_store']}"
     if report["deletes_at"]:
         yield "Deleted at", report["deletes_at"]

@@ -48,7 +48,8 @@ class Connection:
         self._socket.close()
 
     def request(self, name: str, **arguments: Any) -> None:
-        self.send({"request": name, "arguments": arguments})
+        version = {} if name in protocol.UNVERSIONED else {"protocol": protocol.VERSION}
+        self.send({"request": name, "arguments": arguments | version})
 
     def send(self, message: Message) -> None:
         try:

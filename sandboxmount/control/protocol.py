@@ -26,6 +26,10 @@ from sandboxmount.control.mount_table import MountEntry
 
 Message = dict[str, Any]
 
+# Each request has this among its arguments, as `protocol`. Raise it when a request or a reply changes.
+VERSION = 2
+UNVERSIONED = ("sync", "unmount")  # These never change, so that any release can end another's mount.
+
 MAX_MESSAGE_BYTES = 32 << 20
 CHUNK_BYTES = 1 << 18
 _CREDENTIALS = struct.Struct("iII")

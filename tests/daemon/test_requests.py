@@ -31,7 +31,13 @@ def test_bad_requests_do_not_harm_the_mount_and_a_long_runtime_path_works(local)
     status_of(local)
     for data in (b"", b"{", b"\xff\n", b"[]\n", b"[" * 100_000 + b"\n"):
         assert exchange(local, data) == []
-    for request in ({}, {"request": "newer", "arguments": {}}, {"request": "sync", "arguments": {"newer": 1}}):
+    others = [
+        ("newer", {"protocol": protocol.VERSION}),
+        ("sync", {"newer": 1}),
+        ("status", {"protocol": 1}),
+        ("status", {}),
+    ]
+    for request in ({}, *({"request": name, "arguments": arguments} for name, arguments in others)):
         (reply,) = exchange(local, protocol.encode(request))
         assert "another release" in reply["error"]
     assert status_of(local)["link"] == "up"

@@ -31,7 +31,7 @@ async def watching(sandbox, directory, **options):
         yield watch
 
 
-async def test_changes_arrive_with_absolute_paths(provider, sandbox, scratch):
+async def test_changes_arrive_with_absolute_paths(sandbox, scratch):
     await shell(sandbox, scratch, "mkdir .git; cd .git; touch edited removed old; echo x >read")
     async with watching(sandbox, scratch) as watch:
         await shell(sandbox, f"{scratch}/.git", ": >created; echo x >>edited; rm removed; mv old new; cat read")
@@ -39,8 +39,8 @@ async def test_changes_arrive_with_absolute_paths(provider, sandbox, scratch):
         events = await events_until(watch, f"{scratch}/last")
     seen = {(kind, path.removeprefix(f"{scratch}/.git/")) for kind, path in events}
     assert {(EventKind.CREATED, "created"), (EventKind.MODIFIED, "edited"), (EventKind.REMOVED, "removed")} <= seen
-    # watchfiles reports a rename as a removal and a creation, and Daytona may end one with a creation.
-    assert (EventKind.REMOVED if provider == "local" else EventKind.RENAMED, "old") in seen
+    # Daytona may end a rename with a creation.
+    assert (EventKind.RENAMED, "old") in seen
     assert {(EventKind.RENAMED, "new"), (EventKind.CREATED, "new")} & seen
     assert "read" not in {name for _, name in seen}
 
@@ -97,22 +97,15 @@ async def test_leaving_ends_the_remote_watcher(box, sandbox, scratch):
 
 @pytest.mark.on("local")
 async def test_a_name_that_is_not_utf8_does_not_end_a_watch(sandbox, scratch):
-    async with sandbox.watch(scratch) as watch:
-        await shell(sandbox, scratch, r": >$(printf '\377')")
-        assert await events_until(watch, scratch) == [WatchEvent(EventKind.LOST, scratch)]
-        await sandbox.filesystem.write_file(f"{scratch}/after", b"")
-        assert await events_until(watch, f"{scratch}/after")
-
-
-@pytest.mark.on("local")
-async def test_a_directory_whose_name_is_not_utf8_ends_a_watch_that_can_hear_nothing_more(sandbox, scratch):
+    directory = scratch + "/\udcff"
     async with sandbox.watch(scratch) as watch:
         await shell(sandbox, scratch, r"mkdir $(printf '\377')")
-        with fails(ErrorKind.UNSUPPORTED):
-            await events_until(watch, f"{scratch}/never")
+        assert await events_until(watch, directory) == [WatchEvent(EventKind.CREATED, directory)]
+        await sandbox.filesystem.write_file(f"{directory}/after", b"")
+        assert await events_until(watch, f"{directory}/after")
 
 
-@pytest.mark.on("modal", "ssh")
+@pytest.mark.on("local", "modal", "ssh")
 async def test_a_watcher_that_we_never_end_ends_by_itself(sandbox, scratch):
     async with sandbox.watch(scratch, lifetime=2) as watch:
         with fails(ErrorKind.UNREACHABLE):

@@ -13,6 +13,7 @@ import trio
 from sandboxmount import callers, kit
 from sandboxmount.common.errors import ExitCode, Failure
 from sandboxmount.common.text import counted, describe
+from sandboxmount.control import protocol
 from sandboxmount.control.protocol import Message
 from sandboxmount.daemon import forwarding
 from sandboxmount.daemon.attach import AttachedSandbox
@@ -83,9 +84,12 @@ class Handlers:
     async def answer(self, request: Message, channel: Channel) -> Any:
         try:
             handler, arguments = self._handlers[request["request"]], request["arguments"]
+            is_ours = request["request"] in protocol.UNVERSIONED or arguments.pop("protocol") == protocol.VERSION
             inspect.signature(handler).bind(channel, **arguments)
-        except (KeyError, TypeError):
-            raise Failure("this mount was made by another release of sandboxmount: mount it again") from None
+        except (AttributeError, KeyError, TypeError):
+            is_ours = False
+        if not is_ours:
+            raise Failure("this mount was made by another release of sandboxmount: mount it again")
         return await handler(channel, **arguments)
 
     async def _status(self, _: Channel) -> Message:

@@ -21,35 +21,31 @@ _FILE_TYPES = {
     stat.S_IFCHR: FileType.CHARACTER_DEVICE,
     stat.S_IFBLK: FileType.BLOCK_DEVICE,
 }
-# Spelled out, because the sandbox's wording does not follow this machine's locale or C library.
+# The wordings of glibc, musl and the shells. They are the sandbox's, so this machine's strerror will not do.
 _REASONS = {
-    "no such file or directory": errno.ENOENT,
-    "permission denied": errno.EACCES,
-    "operation not permitted": errno.EPERM,
-    "file exists": errno.EEXIST,
-    "not a directory": errno.ENOTDIR,
-    "is a directory": errno.EISDIR,
-    "directory not empty": errno.ENOTEMPTY,
-    "no space left on device": errno.ENOSPC,
-    "disk quota exceeded": errno.EDQUOT,
-    "read-only file system": errno.EROFS,
-    "too many levels of symbolic links": errno.ELOOP,
-    "file name too long": errno.ENAMETOOLONG,
-    "file too large": errno.EFBIG,
-    "device or resource busy": errno.EBUSY,
-    "text file busy": errno.ETXTBSY,
-    "invalid argument": errno.EINVAL,
-    "input/output error": errno.EIO,
-    "operation not supported": errno.ENOTSUP,
-    # From musl and the shells.
-    "directory nonexistent": errno.ENOENT,
-    "nonexistent directory": errno.ENOENT,
-    "filename too long": errno.ENAMETOOLONG,
-    "i/o error": errno.EIO,
-    "quota exceeded": errno.EDQUOT,
-    "resource busy": errno.EBUSY,
-    "symbolic link loop": errno.ELOOP,
+    errno.EACCES: ["permission denied"],
+    errno.EBUSY: ["device or resource busy", "resource busy"],
+    errno.EDQUOT: ["disk quota exceeded", "quota exceeded"],
+    errno.EEXIST: ["file exists", "already exists", "cannot overwrite existing file"],
+    errno.EFBIG: ["file too large"],
+    errno.EINVAL: ["invalid argument"],
+    errno.EIO: ["input/output error", "i/o error"],
+    errno.EISDIR: ["is a directory"],
+    errno.ELOOP: ["too many levels of symbolic links", "symbolic link loop"],
+    errno.EMLINK: ["too many links"],
+    errno.ENAMETOOLONG: ["file name too long", "filename too long"],
+    errno.ENOENT: ["no such file or directory", "directory nonexistent", "nonexistent directory"],
+    errno.ENOSPC: ["no space left on device"],
+    errno.ENOTDIR: ["not a directory"],
+    errno.ENOTEMPTY: ["directory not empty"],
+    errno.ENOTSUP: ["operation not supported", "not supported", "function not implemented"],
+    errno.EPERM: ["operation not permitted"],
+    errno.EROFS: ["read-only file system"],
+    errno.ESTALE: ["stale file handle"],
+    errno.ETXTBSY: ["text file busy"],
+    errno.EXDEV: ["invalid cross-device link", "cross-device link"],
 }
+_ERRNOS = {reason: code for code, reasons in _REASONS.items() for reason in reasons}
 
 
 def malformed(what: str) -> SandboxError:
@@ -59,7 +55,7 @@ def malformed(what: str) -> SandboxError:
 def errno_in(message: str) -> int | None:
     """The errno that ends a Go, Rust or coreutils message. File names come earlier, so cannot pose as one."""
     reason = re.sub(r" \(os error \d+\)$", "", message.strip().rpartition(": ")[2])
-    return _REASONS.get(reason.lower())
+    return _ERRNOS.get(reason.lower())
 
 
 def text_or_none(value: object) -> str | None:

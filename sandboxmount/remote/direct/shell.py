@@ -1,6 +1,5 @@
 """Runs the snippets, and reads their verdicts."""
 
-import errno
 import functools
 import logging
 import re
@@ -8,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from importlib import resources
 from typing import NamedTuple
 
+from sandboxmount.kit.providers.replies import errno_in
 from sandboxmount.remote.direct.names import as_text
 from sandboxmount.remote.errors import BadReply, RequestEnded, file_errno, os_error
 from sandboxmount.remote.pool import Pool
@@ -19,31 +19,6 @@ Value = bytes | str | int | bool | None
 _REPLY_BYTES = 64 << 10
 _CANNOT_START = (126, 127)
 _TIME = re.compile(rb"(\d{1,12})\.(?:(\d{9})|%?N?)")
-# The wordings of glibc, musl and the shells. They are the sandbox's, so this machine's strerror will not do.
-_REASONS = {
-    errno.EACCES: ["permission denied"],
-    errno.EBUSY: ["device or resource busy", "resource busy"],
-    errno.EDQUOT: ["disk quota exceeded", "quota exceeded"],
-    errno.EEXIST: ["file exists", "cannot overwrite existing file"],
-    errno.EFBIG: ["file too large"],
-    errno.EINVAL: ["invalid argument"],
-    errno.EIO: ["input/output error", "i/o error"],
-    errno.EISDIR: ["is a directory"],
-    errno.ELOOP: ["too many levels of symbolic links", "symbolic link loop"],
-    errno.EMLINK: ["too many links"],
-    errno.ENAMETOOLONG: ["file name too long", "filename too long"],
-    errno.ENOENT: ["no such file or directory", "directory nonexistent", "nonexistent directory"],
-    errno.ENOSPC: ["no space left on device"],
-    errno.ENOTDIR: ["not a directory"],
-    errno.ENOTEMPTY: ["directory not empty"],
-    errno.ENOTSUP: ["operation not supported", "not supported", "function not implemented"],
-    errno.EPERM: ["operation not permitted"],
-    errno.EROFS: ["read-only file system"],
-    errno.ESTALE: ["stale file handle"],
-    errno.ETXTBSY: ["text file busy"],
-    errno.EXDEV: ["invalid cross-device link", "cross-device link"],
-}
-_ERRNOS = {reason.encode(): code for code, reasons in _REASONS.items() for reason in reasons}
 
 
 class NoShell(RequestEnded):
@@ -57,9 +32,9 @@ class Reply(NamedTuple):
 
     def require_ok(self) -> None:
         if self.verdict == b"failed":
-            if self.details.lower() not in _ERRNOS:
+            if (code := errno_in(self.details.decode(errors="replace"))) is None:
                 log.warning("a command in the sandbox failed: %r", self.details[:200])
-            raise os_error(file_errno(_ERRNOS.get(self.details.lower())))
+            raise os_error(file_errno(code))
         if self.verdict != b"ok":
             raise BadReply("a command's output was cut short or garbled")
 

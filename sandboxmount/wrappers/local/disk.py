@@ -42,6 +42,9 @@ class Disk:
     def path_of(self, ino: int) -> bytes:
         return self._inodes[ino].path
 
+    def paths_of(self, ino: int) -> list[bytes]:
+        return [self.path_of(ino)]
+
     async def lookup(self, caller: int, parent: int, name: bytes) -> Attributes:
         place = self._place(parent, name)
         with self._inodes.descriptor(place.directory) as directory:

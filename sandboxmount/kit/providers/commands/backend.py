@@ -22,4 +22,4 @@ class CommandBackend(Backend):
         return await start_program(self._launch, argv, cwd, stdin=stdin)
 
     async def watch(self, path: str, recursive: bool, lifetime: float | None, sink: WatchSink) -> None:
-        await watch(self._launch, path, recursive, lifetime, sink)
+        await watch(self, path, recursive, lifetime, sink)

@@ -7,8 +7,7 @@ from importlib import resources
 from sandboxmount.kit._checks import PATH_BYTES
 from sandboxmount.kit._errors import from_errno
 from sandboxmount.kit._types import EventKind, Output
-from sandboxmount.kit.providers.base import WatchSink, unsupported
-from sandboxmount.kit.providers.commands.programs import Launch, start_program
+from sandboxmount.kit.providers.base import Backend, WatchSink, unsupported
 from sandboxmount.kit.providers.replies import errno_in, malformed
 
 _KINDS = {b"c": EventKind.CREATED, b"m": EventKind.MODIFIED, b"r": EventKind.REMOVED, b"n": EventKind.RENAMED}
@@ -16,7 +15,9 @@ _STARTED = b"+"
 _COMPLAINT_BYTES = 400
 
 
-async def watch(launch: Launch, path: str, recursive: bool, lifetime: float | None, sink: WatchSink) -> None:
+async def watch(
+    backend: Backend, path: str, recursive: bool, lifetime: float | None, sink: WatchSink, python: str = "python3"
+) -> None:
     unfinished = complaint = b""
 
     async def receive(output: Output) -> None:
@@ -37,8 +38,8 @@ async def watch(launch: Launch, path: str, recursive: bool, lifetime: float | No
 
     script = (resources.files(__package__) / "watch_script.py").read_text("utf-8")
     arguments = [path, str(int(recursive)), str(math.ceil(lifetime or 0))]
-    argv = ["python3", "-I", "-S", "-B", "-X", "utf8", "-c", script, *arguments]
-    code = await (await start_program(launch, argv, stdin=True)).pump(receive)
+    argv = [python, "-I", "-S", "-B", "-X", "utf8", "-c", script, *arguments]
+    code = await (await backend.start_process(argv, None, stdin=True)).pump(receive)
     if code == 127:
         raise unsupported("watch files, since it has no python3")
     if reason := complaint.decode(errors="replace").strip():

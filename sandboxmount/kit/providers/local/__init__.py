@@ -1,13 +1,14 @@
 """This machine as a sandbox. It isolates nothing: calls run as the current user."""
 
+import sys
 from collections.abc import Sequence
 
 from sandboxmount.kit._errors import SandboxError, from_exception
 from sandboxmount.kit._types import SandboxSummary, State, Traits
 from sandboxmount.kit.providers.base import Backend, RemoteProcess, Unstartable, WatchSink, no_such_sandbox
 from sandboxmount.kit.providers.children import Child
+from sandboxmount.kit.providers.commands.watch import watch
 from sandboxmount.kit.providers.local.files import LocalFiles
-from sandboxmount.kit.providers.local.watch import watch
 
 _ONLY_SANDBOX = SandboxSummary("local", "local", State.RUNNING)
 
@@ -28,7 +29,7 @@ class LocalBackend(Backend):
             return Unstartable(f"{error.filename or argv[0]}: {error.strerror}")
 
     async def watch(self, path: str, recursive: bool, lifetime: float | None, sink: WatchSink) -> None:
-        await watch(path, recursive, sink)
+        await watch(self, path, recursive, lifetime, sink, sys.executable)
 
     async def refresh_volumes(self, volume_ids: Sequence[str]) -> None:
         """Local files are always current."""
