@@ -54,6 +54,12 @@ def process_of(thread: int) -> Process | None:
     return Process(int(pid), int(fields[_START_TIME_FIELD])) if fields else None
 
 
+def bytes_written(pid: int) -> int | None:
+    """To any file or pipe, so far. None if the kernel does not count that. Safe as `process_of` is."""
+    counted = _read(f"{pid}/io").partition(b"wchar: ")[2].partition(b"\n")[0]
+    return int(counted) if counted else None
+
+
 def program_of(thread: int) -> bytes:
     """The first 15 bytes of the name of the file that it runs. Always safe."""
     return _read(f"{thread}/comm").rstrip(b"\n")

@@ -106,7 +106,13 @@ class SandboxFilesystem(Filesystem):
         self._files = calls.Files(tree, pending, lookup, self._reading)
         self._creating = calls.Creating(tree, pending, lookup, permissions, lock_files, is_batched=profile.is_exact)
         self._names = calls.Names(
-            pending, lookup, self._reading, permissions, lock_files, can_exchange=profile.is_exact
+            pending,
+            lookup,
+            self._reading,
+            permissions,
+            lock_files,
+            self._readers.removals,
+            can_exchange=profile.is_exact,
         )
         expire, renew, same_job = (
             self._remote_changes.expire,
@@ -127,6 +133,7 @@ class SandboxFilesystem(Filesystem):
 
     def _on_delivered(self, change: Change, outcome: Outcome) -> None:
         self._feed.on_delivered(change, outcome)
+        self._readers.removals.on_delivered(change, outcome)
         self._remote_changes.on_delivered(change, outcome)
 
     # For the daemon.
@@ -136,6 +143,7 @@ class SandboxFilesystem(Filesystem):
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._pending.run)
             nursery.start_soon(self._locks.run)
+            nursery.start_soon(self._readers.removals.run)
             nursery.start_soon(self._store.run)
             nursery.start_soon(self.pinner.run)
             nursery.start_soon(self._watches.run, self._remote_changes)
@@ -201,6 +209,7 @@ class SandboxFilesystem(Filesystem):
 
     async def sync(self) -> None:
         """Wait until all that has been changed so far is delivered or parked, and each lock given up is free."""
+        self._readers.removals.drop_copies()
         await self._pending.writes.sync(self._tree.root)
         await self._locks.wait_released()
 

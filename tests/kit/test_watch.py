@@ -101,7 +101,7 @@ async def test_a_name_that_is_not_utf8_does_not_end_a_watch(sandbox, scratch):
     async with sandbox.watch(scratch) as watch:
         await shell(sandbox, scratch, r"mkdir $(printf '\377')")
         assert await events_until(watch, directory) == [WatchEvent(EventKind.CREATED, directory)]
-        await sandbox.filesystem.write_file(f"{directory}/after", b"")
+        await shell(sandbox, scratch, r": >$(printf '\377')/after")
         assert await events_until(watch, f"{directory}/after")
 
 

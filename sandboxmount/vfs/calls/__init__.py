@@ -7,6 +7,7 @@
     names        unlink, rmdir and rename
     files        open, flush, fsync and release
     reading      read
+    other_links  finding a name for a removed file that is still being written
     symlinks     readlink
     permissions  what the sandbox's user may do, and how owners appear
 

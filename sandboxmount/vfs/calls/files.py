@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from sandboxmount.remote import os_error, paths
 from sandboxmount.vfs.calls.lookup import Lookup
+from sandboxmount.vfs.calls.other_links import require_name
 from sandboxmount.vfs.calls.reading import Reading
 from sandboxmount.vfs.pending import Pending
 from sandboxmount.vfs.tree import FileHandle, Inode, Tree
@@ -45,10 +46,12 @@ class Files:
     async def flush(self, handle: FileHandle, is_close_checked: Callable[[FileHandle], bool]) -> None:
         """A shell flushes between truncating a file and writing it, so a flush with nothing written sends nothing."""
         if handle.has_unflushed_writes:
+            await self._require_name_if_linked(handle.inode)
             await self._pending.writes.flush(handle, is_heard=not self._pending.calls_wait or is_close_checked(handle))
         self._report_error(handle)
 
     async def fsync(self, handle: FileHandle) -> None:
+        await self._require_name_if_linked(handle.inode)
         await self._pending.writes.fsync(handle)
         self._report_error(handle)
 
@@ -62,6 +65,10 @@ class Files:
             if not inode.handles:
                 self._pending.writes.release_file(inode)
                 self._tree.free_if_unused(inode)
+
+    async def _require_name_if_linked(self, inode: Inode) -> None:
+        if inode.is_unlinked and inode.shown.links and self._pending.drafts.get(inode):
+            await require_name(self._tree, self._lookup, inode)
 
     def _report_error(self, handle: FileHandle) -> None:
         error, handle.unreported_error = handle.unreported_error, 0

@@ -9,7 +9,7 @@ from sandboxmount.vfs.calls.permissions import Permissions
 from sandboxmount.vfs.calls.reading import Reading
 from sandboxmount.vfs.locks import LockFiles
 from sandboxmount.vfs.pending import Pending
-from sandboxmount.vfs.saves import Reader
+from sandboxmount.vfs.saves import Reader, Removals
 from sandboxmount.vfs.tree import Inode, Place
 
 
@@ -23,10 +23,12 @@ class Names:
         reading: Reading,
         permissions: Permissions,
         locks: LockFiles,
+        removals: Removals,
         *,
         can_exchange: bool,
     ) -> None:
         self._locks = locks
+        self._removals = removals
         self._pending = pending
         self._lookup = lookup
         self._reading = reading
@@ -41,7 +43,7 @@ class Names:
                 await self._lookup.wait_to_submit(place.directory, frees_room=True)
                 if inode.shown.is_file and inode.shown.links > 1:  # Its other names must get what was written.
                     self._pending.drafts.submit_below(inode)
-                save = reader.save_by_unlink(place.path, inode)
+                save = reader.save_by_unlink(place.path, inode, is_waited)
                 if (save and save.is_unseen) or not self._pending.cancel_unsent_create(inode, place):
                     change = Change(Op.UNLINK, place.path, base=inode.remote_version, save=save)
                     try:
@@ -49,9 +51,12 @@ class Names:
                     except NoAnswer:
                         self._locks.release_later(inode)
                         raise
+                    if save and save.is_unseen:
+                        self._removals.note_removal(change, inode.file_id)
                 reader.note_unlinked(place.path)
 
     async def rmdir(self, place: Place) -> None:
+        self._removals.drop_copies()
         self._permissions.require_writable_mount()
         async with self._lookup.holding(place) as found:
             inode, is_waited = await self._check_removal(found, place, as_directory=True)
@@ -76,6 +81,9 @@ class Names:
         self, reader: Reader, inode: Inode, source: Place, displaced: Inode | None, target: Place, flags: int
     ) -> None:
         is_exchange = flags == RENAME_EXCHANGE
+        self._removals.note_filled(target.path)
+        if inode.shown.is_directory:
+            self._removals.drop_copies()
         self._check_rename(inode, source, displaced, target, is_exchange)
         removed = None if is_exchange else displaced
         is_waited = self._pending.should_wait_for_name_change(inode, displaced)

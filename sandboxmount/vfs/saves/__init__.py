@@ -5,10 +5,12 @@ an older version, and marks its change as a `Save`. The sandbox then keeps what 
 
     readers        `Readers`: which process a request comes from, and saves in place
     reader         `Reader`: one process, and its saves by rename
+    removals       saves that begin by removing the file
     seen_versions  what each process last saw at each path, in bounded memory
 """
 
 from sandboxmount.vfs.saves.reader import Reader
 from sandboxmount.vfs.saves.readers import Readers
+from sandboxmount.vfs.saves.removals import Removals
 
-__all__ = ["Reader", "Readers"]
+__all__ = ["Reader", "Readers", "Removals"]

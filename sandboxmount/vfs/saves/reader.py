@@ -2,12 +2,16 @@
 
 from collections.abc import Callable
 
+import trio
+
 from sandboxmount import callers
 from sandboxmount.remote import RENAME_EXCHANGE, Save, new_replaced_name, paths
 from sandboxmount.vfs.locks import is_lock
-from sandboxmount.vfs.saves.seen_versions import Key, Seen, SeenVersions
+from sandboxmount.vfs.saves.removals import provisional_save
+from sandboxmount.vfs.saves.seen_versions import Key, Reread, Seen, SeenVersions
 from sandboxmount.vfs.tree import Inode, Revision
 
+_BACKUP_SECONDS = 2.0
 _SHELLS = frozenset(b"sh ash bash dash ksh mksh zsh fish csh bsd-csh tcsh nu busybox".split())
 # These make files without keeping what they wrote, so writing one again is no save.
 _KEEP_NO_TEXT = _SHELLS | {b"git"}
@@ -24,8 +28,20 @@ class Reader:
         self._seen = seen
         self._sandbox_time_ns = sandbox_time_ns
 
-    def note_read(self, inode: Inode) -> None:
-        self._note_read(inode, inode.path)
+    def note_read(self, inode: Inode, reread: Reread | None = None) -> None:
+        self._note_read(inode, inode.path, reread)
+
+    def begin_reread(self) -> Reread:
+        """At the open of a file of which the process last saw another version."""
+        return Reread(trio.current_time(), self._bytes_written())
+
+    def has_only_backed_up(self, inode: Inode) -> bool:
+        """Whether it has just read this version only to copy it: it has written as many bytes since, and few more."""
+        seen, size = self._get(inode.path), inode.remote_version.size
+        if not (seen and seen.reread) or trio.current_time() - seen.reread.at > _BACKUP_SECONDS:
+            return False
+        before, now = seen.reread.bytes_written, self._bytes_written()
+        return before is None or now is None or size <= now - before <= size + size // 8
 
     def note_read_unless_outdated(self, inode: Inode) -> bool:
         """False if the process last saw another version."""
@@ -40,7 +56,7 @@ class Reader:
         before, revision = self._get(path := inode.path), inode.current_revision()
         if inode.has_name:  # Otherwise the path may be another file's.
             seen = before or Seen(revision, was_read=False)
-            self._put(path, seen._replace(revision=revision, was_moved_away=False))
+            self._put(path, seen._replace(revision=revision, was_moved_away=False, reread=None))
         if inode.shown.links > 1 or self._get(inode.ino) or not inode.has_name:
             self._put(inode.ino, Seen(revision))
 
@@ -99,20 +115,31 @@ class Reader:
                 for below, seen in files.items():
                     self._put(top + below, seen._replace(moved_from=None))
 
-    def save_by_unlink(self, path: bytes, inode: Inode) -> Save | None:
-        """A removal ends a save only if it moved the file aside, and has put another in its place."""
+    def save_by_unlink(self, path: bytes, inode: Inode, is_waited: bool) -> Save | None:
+        """A removal ends a save if the process moved the file aside, and has put another in its place.
+
+        Any other may begin one. If nobody waits for it, its precondition guards a version that we have not seen.
+        """
         seen = self._get(path)
         successor = self._get(seen.moved_from) if seen and seen.moved_from else None
         if not (seen and seen.moved_from and successor) or successor.revision is seen.revision:
-            return None
+            if not (seen and inode.shown.is_file) or is_lock(path):
+                return None
+            is_unseen = not self._knows(inode, path, inode.current_revision())
+            return (
+                provisional_save(path, is_unseen) if (is_unseen or is_waited) and self.keeps_what_it_writes() else None
+            )
         save = self.save_over(path, inode)
         return save and save._replace(replaced_name=new_replaced_name(paths.split(seen.moved_from)[1]))
 
     def note_unlinked(self, path: bytes) -> None:
         self._remove(path)
 
-    def _note_read(self, inode: Inode, path: bytes) -> None:
-        seen = Seen(inode.current_revision())
+    def _bytes_written(self) -> int | None:
+        return callers.bytes_written(self._process.pid) if self._process else None
+
+    def _note_read(self, inode: Inode, path: bytes, reread: Reread | None = None) -> None:
+        seen = Seen(inode.current_revision(), reread=reread)
         # A file that is still open may have lost its path to one that the process knows, or has put there.
         if inode.has_name or (inode.is_replaced and not self._get(path)):
             self._put(path, seen)

@@ -8,7 +8,8 @@ import trio
 from sandboxmount.remote import Save, new_replaced_name
 from sandboxmount.vfs.pending import Pending
 from sandboxmount.vfs.saves.reader import Reader
-from sandboxmount.vfs.saves.seen_versions import SeenVersions
+from sandboxmount.vfs.saves.removals import Removals
+from sandboxmount.vfs.saves.seen_versions import Reread, SeenVersions
 from sandboxmount.vfs.tree import FileHandle, Revision
 
 _THREAD_SECONDS = 1.0  # Too short for the kernel to give a thread's id to another.
@@ -22,6 +23,7 @@ class _OpenFile:
     is_redirection: bool = False
     save: Save | None = None  # What overwriting the file would be. None if its process has not read it, or has done so.
     awaits_read: bool = False  # The kernel was told to drop its pages, so that we see whether it reads.
+    reread: Reread | None = None
     overwritten: int = 0  # How many bytes from the start.
 
 
@@ -29,6 +31,7 @@ class Readers:
     """A save in place truncates the file, or overwrites all of it. Any other write leaves the rest as it is."""
 
     def __init__(self, pending: Pending, sandbox_time_ns: Callable[[], int]) -> None:
+        self.removals = Removals(pending)
         self._pending = pending
         self._sandbox_time_ns = sandbox_time_ns
         self._seen = SeenVersions()
@@ -48,6 +51,8 @@ class Readers:
         if handle.is_generated:
             return
         opened = self._open_files[handle] = _OpenFile(reader)
+        if handle.base_revision is None:
+            self.removals.note_filled(inode.path)
         if not is_emptied and handle.is_reader:
             # The kernel may answer every read from its own pages, so an open counts as reading where that is harmless.
             # A writer may never read, and a process that saw another version may only be probing the file.
@@ -55,11 +60,14 @@ class Readers:
                 reader.note_read(inode)
             elif handle.is_writer or not reader.note_read_unless_outdated(inode):
                 handle.keeps_pages, opened.awaits_read = False, True
+                opened.reread = None if handle.is_writer else reader.begin_reread()
         if not (handle.is_writer or is_emptied):
             return
         opened.opened_at_ns, opened.size_at_open = self._sandbox_time_ns(), inode.shown.size
         opened.is_redirection = self._pending.calls_wait and reader.is_shell()
         opened.save = reader.save_over(inode.path, inode if handle.base_revision else None, handle.base_revision)
+        if opened.save and handle.base_revision and reader.has_only_backed_up(inode):
+            opened.save = opened.save._replace(is_unseen=True)
         if handle.base_revision is None and (opened.save or reader.keeps_what_it_writes()):
             reader.note_written(inode)
         if is_emptied:
@@ -72,7 +80,7 @@ class Readers:
         for each in handle.inode.handles:
             opened = self._open_files.get(each)
             if opened and (each is handle or (opened.awaits_read and not each.is_writer)):
-                opened.reader.note_read(handle.inode)
+                opened.reader.note_read(handle.inode, opened.reread)
                 opened.awaits_read = False
                 if each.is_writer:
                     opened.save = Save(opened.opened_at_ns, new_replaced_name(handle.inode.name))
@@ -83,7 +91,8 @@ class Readers:
         opened.reader.note_own_change(handle.inode, before)
         if opened.save and not handle.is_appender and offset <= opened.overwritten:
             opened.overwritten = max(opened.overwritten, offset + length)
-            if opened.overwritten >= opened.size_at_open:
+            # Over a version that it has not read, the first bytes count, since an fsync may send them by themselves.
+            if opened.save.is_unseen or opened.overwritten >= opened.size_at_open:
                 self._mark_save(opened, handle)
 
     def on_truncate(self, handle: FileHandle, before: Revision) -> None:

@@ -12,11 +12,19 @@ MOST_PROCESSES = 2_000
 Key = bytes | int  # A path, or the inode number of a file that has several.
 
 
+class Reread(NamedTuple):
+    """A process has opened a file again, and found another version."""
+
+    at: float
+    bytes_written: int | None  # By the process until then, to any file.
+
+
 class Seen(NamedTuple):
     revision: Revision
     was_read: bool = True  # If not, the process only made the file.
     moved_from: bytes | None = None  # The path that the process took this file from, perhaps to save a new one there.
     was_moved_away: bool = False  # If the file is here all the same, the rename was parked without its knowing.
+    reread: Reread | None = None
 
 
 class SeenVersions:

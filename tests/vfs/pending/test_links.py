@@ -1,5 +1,6 @@
 """Hard links that we make."""
 
+import errno
 import os
 import stat
 
@@ -7,6 +8,7 @@ import pytest
 import trio
 
 from tests.harness.driver import unmounted
+from tests.harness.errnos import errno_of
 from tests.harness.trees import make_files
 from tests.harness.watching import watched
 from tests.harness.workspaces import in_modes
@@ -64,15 +66,20 @@ async def test_a_listing_from_before_delivery_leaves_the_link_count(by_rename, o
         assert (await drive.stat(other)).links == 1
 
 
-@pytest.mark.parametrize("has_other_link", [False, True])
-async def test_a_write_that_misses_another_link_is_logged(has_other_link, box, tmp_path, autojump_clock, caplog):
-    (box.files / "a").put(b"old")
-    if has_other_link:
-        (box.files / "b").hardlink_to(box.files / "a")
-    async with unmounted(box, tmp_path) as drive, drive.opened("a", os.O_RDWR) as file:
-        await drive.unlink("a")
+@pytest.mark.parametrize("write_back", [False, True])
+@pytest.mark.parametrize("other", ["top/d/b", "top/e/f/b", "outside"])
+async def test_a_write_after_a_removal_reaches_the_other_link_or_fails(
+    other, write_back, box, tmp_path, autojump_clock
+):
+    make_files(box.files, "top/e/f/neighbour")
+    (box.files / other).hardlink_to((box.files / "top/d/a").put(b"old"))
+    async with unmounted(box, tmp_path, "top", write_back=write_back) as drive:
+        file = await drive.open("d/a", os.O_RDWR)
+        await drive.unlink("d/a")
         await drive.write(file, 1, b"NEW")
-    assert ("/a was written after its removal" in caplog.text) == has_other_link
+        error = await errno_of(drive.close(file))
+        await drive.fs.sync()
+    assert (error, box.files.contents()[other]) == ((errno.ESTALE, b"old") if other == "outside" else (0, b"oNEW"))
 
 
 @pytest.mark.parametrize("lists_again", [False, True])

@@ -2,15 +2,19 @@
 
 import errno
 import os
+import subprocess
 import threading
 
 import pytest
 import trio
+import trio.lowlevel
 
+from sandboxmount import callers
 from tests.harness import editors, memory
 from tests.harness.driver import Driver, unmounted
 from tests.harness.editors import SAVES, editor_on, other_program_on
 from tests.harness.errnos import errno_of
+from tests.harness.waiting import wait_for
 from tests.harness.watching import NEVER
 
 every_mode = pytest.mark.parametrize(
@@ -201,7 +205,7 @@ async def test_what_is_no_save_leaves_no_copy(box, tmp_path, autojump_clock):
     async with unmounted(box, tmp_path, ttl=0) as drive:
         editor = editor_on(drive)
         assert await after_their_change(editor.append("f", b"+")) == {"f": b"theirs+"}
-        assert await after_their_change(editor.write_file("f", b"T", flags=0)) == {"f": b"Theirs"}
+        assert await after_their_change(editor.write_file("f", b"H", flags=0, offset=1)) == {"f": b"tHeirs"}
         assert await after_their_change(editor.unlink("f")) == {}
 
 
@@ -279,3 +283,75 @@ async def test_opening_without_reading_is_not_seeing(box, tmp_path, autojump_clo
         await editor.close(await editor.open("f"))
         await editor.write_file("f", b"mine")
         assert await settled(drive, box) == {"f": b"mine", "f.replaced": b"theirs"}
+
+
+async def by_removing(editor, path, text):
+    await editor.unlink(path)
+    await editor.write_file(path, text)
+
+
+async def by_removing_and_renaming(editor, path, text):
+    await editor.write_file(f"{path}.tmp", text)
+    await editor.unlink(path)
+    await editor.rename(f"{path}.tmp", path)
+
+
+async def with_fsync_before_truncating(editor, path, text):
+    async with editor.opened(path, os.O_WRONLY) as file:
+        await editor.write(file, 0, text)
+        await editor.fsync(file)
+        await editor.fset(file, size=len(text))
+
+
+@every_mode
+@pytest.mark.parametrize("save", [by_removing, by_removing_and_renaming, with_fsync_before_truncating])
+async def test_a_save_in_several_steps_keeps_the_unread_version_whole(save, mode, box, tmp_path, autojump_clock):
+    async with unmounted(box, tmp_path, ttl=NEVER, **mode) as drive:
+        editor = editor_on(drive)
+        await editor.read_file("f")
+        (box.files / "f").append(b" theirs")
+        drive.fs.refresh(drive.fs.root)
+        await save(editor, "f", b"BASE mine")
+        await trio.sleep(10)
+        await save(editor, "f", b"again")
+        assert await settled(drive, box) == {"f": b"again", "f.replaced": b"base theirs"}
+
+
+async def test_a_save_by_removal_keeps_a_version_of_an_instant_before(box, tmp_path, autojump_clock):
+    async with unmounted(box, tmp_path, ttl=NEVER) as drive:
+        await editor_on(drive).read_file("f")
+        (box.files / "f").append(b" theirs")
+        await by_removing(editor_on(drive), "f", b"mine")
+        assert await settled(drive, box) == {"f": b"mine", "f.replaced": b"base theirs"}
+
+
+@every_mode
+@pytest.mark.parametrize("then", ["wait", "rmdir"])
+async def test_a_removal_that_lasts_leaves_no_copy(then, mode, box, tmp_path, autojump_clock):
+    (box.files / "d/g").put(b"base")
+    async with unmounted(box, tmp_path, ttl=NEVER, **mode) as drive:
+        await editor_on(drive).read_file("d/g")
+        await other_program_on(drive).write_file("d/g", b"another's")
+        await editor_on(drive).unlink("d/g")
+        if then == "rmdir":
+            await drive.rmdir("d")
+        await trio.sleep(10)
+        assert (box.files.contents(), drive.fs.status().parked, drive.fs.status().replaced) == ({"f": b"base"}, 0, ())
+
+
+@pytest.mark.parametrize(
+    ("writes", "pause", "is_kept"), [(11, 0, True), (0, 0, False), (500, 0, False), (11, 5, False)]
+)
+async def test_reading_again_only_for_a_backup_does_not_count(writes, pause, is_kept, box, tmp_path, autojump_clock):
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as program:  # noqa: ASYNC220
+        async with unmounted(box, tmp_path, ttl=NEVER) as drive:
+            editor = Driver(drive.fs, program.pid)
+            await editor.read_file("f")
+            (box.files / "f").append(b" theirs")
+            drive.fs.refresh(drive.fs.root)
+            assert len(await editor.read_file("f")) == 11
+            program.stdin.write(bytes(writes))
+            wait_for(lambda: callers.bytes_written(program.pid) == writes)
+            await trio.sleep(pause)
+            await editor.write_file("f", b"mine")
+            assert ("f.replaced" in await settled(drive, box)) == is_kept
