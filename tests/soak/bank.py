@@ -25,12 +25,8 @@ TAKEOVER_SECONDS = 45  # Until the agent commits. The relay waits for --timeout 
 RECOVERY_SECONDS = 90
 LONG_OUTAGE_SECONDS = 50  # Longer than the sandbox keeps the locks of a mount that it cannot reach.
 BRIEF_TROUBLES = ("reset", "client_killed", "short_outage")
-TROUBLES = (
-    *(*BRIEF_TROUBLES, "crash_and_late_remount"),
-    *(*BRIEF_TROUBLES, "long_outage"),
-    *(*BRIEF_TROUBLES, "crash_and_remount"),
-)
 VISIBLE_TROUBLES = ("crash_and_late_remount", "long_outage", "crash_and_remount")  # The client may get errors.
+TROUBLES = tuple(name for visible in VISIBLE_TROUBLES for name in (*BRIEF_TROUBLES * 2, visible))
 
 
 class Report(NamedTuple):
