@@ -3,7 +3,6 @@
     api             the `Filesystem` protocol, which is all that `fuse` sees
     events          what is reported of the sandbox's changes
     filesystem      the protocol's implementation for one sandbox, which puts the packages below together
-    remote_changes  what the provider's hints of changes make stale
     settings        what a user can choose
     git_files       which of git's files may be changed with no link, and what they mean
     git_index       the entries of git's index
@@ -14,6 +13,7 @@
     saves/          which version each process has read, so that a save destroys nothing unseen
     locks/          `flock` and `fcntl` locks, which hold on both sides, and lock files
     pending/        our changes, until the sandbox has them
+    staleness       the one path by which listings, contents, inodes and the kernel's caches become stale
     tree/ cache/ outbox/    what the kernel holds, what the sandbox has, and what is unsent; none imports another
     store/          the cache on local disk, which outlasts the mount
 

@@ -10,7 +10,7 @@ from typing import Literal
 
 import trio
 
-from sandboxmount.remote import Change, ConnectionState, Outcome, Remote, Stat, Usage, Watches, background, os_error
+from sandboxmount.remote import ConnectionState, Remote, Stat, Usage, Watches, background, os_error
 from sandboxmount.vfs import calls
 from sandboxmount.vfs.api import (
     AddEntry,
@@ -30,11 +30,11 @@ from sandboxmount.vfs.locks import GuardedFiles, LockFiles, Locks
 from sandboxmount.vfs.outbox import WRITE_BACK_ADVICE, Journal, KeptCopy, Outbox
 from sandboxmount.vfs.pending import Pending
 from sandboxmount.vfs.pins import Pinner
-from sandboxmount.vfs.remote_changes import RemoteChanges
 from sandboxmount.vfs.saves import Readers
 from sandboxmount.vfs.settings import Settings
+from sandboxmount.vfs.staleness import Staleness
 from sandboxmount.vfs.store import Store
-from sandboxmount.vfs.tree import FileHandle, FreshLookups, Inode, Place, ShownTimes, StaleRetry, Tree
+from sandboxmount.vfs.tree import FileHandle, Inode, Place, ShownTimes, Tree
 
 _CHECK_SECONDS = 1.0
 
@@ -83,28 +83,31 @@ class SandboxFilesystem(Filesystem):
         self._store = store
         times = ShownTimes(remote.translate_ns)
         self._tree = tree = Tree(profile.root, root, times, sandbox_has_inodes=profile.is_exact)
+        self._kernel = tree.kernel
         could_write_back = remote.facts.has_staging and not settings.write_back
         self._outbox = Outbox(remote, journal, most_bytes=settings.cache_size, suggests_write_back=could_write_back)
         # With nowhere to keep receipts, a sandbox also refuses most changes, and callers must hear of that.
         calls_wait = not settings.write_back or not remote.facts.has_staging
-        self._feed = Feed(remote.connection)
-        self._pending = pending = Pending(tree, cache, self._outbox, self._on_delivered, calls_wait=calls_wait)
+        self.pinner = Pinner(remote, cache, store)
+        self._feed = Feed(remote.connection, self.pinner.on_hint)
+        self._staleness = staleness = Staleness(tree, cache, self._feed)
+        self._pending = pending = Pending(tree, cache, self._outbox, staleness, calls_wait=calls_wait)
         if cache.connection.works_offline:
             pending.restore(profile.user)
-        self.pinner = Pinner(remote, cache, store)
-        self._remote_changes = RemoteChanges(tree, cache, self._feed, self.pinner)
         self._readers = Readers(pending, remote.time_ns)
 
         permissions = calls.Permissions(profile.user, settings)
         lock_files = LockFiles(tree, cache, pending, self._outbox)
-        self._lookup = lookup = calls.Lookup(tree, cache, pending, permissions, lock_files)
+        self._lookup = lookup = calls.Lookup(tree, cache, pending, staleness, permissions, lock_files)
         self._symlinks = calls.Symlinks(cache, lookup, remote.root_as_given, raw=settings.raw_symlinks)
-        self._attributes_of = calls.AttributeReader(cache, self._symlinks, permissions).for_kernel
+        self._attributes_of = calls.AttributeReader(tree.kernel, cache, self._symlinks, permissions).for_kernel
         self._attribute_writer = calls.AttributeWriter(pending, lookup, self._readers, permissions, times=times)
         self._directories = calls.Directories(cache, pending, lookup, permissions)
-        self._reading = calls.Reading(tree, cache, pending, lookup)
+        self._reading = calls.Reading(tree, cache, pending, staleness, lookup)
         self._files = calls.Files(tree, pending, lookup, self._reading)
-        self._creating = calls.Creating(tree, pending, lookup, permissions, lock_files, is_batched=profile.is_exact)
+        self._creating = calls.Creating(
+            tree, pending, staleness, lookup, permissions, lock_files, is_batched=profile.is_exact
+        )
         self._names = calls.Names(
             pending,
             lookup,
@@ -114,27 +117,16 @@ class SandboxFilesystem(Filesystem):
             self._readers.removals,
             can_exchange=profile.is_exact,
         )
-        expire, renew, same_job = (
-            self._remote_changes.expire,
-            self._reading.renew_now,
-            self._readers.of_same_job,
-        )
-        guarded = GuardedFiles(tree, cache, pending, self._outbox, expire, renew, same_job)
+        renew, same_job = self._reading.renew_now, self._readers.of_same_job
+        guarded = GuardedFiles(tree, cache, pending, self._outbox, staleness, renew, same_job)
         self._locks = Locks(remote, guarded, lock_files)
-        self._feed_sources = Sources(remote, cache, tree, self._outbox, pending, lookup)
+        self._feed_sources = Sources(remote, cache, tree, self._outbox, pending, lookup, staleness)
 
-        self._stale_retry = StaleRetry()
-        self._fresh_lookups = FreshLookups()
         self._handle_numbers = itertools.count(1)
         self._file_handles: dict[int, FileHandle] = {}
         self._releasing: set[FileHandle] = set()
         self._directory_handles: dict[int, calls.DirectoryHandle] = {}
         self._last_failure_reported = 0
-
-    def _on_delivered(self, change: Change, outcome: Outcome) -> None:
-        self._feed.on_delivered(change, outcome)
-        self._readers.removals.on_delivered(change, outcome)
-        self._remote_changes.on_delivered(change, outcome)
 
     # For the daemon.
 
@@ -146,7 +138,7 @@ class SandboxFilesystem(Filesystem):
             nursery.start_soon(self._readers.removals.run)
             nursery.start_soon(self._store.run)
             nursery.start_soon(self.pinner.run)
-            nursery.start_soon(self._watches.run, self._remote_changes)
+            nursery.start_soon(self._watches.run, self._staleness)
 
     def status(self) -> Status:
         connection, profile = self._remote.connection, self._remote.profile
@@ -215,11 +207,11 @@ class SandboxFilesystem(Filesystem):
 
     def refresh(self, path: bytes) -> None:
         """Stop believing what is cached at and below this path in the sandbox."""
-        self._remote_changes.refresh(path)
+        self._staleness.tree_unknown(path)
 
     def doubt_contents(self, path: bytes) -> None:
         """Fetch the bytes of files at and below this path again, even if their versions are the same."""
-        self._remote_changes.doubt_contents(path)
+        self._staleness.contents_unknown(path)
 
     def follow_inodes(self) -> AbstractContextManager[InodeEvents]:
         return self._feed.following(InodeFollower(self._feed_sources))
@@ -245,14 +237,13 @@ class SandboxFilesystem(Filesystem):
 
     def check_invariants(self) -> None:
         """For tests. Raises AssertionError if the tree, the pending changes and the journal disagree."""
-        self._tree.check_invariants()
+        self._tree.check_invariants({*self._file_handles.values(), *self._releasing})
         self._pending.check_invariants()
-        assert self._tree.handles() == {*self._file_handles.values(), *self._releasing}, "a handle has leaked"
 
     # For the kernel.
 
     def subscribe(self, listener: KernelListener | None) -> None:
-        self._tree.subscribe(listener)
+        self._kernel.listener = listener
 
     def path_of(self, ino: int) -> bytes:
         return self._tree.path_from_root(self._tree.get(ino).path)
@@ -265,7 +256,7 @@ class SandboxFilesystem(Filesystem):
     async def lookup(self, caller: int, parent: int, name: bytes) -> Attributes:
         began = trio.current_time()
         inode = await self._lookup.lookup(self._place(parent, name))
-        is_fresh = inode.shown.size > SMALL_FILE and self._fresh_lookups.note(caller, inode, began)
+        is_fresh = inode.shown.size > SMALL_FILE and self._kernel.note_lookup(caller, inode, began)
         return self._retained(inode)._replace(valid_for=0) if is_fresh else self._retained(inode)
 
     def forget(self, ino: int, count: int) -> None:
@@ -273,7 +264,7 @@ class SandboxFilesystem(Filesystem):
 
     async def getattr(self, caller: int, ino: int) -> Attributes:
         inode = self._inode(ino)
-        with self._stale_retry.attempt(caller, inode, is_stat=True):
+        with self._kernel.attempt(caller, inode, is_stat=True):
             await self._lookup.refresh(inode)
         if inode.handles:
             with self._tree.holding(inode):
@@ -282,13 +273,13 @@ class SandboxFilesystem(Filesystem):
 
     async def setattr(self, caller: int, ino: int, wanted: NewAttributes, handle: int | None) -> Attributes:
         inode = self._inode(ino)
-        with self._stale_retry.attempt(caller, inode):
+        with self._kernel.attempt(caller, inode):
             await self._attribute_writer.set(caller, inode, wanted, None if handle is None else self._file(handle))
         return self._attributes_of(inode)
 
     async def access(self, caller: int, ino: int, mode: int) -> None:
         inode = self._inode(ino)
-        with self._stale_retry.attempt(caller, inode):
+        with self._kernel.attempt(caller, inode):
             await self._lookup.require_access(inode, mode)
 
     async def readlink(self, caller: int, ino: int) -> LinkTarget:
@@ -322,8 +313,8 @@ class SandboxFilesystem(Filesystem):
 
     async def open(self, caller: int, ino: int, flags: int) -> Opened:
         inode = self._inode(ino)
-        is_just_seen = inode.shown.size > SMALL_FILE and self._fresh_lookups.take(caller, inode)
-        with self._stale_retry.attempt(caller, inode):
+        is_just_seen = inode.shown.size > SMALL_FILE and self._kernel.take_fresh_lookup(caller, inode)
+        with self._kernel.attempt(caller, inode):
             return self._opened(caller, await self._files.open(inode, flags, is_just_seen))
 
     async def create(self, caller: int, parent: int, name: bytes, mode: int, flags: int) -> tuple[Opened, Attributes]:
@@ -350,8 +341,9 @@ class SandboxFilesystem(Filesystem):
         self._readers.on_release(file := self._file_handles.pop(handle))
         self._releasing.add(file)
         try:
-            await self._files.release(file)
+            await self._pending.writes.release(file)
         finally:
+            self._reading.release(file)
             self._releasing.remove(file)
 
     async def find_lock(self, handle: int, wanted: Lock) -> Lock | None:
@@ -380,7 +372,7 @@ class SandboxFilesystem(Filesystem):
     async def fsyncdir(self, handle: int) -> None:
         """`sync MOUNTPOINT` asks this of the root. There it also reports failures since it was last asked."""
         directory = self._directory(handle).inode
-        is_all_well = await self._pending.writes.durable_if_offline(self._pending.writes.sync(directory)) is not False
+        is_all_well = await self._pending.writes.fsync_below(directory)
         if directory is self._tree.root:
             latest = self._outbox.summary().last_unreported_failure
             is_all_well, self._last_failure_reported = latest == self._last_failure_reported, latest
@@ -413,10 +405,11 @@ class SandboxFilesystem(Filesystem):
         return self._attributes_of(inode)
 
     def _opened(self, caller: int, handle: FileHandle) -> Opened:
-        self._readers.on_open(self._readers.of(caller), handle)
+        may_keep_pages = self._kernel.note_open(handle)
+        awaits_read = self._readers.on_open(self._readers.of(caller), handle)
         number = next(self._handle_numbers)
         self._file_handles[number] = handle
-        return Opened(number, handle.bypasses_pages, handle.keeps_pages)
+        return Opened(number, handle.bypasses_pages, may_keep_pages and not awaits_read)
 
 
 @asynccontextmanager

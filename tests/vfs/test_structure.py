@@ -22,7 +22,7 @@ def assigned_field(target):
 
 
 def test_only_the_tree_assigns_to_the_fields_of_an_inode():
-    records = {node.name: node.body for _, node in nodes([VFS / "tree/inode.py"], ast.ClassDef)}
+    records = {node.name: node.body for _, node in nodes([VFS / "tree/inode.py", VFS / "tree/kernel.py"], ast.ClassDef)}
     fields = {line.target.id for line in records["Inode"] + records["KernelCache"] if isinstance(line, ast.AnnAssign)}
     # The cache has records with some of the same field names, and its import contract keeps it from any inode.
     sources = [path for path in VFS.rglob("*.py") if path.parent != VFS / "cache"]

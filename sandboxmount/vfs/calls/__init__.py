@@ -5,7 +5,7 @@
     attributes   the attributes that the kernel is given; chmod, chown, utimes and truncate
     creating     create, mkdir, mknod, symlink and link
     names        unlink, rmdir and rename
-    files        open, flush, fsync and release
+    files        open, flush and fsync; write and release go straight to `pending.writes`
     reading      read
     other_links  finding a name for a removed file that is still being written
     symlinks     readlink

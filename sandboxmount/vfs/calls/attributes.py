@@ -13,14 +13,15 @@ from sandboxmount.vfs.calls.permissions import Permissions
 from sandboxmount.vfs.calls.symlinks import Symlinks
 from sandboxmount.vfs.pending import Pending
 from sandboxmount.vfs.saves import Readers
-from sandboxmount.vfs.tree import FileHandle, Inode, NameState, ShownTimes
+from sandboxmount.vfs.tree import FileHandle, Inode, Kernel, NameState, ShownTimes
 
 _NOW_NS = 10**9  # How long a request may take to reach us.
 _TICK_NS = 10**7  # How far the kernel's clock for files may lag.
 
 
 class AttributeReader:
-    def __init__(self, cache: Cache, symlinks: Symlinks, permissions: Permissions) -> None:
+    def __init__(self, kernel: Kernel, cache: Cache, symlinks: Symlinks, permissions: Permissions) -> None:
+        self._kernel = kernel
         self._freshness = cache.freshness
         self._symlinks = symlinks
         self._permissions = permissions
@@ -34,7 +35,7 @@ class AttributeReader:
         blocks = -(-size // 512) if stat.blocks is None or inode.has_pending else stat.blocks
         uid, gid = self._permissions.shown_uid(stat), self._permissions.shown_gid(stat)
         valid_for = self._freshness.kernel_timeout(math.inf if inode.has_pending else inode.expires)
-        inode.kernel.note_attributes_given(size, may_keep=valid_for > 0)
+        self._kernel.note_attributes(inode, size, may_keep=valid_for > 0)
         times = stat.mtime_ns, stat.ctime_ns or stat.mtime_ns
         return Attributes(inode.ino, stat.mode, links, uid, gid, size, blocks, *times, valid_for, target)
 
@@ -67,7 +68,8 @@ class AttributeWriter:
             before = inode.current_revision()
             self._pending.drafts.truncate(inode, handle.base_version, size)
             self._readers.on_truncate(handle, before)
-            handle.has_unflushed_writes |= size > 0
+            if size > 0:
+                self._pending.files.unflushed.add(handle)
             return
         await self._lookup.require_regular_file(inode, os.W_OK, if_special=errno.EINVAL)
         await self._pending.wait_to_submit(inode)

@@ -12,6 +12,7 @@ from sandboxmount.vfs.calls.lookup import Lookup
 from sandboxmount.vfs.calls.permissions import Permissions
 from sandboxmount.vfs.locks import LockFiles, is_lock
 from sandboxmount.vfs.pending import Pending, Subjects
+from sandboxmount.vfs.staleness import Staleness
 from sandboxmount.vfs.tree import FileHandle, Inode, Place, Tree
 
 
@@ -22,6 +23,7 @@ class Creating:
         self,
         tree: Tree,
         pending: Pending,
+        staleness: Staleness,
         lookup: Lookup,
         permissions: Permissions,
         locks: LockFiles,
@@ -31,6 +33,7 @@ class Creating:
         self._locks = locks
         self._tree = tree
         self._pending = pending
+        self._staleness = staleness
         self._lookup = lookup
         self._permissions = permissions
         self._is_batched = is_batched
@@ -47,7 +50,7 @@ class Creating:
                     raise os_error(errno.EEXIST)
                 return await open_existing(existing, flags)
         with self._new_inode(place.directory, S_IFREG | mode & 0o7777) as inode:
-            handle = FileHandle(inode, flags, inode.remote_version, has_unflushed_writes=True)
+            handle = FileHandle(inode, flags, inode.remote_version)
             self._locks.git.remake_pruned(place.directory)
             self._pending.writes.create_file(
                 inode, place, is_exclusive=is_exclusive, is_append=handle.is_appender, lock=granted
@@ -61,8 +64,10 @@ class Creating:
                         raise
                     return await self.create(place, mode, flags, open_existing)
                 # Its last holder may have changed the file that it guards an instant ago.
-                self._lookup.require_fresh_look(guarded)
-                handle.base_version, handle.has_unflushed_writes = inode.remote_version, False
+                self._staleness.entry_changed(guarded)
+                handle.base_version = inode.remote_version
+            else:
+                self._pending.files.unflushed.add(handle)
             self._tree.open(handle)
             if is_exclusive:
                 self._locks.note_exclusive(handle)

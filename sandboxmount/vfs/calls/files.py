@@ -1,10 +1,10 @@
-"""Opening, flushing and closing files."""
+"""Opening and flushing files."""
 
 import errno
 import os
 from collections.abc import Callable
 
-from sandboxmount.remote import os_error, paths
+from sandboxmount.remote import paths
 from sandboxmount.vfs.calls.lookup import Lookup
 from sandboxmount.vfs.calls.other_links import require_name
 from sandboxmount.vfs.calls.reading import Reading
@@ -44,35 +44,14 @@ class Files:
         return handle
 
     async def flush(self, handle: FileHandle, is_close_checked: Callable[[FileHandle], bool]) -> None:
-        """A shell flushes between truncating a file and writing it, so a flush with nothing written sends nothing."""
-        if handle.has_unflushed_writes:
+        if handle.inode.is_unlinked and handle in self._pending.files.unflushed:
             await self._require_name_if_linked(handle.inode)
-            await self._pending.writes.flush(handle, is_heard=not self._pending.calls_wait or is_close_checked(handle))
-        self._report_error(handle)
+        await self._pending.writes.flush(handle, is_close_checked)
 
     async def fsync(self, handle: FileHandle) -> None:
         await self._require_name_if_linked(handle.inode)
         await self._pending.writes.fsync(handle)
-        self._report_error(handle)
-
-    async def release(self, handle: FileHandle) -> None:
-        inode = handle.inode
-        try:
-            if handle.is_writer or handle.truncates or self._pending.writes.has_draft_without_writer(inode):
-                await self._pending.writes.release_writer(handle)
-        finally:
-            self._tree.close(handle)
-            if not inode.handles:
-                self._pending.writes.release_file(inode)
-                self._tree.free_if_unused(inode)
 
     async def _require_name_if_linked(self, inode: Inode) -> None:
         if inode.is_unlinked and inode.shown.links and self._pending.drafts.get(inode):
             await require_name(self._tree, self._lookup, inode)
-
-    def _report_error(self, handle: FileHandle) -> None:
-        error, handle.unreported_error = handle.unreported_error, 0
-        if handle.is_writer:
-            error = error or self._pending.writes.parked_write_error(handle.inode)
-        if error:
-            raise os_error(error)

@@ -15,6 +15,7 @@ from sandboxmount.vfs.cache import Cache, CachedStat, Listing
 from sandboxmount.vfs.calls.permissions import Permissions
 from sandboxmount.vfs.locks import LockFiles, is_lock
 from sandboxmount.vfs.pending import Pending
+from sandboxmount.vfs.staleness import Staleness
 from sandboxmount.vfs.tree import Inode, NameState, Place, Tree, would_change_version
 
 
@@ -30,11 +31,20 @@ class Lookup:
     ESTALE has the kernel look the name up again and repeat its call, so programs seldom see it.
     """
 
-    def __init__(self, tree: Tree, cache: Cache, pending: Pending, permissions: Permissions, locks: LockFiles) -> None:
+    def __init__(
+        self,
+        tree: Tree,
+        cache: Cache,
+        pending: Pending,
+        staleness: Staleness,
+        permissions: Permissions,
+        locks: LockFiles,
+    ) -> None:
         self._locks = locks
         self._tree = tree
         self._cache = cache
         self._pending = pending
+        self._staleness = staleness
         self._permissions = permissions
 
     async def lookup(self, place: Place) -> Inode:
@@ -46,7 +56,7 @@ class Lookup:
         is_their_lock = inode and is_lock(place.path, is_directory=inode.shown.is_directory) and not inode.has_pending
         if inode and is_their_lock and not self._cache.freshness.is_from_same_call(inode.seen_at):
             # The kernel refuses O_EXCL on our word alone, and the sandbox may have released the lock.
-            self._cache.listings.mark_stale(place.path)
+            self._staleness.entry_unknown(place.path)
             inode = await self.find(place)
         if inode is None:
             raise os_error(errno.ENOENT)
@@ -160,17 +170,9 @@ class Lookup:
             if not inode.is_reachable:
                 raise os_error(errno.ENOENT if inode.is_unlinked else errno.ESTALE)
 
-    def require_fresh_look(self, path: bytes) -> None:
-        """The next lookup or open of the path asks the sandbox."""
-        self._cache.listings.mark_stale(path)
-        if inode := self._tree.find(path):
-            self._tree.mark_stale(inode)
-
     def vanished(self, inode: Inode) -> OSError:
         """Note that the sandbox has the inode at its path no longer, and return the error to raise."""
-        self._cache.listings.mark_stale(inode.path)
-        self._cache.listings.drop_tree(inode.path)
-        self._tree.mark_replaced(inode)
+        self._staleness.name_gone(inode)
         return os_error(errno.ESTALE)
 
     async def _find_current(self, place: Place, whole_path: bytes) -> Inode | None:
@@ -227,7 +229,7 @@ class Lookup:
             self._pending.removed.drop(inode)  # If we removed it while open, it has turned out to have another link.
         if cached.at < inode.seen_at and cached.stat != inode.shown and not inode.has_pending:
             # What we know through another link is later, but may be a guess, since a removal's reply has no stat.
-            self.require_fresh_look(place.path)
+            self._staleness.entry_changed(place.path)
         return inode
 
     async def _wait_for_readers(self, inode: Inode, cached: CachedStat) -> bool:

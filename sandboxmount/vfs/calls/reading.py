@@ -5,30 +5,38 @@ import math
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-
-import trio
+from typing import NamedTuple
 
 from sandboxmount.remote import MAX_READ, NoAnswer, Stat, Version, os_error
 from sandboxmount.vfs.cache import SMALL_FILE, Cache, RemoteFile
 from sandboxmount.vfs.calls.lookup import Lookup
 from sandboxmount.vfs.pending import Pending
+from sandboxmount.vfs.staleness import Staleness
 from sandboxmount.vfs.tree import FileHandle, Inode, Place, Tree, can_adopt_replacement
 
 _SEQUENCE_SLACK = 1 << 20  # The kernel's own read-ahead arrives a little out of order.
 _SHORTEST_SEQUENCE = 128 << 10
-_IDLE_SECONDS = 0.25
 _TRIES = 3  # A slow download can be overtaken by news of a later version.
 _NOT_THAT_FILE = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ESTALE)
+
+
+class _Sequence(NamedTuple):
+    length: int = 0  # How much was read in sequence, which sets the size of the read-ahead.
+    end: int = 0
 
 
 class Reading:
     """The cache reads whatever is at a path. This decides what it means for the inode if that is another version."""
 
-    def __init__(self, tree: Tree, cache: Cache, pending: Pending, lookup: Lookup) -> None:
+    def __init__(self, tree: Tree, cache: Cache, pending: Pending, staleness: Staleness, lookup: Lookup) -> None:
         self._tree = tree
         self._cache = cache
         self._pending = pending
+        self._staleness = staleness
+        self._kernel = tree.kernel
         self._lookup = lookup
+        self._sequences: dict[FileHandle, _Sequence] = {}  # For large files.
+        self._snapshots: dict[FileHandle, bytes] = {}  # What a generated file held when last read from its start.
 
     async def prepare(self, inode: Inode, path: bytes, *, is_just_seen: bool) -> None:
         """At open: see that the size that is shown belongs with the bytes that will be read.
@@ -40,7 +48,7 @@ class Reading:
         if self._tree.read_guards.is_guarded(inode):
             await self._tree.read_guards.wait(inode, lambda: self._would_disturb_readers(inode))
         file = self._remote_file(inode)
-        self._drop_expired(inode, file)
+        self._staleness.drop_expired_bytes(inode, file)
         size = file.stat.size
         if inode.has_pending or size == 0:
             return
@@ -62,29 +70,21 @@ class Reading:
                     raise
 
     async def renew_open_file(self, inode: Inode) -> None:
-        """At getattr, which the kernel sends before a read once the attributes have expired.
-
-        Dropping pages waits for any read that is under way, so this is left until the file's readers pause. It also
-        makes the kernel ignore the size in this reply, and a new size drops them anyway.
-        """
-
-        def may_drop_pages() -> bool:
-            is_idle = all(handle.read_at < trio.current_time() - _IDLE_SECONDS for handle in inode.handles)
-            return is_idle and inode.is_reachable and inode.kernel.told_size == inode.shown.size
-
-        if self._cache.connection.is_offline or not may_drop_pages():
+        """At getattr, which the kernel sends before a read once the attributes have expired."""
+        if not self._staleness.may_renew_pages(inode):
             return
         file = self._remote_file(inode)
         if file.stat.size > SMALL_FILE:
-            have_expired = self._drop_expired(inode, file)
+            have_expired = self._staleness.drop_expired_bytes(inode, file)
         else:
             # Its cached bytes may be all that is left of it, if the sandbox is about to replace it.
-            is_renewed = not self._needs_refetch(inode, file) or await self._cache.downloads.fetch_whole(file)
-            have_expired = (
-                is_renewed and not inode.has_pending and may_drop_pages() and inode.kernel.take_expired_pages()
+            is_renewed = not self._staleness.has_expired_bytes(inode, file) or await self._cache.downloads.fetch_whole(
+                file
             )
+            is_safe = is_renewed and not inode.has_pending and self._kernel.may_drop_pages(inode)
+            have_expired = is_safe and self._kernel.take_expired_pages(inode)
         if have_expired:
-            await self._tree.drop_pages(inode)
+            await self._kernel.drop_pages(inode)
 
     async def renew_now(self, inode: Inode) -> None:
         """For an open file that a lock guards. Its next read shows what the cache has now, even through a mapping."""
@@ -98,33 +98,24 @@ class Reading:
             if not self._tree.read_guards.is_guarded(inode):
                 break
         if inode.is_reachable:
-            self._drop_expired(inode, self._remote_file(inode))
-        await self._tree.drop_outdated_pages(inode)
+            self._staleness.drop_expired_bytes(inode, self._remote_file(inode))
+        await self._kernel.drop_outdated_pages(inode)
 
     async def read(self, handle: FileHandle, offset: int, length: int) -> bytes:
-        handle.read_at = math.inf
-        try:
-            return await self._read(handle, offset, length)
-        finally:
-            handle.read_at = trio.current_time()
-            handle.inode.kernel.note_pages_expiry(self._cache.contents.expiry(self._remote_file(handle.inode)))
-
-    async def _read(self, handle: FileHandle, offset: int, length: int) -> bytes:
         inode = handle.inode
-        inode.kernel.note_open_finished(handle)
-        if (
-            self._cache.connection.is_offline
-        ):  # Bytes that are only "last seen" must not outlast the outage in the kernel.
-            inode.kernel.note_pages_outdated()
-        if handle.is_generated and not inode.has_pending:
-            return await self._read_generated(handle, offset, length)
-        if offset < inode.shown.size and inode.remote_version.size > SMALL_FILE:
-            is_next = -_SEQUENCE_SLACK <= offset - handle.sequence_end <= min(handle.sequential_bytes, _SEQUENCE_SLACK)
-            handle.sequential_bytes = length + (handle.sequential_bytes if is_next else 0)
-            handle.sequence_end = max(handle.sequence_end, offset + length) if is_next else offset + length
-            if handle.sequential_bytes >= _SHORTEST_SEQUENCE:
-                self._read_ahead(inode, offset, handle.sequential_bytes)
-        return await self._read_shown(inode, offset, offset + length)
+        self._staleness.on_read(handle)
+        try:
+            if handle.is_generated and not inode.has_pending:
+                return await self._read_generated(handle, offset, length)
+            if offset < inode.shown.size and inode.remote_version.size > SMALL_FILE:
+                self._note_sequence(handle, offset, length)
+            return await self._read_shown(inode, offset, offset + length)
+        finally:
+            self._kernel.note_read_ended(handle, self._cache.contents.expiry(self._remote_file(inode)))
+
+    def release(self, handle: FileHandle) -> None:
+        self._sequences.pop(handle, None)
+        self._snapshots.pop(handle, None)
 
     @asynccontextmanager
     async def keeping_readable(self, inode: Inode | None, *, is_waited: bool) -> AsyncIterator[None]:
@@ -155,23 +146,13 @@ class Reading:
     def _is_cached(self, inode: Inode) -> bool:
         return self._cache.contents.has_range(self._remote_file(inode), 0, inode.remote_version.size)
 
-    def _needs_refetch(self, inode: Inode, file: RemoteFile) -> bool:
-        return not inode.has_pending and self._cache.contents.expiry(file) <= trio.current_time()
-
-    def _drop_expired(self, inode: Inode, file: RemoteFile) -> bool:
-        """True if the kernel's pages have expired."""
-        if self._needs_refetch(inode, file):
-            self._cache.contents.distrust(file)
-            inode.kernel.note_pages_expiry(-math.inf)
-        return not inode.has_pending and inode.kernel.take_expired_pages()
-
     def _would_disturb_readers(self, inode: Inode) -> bool:
         """Whether opening it now could give someone the start of one version and the end of another.
 
         That is so if its bytes must be fetched again. It is also so if a prefetch has cached the file while another
         open is still downloading it, since that download may bring a newer version.
         """
-        if self._needs_refetch(inode, self._remote_file(inode)):
+        if self._staleness.has_expired_bytes(inode, self._remote_file(inode)):
             return True
         return self._tree.read_guards.is_downloading(inode) and self._is_cached(inode)
 
@@ -185,12 +166,28 @@ class Reading:
             if self._is_cached(inode) or inode.has_pending or inode.remote_version.size > SMALL_FILE:
                 return
 
+    def _note_sequence(self, handle: FileHandle, offset: int, length: int) -> None:
+        before, end = self._sequences.get(handle, _Sequence())
+        if not -_SEQUENCE_SLACK <= offset - end <= min(before, _SEQUENCE_SLACK):
+            before = end = 0
+        self._sequences[handle] = _Sequence(before + length, max(end, offset + length))
+        if before + length >= _SHORTEST_SEQUENCE:
+            self._read_ahead(handle.inode, offset, before + length)
+
+    def _streamed_since(self, inode: Inode) -> float:
+        """When we last opened or changed the file, if all who have it open only read, and one is going through it."""
+        handles = inode.handles
+        is_streamed = any(self._sequences.get(each, _Sequence()).length >= _SHORTEST_SEQUENCE for each in handles)
+        if inode.has_pending or not is_streamed or any(handle.is_writer for handle in handles):
+            return math.inf
+        return max(handle.current_since for handle in handles)
+
     def _read_ahead(self, inode: Inode, position: int, sequential_bytes: int) -> None:
         file = self._remote_file(inode)
         has_copy = self._pending.removed.sandbox_copy(inode) is not None
         is_there = has_copy if inode.is_unlinked else self._pending.paths.is_at(inode, file.path)
         if is_there and not self._pending.files.has_all_bytes(inode):
-            self._cache.downloads.read_ahead(file, position, sequential_bytes, _streamed_since(inode))
+            self._cache.downloads.read_ahead(file, position, sequential_bytes, self._streamed_since(inode))
 
     async def _read_shown(self, inode: Inode, start: int, stop: int) -> bytes:
         if not self._pending.files.has_overlay(inode):
@@ -221,7 +218,7 @@ class Reading:
             if self._cache.connection.is_offline and (
                 data := self._cache.contents.read(self._remote_file(inode), start, stop)
             ):
-                inode.kernel.note_pages_outdated()
+                self._staleness.pages_differ(inode)
                 return data
             raise
 
@@ -235,7 +232,7 @@ class Reading:
             try:
                 file = RemoteFile(path, inode.remote_stat)
                 stat, data, asked, is_of_stat = await self._cache.downloads.read(
-                    file, start, stop, _streamed_since(inode)
+                    file, start, stop, self._streamed_since(inode)
                 )
             except OSError as error:
                 if error.errno not in _NOT_THAT_FILE:
@@ -243,14 +240,14 @@ class Reading:
             else:
                 is_same = stat.identity == identity and (stat.inode or self._pending.paths.is_at(inode, path))
                 if is_same and not is_of_stat:
-                    inode.kernel.note_pages_outdated()
+                    self._staleness.pages_differ(inode)
                     return data
                 if is_same or can_adopt_replacement(inode, stat):
                     self._take_version(inode, stat, expected, asked)
                     return data
             # If we have renamed or rewritten the file meanwhile, that explains it, and it is tried again.
             if self._pending.paths.is_at(inode, path) and inode.shown.identity == identity:
-                self._cache.listings.expire_around(path)
+                self._staleness.read_found_no_file(path)
                 if inode.parent and inode.other_names:
                     self._tree.mark_name_replaced(Place(inode.parent, inode.name))
                     continue
@@ -264,7 +261,7 @@ class Reading:
         if inode.remote_version == expected:  # Then this is newer than any stat that came during the download.
             asked = max(asked, math.nextafter(inode.seen_at, math.inf))
         self._tree.observe(inode, stat, asked)
-        self._tree.mark_stale(inode)
+        self._staleness.attributes_changed(inode)
 
     async def _copy_in_sandbox(self, inode: Inode, is_waited: bool) -> bool:
         """False if that is not needed, or cannot be done."""
@@ -294,25 +291,16 @@ class Reading:
                 self._pending.removed.keep_local_copy(inode, os.dup(copy.fileno()), copy.tell())
 
     async def _read_generated(self, handle: FileHandle, offset: int, length: int) -> bytes:
-        if handle.snapshot is None or offset == 0:
-            handle.snapshot = await self._read_uncached(handle.inode, 0, MAX_READ)
-        if offset < MAX_READ or len(handle.snapshot) < MAX_READ:
-            return handle.snapshot[offset : offset + length]
+        if (snapshot := self._snapshots.get(handle)) is None or offset == 0:
+            snapshot = self._snapshots[handle] = await self._read_uncached(handle.inode, 0, MAX_READ)
+        if offset < MAX_READ or len(snapshot) < MAX_READ:
+            return snapshot[offset : offset + length]
         return await self._read_uncached(handle.inode, offset, length)
 
     async def _read_uncached(self, inode: Inode, offset: int, length: int) -> bytes:
         return await self._cache.downloads.read_uncached(
             RemoteFile(await self._lookup.locate(inode), inode.shown), offset, length
         )
-
-
-def _streamed_since(inode: Inode) -> float:
-    """When we last opened or changed the file, if all who have it open only read, and one is going through it."""
-    handles = inode.handles
-    is_streamed = any(handle.sequential_bytes >= _SHORTEST_SEQUENCE for handle in handles)
-    if inode.has_pending or not is_streamed or any(handle.is_writer for handle in handles):
-        return math.inf
-    return max(handle.current_since for handle in handles)
 
 
 def _has_readers(inode: Inode) -> bool:

@@ -1,6 +1,6 @@
 """Hands news of the sandbox to whoever is following it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -11,7 +11,8 @@ F = TypeVar("F", bound=Follower)
 
 
 class Feed:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, hint_pins: Callable[[bytes], None]) -> None:
+        self._hint_pins = hint_pins
         self._connection = connection
         self._followers: list[Follower] = []
 
@@ -25,6 +26,7 @@ class Feed:
             self._followers.remove(follower)
 
     def on_hint(self, path: bytes, is_about_name: bool) -> None:
+        self._hint_pins(path)
         for follower in self._followers:
             follower.on_hint(path, is_about_name)
 

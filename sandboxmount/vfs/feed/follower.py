@@ -21,6 +21,7 @@ from sandboxmount.vfs.feed.differences import Difference, differences, events_of
 from sandboxmount.vfs.feed.snapshots import MOST_ENTRIES, Snapshots
 from sandboxmount.vfs.outbox import Outbox
 from sandboxmount.vfs.pending import Pending
+from sandboxmount.vfs.staleness import Staleness
 from sandboxmount.vfs.tree import Tree
 
 _MOST_EVENTS = 512  # In one round.
@@ -44,6 +45,7 @@ class Sources(NamedTuple):
     outbox: Outbox
     pending: Pending
     lookup: Lookup
+    staleness: Staleness
 
 
 class Follower(ABC):
@@ -56,7 +58,7 @@ class Follower(ABC):
     _renames_directories: bool
 
     def __init__(self, sources: Sources) -> None:
-        self._remote, self._cache, self._tree, self._outbox, self._pending, self._lookup = sources
+        self._remote, self._cache, self._tree, self._outbox, self._pending, self._lookup, self._staleness = sources
         self._snapshots = Snapshots()
         self._hinted: dict[bytes, None] = {}  # Oldest first.
         self._poll_at: dict[bytes, float] = {}
@@ -186,7 +188,7 @@ class Follower(ABC):
                 self._note_gap(f"{os.fsdecode(directory)} has been removed or renamed", key="missing")
                 return {}
             # Its parent's listing tells whether it was removed or renamed.
-            self._cache.listings.mark_stale(directory)
+            self._staleness.entry_unknown(directory)
             self._hinted = {paths.parent(directory): None} | self._hinted
         elif error:
             self._poll_at[directory] = now + _UNLISTABLE_SECONDS
@@ -241,7 +243,7 @@ class Follower(ABC):
                 with suppress(OSError):
                     await self._lookup.refresh(inode, by_name=True)
         for inode in inodes:
-            self._tree.mark_stale(inode)
+            self._staleness.attributes_changed(inode)
 
     def _note_gap(self, text: str, key: str = "") -> None:
         if (key or text) not in self._recent_gaps and text not in self._gaps:

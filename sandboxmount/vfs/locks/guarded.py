@@ -12,6 +12,7 @@ from sandboxmount.remote import Change, Stat
 from sandboxmount.vfs.cache import SMALL_FILE, Cache
 from sandboxmount.vfs.outbox import Outbox
 from sandboxmount.vfs.pending import Pending
+from sandboxmount.vfs.staleness import Staleness
 from sandboxmount.vfs.tree import FileHandle, Inode, Tree
 
 Paths = Collection[bytes] | None
@@ -25,7 +26,7 @@ class GuardedFiles:
     cache: Cache
     pending: Pending
     outbox: Outbox
-    expire: Callable[[bytes], None]  # Stops believing what is cached at and below a path.
+    staleness: Staleness
     renew: Callable[[Inode], Awaitable[None]]  # Brings an open file's stat and bytes up to date.
     same_job: Callable[[FileHandle], list[FileHandle]]  # The handles that this one's process group has opened.
 
@@ -33,10 +34,7 @@ class GuardedFiles:
         """`seen` is what some paths had at the grant of a lock that was asked for at that time."""
         # An unsent change hides the sandbox's file, even if it only makes one that turns out to be there already.
         await self.deliver_paths(paths or [each.inode.path for each in self._handles(handle, None)])
-        for path in paths or [self.tree.root.name]:
-            self.expire(path)
-        for path, stat in seen.items():
-            self.cache.listings.record_seen(path, stat, asked)
+        self.staleness.lock_taken(paths or [self.tree.root.name], seen, asked)
         handles, errors = self._handles(handle, paths), list[OSError]()
 
         async def renew(inode: Inode) -> None:
@@ -58,7 +56,7 @@ class GuardedFiles:
         """Programs check that the file that they have locked still has its name, which the kernel may yet believe."""
         is_same = stat and stat.identity == inode.shown.identity
         self.tree.observe(inode, stat if stat and is_same else inode.shown._replace(links=0), trio.current_time())
-        self.tree.mark_stale(inode)
+        self.staleness.attributes_changed(inode)
         await trio.sleep(self.cache.freshness.grace)
 
     def have_changed(self, seen: dict[bytes, Stat | None]) -> bool:
@@ -82,7 +80,7 @@ class GuardedFiles:
             return
         handles = self._handles(handle, None)
         for inode in {each.inode for each in handles if each.is_reader and each.is_writer}:
-            await self.tree.drop_pages(inode)  # The kernel first sends what was written through a mapping.
+            await self.tree.kernel.drop_pages(inode)  # So that what was written through a mapping reaches us.
         own = {each.inode for each in handles}
 
         def is_half_made_by_another(inode: Inode) -> bool:

@@ -54,7 +54,7 @@ class LockFiles:
         creation = self._pending.drafts.submit_unopened(inode, is_waited=True, may_conflict=False)
         assert creation is not None
         try:
-            with self._outbox.unless_offline():
+            with self._cache.connection.unless_offline():
                 await self._changes.wait_for_success(creation)
         except (NoAnswer, trio.Cancelled) as error:
             if isinstance(error, NoAnswer) and not creation.has_ended:
@@ -76,7 +76,7 @@ class LockFiles:
         if not self._cache.connection.works_offline:
             return await self._changes.wait_for_success(link)
         try:
-            with self._outbox.unless_offline():
+            with self._cache.connection.unless_offline():
                 await self._changes.wait_for_success(link)
         except NoAnswer:
             if link.state is ChangeState.DELIVERED:

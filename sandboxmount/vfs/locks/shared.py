@@ -145,8 +145,8 @@ class SharedLocks(FileLocks):
         if any(each.mode > locks[0].mode for each in self.table.modes_within(locks[0])):
             await self._files.deliver(handle, self._guarded)
         await self._prepare()
-        if handle.unreported_error == errno.ESTALE:  # It leads to a conflict copy, which nobody else would lock.
-            raise os_error(errno.ESTALE)
+        if self._files.pending.files.errors.get(handle) == errno.ESTALE:
+            raise os_error(errno.ESTALE)  # It leads to a conflict copy, which nobody else would lock.
         request, began = self._request(locks)._replace(wait=wait), trio.current_time()
         with self._connection.unless_offline():
             grant = await self._sandbox.take(request, asked)

@@ -2,10 +2,9 @@
 
 import errno
 import logging
-from collections.abc import Callable, Collection, Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn, TypeVar
 
 import trio
 
@@ -19,6 +18,7 @@ from sandboxmount.vfs.outbox.spool import Spool
 from sandboxmount.vfs.outbox.syncer import Syncer
 from sandboxmount.vfs.outbox.waiting import WaitingRuns
 
+T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 _MOST_CHANGES = 10_000
@@ -68,6 +68,17 @@ class Outbox:
         """Return once all that has been queued so far would survive a power cut. Raises OSError if the disk fails."""
         if self._syncer:
             await self._syncer.make_durable()
+
+    async def durable_if_offline(self, delivery: Awaitable[T]) -> T | None:
+        """With `--offline`, the local disk will do for an fsync during an outage."""
+        connection = self._remote.connection
+        try:
+            return await delivery
+        except NoAnswer as error:
+            if not (connection.works_offline and (error.errno == errno.EHOSTDOWN or connection.is_offline)):
+                raise
+        await self.make_durable()
+        return None
 
     def summary(self) -> OutboxSummary:
         queue, failures = self._queue, self._failures
@@ -180,7 +191,7 @@ class Outbox:
 
     async def wait(self, changes: Collection[QueuedChange]) -> None:
         """Until each has ended, well or badly. Raises NoAnswer if one gets no answer and stays queued."""
-        with self.unless_offline():
+        with self._remote.connection.unless_offline():
             await self._wait(changes)
 
     async def wait_for_success(self, changes: Collection[QueuedChange]) -> None:
@@ -210,15 +221,12 @@ class Outbox:
                 raise OSError(errno.ENOSPC, _FULL) from error
         self._has_warned = False
 
-    def unless_offline(self) -> AbstractContextManager[None]:
-        return self._remote.connection.unless_offline()
-
     async def _wait_for_deliveries(self) -> None:
         sender = self._sender
         while self._is_full():
             before = sender.last_no_answer
             sender.send_now()
-            with self.unless_offline():
+            with self._remote.connection.unless_offline():
                 await sender.progress.until(lambda: sender.last_no_answer is not before or not self._is_full())  # noqa: B023
             stuck = [queued for queued in self._queue.queued.values() if queued.last_no_answer]
             if sender.last_no_answer and self._is_too_much(stuck):

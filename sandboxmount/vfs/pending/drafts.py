@@ -14,6 +14,7 @@ from sandboxmount.vfs.outbox import Outbox, QueuedChange
 from sandboxmount.vfs.pending.changes import Changes
 from sandboxmount.vfs.pending.overlay import Layer, read_layers, unwritten_ranges
 from sandboxmount.vfs.pending.records import Draft, GrantedLock, PendingChange, PendingFiles, Subjects
+from sandboxmount.vfs.staleness import Staleness
 from sandboxmount.vfs.tree import FileHandle, Inode, Tree
 
 T = TypeVar("T")
@@ -26,12 +27,15 @@ _MOST_RESTORED = 64 << 20  # Nothing else runs while they are copied.
 class Drafts:
     """A file has at most one draft, which all of its writers share. A draft is not in the journal."""
 
-    def __init__(self, tree: Tree, cache: Cache, outbox: Outbox, files: PendingFiles, changes: Changes) -> None:
+    def __init__(
+        self, tree: Tree, cache: Cache, outbox: Outbox, files: PendingFiles, changes: Changes, staleness: Staleness
+    ) -> None:
         self._tree = tree
         self._cache = cache
         self._outbox = outbox
         self._files = files
         self._changes = changes
+        self._staleness = staleness
         self._drafts: dict[Inode, Draft] = {}  # In the order in which they were begun.
 
     def items(self) -> list[tuple[Inode, Draft]]:
@@ -65,7 +69,7 @@ class Drafts:
         draft = self.begin(inode, inode.remote_version if is_append else handle.base_version, is_append=is_append)
         layer = draft.layer
         start = layer.size if is_append else offset
-        handle.has_unflushed_writes = True
+        self._files.unflushed.add(handle)
         try:
             self._with_room(lambda: self._write(inode, layer, start, data))
         except OSError as error:
@@ -74,9 +78,9 @@ class Drafts:
         draft.local_error = 0
         self._show_write(inode, draft)
         if is_append:
-            inode.kernel.note_pages_outdated()
+            self._staleness.pages_differ(inode)
             if start != offset:
-                self._tree.mark_stale(inode)
+                self._staleness.attributes_changed(inode)
         self._upload_ahead(inode, draft, start)
 
     def truncate(self, inode: Inode, base: Version, size: int) -> None:

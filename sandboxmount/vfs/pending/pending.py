@@ -15,8 +15,9 @@ from sandboxmount.vfs.pending.last_seen import LastSeen
 from sandboxmount.vfs.pending.records import PendingFiles, Subjects
 from sandboxmount.vfs.pending.removed import RemovedFiles
 from sandboxmount.vfs.pending.restore import Restorer
-from sandboxmount.vfs.pending.results import OnDelivered, Results
+from sandboxmount.vfs.pending.results import Results
 from sandboxmount.vfs.pending.writes import Writes
+from sandboxmount.vfs.staleness import Staleness
 from sandboxmount.vfs.tree import Inode, Place, Tree
 
 _LONG_UPLOAD = 1 << 20
@@ -25,30 +26,28 @@ _LONG_UPLOAD = 1 << 20
 class Pending:
     """Both write modes take the same path. They differ only in `calls_wait`: whether a call waits for its change."""
 
-    def __init__(
-        self, tree: Tree, cache: Cache, outbox: Outbox, on_delivered: OnDelivered, *, calls_wait: bool
-    ) -> None:
+    def __init__(self, tree: Tree, cache: Cache, outbox: Outbox, staleness: Staleness, *, calls_wait: bool) -> None:
         self.calls_wait = calls_wait
         self._tree = tree
         self._outbox = outbox
         self.files = PendingFiles()
         self.changes = Changes(tree, self.files, outbox)
         self.paths, self.unshown = self.changes.paths, self.changes.unshown
-        self.drafts = Drafts(tree, cache, outbox, self.files, self.changes)
+        self.drafts = Drafts(tree, cache, outbox, self.files, self.changes, staleness)
         self.removed = RemovedFiles(cache, outbox, self.files, self.changes)
         dates = DateOrder(tree, outbox, self.changes)
         self.writes = Writes(
             tree, cache, outbox, self.files, self.changes, self.drafts, self.removed, dates, calls_wait=calls_wait
         )
         self.last_seen = LastSeen(tree, cache, self.changes)
-        self._results = Results(tree, cache, self.files, self.changes, self.drafts, dates, on_delivered)
+        self.results = Results(tree, cache, self.files, self.changes, self.drafts, dates, staleness)
 
     def restore(self, user: User) -> None:
         """Show what an earlier mount left unsent. Call it before `run`."""
         Restorer(self._tree, self.changes, self.last_seen, user).restore(self._outbox.queued_below(b"/"))
 
     async def run(self) -> NoReturn:
-        await self._outbox.run(self._results)
+        await self._outbox.run(self.results)
 
     def draft_lengths(self) -> list[int]:
         """The bytes in each draft that will become a change."""
@@ -56,6 +55,7 @@ class Pending:
 
     def check_invariants(self) -> None:
         self.changes.check_invariants()
+        assert all(each in each.inode.handles for each in (*self.files.unflushed, *self.files.errors))
         spools = [draft.layer.spool for _, draft in self.drafts.items()]
         self._outbox.check_invariants([spool.path for spool in spools if spool and spool.path])
 
@@ -107,7 +107,7 @@ class Pending:
 
     async def set_attributes(self, inode: Inode, values: dict[str, Any]) -> None:
         """`values` go by the names of their fields in `Change`."""
-        draft, is_being_written = self.drafts.get(inode), any(each.has_unflushed_writes for each in inode.handles)
+        draft, is_being_written = self.drafts.get(inode), not self.files.unflushed.isdisjoint(inode.handles)
         # A file that is being written from scratch takes these along: its creation, bytes and mode are one change.
         if inode.is_unlinked or (draft and (draft.creates or (draft.layer.is_whole and is_being_written))):
             inode.show_attributes(self._tree.times.now_ns(), *map(values.get, ("mode", "uid", "gid", "mtime_ns")))

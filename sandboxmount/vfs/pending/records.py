@@ -7,7 +7,7 @@ from sandboxmount.remote import RENAME_EXCHANGE, Expected, Save, Version
 from sandboxmount.vfs.git_files import GitFile
 from sandboxmount.vfs.outbox import QueuedChange
 from sandboxmount.vfs.pending.overlay import Extent, Layer, read_layers
-from sandboxmount.vfs.tree import Inode, Place
+from sandboxmount.vfs.tree import FileHandle, Inode, Place
 
 
 class Subjects(NamedTuple):
@@ -81,6 +81,13 @@ class PendingFiles:
 
     def __init__(self) -> None:
         self._files: dict[Inode, PendingFile] = {}
+        self.unflushed: set[FileHandle] = set()  # Those that have written since their last flush.
+        self.errors: dict[FileHandle, int] = {}  # For each one's next flush or fsync.
+
+    def tell_writers(self, inode: Inode, error: int) -> None:
+        for handle in inode.handles:
+            if handle.is_writer:
+                self.errors.setdefault(handle, error)
 
     def items(self) -> list[tuple[Inode, PendingFile]]:
         return list(self._files.items())

@@ -5,16 +5,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from itertools import takewhile
 
-from sandboxmount.remote import Change, NoAnswer, Op, Outcome, paths
+from sandboxmount.remote import Change, Op, Outcome, paths
 from sandboxmount.vfs.cache import Cache
 from sandboxmount.vfs.outbox import ChangeState, QueuedChange
 from sandboxmount.vfs.pending.changes import Changes
 from sandboxmount.vfs.pending.dates import DateOrder
 from sandboxmount.vfs.pending.drafts import Drafts
 from sandboxmount.vfs.pending.records import PendingChange, PendingFiles
+from sandboxmount.vfs.staleness import Staleness
 from sandboxmount.vfs.tree import Inode, Place, Tree
-
-OnDelivered = Callable[[Change, Outcome], None]
 
 
 class Results:
@@ -28,9 +27,10 @@ class Results:
         changes: Changes,
         drafts: Drafts,
         dates: DateOrder,
-        on_delivered: OnDelivered,
+        staleness: Staleness,
     ) -> None:
-        self._on_delivered = on_delivered
+        self.listeners: list[Callable[[Change, Outcome], None]] = []  # They hear of each delivery first.
+        self._staleness = staleness
         self._tree = tree
         self._cache = cache
         self._files = files
@@ -40,7 +40,9 @@ class Results:
 
     def on_delivered(self, queued: QueuedChange, outcome: Outcome) -> None:
         change, pending = queued.change, self._changes.get(queued.number)
-        self._on_delivered(change, outcome)
+        for listener in self.listeners:
+            listener(change, outcome)
+        self._staleness.on_delivered(change, outcome)
         self._dates.on_delivered(queued, outcome, pending.subjects.inode if pending else None)
         if pending is None:
             if change.op is not Op.COPY:
@@ -71,17 +73,13 @@ class Results:
 
     def on_failed(self, queued: QueuedChange, error: OSError) -> None:
         change, pending = queued.change, self._changes.get(queued.number)
-        for path in change.paths:
-            self._cache.listings.mark_stale(path)
-            if change.op is Op.RENAME and isinstance(error, NoAnswer):  # It may have happened.
-                self._cache.listings.drop_tree(path)
-                self._cache.contents.mark_stale(path, subtree=True)
+        self._staleness.on_failed(change, error)
         if pending is None:
             self._end_unshown(queued)
             return
         inode, layer = pending.subjects.inode, pending.layer
         if layer:
-            _tell_writers(inode, error.errno or errno.EIO)
+            self._files.tell_writers(inode, error.errno or errno.EIO)
             is_open = any(handle.is_writer for handle in inode.handles)
             if is_open and queued.state is ChangeState.PARKED and not layer.is_append:
                 self._changes.keep_showing(pending)
@@ -103,13 +101,13 @@ class Results:
             if (draft := self._drafts.get(inode)) and draft.base == change.base:
                 draft.base = stat.version
         if stat and stat.is_file and not _has_bytes_as_shown(inode, change, outcome):
-            inode.kernel.note_pages_outdated()
+            self._staleness.pages_differ(inode)
         file = self._files.get(inode)
         self._tree.confirm(
             inode, stat, as_shown=outcome.applied_on_base, has_unsent_bytes=bool(file.writes or file.draft)
         )
         if outcome.conflict:
-            _tell_writers(inode, errno.ESTALE)
+            self._files.tell_writers(inode, errno.ESTALE)
             has_same_name = inode.name == paths.split(change.paths[-1])[1] and not self._changes.paths.is_losing_name(
                 inode
             )
@@ -118,8 +116,7 @@ class Results:
         inode.set_expiry(self._cache.freshness.expiry_after_delivery())
         if (displaced := pending.subjects.displaced) and displaced.is_hard_linked:
             displaced.ignore_earlier_stats()  # A listing from while this was on its way still counts the lost link.
-        for place in _links_not_in_reply(pending):
-            self._cache.listings.mark_stale(place.path, grace=True)
+        self._staleness.links_changed(_links_not_in_reply(pending))
 
     def _forget_with_earlier_writes(self, pending: PendingChange) -> None:
         """Earlier writes that are still shown were parked, and would hide the bytes that the sandbox has now."""
@@ -148,7 +145,7 @@ class Results:
         self._changes.forget(queued.number)
         for path in queued.change.paths:
             if inode := self._tree.find(path):
-                self._tree.mark_stale(inode)
+                self._staleness.attributes_changed(inode)
 
     def _free_inodes(self, pending: PendingChange) -> None:
         for inode in pending.subjects.inodes:
@@ -169,9 +166,3 @@ def _has_bytes_as_shown(inode: Inode, change: Change, outcome: Outcome) -> bool:
     is_on_our_version = outcome.applied_on_base and (change.is_whole or inode.remote_version == change.base)
     has_our_size = change.op is not Op.WRITE or (outcome.stat is not None and outcome.stat.size == change.size)
     return is_on_our_version and has_our_size
-
-
-def _tell_writers(inode: Inode, error: int) -> None:
-    for handle in inode.handles:
-        if handle.is_writer:
-            handle.unreported_error = handle.unreported_error or error

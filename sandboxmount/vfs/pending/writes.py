@@ -3,12 +3,11 @@
 import errno
 import logging
 import os
-from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from collections.abc import Callable
 
 import trio
 
-from sandboxmount.remote import NoAnswer, Op
+from sandboxmount.remote import NoAnswer, Op, os_error
 from sandboxmount.vfs.cache import Cache
 from sandboxmount.vfs.outbox import Outbox
 from sandboxmount.vfs.pending.changes import Changes
@@ -18,7 +17,6 @@ from sandboxmount.vfs.pending.records import GrantedLock, PendingFiles
 from sandboxmount.vfs.pending.removed import RemovedFiles
 from sandboxmount.vfs.tree import FileHandle, Inode, Place, Tree
 
-T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
@@ -39,7 +37,7 @@ class Writes:
         calls_wait: bool,
     ) -> None:
         self._tree = tree
-        self._cache = cache
+        self._works_offline = cache.connection.works_offline
         self._outbox = outbox
         self._files = files
         self._changes = changes
@@ -72,42 +70,52 @@ class Writes:
         if queued and is_waited:
             await self._changes.wait_for_success(queued)
 
+    async def flush(self, handle: FileHandle, is_close_checked: Callable[[FileHandle], bool]) -> None:
+        """A shell flushes between truncating a file and writing it, so a flush with nothing written sends nothing."""
+        if handle in self._files.unflushed:
+            if self._calls_wait:
+                await self._deliver(handle, is_heard=is_close_checked(handle))
+            else:
+                await self._submit(handle, is_waited=False)
+        self._report_error(handle)
+
     async def fsync(self, handle: FileHandle) -> None:
-        if self._calls_wait or not self._cache.connection.works_offline:
-            return await self.flush(handle, always_wait=True)
-        # The changes are not claimed, so one that gets no answer stays queued.
+        if self._calls_wait or not self._works_offline:
+            await self._deliver(handle, is_heard=True)
+        else:
+            await self._deliver_or_make_durable(handle)
+        self._report_error(handle)
+
+    async def fsync_below(self, top: Inode) -> bool:
+        """As `sync`, for a program's fsync of a directory."""
+        delivery = self.sync(top)
+        return await (delivery if self._calls_wait else self._outbox.durable_if_offline(delivery)) is not False
+
+    async def _deliver_or_make_durable(self, handle: FileHandle) -> None:
+        """The changes are not claimed, so one that gets no answer stays queued."""
         inode = handle.inode
         if handle.is_writer and self._drafts.get(inode) is None:
             self._changes.resend_parked(inode, is_waited=False, is_overwritten=False)
-        await self.flush(handle)
+        await self._submit(handle, is_waited=False)
         changes = [each.queued for each in self._files.get(inode).changes.values() if not each.queued.is_waited]
         try:
-            await self.durable_if_offline(self._outbox.wait_for_success(changes))
+            await self._outbox.durable_if_offline(self._outbox.wait_for_success(changes))
         except OSError:
-            handle.unreported_error = 0
+            self._files.errors.pop(handle, None)
             raise
 
-    async def durable_if_offline(self, delivery: Awaitable[T]) -> T | None:
-        """With `--offline`, the local disk will do for an fsync during an outage."""
-        try:
-            return await delivery
-        except NoAnswer as error:
-            is_outage = error.errno == errno.EHOSTDOWN or self._cache.connection.is_offline
-            if self._calls_wait or not (self._cache.connection.works_offline and is_outage):
-                raise
-        await self._outbox.make_durable()
-        return None
-
-    async def flush(self, handle: FileHandle, *, always_wait: bool = False, is_heard: bool = True) -> None:
-        """If nobody would hear of a failure, a write that gets no answer stays queued, and the flush succeeds."""
-        inode, is_waited = handle.inode, self._calls_wait or always_wait
+    async def _submit(self, handle: FileHandle, *, is_waited: bool) -> None:
+        inode = handle.inode
         await self._paths.wait_until_decided(inode)
-        handle.has_unflushed_writes = False
+        self._files.unflushed.discard(handle)
         if is_waited and handle.is_writer and self._drafts.get(inode) is None:
             self._changes.resend_parked(inode, is_waited=True, is_overwritten=False)
         self._drafts.submit(inode, is_waited=is_waited)
-        if not is_waited:
-            return
+
+    async def _deliver(self, handle: FileHandle, *, is_heard: bool) -> None:
+        """If nobody would hear of a failure, a write that gets no answer stays queued, and this succeeds."""
+        inode = handle.inode
+        await self._submit(handle, is_waited=True)
         changes = [pending.queued for pending in self._files.get(inode).changes.values()]
         last_rename = max((queued.number for queued in self._paths.renames_above(inode)), default=0)
         for queued in changes:
@@ -118,7 +126,7 @@ class Writes:
         try:
             await self._outbox.wait_for_success([queued for queued in changes if queued.is_journalled])
         except OSError as error:
-            handle.unreported_error = 0
+            self._files.errors.pop(handle, None)
             if is_heard or not isinstance(error, NoAnswer) or any(queued.error for queued in changes):
                 raise
             log.warning("%s will be sent when the sandbox answers", os.fsdecode(inode.path))
@@ -139,28 +147,40 @@ class Writes:
         await self._outbox.wait(self._dates.restore())
         return not any(queued.error and not (queued.is_waited or queued.change.is_optional) for queued in changes)
 
-    def parked_write_error(self, inode: Inode) -> int:
-        """Why a write that the open file still shows was parked, or 0."""
-        if not inode.has_pending:
-            return 0
-        errors = (pending.queued.error for pending in self._files.get(inode).parked_writes.values())
-        return next((error.errno or errno.EIO for error in errors if error), 0)
+    async def release(self, handle: FileHandle) -> None:
+        """What a flush has not taken is a bare truncation, or came through mmap. Nobody hears of an error."""
+        inode = handle.inode
+        try:
+            if handle.is_writer or handle.truncates or self._has_draft_without_writer(inode):
+                try:
+                    await self._paths.wait_until_decided(inode)
+                finally:  # Its bytes are better journalled under the old path than not at all.
+                    self._submit_released(handle)
+        finally:
+            self._tree.close(handle)
+            self._files.unflushed.discard(handle)
+            self._files.errors.pop(handle, None)
+            if not inode.handles:
+                self._release_file(inode)
+                self._tree.free_if_unused(inode)
 
-    def has_draft_without_writer(self, inode: Inode) -> bool:
+    def _report_error(self, handle: FileHandle) -> None:
+        """A parked write is an error for as long as the open file shows it."""
+        error = self._files.errors.pop(handle, 0)
+        if not error and handle.is_writer and handle.inode.has_pending:
+            parked = (pending.queued.error for pending in self._files.get(handle.inode).parked_writes.values())
+            error = next((each.errno or errno.EIO for each in parked if each), 0)
+        if error:
+            raise os_error(error)
+
+    def _has_draft_without_writer(self, inode: Inode) -> bool:
         """A removed file keeps its draft for its readers, and may then turn out to have another link."""
         return bool(self._drafts.get(inode)) and not any(each.is_writer or each.truncates for each in inode.handles)
-
-    async def release_writer(self, handle: FileHandle) -> None:
-        """What a flush has not taken is a bare truncation, or came through mmap. Nobody hears of an error."""
-        try:
-            await self._paths.wait_until_decided(handle.inode)
-        finally:  # Its bytes are better journalled under the old path than not at all.
-            self._submit_released(handle)
 
     def _submit_released(self, handle: FileHandle) -> None:
         inode = handle.inode
         is_last = not any(other.is_writer and other is not handle for other in inode.handles)
-        if handle.has_unflushed_writes or is_last:
+        if handle in self._files.unflushed or is_last:
             try:
                 self._drafts.submit(inode, is_waited=False)
             except OSError as error:
@@ -170,7 +190,7 @@ class Writes:
                 self._drafts.discard(inode)
             self._changes.stop_showing_parked(inode)
 
-    def release_file(self, inode: Inode) -> None:
+    def _release_file(self, inode: Inode) -> None:
         """Its last handle has closed, so what was kept only for its handles can go."""
         if inode.has_pending and not self._is_granted_lock(inode):
             if inode.is_unlinked and inode.shown.links and self._drafts.get(inode):

@@ -46,10 +46,11 @@ class Readers:
             self._by_thread[caller] = Reader(caller, self._seen, self._sandbox_time_ns)
         return self._by_thread[caller]
 
-    def on_open(self, reader: Reader, handle: FileHandle) -> None:
+    def on_open(self, reader: Reader, handle: FileHandle) -> bool:
+        """True if we must hear of its first read, so that the kernel may not answer that from its own pages."""
         inode, is_emptied = handle.inode, handle.truncates or handle.base_revision is None
         if handle.is_generated:
-            return
+            return False
         opened = self._open_files[handle] = _OpenFile(reader)
         if handle.base_revision is None:
             self.removals.note_filled(inode.path)
@@ -59,10 +60,10 @@ class Readers:
             if not inode.shown.size:
                 reader.note_read(inode)
             elif handle.is_writer or not reader.note_read_unless_outdated(inode):
-                handle.keeps_pages, opened.awaits_read = False, True
+                opened.awaits_read = True
                 opened.reread = None if handle.is_writer else reader.begin_reread()
         if not (handle.is_writer or is_emptied):
-            return
+            return opened.awaits_read
         opened.opened_at_ns, opened.size_at_open = self._sandbox_time_ns(), inode.shown.size
         opened.is_redirection = self._pending.calls_wait and reader.is_shell()
         opened.save = reader.save_over(inode.path, inode if handle.base_revision else None, handle.base_revision)
@@ -72,6 +73,7 @@ class Readers:
             reader.note_written(inode)
         if is_emptied:
             self.on_truncate(handle, handle.base_revision or inode.current_revision())
+        return opened.awaits_read
 
     def on_read(self, handle: FileHandle, offset: int) -> None:
         """The pages that this read fills also serve the other readers, whose reads we then never see."""

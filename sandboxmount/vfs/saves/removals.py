@@ -31,6 +31,7 @@ class Removals:
         self._changes = pending.changes
         self._copies: dict[bytes, _Copy] = {}  # By the path that was emptied, oldest first.
         self._added = Signal()
+        pending.results.listeners.append(self.on_delivered)
 
     async def run(self) -> NoReturn:
         while True:

@@ -1,6 +1,7 @@
 """Tracks the inodes, names and open files that the kernel holds. It knows nothing of the network or the journal.
 
     tree           `Tree`: which inode has which name, and when an inode is freed
+    kernel         `Kernel`: the attributes and pages that it has cached, and telling it to forget them
     inode          one file's record
     identity       whether a new stat describes the same file
     hard_links     finding the inode for another name of a file
@@ -10,30 +11,26 @@
     kept           inodes that stay for as long as they are as we made them
     handles        one open of a file
     read_guards    keeping a file at one version while it is read
-    stale_retry    recognising the kernel's repeat of a call that got ESTALE
-    fresh_lookups  recognising an open whose own lookup has just asked the sandbox
 
 Only this package assigns to the fields of an `Inode`.
 """
 
-from sandboxmount.vfs.tree.fresh_lookups import FreshLookups
 from sandboxmount.vfs.tree.handles import FileHandle
 from sandboxmount.vfs.tree.identity import can_adopt_replacement, would_change_version
 from sandboxmount.vfs.tree.inode import Inode, NameState, Place
+from sandboxmount.vfs.tree.kernel import Kernel
 from sandboxmount.vfs.tree.revision import Revision
-from sandboxmount.vfs.tree.stale_retry import StaleRetry
 from sandboxmount.vfs.tree.times import ShownTimes
 from sandboxmount.vfs.tree.tree import Tree
 
 __all__ = [
     "FileHandle",
-    "FreshLookups",
     "Inode",
+    "Kernel",
     "NameState",
     "Place",
     "Revision",
     "ShownTimes",
-    "StaleRetry",
     "Tree",
     "can_adopt_replacement",
     "would_change_version",

@@ -11,6 +11,7 @@ import trio
 
 from sandboxmount.remote import Stat, Version, paths
 from sandboxmount.vfs.tree.handles import FileHandle
+from sandboxmount.vfs.tree.kernel import KernelCache
 from sandboxmount.vfs.tree.revision import Revision
 
 _MOST_NAMES = 16
@@ -31,43 +32,6 @@ class Place(NamedTuple):
     @property
     def path(self) -> bytes:
         return paths.join(self.directory.path, self.name)
-
-
-@dataclass(eq=False, slots=True)
-class KernelCache:
-    """What the kernel may have cached of one inode."""
-
-    has_attributes: bool = False  # It was allowed to keep them since it was last told to forget them.
-    version_changed: bool = False  # Since it was last told to forget them.
-    page_generation: int = 1  # Rises whenever its pages become out of date.
-    clean_generation: int = 0  # It is known to hold no page from before this generation.
-    told_size: int = 0
-    pages_expire: float = math.inf  # When the first of the bytes in its pages must be fetched again.
-
-    def note_attributes_given(self, size: int, *, may_keep: bool) -> None:
-        self.told_size = size
-        self.has_attributes |= may_keep
-
-    def note_pages_outdated(self) -> None:
-        """The next open tells the kernel to drop them."""
-        self.page_generation += 1
-
-    def note_pages_expiry(self, at: float) -> None:
-        self.pages_expire = min(self.pages_expire, at)
-
-    def take_expired_pages(self) -> bool:
-        """Whether they have expired. They then count as outdated."""
-        if has_expired := self.pages_expire <= trio.current_time():
-            self.pages_expire = math.inf
-            self.note_pages_outdated()
-        return has_expired
-
-    def note_open_finished(self, handle: FileHandle) -> None:
-        """The kernel drops pages in the opener's thread, some time after our reply.
-
-        Only a later request on that handle proves that it has. Until then, a second opener must drop them too.
-        """
-        self.clean_generation = max(self.clean_generation, handle.page_generation)
 
 
 @dataclass(eq=False, slots=True)
@@ -101,9 +65,9 @@ class Inode:
 
     lookups: int = 0  # The kernel's references.
     holds: int = 0  # Our own references, from calls under way.
-    stale_retries: int = 0  # Calls under way that the kernel will not repeat. See `StaleRetry`.
+    stale_retries: int = 0  # Calls under way that the kernel will not repeat. See `Kernel.attempt`.
     handles: tuple[FileHandle, ...] = ()
-    kernel: KernelCache = field(default_factory=KernelCache)
+    kernel_cache: KernelCache = field(default_factory=KernelCache)
 
     @property
     def names(self) -> tuple[Place, ...]:

@@ -10,12 +10,13 @@ from contextlib import contextmanager
 import trio
 
 from sandboxmount.remote import Stat, Version, os_error, paths
-from sandboxmount.vfs.api import ROOT, KernelListener
+from sandboxmount.vfs.api import ROOT
 from sandboxmount.vfs.tree.handles import FileHandle
 from sandboxmount.vfs.tree.hard_links import HardLinks
 from sandboxmount.vfs.tree.identity import is_same_type, keeps_inode, would_change_version
 from sandboxmount.vfs.tree.inode import Inode, NameState, Place
 from sandboxmount.vfs.tree.kept import Kept
+from sandboxmount.vfs.tree.kernel import Kernel
 from sandboxmount.vfs.tree.numbers import InodeNumbers
 from sandboxmount.vfs.tree.read_guards import ReadGuards
 from sandboxmount.vfs.tree.revision import Revision
@@ -36,16 +37,13 @@ class Tree:
         self.times = times
         self.read_guards = ReadGuards()
         self.kept = Kept()
+        self.kernel = Kernel()
         self._inodes = {ROOT: self.root}
         self._numbers = InodeNumbers(self._inodes, sandbox_has_inodes=sandbox_has_inodes)
         self._hard_links = HardLinks(sandbox_has_inodes=sandbox_has_inodes)
-        self._listener: KernelListener | None = None
 
     def __len__(self) -> int:
         return len(self._inodes)
-
-    def subscribe(self, listener: KernelListener | None) -> None:
-        self._listener = listener
 
     def get(self, ino: int) -> Inode:
         if inode := self._inodes.get(ino):
@@ -106,8 +104,7 @@ class Tree:
             elif inode.is_hard_linked:
                 inode.advance_handles(inode.remote_version, stat.version)
             self.set_remote_version(inode, stat)
-            inode.kernel.note_pages_outdated()
-            inode.kernel.version_changed = True
+            self.kernel.outdate_version(inode)
             stat = self.times.as_shown(inode.parent, inode.name, stat)
         elif (stat.mtime_ns, stat.ctime_ns) != (shown.mtime_ns, shown.ctime_ns):
             # The times that we gave our own change do not move when the sandbox rounds or redoes them.
@@ -126,25 +123,8 @@ class Tree:
         if inode.shown.is_file and inode.lookups:
             inode.lost_names = inode.lost_names or set()
             inode.lost_names.add(place)
-        self.mark_stale(inode)
+        self.kernel.forget_attributes(inode)
         self._free(inode)
-
-    def mark_stale(self, inode: Inode) -> None:
-        """The kernel is told only if need be, since it then drops the size in any reply that is on its way."""
-        inode.expires, kernel = -math.inf, inode.kernel
-        if self._listener and inode.lookups and (kernel.has_attributes or kernel.version_changed):
-            self._listener.attributes_changed(inode.ino)
-        kernel.has_attributes = kernel.version_changed = False
-
-    async def drop_pages(self, inode: Inode) -> None:
-        if self._listener:
-            await self._listener.pages_changed(inode.ino)
-
-    async def drop_outdated_pages(self, inode: Inode) -> None:
-        kernel, generation = inode.kernel, inode.kernel.page_generation
-        if kernel.clean_generation < generation:
-            await self.drop_pages(inode)
-            kernel.clean_generation = max(kernel.clean_generation, generation)
 
     # Our own changes.
 
@@ -219,11 +199,11 @@ class Tree:
             stat = self.times.as_shown(inode.parent, inode.name, stat)
         inode.shown = stat._replace(target=stat.target or shown.target)
         if (stat.size, stat.mode) != (shown.size, shown.mode) or not as_shown:
-            self.mark_stale(inode)
+            self.kernel.forget_attributes(inode)
 
     def revert(self, inode: Inode, size: int | None = None) -> None:
         """A change that was shown has failed. `size` is what the file's other unsent writes leave."""
-        inode.kernel.note_pages_outdated()
+        self.kernel.outdate_pages(inode)
         inode.revision = Revision(None) if inode.has_pending else None
         if not inode.has_pending:
             inode.shown, inode.seen_at = self.times.as_shown(inode.parent, inode.name, inode.remote_stat), -math.inf
@@ -231,7 +211,7 @@ class Tree:
                 self.mark_replaced(inode)
         elif size is not None:
             inode.shown = inode.shown._replace(size=size)
-        self.mark_stale(inode)
+        self.kernel.forget_attributes(inode)
 
     def follow_conflict_copy(self, inode: Inode, copy_name: bytes) -> None:
         """The name is the sandbox's again, and whoever has the file open carries on in our copy."""
@@ -257,18 +237,13 @@ class Tree:
             self._let_go(inode)
 
     def open(self, handle: FileHandle) -> None:
-        inode, kernel = handle.inode, handle.inode.kernel
-        if kernel.version_changed:
-            self.mark_stale(inode)  # The kernel does not ask for the size again at open.
         if not handle.is_writer:
             self.read_guards.guard_reading(handle)
-        handle.page_generation = kernel.page_generation
-        handle.keeps_pages = kernel.clean_generation == kernel.page_generation
-        inode.handles += (handle,)
+        handle.inode.handles += (handle,)
 
     def close(self, handle: FileHandle) -> None:
         inode = handle.inode
-        inode.kernel.note_open_finished(handle)
+        self.kernel.note_close(handle)
         inode.handles = tuple(other for other in inode.handles if other is not handle)
         self.read_guards.note_close()
 
@@ -285,10 +260,8 @@ class Tree:
             if self._free(inode) and inode.parent:
                 stack += [inode.parent, *(place.directory for place in other_names)]
 
-    def handles(self) -> set[FileHandle]:
-        return {handle for inode in self._inodes.values() for handle in inode.handles}
-
-    def check_invariants(self) -> None:
+    def check_invariants(self, handles: set[FileHandle]) -> None:
+        assert handles == {each for inode in self._inodes.values() for each in inode.handles}, "a handle has leaked"
         for ino, inode in self._inodes.items():
             assert inode.ino == ino and inode.holds >= 0 and inode.stale_retries >= 0
             has_path = inode.shown.is_directory and inode.is_reachable
