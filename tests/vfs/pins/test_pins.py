@@ -34,7 +34,7 @@ async def pin(drive, path):
 
 
 def pins_of(state):
-    return next(each.holds for each in vfs.CacheDirectory(state / "cache").sources() if each.record)
+    return next(each.pins for each in vfs.CacheDirectory(state / "cache").sources() if each.record)
 
 
 def tree(top, count, size, seed=0):
@@ -81,7 +81,7 @@ async def test_files_that_were_cached_among_others_are_gathered_without_a_fetch(
         assert ((await pin(drive, "top")).failed, fetched(box)) == ({}, set())
         assert size_on_disk(tmp_path) <= LIMIT
     await assert_held(box, tmp_path, files)
-    source = next(each for each in vfs.CacheDirectory(tmp_path / "cache").sources() if each.holds.paths)
+    source = next(each for each in vfs.CacheDirectory(tmp_path / "cache").sources() if each.pins.paths)
     assert sum(source.segments[number].st_size for number in source.pins.segments) < 1.2 * source.pins.size
 
 
@@ -161,7 +161,7 @@ async def test_what_cannot_fit_is_refused_before_any_fetch(box, tmp_path, autoju
         with pytest.raises(vfs.PinsTooLarge) as refusal:
             await pin(drive, "b")
     assert (refusal.value.room, fetched(box)) == (MIB, set())
-    assert [path for each in vfs.CacheDirectory(tmp_path / "cache").sources() for path in each.holds.paths] == [
+    assert [path for each in vfs.CacheDirectory(tmp_path / "cache").sources() for path in each.pins.paths] == [
         b"/workspace/a"
     ]
 
