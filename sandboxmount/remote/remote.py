@@ -13,7 +13,8 @@ from pathlib import Path
 import trio
 
 from sandboxmount.kit import ErrorKind, SandboxError
-from sandboxmount.remote.changes import Change, Op, Outcome, Payload, derived_id
+from sandboxmount.remote import rule
+from sandboxmount.remote.changes import Change, Outcome, Payload, derived_id
 from sandboxmount.remote.connection import Connection, ConnectionState
 from sandboxmount.remote.errors import NoAnswer, RequestEnded, StagingLost, os_error
 from sandboxmount.remote.locks import LockedFile
@@ -222,16 +223,12 @@ class Remote:
         return outcomes
 
     async def _rename_to_conflict_copy(self, steps: list[Step], outcomes: list[Outcome]) -> list[Outcome]:
-        """If a rename would replace a file that the sandbox has changed, move our file to the conflict name instead.
-
-        Editors save by renaming, so this keeps both versions, as a write's conflict copy does.
-        """
-        change = steps[len(outcomes) - 1].change
-        if not (change.op is Op.RENAME and change.conflict_name and outcomes[-1].error == errno.ESTALE):
+        instead = rule.instead_of(steps[len(outcomes) - 1].change, outcomes[-1])
+        if instead is None:
             return outcomes
         if len(outcomes) > 1:
             return outcomes[:-1]  # These may change the rename's base, so the caller sends it again after them.
-        [second] = await self._apply([Step(change.to_conflict_name())])
+        [second] = await self._apply([Step(instead)])
         return outcomes if second.error else [replace(second, conflict=True)]
 
     def _take_unneeded_names(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""The rule for where a change goes, as one table that all three implementations of it must meet.
+"""The rule for where a change goes, as one table that all three executors of its plans must meet.
 
 They are the batch script, the shell snippets (on coreutils and on BusyBox), and Kit's file calls with no shell.
 

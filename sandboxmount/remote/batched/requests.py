@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
+from sandboxmount.remote import rule
 from sandboxmount.remote.batched.worker import Head
 from sandboxmount.remote.encoding import encode_change
 from sandboxmount.remote.locks import LockRequest
@@ -75,7 +76,8 @@ def locks(call: str, request: LockRequest) -> Head:
 def _step(step: Step) -> Head:
     parts = [(part.name, part.length) for part in step.parts]
     independent = {"independent": True} if step.is_independent else {}
-    return encode_change(step.change) | {"whole": step.change.is_whole, "parts": parts} | independent
+    change = step.change
+    return encode_change(change) | {"plan": rule.plan(change), "whole": change.is_whole, "parts": parts} | independent
 
 
 def _text(path: bytes) -> str:

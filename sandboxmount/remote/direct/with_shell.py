@@ -10,7 +10,7 @@ from decimal import Decimal
 
 import trio
 
-from sandboxmount.remote import paths
+from sandboxmount.remote import paths, rule
 from sandboxmount.remote.changes import RENAME_NOREPLACE, Change, Op, Outcome
 from sandboxmount.remote.clock import Clock
 from sandboxmount.remote.direct import limits
@@ -41,7 +41,7 @@ class ShellChanges:
 
     def can_carry(self, step: Step) -> bool:
         """With nowhere to stage, only what fits in arguments reaches the snippet."""
-        fits = step.change.length <= INLINE_LIMIT and len(_plan(step.change)) <= _LONGEST_LISTS
+        fits = step.change.length <= INLINE_LIMIT and len(_layout(step.change)) <= _LONGEST_LISTS
         return fits or self._staging is not None
 
     async def apply(self, step: Step, expires: float, forget: Sequence[str]) -> Outcome:
@@ -57,11 +57,11 @@ class ShellChanges:
             "forget": " ".join(forget),
             "path": change.path,
             **dict(zip(("parent", "other_parent"), (*_parents(change), None, None), strict=False)),
-            "base_is_required": change.base_is_required,
-            "is_redating": change.is_redating,
+            "plan": rule.plan(change),
             "base": self._files.stat_format.bounds(change.base),
             **_attributes(change),
-            **_save_arguments(change),
+            "called_at": change.save.called_at_ns // MICROSECOND if change.save else None,
+            "replaced_path": change.replaced_path,
             **op_arguments,
             "deadline": math.floor(min(self._clock.in_sandbox(expires), _LATEST_DEADLINE) * 1000),
         }
@@ -96,7 +96,6 @@ class ShellChanges:
         change = step.change
         return {
             "create": change.create,
-            "exclusive": change.exclusive,
             "append": change.append,
             "whole": change.is_whole,
             "keep": 0 if change.is_whole else change.keep,
@@ -111,7 +110,7 @@ class ShellChanges:
         lists = {
             "parts": " ".join(part.name for part in step.parts),
             "lengths": " ".join(str(part.length) for part in step.parts),
-            "plan": _plan(step.change),
+            "layout": _layout(step.change),
         }
         if self._staging is None or sum(map(len, lists.values())) <= _LONGEST_LISTS:
             return {**lists, "manifest": None}
@@ -119,7 +118,7 @@ class ShellChanges:
         manifest = f"{step.change.id}.{secrets.token_hex(4)}"
         lines = "".join(f"{line}\n" for line in lists.values())
         await self._files.write(paths.join(self._staging, manifest.encode()), lines.encode())
-        return {"parts": manifest, "lengths": None, "plan": None, "manifest": manifest}
+        return {"parts": manifest, "lengths": None, "layout": None, "manifest": manifest}
 
     async def _outcome(self, change: Change, reply: Reply, target: bytes) -> Outcome:
         if reply.verdict == b"lost" and change.op is Op.WRITE:
@@ -159,15 +158,6 @@ def _parents(change: Change) -> list[bytes]:
     return list(dict.fromkeys(map(paths.parent, altered)))
 
 
-def _save_arguments(change: Change) -> dict[str, Value]:
-    save = change.save
-    return {
-        "called_at": save.called_at_ns // MICROSECOND if save else None,
-        "replaced_path": change.replaced_path,
-        "is_unseen": bool(save and save.is_unseen),
-    }
-
-
 def _attributes(change: Change) -> dict[str, Value]:
     mode = _DEFAULT_MODES.get(change.op) if change.mode is None else change.mode
     user, group = "" if change.uid is None else str(change.uid), "" if change.gid is None else f":{change.gid}"
@@ -182,7 +172,7 @@ def _attributes(change: Change) -> dict[str, Value]:
     return attributes
 
 
-def _plan(change: Change) -> str:
+def _layout(change: Change) -> str:
     if change.append or (change.is_whole and change.extents in ((), ((0, change.length),))):
         return ""
     return " ".join(f"{gap} {block} {count}" for gap, block, count in _pieces(change.extents))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import trio
 
-from sandboxmount.remote import paths
+from sandboxmount.remote import paths, rule
 from sandboxmount.remote.changes import Change, Op, Outcome
 from sandboxmount.remote.direct import limits
 from sandboxmount.remote.direct.excludes import exclude_copy
@@ -87,10 +87,13 @@ class FileCallChanges:
         raise limits.refusal(errno.EXDEV if change.op is Op.RENAME else errno.ENOTSUP, change.path, limits.NO_SHELL)
 
     async def _make_directory(self, change: Change) -> Outcome:
-        if found := await self._files.find(change.path):
-            if not (found.is_directory and (change.base_is_required or change.id in self._begun)):
-                raise os_error(errno.EEXIST)
-            return Outcome(stat=found, applied_on_base=change.id in self._begun)
+        found = await self._files.find(change.path)
+        if found and found.is_directory and change.id in self._begun:
+            return Outcome(stat=found, applied_on_base=True)
+        if rule.NOTHING in rule.choose(rule.plan(change), self._observe(change, found)):
+            return Outcome(stat=found)
+        if found:
+            raise os_error(errno.EEXIST)
         await self._require_parent(change.path)
         self._begun[change.id] = None
         await self._files.make_directory(change.path)
@@ -98,15 +101,15 @@ class FileCallChanges:
 
     async def _remove(self, change: Change) -> Outcome:
         found = await self._files.find(change.path)
+        facts = self._observe(change, found)
+        if rule.INTERRUPTED in facts or (found is None and change.id in self._begun):
+            return Outcome()  # What an earlier attempt set out to remove has gone. Any file is someone else's work.
+        steps = rule.choose(rule.plan(change), facts)
         if found is None:
-            return Outcome(0 if change.base_is_required or change.id in self._begun else errno.ENOENT)
-        if self._was_changed_since_begun(change, found):
-            return Outcome()  # What an earlier attempt set out to remove has gone, and this is someone else's work.
+            return Outcome(0 if rule.NOTHING in steps else errno.ENOENT)
         if found.is_directory != (change.op is Op.RMDIR):
             raise os_error(errno.EISDIR if found.is_directory else errno.ENOTDIR)
-        applied_on_base = change.base is not None and (found.is_directory or self._is_at_base(found, change))
-        if change.base_is_required and change.base is not None and not applied_on_base:
-            raise os_error(errno.ESTALE)
+        kept = await self._keep_if_planned(steps, change, found)
         self._begun[change.id] = found
         try:
             await self._files.remove(change.path)
@@ -114,7 +117,7 @@ class FileCallChanges:
             if error.errno == errno.ENOTSUP:
                 raise limits.refusal(errno.ENOTSUP, change.path, limits.NO_SHELL) from error
             raise
-        return Outcome(applied_on_base=applied_on_base)
+        return Outcome(applied_on_base=rule.AT_BASE in facts, kept_replaced=kept)
 
     async def _write(self, step: Step) -> Outcome:
         change = step.change
@@ -122,11 +125,22 @@ class FileCallChanges:
             return outcome
         self._discard_upload(change.id)
         found = await self._files.find(change.path)
-        path, applied_on_base = await self._decide(change, found)
-        if path is None:
+        facts = self._observe(change, found)
+        steps = rule.choose(rule.plan(change), facts)
+        if rule.NOTHING in steps:
             return Outcome(stat=found)
-        is_conflict = path != change.path
-        kept = found is not None and not is_conflict and await self._keep_if_unseen(change, found)
+        is_conflict, path = rule.BESIDE in steps, change.path
+        if is_conflict and change.conflict_path:
+            path = change.conflict_path
+            if await self._files.find(path):
+                raise os_error(errno.EEXIST)
+            await exclude_copy(self._files, path)
+        elif found:
+            require_file(found)
+        else:
+            await self._require_parent(path)
+        applied_on_base = change.is_whole or (found is None if change.create else rule.AT_BASE in facts)
+        kept = found is not None and await self._keep_if_planned(steps, change, found)
         upload = _Upload(tempfile.TemporaryDirectory(prefix="sandboxmount-"), path, applied_on_base, is_conflict, kept)
         try:
             if found is not None and not change.is_whole:
@@ -139,35 +153,20 @@ class FileCallChanges:
         self._begun.setdefault(change.id, found)
         return await self._send(upload)
 
-    async def _decide(self, change: Change, found: Stat | None) -> tuple[bytes | None, bool]:
-        """Where the bytes go, if anywhere, and whether the result will be the base plus this change."""
+    def _observe(self, change: Change, found: Stat | None) -> set[str]:
         if found is None:
-            if not (change.is_whole or change.append):
-                raise os_error(errno.ESTALE if change.base_is_required else errno.ENOENT)
-            await self._require_parent(change.path)
-            return change.path, change.is_whole or change.create
-        if change.create and change.exclusive and change.conflict_name is None:
-            raise os_error(errno.EEXIST)
-        at_base = not change.create and found.is_file and self._is_at_base(found, change)
-        if change.append:
-            return change.path, at_base
-        if change.create and change.size == 0 and not change.exclusive:
-            return None, False
-        needs_base = change.base_is_required and change.base is not None and not _may_replace(change, found)
-        if change.create or (not at_base and (needs_base or self._was_changed_since_begun(change, found))):
-            copy = change.conflict_path
-            if copy is None or not (change.is_whole or found.is_file):
-                raise os_error(errno.EEXIST if change.create else errno.ESTALE)
-            if await self._files.find(copy):
-                raise os_error(errno.EEXIST)
-            await exclude_copy(self._files, copy)
-            return copy, change.is_whole
-        require_file(found)
-        return change.path, at_base or change.is_whole
+            return {rule.MISSING}
+        facts = {
+            rule.FILE: found.is_file,
+            rule.DIRECTORY: found.is_directory,
+            rule.AT_BASE: self._is_at_base(found, change),
+            rule.OLDER: found.is_file and change.save and found.mtime_ns <= change.save.called_at_ns,
+            rule.INTERRUPTED: self._was_changed_since_begun(change, found),
+        }
+        return {fact for fact, holds in facts.items() if holds}
 
-    async def _keep_if_unseen(self, change: Change, found: Stat) -> bool:
-        is_seen = change.save and not change.save.is_unseen and self._is_at_base(found, change)
-        if is_seen or change.replaced_path is None:
+    async def _keep_if_planned(self, steps: list[str], change: Change, found: Stat) -> bool:
+        if not (rule.KEEP in steps and found.is_file and change.replaced_path):
             return False
         with tempfile.TemporaryDirectory(prefix="sandboxmount-") as directory:
             local = Path(directory, "theirs")
@@ -210,16 +209,9 @@ class FileCallChanges:
 
     def _is_at_base(self, found: Stat, change: Change) -> bool:
         base = change.base
-        if base is None or base.inode < 0:
-            return False
+        if base is None or found.is_directory or base.inode < 0:
+            return base is not None and found.is_directory
         return (found.size, found.mtime_ns) == (base.size, self._files.stat_format.round(base.mtime_ns))
-
-
-def _may_replace(change: Change, found: Stat) -> bool:
-    """Whether the write may destroy this file although it is not the base."""
-    if not (change.save and change.replaced_path and change.is_whole):
-        return False
-    return found.is_file and found.mtime_ns <= change.save.called_at_ns
 
 
 def _edit(local: Path, step: Step) -> None:

@@ -1,11 +1,11 @@
-"""What each change does to the disk: bases, preconditions and conflicts."""
+"""Carries out each change's plan on the disk."""
 
 import errno
 from contextlib import suppress
 from dataclasses import replace
 from stat import S_IFDIR, S_IFMT, S_IMODE, S_ISFIFO, S_ISSOCK
 
-from sandboxmount.remote import RENAME_EXCHANGE, RENAME_NOREPLACE, Op, Outcome, os_error, paths
+from sandboxmount.remote import RENAME_EXCHANGE, RENAME_NOREPLACE, Op, Outcome, os_error, paths, rule
 
 _MAKERS = (Op.MKDIR, Op.MKNOD, Op.SYMLINK)
 _REMOVERS = (Op.UNLINK, Op.RMDIR)
@@ -39,30 +39,23 @@ class Batch:
 
     def _write(self, change, data):
         disk, path, theirs = self._disk, change.path, self._find(change.path)
-        must_be_new = change.create and change.exclusive and not change.conflict_name
+        facts = self._observe(change, theirs, change.base)
+        steps, is_at_base = rule.choose(rule.plan(change), facts), rule.AT_BASE in facts
+        if rule.NOTHING in steps:
+            return self._outcome(path, on_base=False)
+        if rule.BESIDE in steps:
+            return self._write_beside(change, data, theirs)
         if theirs is None:
-            if not (change.is_whole or change.append):
-                raise os_error(errno.ESTALE if change.base_is_required else errno.ENOENT)
             disk.create(path, data if change.append else _patched(b"", change, data))
             return self._written(change, path, on_base=True, is_new=True)
-        if must_be_new:
-            raise os_error(errno.EEXIST)
-        is_at_base = theirs.is_file and self._is_at(theirs, change.base)
-        if change.append:
+        if rule.APPEND in steps:
             disk.write(path, disk.regular(path).data + data)
             return self._outcome(path, False) if change.create else self._written(change, path, is_at_base)
-        if change.create and not change.size and not change.exclusive:
-            return self._outcome(path, on_base=False)
-        may_overwrite = is_at_base or (change.is_whole and _may_replace(change, theirs))
-        if change.create or (change.base_is_required and change.base and not may_overwrite):
-            return self._write_beside(change, data, theirs)
-        self._keep_if_unseen(change, theirs, change.base)
+        self._keep_if_planned(steps, change, theirs)
         disk.write(path, _patched(disk.regular(path).data, change, data))
         return self._written(change, path, is_at_base or change.is_whole)
 
     def _write_beside(self, change, data, theirs):
-        if not change.conflict_name or not (change.is_whole or theirs.is_file):
-            raise os_error(errno.EEXIST if change.create else errno.ESTALE)
         original = b"" if change.is_whole else self._disk.read(change.path)
         mode = theirs.mode & 0o777 if theirs.is_file else 0o644
         self._disk.create(change.conflict_path, _patched(original, change, data), mode)
@@ -77,16 +70,12 @@ class Batch:
     def _change_name(self, change):
         op, source = change.op, self._find(change.path)
         destination = change.destination and self._find(change.destination)
-        on_base = op in _MAKERS or (op is not Op.COPY and self._is_at(source, change.base))
-        is_already_so = source is None if op in _REMOVERS else op is Op.MKDIR and source and source.is_directory
-        if change.base_is_required and is_already_so:
-            on_base = False
-        elif change.base_is_required and not self._preconditions_hold(change, source, destination):
-            raise os_error(errno.ESTALE)
-        else:
-            if source:
-                doomed = (source, change.base) if op is Op.UNLINK else (destination, change.replaces)
-                self._keep_if_unseen(change, *doomed)
+        facts = self._observe(change, source, change.base)
+        facts |= {rule.TO + fact for fact in self._observe(change, destination, change.replaces)}
+        steps = rule.choose(rule.plan(change), facts)
+        on_base = rule.APPLY in steps and (op in _MAKERS or (op is not Op.COPY and rule.AT_BASE in facts))
+        if rule.APPLY in steps:
+            self._keep_if_planned(steps, change, source if op is Op.UNLINK else destination)
             self._act(change)
             bystander = source if op is Op.UNLINK else destination
             if bystander and (bystander.links > 1 or change.flags & RENAME_EXCHANGE):
@@ -94,9 +83,8 @@ class Batch:
         altered = {Op.SETATTR: (), Op.LINK: change.paths[1:]}.get(op, change.paths)
         return self._outcome(None if op in _REMOVERS else change.paths[-1], on_base, altered)
 
-    def _keep_if_unseen(self, change, doomed, expected):
-        is_kept = change.replaced_path and doomed and doomed.is_file
-        if is_kept and (change.save.is_unseen or not self._is_at(doomed, expected)):
+    def _keep_if_planned(self, steps, change, doomed):
+        if rule.KEEP in steps and doomed and doomed.is_file:
             self._disk.create(change.replaced_path, self._disk.read(change.paths[-1]), doomed.mode & 0o777)
 
     def _act(self, change):
@@ -124,16 +112,17 @@ class Batch:
                     raise os_error(errno.EEXIST)
                 disk.rename(path, change.destination, exchange=change.flags == RENAME_EXCHANGE)
 
-    def _preconditions_hold(self, change, source, destination):
-        is_replacing = change.op is Op.RENAME and destination
-        if is_replacing and not (self._is_at(destination, change.replaces) or _may_replace(change, destination)):
-            return False
-        if (_predates_call if change.op is Op.RENAME else _may_replace)(change, source):
-            return True
-        if change.base is None or change.op in _MAKERS:
-            return True
-        takes_any_version = change.op in (Op.SETATTR, Op.COPY) and not change.is_redating
-        return (self._is_same_file if takes_any_version else self._is_at)(source, change.base)
+    def _observe(self, change, stat, base):
+        if stat is None:
+            return {rule.MISSING}
+        facts = {
+            rule.FILE: stat.is_file,
+            rule.DIRECTORY: stat.is_directory,
+            rule.AT_BASE: self._is_at(stat, base),
+            rule.SAME_FILE: base and self._is_same_file(stat, base),
+            rule.OLDER: change.save and stat.is_file and stat.mtime_ns <= change.save.called_at_ns,
+        }
+        return {fact for fact, holds in facts.items() if holds}
 
     def _is_same_file(self, stat, base):
         if stat is None:
@@ -166,14 +155,6 @@ class Batch:
         return Outcome(
             stat=path and self._find(path), applied_on_base=on_base, conflict=conflict, directories=directories
         )
-
-
-def _predates_call(change, stat):
-    return change.save and stat and stat.is_file and stat.mtime_ns <= change.save.called_at_ns
-
-
-def _may_replace(change, stat):
-    return change.replaced_path and _predates_call(change, stat)
 
 
 def _key(base, stat):

@@ -29,8 +29,9 @@ STEPS = [Step(WRITE, parts=(Part("part.0", 5),)), Step(Change(Op.UNLINK, b"/f", 
         (
             requests.apply(STEPS, 1.5, ("00",)),
             '{"call": "apply", "steps": [{"op": "write", "path": "/café", "id": "01", "base": [1, 2, 3, 4], '
-            '"checked": true, "extents": [[0, 5]], "size": 5, "whole": true, "parts": [["part.0", 5]]}, '
-            '{"op": "unlink", "path": "/f", "id": "02", "whole": false, "parts": []}], '
+            '"checked": true, "extents": [[0, 5]], "size": 5, "plan": "create,missing apply,file,based ESTALE", '
+            '"whole": true, "parts": [["part.0", 5]]}, '
+            '{"op": "unlink", "path": "/f", "id": "02", "plan": "apply", "whole": false, "parts": []}], '
             '"expires": 1.5, "forget": ["00"]}',
         ),
         (requests.tidy(("00",)), '{"call": "tidy", "forget": ["00"]}'),

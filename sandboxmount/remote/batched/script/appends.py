@@ -6,7 +6,7 @@ import os
 from contextlib import suppress
 from stat import S_IWUSR
 
-from . import attributes, contents, interrupted, stats
+from . import attributes, contents, interrupted
 from .reading import open_regular, read_range
 from .step import Effect
 
@@ -16,18 +16,16 @@ if TYPE_CHECKING:
     from .payload import Payload
     from .receipts import Receipt
     from .step import Step
-    from .versions import Versions
 
 _DEFAULT_MODE = 0o644
 _SEARCHED = 16 << 20  # How much others may have added between a mark and its write.
 
 
-def append(step: Step, payload: Payload, receipt: Receipt, versions: Versions) -> Effect:
+def append(step: Step, payload: Payload, receipt: Receipt, info: os.stat_result | None, *, is_at_base: bool) -> Effect:
     mark = receipt.mark
-    info = stats.look(step.path)
     if mark is None:
         done = 0
-        applied_on_base = step.create if info is None else not step.create and versions.is_at(info, step.base)
+        applied_on_base = step.create if info is None else not step.create and is_at_base
         mark = {"made": info is None, "based": applied_on_base}
         mark.update({"mode": step.mode_or(_DEFAULT_MODE)} if info is None else interrupted.note(info))
     else:

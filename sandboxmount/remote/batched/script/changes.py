@@ -7,7 +7,7 @@ import os
 import time
 from contextlib import closing, suppress
 
-from . import names, saves, staging, stats, writes
+from . import names, staging, stats, writes
 from .payload import Payload
 from .receipts import Receipt
 from .step import Step
@@ -101,7 +101,7 @@ def _perform(step: Step, payload: Payload, receipt: Receipt, versions: Versions,
     outcome = {"stat": effect.path and _describe(effect.path), "based": effect.applied_on_base}
     if effect.conflict:
         outcome["conflict"] = True
-    if saves.has_kept(step):
+    if step.replaced_path and os.path.lexists(step.replaced_path):
         outcome["replaced"] = True
     if effect.changed_directory or "replaced" in outcome:
         # The parents of the path and of the destination. A link leaves the first as it was.

@@ -53,11 +53,12 @@ class Fences:
         path, is_flock, fence, may_take_again, covers_bytes = step.lock
         if _is_up(fence):
             if covers_bytes:  # Others may have written to the rest of the file, and that is no conflict.
-                step.base_is_required, step.never_shortens = False, True
+                step.facts.add("covered")
+                step.never_shortens = True
             elif step.base and not is_flock:  # SQLite sets the owner of its files as it opens them, with no lock.
                 step.base = (*step.base[:3], 0)
             elif step.op == "write" and is_flock and (found := stats.look(path)) and not found.st_size:
-                step.base_is_required = False  # A rival empties it with `9>file`, before it asks for the lock.
+                step.facts.add("covered")  # A rival empties it with `9>file`, before it asks for the lock.
         elif not (may_take_again and self._take(path, is_flock) and self._is_as_left(step, path)):
             raise stats.failure(errno.ENOLCK)
 

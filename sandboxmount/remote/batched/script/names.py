@@ -7,7 +7,7 @@ import os
 from contextlib import suppress
 from stat import S_IFDIR, S_IFLNK, S_IFMT, S_ISDIR, S_ISFIFO, S_ISSOCK
 
-from . import attributes, contents, excludes, renames, saves, stats
+from . import attributes, contents, excludes, plans, renames, stats
 from .step import Effect
 
 TYPE_CHECKING = False
@@ -26,18 +26,15 @@ def perform(step: Step, receipt: Receipt, versions: Versions) -> Effect:
     destination = stats.look(step.destination) if step.destination else None
     if receipt.mark is not None and _resume(step, receipt.mark, source, destination):
         return _effect(step, receipt.mark["based"] and _is_unedited(step, receipt.mark))
-    applied_on_base = step.op in _CREATING_OPS or versions.is_at(source, step.base)
-    if step.base_is_required:
-        if step.op in _REMOVING_OPS and source is None:
-            return _effect(step, False)
-        if step.op == "mkdir" and source is not None and S_ISDIR(source.st_mode):
-            return _effect(step, False)
-        if not _preconditions_hold(step, source, destination, versions):
-            raise stats.failure(errno.ESTALE)
-    if step.op == "unlink":
-        saves.keep_if_unseen(step, source, is_expected=applied_on_base)
-    elif step.op == "rename" and source is not None:
-        saves.keep_if_unseen(step, destination, is_expected=versions.is_at(destination, step.replaces))
+    facts = plans.observe(step, source, step.base, versions)
+    facts |= {"to_" + fact for fact in plans.observe(step, destination, step.replaces, versions)}
+    steps = plans.choose(step, facts)
+    if "nothing" in steps:
+        return _effect(step, False)
+    if "keep" in steps:
+        plans.keep(step, destination if step.destination else source)
+    applied_on_base = step.op in _CREATING_OPS or "based" in facts
+    if step.op == "rename" and source is not None:
         excludes.exclude_if_copy(step.destination)
     mark = {
         "source": _inode(source),
@@ -98,20 +95,6 @@ def _effect(step: Step, applied_on_base: bool) -> Effect:
     path = None if step.op in _REMOVING_OPS else step.destination or step.path
     applied_on_base = applied_on_base and step.op != "copy"  # A copy is no new version of the file.
     return Effect(path, applied_on_base=applied_on_base, changed_directory=step.op != "setattr")
-
-
-def _preconditions_hold(
-    step: Step, source: os.stat_result | None, destination: os.stat_result | None, versions: Versions
-) -> bool:
-    is_replacing = step.op == "rename" and destination is not None
-    if is_replacing and not (versions.is_at(destination, step.replaces) or saves.may_replace(step, destination)):
-        return False
-    if step.base is None or step.op in _CREATING_OPS:
-        return True
-    if step.op in ("setattr", "copy") and not step.is_redating:
-        return versions.is_same_file(source, step.base)
-    is_forgiven = saves.predates_call(step, source) if step.op == "rename" else saves.may_replace(step, source)
-    return is_forgiven or versions.is_at(source, step.base)
 
 
 def _resume(step: Step, before: Head, source: os.stat_result | None, destination: os.stat_result | None) -> bool:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .frames import Head
@@ -19,7 +21,8 @@ class Step:
 
         self.base = _version(sent, "base")
         self.replaces = _version(sent, "replaces")
-        self.base_is_required: bool = sent.get("checked", False)
+        self.plan: str = sent["plan"]
+        self.facts: set[str] = set()  # Those for the plan that no look at its files would show.
 
         self.mode: int | None = sent.get("mode")
         self.uid: int | None = sent.get("uid")
@@ -29,28 +32,28 @@ class Step:
         self.mtime_ns: int | None = None if self.is_dated_on_arrival else sent.get("mtime_ns")
 
         self.create: bool = sent.get("create", False)
-        self.exclusive: bool = sent.get("exclusive", False)
         self.append: bool = sent.get("append", False)
         self.is_whole: bool = sent.get("whole", False)
         self.keep: int | None = sent.get("keep")
         self.extents: list[list[int]] = sent.get("extents", [])
         self.size: int = sent.get("size", 0)
-        self.conflict_name = _bytes(sent, "conflict_name")
-        called_at_ns, replaced_name, is_unseen = sent.get("save", (None, None, False))
+        self.conflict_path = self._beside(sent.get("conflict_name"))
+        called_at_ns, replaced_name, _ = sent.get("save", (None, None, False))
         self.called_at_ns: int | None = called_at_ns
-        self.replaced_name: bytes = (replaced_name or "").encode("latin-1")
-        self.is_unseen: bool = is_unseen
+        self.replaced_path = self._beside(replaced_name)
         # The locked file's path, whether with `flock`, the fence, and the two flags of the client's `HeldLock`.
         lock = sent.get("lock")
         self.lock: tuple[bytes, bool, str, bool, bool] | None = lock and (lock[0].encode("latin-1"), *lock[1:])
         self.never_shortens = False
-        self.is_redating: bool = self.op == "setattr" and sent.get("optional", False)
         self.parts: list[tuple[str, int]] = sent.get("parts", [])
         self.is_independent: bool = sent.get("independent", False)
         self.length = sum(end - start for start, end in self.extents)
 
     def mode_or(self, default: int) -> int:
         return default if self.mode is None else self.mode & 0o7777
+
+    def _beside(self, name: str | None) -> bytes:
+        return os.path.join(os.path.dirname(self.destination or self.path), name.encode("latin-1")) if name else b""
 
 
 class Effect:

@@ -1,4 +1,4 @@
-"""Deciding where a write's bytes go, and putting them there."""
+"""Putting a write's bytes where its plan says."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import os
 from contextlib import contextmanager, suppress
 from stat import S_ISREG
 
-from . import appends, attributes, contents, excludes, interrupted, saves, stats
+from . import appends, attributes, contents, excludes, interrupted, plans, stats
 from .reading import open_regular, require_regular
 from .step import Effect
 
@@ -28,42 +28,37 @@ def write(step: Step, payload: Payload, receipt: Receipt, versions: Versions) ->
     if mark is not None:
         interrupted.restore_mode(step.path, mark)
     theirs = stats.look(step.path)
-    must_be_new = step.create and step.exclusive and not step.conflict_name
-    if step.append:
-        if not must_be_new:
-            return appends.append(step, payload, receipt, versions)
-        # Only O_EXCL can decide this one, and in a new file the end is the start.
+    facts = plans.observe(step, theirs, step.base, versions)
+    if step.plan == "append":
+        return appends.append(step, payload, receipt, theirs, is_at_base="based" in facts)
+    if step.append:  # It must make the file, and in a new file the end is the start.
         step.append, step.is_whole, step.keep = False, True, None
         step.extents, step.size = [[0, step.length]], step.length
-    if mark is not None and mark["plan"] == "conflict":
-        interrupted.remove_partial_copy(_conflict_path(step), step, payload, mark)
-        return _save_conflict_copy(step, payload, receipt, theirs)
-    if theirs is None:
-        return _create(step, payload, receipt, versions)
-    if mark is not None and interrupted.is_ours(step, payload, mark, theirs):
-        return _overwrite(
-            step, payload, theirs, applied_on_base=mark["based"], changed_directory=mark["plan"] == "create"
-        )
-    if must_be_new:
-        raise stats.failure(errno.EEXIST)
-    if step.create and not step.size and not step.exclusive:
+    if mark is not None:
+        if mark["plan"] == "conflict":
+            interrupted.remove_partial_copy(step.conflict_path, step, payload, mark)
+            return _save_conflict_copy(step, payload, receipt, theirs)
+        if theirs is not None and interrupted.is_ours(step, payload, mark, theirs):
+            is_new = mark["plan"] == "create"
+            return _overwrite(step, payload, theirs, applied_on_base=mark["based"], changed_directory=is_new)
+        facts.add("interrupted")
+    steps = plans.choose(step, facts)
+    if "nothing" in steps:
         return Effect(step.path, applied_on_base=False, changed_directory=False)
-    is_at_base = S_ISREG(theirs.st_mode) and versions.is_at(theirs, step.base)
-    # After a kill, even a write with no precondition must not replace what was written since.
-    needs_base = mark is not None or (step.base_is_required and step.base is not None)
-    may_replace = mark is None and step.is_whole and saves.may_replace(step, theirs)
-    if step.create or (needs_base and not (is_at_base or may_replace)):
+    if "beside" in steps:
         return _save_conflict_copy(step, payload, receipt, theirs)
+    if "create" in steps:
+        return _create(step, payload, receipt, versions)
+    assert theirs is not None
     require_regular(theirs)
-    saves.keep_if_unseen(step, theirs, is_expected=is_at_base)
-    applied_on_base = is_at_base or step.is_whole
+    if "keep" in steps:
+        plans.keep(step, theirs)
+    applied_on_base = "based" in facts or step.is_whole
     receipt.try_begin({"plan": "overwrite", "based": applied_on_base, **interrupted.note(theirs)})
     return _overwrite(step, payload, theirs, applied_on_base=applied_on_base, changed_directory=False)
 
 
 def _create(step: Step, payload: Payload, receipt: Receipt, versions: Versions) -> Effect:
-    if not step.is_whole:
-        raise stats.failure(errno.ESTALE if step.base_is_required else errno.ENOENT)
     receipt.try_begin({"plan": "create", "based": True, "mode": step.mode_or(_DEFAULT_MODE)})
     contents.require_room(step.path, step.length, payload)
     try:
@@ -88,9 +83,9 @@ def _overwrite(
 
 def _save_conflict_copy(step: Step, payload: Payload, receipt: Receipt, theirs: os.stat_result | None) -> Effect:
     is_regular = theirs is not None and S_ISREG(theirs.st_mode)
-    if not step.conflict_name or not (step.is_whole or is_regular):
-        raise stats.failure(errno.EEXIST if step.create else errno.ESTALE)
-    path = _conflict_path(step)
+    if not (step.is_whole or is_regular):  # It has gone since a killed delivery began the copy.
+        raise stats.failure(errno.ESTALE)
+    path = step.conflict_path
     if os.path.lexists(path):
         raise stats.failure(errno.EEXIST)
     excludes.exclude_if_copy(path)
@@ -104,10 +99,6 @@ def _save_conflict_copy(step: Step, payload: Payload, receipt: Receipt, theirs: 
         with contents.closing(open_regular(step.path, os.O_RDONLY)) as original:
             _make(path, step, payload, mode, original)
     return Effect(path, applied_on_base=step.is_whole, conflict=True)
-
-
-def _conflict_path(step: Step) -> bytes:
-    return os.path.join(os.path.dirname(step.path), step.conflict_name)
 
 
 def _make(path: bytes, step: Step, payload: Payload, mode: int, original: int | None = None) -> None:

@@ -1,15 +1,13 @@
-# Every change but a write. Also takes destination, target, replaces, keep_destination and is_redating.
+# Every change but a write. Also takes destination, target, replaces and keep_destination.
 
 # Makes `path` by the given command, unless an earlier delivery did.
 make_new() {
     wanted=$1
     shift
-    if lstat_or_fail "$path"; then
-        [ $kind = "$wanted" ] || fail 'File exists'
-        [ -n "$begun" ] && has_our_target && applied_on_base=1 && return
-        [ -n "$base_is_required" ] && [ $kind = directory ] && succeed
-        fail 'File exists'
-    fi
+    observe "$path"
+    [ -n "$begun" ] && [ $kind = "$wanted" ] && has_our_target && applied_on_base=1 && return
+    choose
+    [ $kind = missing ] || fail 'File exists'
     note begun make
     must "$@"
     applied_on_base=1
@@ -37,21 +35,24 @@ do_symlink() {
     succeed_with "$path"
 }
 
+choose_for_existing() {
+    choose
+    holds missing && fail 'No such file or directory'
+}
+
 remove_by() {
-    if ! lstat_or_fail "$path"; then
-        [ -n "$base_is_required$begun" ] && succeed
-        fail "$reason"
-    fi
+    observe "$path" "$base"
+    stat_line=
+    [ -n "$begun" ] && [ $kind = missing ] && succeed
     # A new file is often given the inode of one just removed, so size and mtime count too.
     [ $kind = directory ] && mark="remove $inode" || mark="remove $inode $size $microseconds"
     # What a killed delivery set out to remove has gone, and this is someone else's work.
-    [ -n "$begun" ] && [ "$begun" != remove ] && [ "$begun" != "$mark" ] && stat_line= && succeed
+    [ -n "$begun" ] && [ "$begun" != remove ] && [ "$begun" != "$mark" ] && succeed
+    choose_for_existing
     [ "$1" = rmdir ] && [ $kind != directory ] && fail 'Not a directory'
-    check_base
-    keep_if_unseen "$path" "$base"
+    keep_if_planned "$path"
     note begun "$mark"
     must "$1" "$path"
-    stat_line=
     succeed
 }
 
@@ -64,10 +65,9 @@ do_rmdir() {
 }
 
 do_setattr() {
-    lstat_or_fail "$path" || { check_base; fail "$reason"; }
+    observe "$path" "$base"
+    choose_for_existing
     [ $kind = symlink ] && [ -n "$mode" ] && fail 'Operation not supported'
-    is_at "$base" && applied_on_base=1
-    [ -z "$is_redating" ] || check_base
     set_attributes must
     succeed_with "$path"
 }
@@ -105,9 +105,8 @@ resume_copying() {
 do_link() {
     result_path=$destination
     succeed_if_named $begun
-    lstat_or_fail "$path"
-    check_base
-    [ $kind = missing ] && fail "$reason"
+    observe "$path" "$base"
+    choose_for_existing
     source_inode=$inode source_state="$size $microseconds"
     lstat_or_fail "$destination" && fail 'File exists'
     note_source
@@ -117,7 +116,8 @@ do_link() {
 
 do_copy() {
     result_path=$destination
-    lstat_or_fail "$path"
+    observe "$path"
+    choose
     require_file
     try link "$path" "$destination" || duplicate "$path" "$destination"
     succeed_with "$destination"
@@ -127,16 +127,16 @@ do_rename() {
     result_path=$destination
     succeed_if_named $begun
     resume_copying $begun
-    lstat_or_fail "$path"
-    check_base
-    [ $kind = missing ] && fail "$reason"
+    observe "$path" "$base"
     source_kind=$kind source_inode=$inode source_state="$size $microseconds"
-    lstat_or_fail "$destination" && check_replacement
+    observe "$destination" "$replaces" to_
+    choose_for_existing
+    [ $kind = missing ] || check_replacement
     # mv would copy instead.
     must stat -c %d "${path%/*}/." "${destination%/*}/."
     set -- $output
     [ "$1" = "$2" ] || fail 'Invalid cross-device link'
-    keep_if_unseen "$destination" "$replaces"
+    keep_if_planned "$destination"
     exclude_if_copy "$destination"
     note_source
     move
@@ -145,7 +145,6 @@ do_rename() {
 
 # mv words these refusals in its own way.
 check_replacement() {
-    [ -z "$base_is_required" ] || is_at "$replaces" || may_replace || fail_stale
     [ -z "$keep_destination" ] || fail 'File exists'
     [ $kind = $source_kind ] && [ "$inode" = "$source_inode" ] && succeed
     [ $source_kind = directory ] && [ $kind != directory ] && fail 'Not a directory'

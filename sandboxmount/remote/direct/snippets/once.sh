@@ -1,13 +1,13 @@
 # Makes one change at most once. `deliver` runs the function named by `op`, which ends in `succeed` or `fail`.
-# Takes op, id, staging, forget, parts, deadline, path, parent, other_parent, base, base_is_required,
-# attributes for `set_attributes`, and called_at, replaced_path and is_unseen, which are a `Save`'s.
+# Takes op, id, staging, forget, parts, deadline, path, parent, other_parent, base, attributes for `set_attributes`,
+# called_at and replaced_path, which are a `Save`'s, and the `plan`, whose words rule.py defines.
 #
 # The receipt is only ever appended to: "claim PID" by each delivery, "begun MARK" before anything changes,
 # and last "done VERDICT". A delivery acts only when those that claimed before it have died.
 # The mark describes the file, so that a retry after a kill can tell our own work from someone else's.
 # A journal may be replayed on the other remote, so each understands the other's record of success: a line of JSON.
 
-receipt= begun= applied_on_base=0 conflict=0 result_path=$path
+receipt= begun= facts= applied_on_base=0 conflict=0 result_path=$path
 
 deliver() {
     now=$(date +%s.%N)
@@ -117,40 +117,58 @@ succeed_with() {
     succeed
 }
 
-# Whether the file last looked at has a version: "SIZE EARLIEST LATEST", with its mtime in microseconds.
+# Looks at $1, and adds to `facts`. Its base is $2, and $3 goes before each fact.
+observe() {
+    lstat_or_fail "$1" && facts="$facts ${3}same"
+    facts="$facts $3$kind"
+    is_at $2 && facts="$facts ${3}based"
+    [ -n "$called_at" ] && [ $kind = file ] && [ "$microseconds" -le "$called_at" ] && facts="$facts ${3}older"
+}
+
+# Whether the file last looked at has a version: a size, and the earliest and latest mtime in microseconds.
 is_at() {
     [ -n "$1" ] && [ $kind != missing ] || return
     [ $kind = directory ] && return
-    set -- $1
     [ "$size" = "$1" ] && [ "$microseconds" -ge "$2" ] && [ "$microseconds" -le "$3" ]
 }
 
-fail_stale() {
-    fail 'Stale file handle'
+holds() {
+    case "$facts " in
+    *" ${1#!} "*) [ "$1" = "${1#!}" ] ;;
+    *) [ "$1" != "${1#!}" ] ;;
+    esac
 }
 
-# Sets `applied_on_base`, and fails if the base is a precondition that does not hold.
-check_base() {
-    if is_at "$base"; then
-        applied_on_base=1
-    elif [ -n "$base_is_required" ] && [ -n "$base" ]; then
-        if [ "$op" = rename ]; then predates_call; else may_replace; fi || fail_stale
-    fi
+# Finds the first clause of the plan that the facts meet, and sets `steps`. A refusal ends the snippet.
+choose() {
+    for clause in $plan; do
+        IFS=,
+        set -- $clause
+        unset IFS
+        steps=$1
+        shift
+        for fact; do holds "$fact" || continue 2; done
+        break
+    done
+    case $steps in
+    ESTALE) fail 'Stale file handle' ;;
+    EEXIST) fail 'File exists' ;;
+    ENOENT) fail 'No such file or directory' ;;
+    nothing) succeed ;;
+    esac
+    holds based && applied_on_base=1
 }
 
-# These three are about the file last looked at.
-predates_call() {
-    [ -n "$called_at" ] && [ $kind = file ] && [ "$microseconds" -le "$called_at" ]
+is_planned() {
+    case +$steps+ in
+    *+$1+*) return 0 ;;
+    esac
+    return 1
 }
 
-may_replace() {
-    [ -n "$replaced_path" ] && predates_call
-}
-
-# Takes its path, and the version that is expected there.
-keep_if_unseen() {
-    [ -n "$replaced_path" ] && [ $kind = file ] || return
-    [ -z "$is_unseen" ] && is_at "$2" && return
+# Takes the path of the file last looked at, which the change is about to destroy.
+keep_if_planned() {
+    is_planned keep && [ $kind = file ] || return
     exclude_if_copy "$replaced_path"
     duplicate "$1" "$replaced_path"
 }

@@ -1,8 +1,8 @@
-# Applies a write, by the rule that tests/remote/test_write_rule.py states.
-# Also takes create, exclusive, append, whole, keep, length, final_size and conflict_path.
+# Applies a write, as its plan says.
+# Also takes create, append, whole, keep, length, final_size and conflict_path.
 # The bytes are `data`, in base64, or else the staged `parts`, whose sizes should be `lengths`.
-# `plan` places them: for each piece, a gap to skip, a block size and a count. With no plan they are the whole file.
-# When parts, lengths and plan are too long to be arguments, they are the lines of the staged file `manifest`.
+# `layout` places them: for each piece, a gap to skip, a block size and a count. With no layout they are the whole file.
+# When parts, lengths and layout are too long to be arguments, they are the lines of the staged file `manifest`.
 
 made= lent= consume= interrupted=
 
@@ -18,9 +18,9 @@ do_write() {
     conflict*) resume_conflict ${begun#conflict} ;;
     replace*) resume_replace ${begun#replace} ;;
     esac
-    decide
+    follow_plan
     # Someone made the file between our lstat and our own creation of it.
-    decide
+    follow_plan
     fail 'File exists'
 }
 
@@ -28,7 +28,7 @@ check_parts() {
     [ -n "$parts" ] || return
     [ -n "$staging" ] && cd "$staging" || say lost
     if [ -n "$manifest" ]; then
-        [ -f "$manifest" ] && { read -r listed && read -r lengths && read -r plan; } <"$manifest" || say lost
+        [ -f "$manifest" ] && { read -r listed && read -r lengths && read -r layout; } <"$manifest" || say lost
     else
         listed=$parts
     fi
@@ -39,7 +39,7 @@ check_parts() {
 # Takes the mark: `applied_on_base`, when the write began and, unless it made the file, its inode, size and mtime.
 # The retry may come days later, so it returns without writing if the file may hold someone else's work.
 resume_replace() {
-    interrupted=1
+    interrupted=interrupted
     lstat_or_fail "$path" && [ $kind = file ] && [ "$inode" = "${3:-$inode}" ] || return
     if [ "$size $microseconds" = "$4 $5" ]; then
         :
@@ -49,7 +49,7 @@ resume_replace() {
         is_partly_patched "$2" "$4" || return
     fi
     applied_on_base=$1
-    replace
+    put_contents
 }
 
 # Takes when the copy was begun. A copy that someone has edited since stays, and the write fails with EEXIST.
@@ -67,7 +67,7 @@ resume_conflict() {
 # Whether $1, the file last looked at, holds only the start of a whole write that began at $2.
 is_partly_written() {
     [ "$size" -le "$final_size" ] || return
-    if [ -z "$plan" ] && [ "$size" -le "$length" ] && [ -r "$1" ]; then
+    if [ -z "$layout" ] && [ "$size" -le "$length" ] && [ -r "$1" ]; then
         holds_start "$1" 0 "$size"
     else
         was_modified_during "$2" "$length"
@@ -94,12 +94,12 @@ holds_start() {
     [ "$(tail -c "+$(($2 + 1))" "$1" | head -c "$3" | md5sum)" = "$(payload 2>/dev/null | head -c "$3" | md5sum)" ]
 }
 
-decide() {
-    if ! lstat_or_fail "$path"; then
-        if [ -z "$append$whole" ]; then
-            [ -n "$base_is_required" ] && fail_stale
-            fail "$reason"
-        fi
+follow_plan() {
+    facts=" $interrupted"
+    observe "$path" "$base"
+    choose
+    is_planned beside && save_conflict
+    if [ $kind = missing ]; then
         [ -n "$append" ] && [ -z "$create" ] || applied_on_base=1
         [ -z "$append" ] || require_receipt
         mode=${mode:-00644}
@@ -109,24 +109,14 @@ decide() {
             applied_on_base=0
             return
         fi
-        [ -n "$append" ] && append_to_file
-        replace
+    elif [ -n "$create" ]; then
+        mode= applied_on_base=0
     fi
-    if [ -n "$create" ]; then
-        [ -n "$exclusive" ] && [ -z "$conflict_path" ] && fail 'File exists'
-        [ -n "$append" ] && mode= && append_to_file
-        [ "$final_size" = 0 ] && [ -z "$exclusive" ] && succeed
-        save_conflict
-    fi
-    [ $kind = file ] && is_at "$base" && applied_on_base=1
     [ -n "$append" ] && append_to_file
-    if [ $applied_on_base = 0 ]; then
-        [ -n "$interrupted" ] && save_conflict
-        [ -z "$base_is_required" ] || [ -z "$base" ] || { [ -n "$whole" ] && may_replace; } || save_conflict
-    fi
-    keep_if_unseen "$path" "$base"
+    keep_if_planned "$path"
     [ -n "$whole" ] && applied_on_base=1
-    replace
+    require_file
+    put_contents
 }
 
 create_exclusively() {
@@ -146,10 +136,8 @@ make_file() {
 
 save_conflict() {
     lstat "$path"
-    if [ -z "$conflict_path" ] || { [ -z "$whole" ] && [ $kind != file ]; }; then
-        [ -z "$create" ] || fail 'File exists'
-        fail_stale
-    fi
+    # It may have gone since a killed delivery began the copy.
+    [ -n "$whole" ] || [ $kind = file ] || fail 'Stale file handle'
     [ -z "$mode" ] && [ $kind = file ] && mode=$(printf %05o $((bits & 0777)))
     mode=${mode:-00644} result_path=$conflict_path conflict=1 applied_on_base=${whole:-0}
     lstat_or_fail "$result_path" && fail 'File exists'
@@ -167,11 +155,6 @@ copy_theirs() {
     cat "$path" >"$result_path"
 }
 
-replace() {
-    require_file
-    put_contents
-}
-
 put_contents() {
     if [ -n "$whole" ]; then
         check_room $((length - allocated))
@@ -180,12 +163,12 @@ put_contents() {
     fi
     lend_permissions
     [ -n "$made" ] || note begun replace $applied_on_base "${now%.*}" "$inode" "$size" "$microseconds"
-    if [ -n "$whole" ] && [ -z "$plan" ]; then
+    if [ -n "$whole" ] && [ -z "$layout" ]; then
         must write_whole
         [ "$length" = "$final_size" ] || must truncate -c -s "$final_size" "$result_path"
     else
         [ -z "$keep" ] || [ "$keep" -ge "$size" ] || must truncate -c -s "$keep" "$result_path"
-        [ -z "$plan" ] || must_pipeline patch_in
+        [ -z "$layout" ] || must_pipeline patch_in
         must truncate -c -s "$final_size" "$result_path"
     fi
     finish_write "$final_size"
@@ -233,7 +216,7 @@ write_whole() {
 }
 
 patch_in() {
-    set -- $plan
+    set -- $layout
     payload | while [ $# -gt 0 ]; do
         dd seek="$1" bs="$2" count="$3" iflag=fullblock oflag=seek_bytes conv=notrunc status=none || exit
         shift 3
