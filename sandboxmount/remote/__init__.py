@@ -46,7 +46,7 @@ from sandboxmount.remote.model import UNKNOWN_ID, Chunk, Entries, Identity, Stat
 from sandboxmount.remote.offline import LateRemote, OfflineConnection
 from sandboxmount.remote.patience import Patience, Wait
 from sandboxmount.remote.remote import Remote
-from sandboxmount.remote.transport import MAX_READ, Profile, SandboxFacts
+from sandboxmount.remote.transport import MAX_READ, Abilities, Profile, SandboxFacts
 from sandboxmount.remote.watches import Watches
 
 __all__ = [
@@ -55,6 +55,7 @@ __all__ = [
     "RENAME_EXCHANGE",
     "RENAME_NOREPLACE",
     "UNKNOWN_ID",
+    "Abilities",
     "Change",
     "Chunk",
     "Connection",

@@ -172,7 +172,7 @@ class Remote:
         raise NoAnswer(errno.EIO, "staged bytes keep vanishing from the sandbox")
 
     async def _prepare(self, change: Change, spool: Path | None) -> Step:
-        if change.lock and not self.profile.is_exact:
+        if change.lock and not self.profile.abilities.can_lock:
             raise os_error(errno.ENOLCK)
         if spool is None or not change.extents:
             return Step(change)

@@ -32,6 +32,23 @@ class SandboxFacts:
     skew_ns: int = field(default=0, compare=False)  # How far its clock is ahead of this machine's.
 
 
+class Abilities(NamedTuple):
+    """What a remote can do. Code above it asks for one of these, and never which remote it has."""
+
+    has_inodes: bool  # Stats carry inode and ctime, so that equal versions mean equal contents.
+    counts_links: bool  # Every stat has the true link count.
+    packs_reads: bool  # One request reads many files, or lists many directories.
+    can_exchange: bool
+    can_make_nodes: bool  # FIFOs and sockets.
+    can_lock: bool
+
+
+_ABILITIES = {
+    "batched": Abilities._make(True for _ in Abilities._fields),
+    "direct": Abilities._make(False for _ in Abilities._fields),
+}
+
+
 @dataclass(frozen=True)
 class Profile:
     """The facts about a sandbox and its transport that are fixed on connecting."""
@@ -52,9 +69,8 @@ class Profile:
         return SandboxFacts(self.name, self.root, self.user, self.staging is not None)
 
     @property
-    def is_exact(self) -> bool:
-        """Whether stats carry inode and ctime, so that equal versions mean equal contents."""
-        return self.name == "batched"
+    def abilities(self) -> Abilities:
+        return _ABILITIES[self.name]
 
 
 class Part(NamedTuple):

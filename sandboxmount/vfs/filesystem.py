@@ -82,7 +82,7 @@ class SandboxFilesystem(Filesystem):
         self._cache = cache
         self._store = store
         times = ShownTimes(remote.translate_ns)
-        self._tree = tree = Tree(profile.root, root, times, sandbox_has_inodes=profile.is_exact)
+        self._tree = tree = Tree(profile.root, root, times, profile.abilities)
         self._kernel = tree.kernel
         could_write_back = remote.facts.has_staging and not settings.write_back
         self._outbox = Outbox(remote, journal, most_bytes=settings.cache_size, suggests_write_back=could_write_back)
@@ -98,24 +98,16 @@ class SandboxFilesystem(Filesystem):
 
         permissions = calls.Permissions(profile.user, settings)
         lock_files = LockFiles(tree, cache, pending, self._outbox)
-        self._lookup = lookup = calls.Lookup(tree, cache, pending, staleness, permissions, lock_files)
-        self._symlinks = calls.Symlinks(cache, lookup, remote.root_as_given, raw=settings.raw_symlinks)
+        self._lookup = lookup = calls.Lookup(tree, cache, pending, staleness, permissions)
+        self._symlinks = calls.Symlinks(cache, pending.names, lookup, remote.root_as_given, raw=settings.raw_symlinks)
         self._attributes_of = calls.AttributeReader(tree.kernel, cache, self._symlinks, permissions).for_kernel
         self._attribute_writer = calls.AttributeWriter(pending, lookup, self._readers, permissions, times=times)
-        self._directories = calls.Directories(cache, pending, lookup, permissions)
+        self._directories = calls.Directories(cache, pending, permissions)
         self._reading = calls.Reading(tree, cache, pending, staleness, lookup)
         self._files = calls.Files(tree, pending, lookup, self._reading)
-        self._creating = calls.Creating(
-            tree, pending, staleness, lookup, permissions, lock_files, is_batched=profile.is_exact
-        )
+        self._creating = calls.Creating(tree, pending, staleness, lookup, permissions, lock_files)
         self._names = calls.Names(
-            pending,
-            lookup,
-            self._reading,
-            permissions,
-            lock_files,
-            self._readers.removals,
-            can_exchange=profile.is_exact,
+            pending, self._reading, permissions, lock_files, self._readers.removals, profile.abilities
         )
         renew, same_job = self._reading.renew_now, self._readers.of_same_job
         guarded = GuardedFiles(tree, cache, pending, self._outbox, staleness, renew, same_job)

@@ -135,7 +135,7 @@ async def test_a_scan_lists_a_skipped_name_but_does_not_descend_into_it(site):
     found, skipped = {}, "modulés".encode()
     await site.remote.scan([site.path("a")], 100, True, found.__setitem__, {skipped})
     assert found[site.path("a")][skipped].is_directory
-    assert found.keys() == {site.path("a"), *[site.path("a/src")] * site.remote.profile.is_exact}
+    assert found.keys() == {site.path("a"), *[site.path("a/src")] * site.remote.profile.abilities.packs_reads}
 
 
 @EVERY_KIND

@@ -13,7 +13,7 @@ from sandboxmount.remote import (
     Watches,
     paths,
 )
-from sandboxmount.vfs.cache.contents import Contents
+from sandboxmount.vfs.cache.contents import Contents, RemoteFile
 from sandboxmount.vfs.cache.disk_usage import DiskUsage
 from sandboxmount.vfs.cache.downloads import Downloads
 from sandboxmount.vfs.cache.exclusion import Exclusion
@@ -35,7 +35,9 @@ class Cache:
     def __init__(
         self, remote: Remote, watches: Watches, store: Store, nursery: trio.Nursery, settings: Settings
     ) -> None:
-        self.freshness = freshness = Freshness(settings.ttl, watches.covers, counts_links=remote.profile.is_exact)
+        self.freshness = freshness = Freshness(
+            settings.ttl, watches.covers, counts_links=remote.profile.abilities.counts_links
+        )
         self.exclusion = exclusion = Exclusion(remote.profile.root, settings.local_names)
         self.connection = remote.connection
         self.store = store
@@ -50,6 +52,10 @@ class Cache:
         self.refetcher = Refetcher(remote, self.names, contents, freshness, nursery)
         nursery.start_soon(self.refetcher.run)
         nursery.start_soon(self.names.renew_ahead, remote.profile.root)
+
+    def last_seen_bytes(self, file: RemoteFile, start: int, stop: int) -> bytes:
+        """What may stand in for a download that got no answer. Going offline makes more of the cache usable."""
+        return self.contents.read(file, start, stop) if self.connection.is_offline else b""
 
     def apply(self, change: Change, outcome: Outcome, spool: Path | None) -> None:
         """Take in a change that the sandbox has acknowledged, so that its result need not be fetched."""

@@ -49,7 +49,7 @@ class Contents:
         self._connection = remote.connection
         self._freshness = freshness
         ids = store.file_ids
-        self._keys: ContentKeys = ByName(ids) if remote.profile.is_exact else ByFileId(ids, store.contents)
+        self._keys: ContentKeys = ByName(ids) if remote.profile.abilities.has_inodes else ByFileId(ids, store.contents)
 
     @property
     def limit(self) -> int:

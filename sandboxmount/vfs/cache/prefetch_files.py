@@ -68,7 +68,7 @@ class FilePrefetcher:
         top = min(self._walks.top_of_walk(directory), *shared, key=len)
         budget = min(_BYTES_PER_OPEN * (len(shared) + 1), _MOST_BYTES, self._contents.limit // 4)
         most = _MOST_FILES
-        if not self._remote.profile.is_exact:
+        if not self._remote.profile.abilities.packs_reads:
             most = min(_SINGLE_FILES_PER_OPEN * len(shared), _MOST_SINGLE_FILES)
         files = [first]
         for file in islice(self._around(first.path, top), _MOST_VISITS):

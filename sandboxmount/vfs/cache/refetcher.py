@@ -49,7 +49,7 @@ class Refetcher:
         """A file is fetched at most once for each time that it is opened."""
         if is_ours:
             self.note_our_change(paths.parent(path))
-        elif self._remote.profile.is_exact and path in self._opened:
+        elif self._remote.profile.abilities.packs_reads and path in self._opened:
             opened_at, file = self._opened.pop(path)
             if trio.current_time() - opened_at < _IN_USE_SECONDS and not self._contents.is_final(file):
                 self._nursery.start_soon(self._fetch_file, file)
@@ -59,7 +59,7 @@ class Refetcher:
 
         A small directory is listed again before that moment has passed. A large one waits until we leave it alone.
         """
-        if not self._remote.profile.is_exact:
+        if not self._remote.profile.abilities.packs_reads:
             return
         if not self._freshness.is_watched(directory):
             self._unwatched.setdefault(directory, None)

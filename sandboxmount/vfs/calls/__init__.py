@@ -1,6 +1,6 @@
 """The POSIX rules of each call. It does not know how things are cached or sent.
 
-    lookup       finding a name's inode, and bringing an inode up to date
+    lookup       lookup, and bringing an inode up to date
     directories  opendir and readdir
     attributes   the attributes that the kernel is given; chmod, chown, utimes and truncate
     creating     create, mkdir, mknod, symlink and link

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
 from stat import S_IFDIR, S_IFIFO, S_IFLNK, S_IFMT, S_IFREG, S_IFSOCK, S_ISGID
 
-from sandboxmount.remote import Change, NoAnswer, Op, Stat, os_error
+from sandboxmount.remote import Change, NoAnswer, Op, os_error
 from sandboxmount.vfs import link_rule
 from sandboxmount.vfs.calls.lookup import Lookup
 from sandboxmount.vfs.calls.permissions import Permissions
@@ -27,8 +27,6 @@ class Creating:
         lookup: Lookup,
         permissions: Permissions,
         locks: LockFiles,
-        *,
-        is_batched: bool,
     ) -> None:
         self._locks = locks
         self._tree = tree
@@ -36,7 +34,6 @@ class Creating:
         self._staleness = staleness
         self._lookup = lookup
         self._permissions = permissions
-        self._is_batched = is_batched
 
     async def create(
         self, place: Place, mode: int, flags: int, open_existing: Callable[[Inode, int], Awaitable[FileHandle]]
@@ -91,7 +88,7 @@ class Creating:
             return inode
         if S_IFMT(mode) not in (S_IFIFO, S_IFSOCK):
             raise os_error(errno.EPERM)
-        if not self._is_batched:
+        if not self._tree.abilities.can_make_nodes:
             raise os_error(errno.ENOTSUP)
         return await self._make(Op.MKNOD, place, mode)
 
@@ -100,7 +97,7 @@ class Creating:
         await self._require_vacant(place)
         if inode.shown.is_directory:
             raise os_error(errno.EPERM)
-        await self._lookup.wait_to_submit(place.directory, inode)
+        await self._pending.wait_for_paths(place.directory, inode)
         self._pending.drafts.submit_below(inode)
         shares_inode = inode.shown.may_have_several_names
         change = Change(Op.LINK, inode.path, destination=place.path, base=inode.remote_version)
@@ -120,20 +117,15 @@ class Creating:
         return inode
 
     def _new_inode(self, directory: Inode, mode: int, target: bytes | None = None) -> AbstractContextManager[Inode]:
-        now, above = self._tree.times.now_ns(), directory.shown
-        links = 0  # Giving it a name adds one.
-        if S_IFMT(mode) == S_IFDIR:
-            mode |= above.mode & S_ISGID
-            links = 2 if self._is_batched else 1
-        owner = self._permissions.owner_of_new_entry(above)
-        return self._tree.creating(Stat(mode, len(target or b""), now, now, *owner, links, above.device, target=target))
+        mode |= directory.shown.mode & S_ISGID if S_IFMT(mode) == S_IFDIR else 0
+        return self._tree.creating(directory, mode, self._permissions.owner_of_new_entry(directory.shown), target)
 
     async def _occupant(self, place: Place) -> Inode | None:
         """What has the name. If nothing does, a change that gives it may be submitted at once."""
         self._permissions.require_writable_mount()
-        inode = await self._lookup.find(place)
+        inode = await self._pending.names.find(place)
         if inode is None:
-            await self._lookup.wait_to_submit(place.directory)
+            await self._pending.wait_for_paths(place.directory)
             self._permissions.require(place.directory.shown, os.W_OK | os.X_OK)
         return inode
 

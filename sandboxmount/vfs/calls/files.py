@@ -54,4 +54,4 @@ class Files:
 
     async def _require_name_if_linked(self, inode: Inode) -> None:
         if inode.is_unlinked and inode.shown.links and self._pending.drafts.get(inode):
-            await require_name(self._tree, self._lookup, inode)
+            await require_name(self._tree, self._pending.names, inode)

@@ -3,8 +3,16 @@
 import errno
 import os
 
-from sandboxmount.remote import RENAME_EXCHANGE, RENAME_NOREPLACE, Change, NoAnswer, Op, new_conflict_name, os_error
-from sandboxmount.vfs.calls.lookup import Lookup
+from sandboxmount.remote import (
+    RENAME_EXCHANGE,
+    RENAME_NOREPLACE,
+    Abilities,
+    Change,
+    NoAnswer,
+    Op,
+    new_conflict_name,
+    os_error,
+)
 from sandboxmount.vfs.calls.permissions import Permissions
 from sandboxmount.vfs.calls.reading import Reading
 from sandboxmount.vfs.locks import LockFiles
@@ -19,28 +27,25 @@ class Names:
     def __init__(
         self,
         pending: Pending,
-        lookup: Lookup,
         reading: Reading,
         permissions: Permissions,
         locks: LockFiles,
         removals: Removals,
-        *,
-        can_exchange: bool,
+        abilities: Abilities,
     ) -> None:
         self._locks = locks
         self._removals = removals
         self._pending = pending
-        self._lookup = lookup
         self._reading = reading
         self._permissions = permissions
-        self._can_exchange = can_exchange
+        self._abilities = abilities
 
     async def unlink(self, reader: Reader, place: Place) -> None:
         self._permissions.require_writable_mount()
-        async with self._lookup.holding(place) as found:
+        async with self._pending.names.holding(place) as found:
             inode, is_waited = await self._check_removal(found, place, as_directory=False)
             async with self._reading.keeping_readable(inode, is_waited=is_waited):
-                await self._lookup.wait_to_submit(place.directory, frees_room=True)
+                await self._pending.wait_for_paths(place.directory, frees_room=True)
                 if inode.shown.is_file and inode.shown.links > 1:  # Its other names must get what was written.
                     self._pending.drafts.submit_below(inode)
                 save = reader.save_by_unlink(place.path, inode, is_waited)
@@ -58,20 +63,20 @@ class Names:
     async def rmdir(self, place: Place) -> None:
         self._removals.drop_copies()
         self._permissions.require_writable_mount()
-        async with self._lookup.holding(place) as found:
+        async with self._pending.names.holding(place) as found:
             inode, is_waited = await self._check_removal(found, place, as_directory=True)
-            await self._lookup.wait_to_submit(place.directory, frees_room=True)
+            await self._pending.wait_for_paths(place.directory, frees_room=True)
             change = Change(Op.RMDIR, place.path, base=inode.remote_version)
             await self._pending.perform(change, inode, source=place, is_waited=is_waited)
 
     async def rename(self, reader: Reader, source: Place, target: Place, flags: int) -> None:
-        if flags not in (0, RENAME_NOREPLACE) and not (flags == RENAME_EXCHANGE and self._can_exchange):
+        if flags not in (0, RENAME_NOREPLACE) and not (flags == RENAME_EXCHANGE and self._abilities.can_exchange):
             raise os_error(errno.EINVAL)
         self._permissions.require_writable_mount()
-        async with self._lookup.holding(source) as inode:
+        async with self._pending.names.holding(source) as inode:
             if inode is None:
                 raise os_error(errno.ENOENT)
-            async with self._lookup.holding(target) as displaced:
+            async with self._pending.names.holding(target) as displaced:
                 if displaced and flags == RENAME_NOREPLACE:
                     raise os_error(errno.EEXIST)
                 if displaced is not inode:
@@ -93,7 +98,7 @@ class Names:
             lock, expects = self._locks.git.at(source.path), None
             if lock and lock.file.path == target.path and not flags:
                 expects = await self._locks.git.expected(lock)
-            await self._lookup.wait_to_submit(source.directory, target.directory)
+            await self._pending.wait_for_paths(source.directory, target.directory)
             save = reader.save_by_rename(source.path, target.path, displaced, flags)
             if lock:
                 source = self._locks.git.submit(inode, source)
@@ -153,11 +158,11 @@ class Names:
         if inode.shown.is_directory != as_directory:
             raise os_error(errno.ENOTDIR if as_directory else errno.EISDIR)
         if _has_pending_children(inode):
-            await self._lookup.wait_for_unshown_in(inode)
+            await self._pending.names.wait_for_unshown_in(inode)
         if _has_pending_children(inode):
             raise os_error(errno.ENOTEMPTY)
         # A call that waits hears this from the sandbox.
-        if as_directory and not is_waited and (await self._lookup.list_directory(inode)).names:
+        if as_directory and not is_waited and (await self._pending.names.list_directory(inode)).names:
             raise os_error(errno.ENOTEMPTY)
 
 

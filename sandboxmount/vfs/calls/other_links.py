@@ -4,13 +4,13 @@ import errno
 from collections import deque
 
 from sandboxmount.remote import NoAnswer, os_error, paths
-from sandboxmount.vfs.calls.lookup import Lookup
+from sandboxmount.vfs.pending import ShownNames
 from sandboxmount.vfs.tree import Inode, Place, Tree
 
 _MOST_DIRECTORIES = 1000
 
 
-async def require_name(tree: Tree, lookup: Lookup, inode: Inode) -> None:
+async def require_name(tree: Tree, shown: ShownNames, inode: Inode) -> None:
     """Give it one of its other names, searching outwards from its last. Raises ESTALE, as the write cannot be sent."""
     searched: set[bytes] = set()
     for top in [each for each in inode.self_and_ancestors() if each.is_reachable]:
@@ -20,26 +20,26 @@ async def require_name(tree: Tree, lookup: Lookup, inode: Inode) -> None:
             path = paths.join(top.path, b"/".join(names)) if names else top.path
             if path not in searched:
                 searched.add(path)
-                queue += ([*names, name] for name in await _search(tree, lookup, inode, top, names))
+                queue += ([*names, name] for name in await _search(tree, shown, inode, top, names))
     if not inode.has_name:
         raise os_error(errno.ESTALE)
 
 
-async def _search(tree: Tree, lookup: Lookup, inode: Inode, directory: Inode, names: list[bytes]) -> list[bytes]:
+async def _search(tree: Tree, shown: ShownNames, inode: Inode, directory: Inode, names: list[bytes]) -> list[bytes]:
     """Looks in the directory that the names lead to. Returns the names of its subdirectories."""
     try:
         with tree.holding(directory):
             if names:
-                async with lookup.holding(Place(directory, names[0])) as below:
-                    return await _search(tree, lookup, inode, below, names[1:]) if below else []
-            listing = (await lookup.list_directory(directory)).listing
+                async with shown.holding(Place(directory, names[0])) as below:
+                    return await _search(tree, shown, inode, below, names[1:]) if below else []
+            listing = (await shown.list_directory(directory)).listing
             entries = (
                 {name: stat for name, stat in listing.entries.items() if stat.device == inode.shown.device}
                 if listing
                 else {}
             )
             for name in [name for name, stat in entries.items() if stat.identity == inode.shown.identity]:
-                await lookup.find(Place(directory, name))
+                await shown.find(Place(directory, name))
             return [name for name, stat in entries.items() if stat.is_directory]
     except NoAnswer:
         raise

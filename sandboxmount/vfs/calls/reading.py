@@ -66,7 +66,7 @@ class Reading:
             try:
                 await self._download(inode, first_missing, first_missing + SMALL_FILE)
             except NoAnswer:
-                if not (self._cache.connection.is_offline and self._cache.contents.has_range(file, 0, 1)):
+                if not self._cache.last_seen_bytes(file, 0, 1):
                     raise
 
     async def renew_open_file(self, inode: Inode) -> None:
@@ -214,10 +214,7 @@ class Reading:
         try:
             return await self._read_from_sandbox(inode, start, stop)
         except NoAnswer:
-            # Going offline makes more of the cache usable.
-            if self._cache.connection.is_offline and (
-                data := self._cache.contents.read(self._remote_file(inode), start, stop)
-            ):
+            if data := self._cache.last_seen_bytes(self._remote_file(inode), start, stop):
                 self._staleness.pages_differ(inode)
                 return data
             raise
@@ -299,7 +296,7 @@ class Reading:
 
     async def _read_uncached(self, inode: Inode, offset: int, length: int) -> bytes:
         return await self._cache.downloads.read_uncached(
-            RemoteFile(await self._lookup.locate(inode), inode.shown), offset, length
+            RemoteFile(await self._pending.names.locate(inode), inode.shown), offset, length
         )
 
 

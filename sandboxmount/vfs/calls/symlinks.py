@@ -9,15 +9,17 @@ from sandboxmount.vfs import link_rule
 from sandboxmount.vfs.api import LinkTarget
 from sandboxmount.vfs.cache import Cache
 from sandboxmount.vfs.calls.lookup import Lookup
+from sandboxmount.vfs.pending import ShownNames
 from sandboxmount.vfs.tree import Inode, Place
 
 _MOST_STEPS = 64  # In following a target as far as its last "..". This also ends a loop of links.
 
 
 class Symlinks:
-    def __init__(self, cache: Cache, lookup: Lookup, root_as_given: bytes, *, raw: bool) -> None:
+    def __init__(self, cache: Cache, names: ShownNames, lookup: Lookup, root_as_given: bytes, *, raw: bool) -> None:
         self._root_as_given = root_as_given
         self._cache = cache
+        self._names = names
         self._lookup = lookup
         self._raw = raw
 
@@ -54,9 +56,9 @@ class Symlinks:
         if not inode.shown.is_symlink:
             raise os_error(errno.EINVAL)
         if inode.shown.target is None and inode.parent:  # Some providers leave targets out of listings.
-            stat = (await self._cache.names.stat_alone(*paths.split(await self._lookup.locate(inode)))).stat
+            stat = (await self._cache.names.stat_alone(*paths.split(await self._names.locate(inode)))).stat
             if stat is None or not stat.is_symlink:
-                raise self._lookup.vanished(inode)
+                raise self._names.vanished(inode)
             inode.set_target(stat.target)
         if inode.shown.target is None:
             raise os_error(errno.ENOTSUP)
@@ -92,7 +94,7 @@ class Symlinks:
                 for name in path[len(root.name) :].lstrip(b"/").split(b"/"):
                     if inode is None or not inode.shown.is_directory:
                         return None
-                    inode = await pins.enter_async_context(self._lookup.holding(Place(inode, name)))
+                    inode = await pins.enter_async_context(self._names.holding(Place(inode, name)))
                 if inode and inode.shown.is_symlink:
                     await self._stored_target(inode)
                 return inode.shown if inode else None

@@ -21,7 +21,7 @@ class GitLocks:
         self._cache = cache
         self._changes = pending.changes
         self._drafts = pending.drafts
-        self._last_seen = pending.last_seen
+        self._last_seen = pending.names.last_seen
         self._calls_wait = pending.calls_wait
 
     async def grant(self, path: bytes) -> GrantedLock | None:
@@ -91,8 +91,7 @@ class GitLocks:
 
     async def _read(self, path: bytes) -> bytes | None:
         """As it was last seen. Raises NoAnswer if that is not known."""
-        if self._changes.unshown.alters(lambda changed: paths.within(path, changed)):
-            raise self._cache.connection.error()
+        self._last_seen.require_shown(lambda changed: paths.within(path, changed))
         if (place := self._last_seen.place_of(path)) is None:
             return None
         with self._tree.holding(place.directory):

@@ -67,10 +67,6 @@ class LockFiles:
         self._tree.keep_while_unchanged(inode)
         return inode.path.removesuffix(LOCK_SUFFIX)
 
-    def leads_to_own_lock(self, inode: Inode) -> bool:
-        """Whether it is a lock file that a program here has made, or a directory above one."""
-        return any(inode in lock.self_and_ancestors() for lock in self._tree.kept)
-
     async def link(self, inode: Inode, link: QueuedChange) -> None:
         """Wait for a hard link, which programs also use as a lock. With `--offline`, until the sandbox is silent."""
         if not self._cache.connection.works_offline:
@@ -83,7 +79,7 @@ class LockFiles:
                 return None
             if link.has_ended and not link.unanswered_tries:
                 raise
-            if not self._tree.sandbox_has_inodes:  # Nothing would tell our link from another's file of that name.
+            if not self._tree.abilities.has_inodes:  # Nothing would tell our link from another's file of that name.
                 await self._changes.wait_for_success(link)
                 return None
             if not link.has_ended:
@@ -108,7 +104,7 @@ class LockFiles:
 
     def _abandon(self, inode: Inode, creation: QueuedChange) -> None:
         """The mount has gone offline. The removal is queued now, ahead of later changes and of any unmount."""
-        if self._tree.sandbox_has_inodes:
+        if self._tree.abilities.has_inodes:
             self._remove_if_made(creation)
         else:  # If the creation is answered, the outbox moves this base on to the version that it made.
             self._changes.remove_later(creation.change.path, creation.change.base, inode.file_id)
@@ -116,5 +112,5 @@ class LockFiles:
 
     def _remove_if_made(self, creation: QueuedChange) -> None:
         """We know the lock by the mtime that we gave it, which Direct reports too coarsely."""
-        if self._tree.sandbox_has_inodes:
+        if self._tree.abilities.has_inodes:
             self._changes.remove_later(creation.change.path, Version(0, 0, creation.change.mtime_ns or 0, 0))

@@ -107,7 +107,7 @@ class Locks(LockRules):
         table = earlier.table if earlier and earlier.table else None
         if not inode.has_name and (inode.is_local_only or not inode.shown.links):
             locks = FileLocks(inode, files, table)
-        elif self._remote.profile.is_exact and self._remote.connection.is_offline:
+        elif self._remote.profile.abilities.can_lock and self._remote.connection.is_offline:
             locks = OfflineLocks(inode, files, table)
             self._granted_offline.notify()
         elif sandbox := self._remote.locked_file():

@@ -165,10 +165,6 @@ class Outbox:
         for queued in changes:
             queued.is_undone = True
 
-    def claim(self, queued: QueuedChange, *, outlasts_outage: bool) -> None:
-        """A caller now waits for the change, and will be told how it ends."""
-        queued.is_waited, queued.outlasts_outage = True, outlasts_outage
-
     # Parked changes. `commit` writes a run of these edits to the journal.
 
     def retryable(self, numbers: Iterable[int]) -> list[int]:

@@ -82,3 +82,7 @@ class QueuedChange:
     def set_row(self, row: JournalRow) -> None:
         self.row, self.touched, self.length = row, Touched(row), row.change.length
         self.ordered = Touched(row, for_order=True) if row.change.expects else self.touched
+
+    def claim(self, *, outlasts_outage: bool) -> None:
+        """A caller now waits for the change, and will be told how it ends."""
+        self.is_waited, self.outlasts_outage = True, outlasts_outage

@@ -1,6 +1,7 @@
 """Shows our changes until they are delivered, and then takes in the result. It joins the tree, cache and outbox.
 
 pending        `Pending`: the parts, and changes to names and attributes
+shown_names    `pending.names`: what the mount shows at a name, with or without a link
 writes         when a write is submitted, who waits for it, and who hears of its failure
 drafts         gathering an open file's writes, and turning them into one change
 changes        submitting a change, and showing it
@@ -18,5 +19,6 @@ restore        for `--offline`: showing what an earlier mount left unsent
 from sandboxmount.vfs.pending.changes import LockRules
 from sandboxmount.vfs.pending.pending import Pending
 from sandboxmount.vfs.pending.records import GrantedLock, Subjects
+from sandboxmount.vfs.pending.shown_names import DirectoryContents, ShownNames
 
-__all__ = ["GrantedLock", "LockRules", "Pending", "Subjects"]
+__all__ = ["DirectoryContents", "GrantedLock", "LockRules", "Pending", "ShownNames", "Subjects"]

@@ -1,7 +1,6 @@
 """What a name leads to, going only by what was last seen of the sandbox and by our own changes."""
 
 from collections.abc import Callable
-from functools import partial
 
 from sandboxmount.remote import paths
 from sandboxmount.vfs.cache import Cache
@@ -27,11 +26,6 @@ class LastSeen:
         if child := directory.child(name):
             return child
         raise self._cache.connection.error()
-
-    def find_unless_altered(self, place: Place) -> Inode | None:
-        """As `find`, which knows nothing of the changes that no inode shows."""
-        self.require_shown(partial(paths.within, place.path))
-        return self.find(place)
 
     def require_shown(self, matters: Callable[[bytes], bool]) -> None:
         """As `UnshownChanges.wait`, with no link: it raises NoAnswer where that would wait."""

@@ -11,11 +11,11 @@ from sandboxmount.vfs.outbox import Outbox
 from sandboxmount.vfs.pending.changes import Changes
 from sandboxmount.vfs.pending.dates import DateOrder
 from sandboxmount.vfs.pending.drafts import Drafts
-from sandboxmount.vfs.pending.last_seen import LastSeen
 from sandboxmount.vfs.pending.records import PendingFiles, Subjects
 from sandboxmount.vfs.pending.removed import RemovedFiles
 from sandboxmount.vfs.pending.restore import Restorer
 from sandboxmount.vfs.pending.results import Results
+from sandboxmount.vfs.pending.shown_names import ShownNames
 from sandboxmount.vfs.pending.writes import Writes
 from sandboxmount.vfs.staleness import Staleness
 from sandboxmount.vfs.tree import Inode, Place, Tree
@@ -39,12 +39,12 @@ class Pending:
         self.writes = Writes(
             tree, cache, outbox, self.files, self.changes, self.drafts, self.removed, dates, calls_wait=calls_wait
         )
-        self.last_seen = LastSeen(tree, cache, self.changes)
+        self.names = ShownNames(tree, cache, self.changes, self.removed, staleness)
         self.results = Results(tree, cache, self.files, self.changes, self.drafts, dates, staleness)
 
     def restore(self, user: User) -> None:
         """Show what an earlier mount left unsent. Call it before `run`."""
-        Restorer(self._tree, self.changes, self.last_seen, user).restore(self._outbox.queued_below(b"/"))
+        Restorer(self._tree, self.changes, self.names.last_seen, user).restore(self._outbox.queued_below(b"/"))
 
     async def run(self) -> NoReturn:
         await self._outbox.run(self.results)
@@ -66,6 +66,13 @@ class Pending:
         """Return at a moment when a change may be submitted with the paths of these inodes."""
         await self.wait_for_room(frees_room=frees_room)
         await self.paths.wait_until_decided(*inodes)
+
+    async def wait_for_paths(self, *inodes: Inode, frees_room: bool = False) -> None:
+        """Likewise, for a change that cannot do without their paths."""
+        await self.wait_to_submit(*inodes, frees_room=frees_room)
+        for inode in inodes:
+            if not inode.is_reachable:
+                raise os_error(errno.ENOENT if inode.is_unlinked else errno.ESTALE)
 
     async def perform(
         self,

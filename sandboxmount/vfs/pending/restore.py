@@ -3,10 +3,10 @@
 Other mounts wait for those to be delivered before they answer about their paths. One with no link cannot.
 """
 
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from stat import S_IFDIR, S_IFLNK, S_IFREG
 
-from sandboxmount.remote import Change, NoAnswer, Op, Stat, User, Version
+from sandboxmount.remote import NoAnswer, Op, User, Version
 from sandboxmount.vfs.outbox import QueuedChange, Spool
 from sandboxmount.vfs.pending.changes import Changes
 from sandboxmount.vfs.pending.last_seen import LastSeen
@@ -24,7 +24,7 @@ class Restorer:
         self._tree = tree
         self._changes = changes
         self._last_seen = last_seen
-        self._user = user
+        self._owner = user.uid, user.gid
 
     def restore(self, queue: list[QueuedChange]) -> None:
         unknown: set[bytes] = set()
@@ -53,7 +53,8 @@ class Restorer:
         if change.op in _TYPES and (change.create or change.op is not Op.WRITE):
             if inode and inode.has_pending:
                 return False
-            with self._new_inode(change, place) as inode:
+            mode = _TYPES[change.op] | (0o777 if change.mode is None else change.mode)
+            with self._tree.creating(place.directory, mode, self._owner, change.target) as inode:
                 self._tree.restore(inode, row.file, change.base)
                 if change.op is not Op.WRITE:
                     return self._adopt(queued, Subjects(inode, target=place))
@@ -92,14 +93,6 @@ class Restorer:
             inode.show_attributes(now, change.mode, change.uid, change.gid, change.mtime_ns)
         self._changes.adopt(queued, subjects, layer)
         return True
-
-    def _new_inode(self, change: Change, place: Place) -> AbstractContextManager[Inode]:
-        now, user, target = self._tree.times.now_ns(), self._user, change.target
-        mode = _TYPES[change.op] | (0o777 if change.mode is None else change.mode)
-        links = 0 if change.op is not Op.MKDIR else 2 if self._tree.sandbox_has_inodes else 1
-        device = place.directory.shown.device
-        stat = Stat(mode, len(target or b""), now, now, user.uid, user.gid, links, device, target=target)
-        return self._tree.creating(stat)
 
 
 def _may_be(inode: Inode, file_id: int) -> bool:

@@ -122,7 +122,7 @@ class Writes:
             # A rename or a sync may have submitted these bytes, but it is this caller who hears what becomes of them.
             if self._calls_wait and queued.change.op is Op.WRITE:
                 is_relied_on = queued.outlasts_outage or queued.number < last_rename  # By a call that has succeeded.
-                self._outbox.claim(queued, outlasts_outage=is_relied_on or not is_heard)
+                queued.claim(outlasts_outage=is_relied_on or not is_heard)
         try:
             await self._outbox.wait_for_success([queued for queued in changes if queued.is_journalled])
         except OSError as error:

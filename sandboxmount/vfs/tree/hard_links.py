@@ -11,13 +11,13 @@ _MOST_REMEMBERED = 20_000
 class HardLinks:
     """Holds nothing if the remote reports no inode numbers."""
 
-    def __init__(self, *, sandbox_has_inodes: bool) -> None:
-        self._sandbox_has_inodes = sandbox_has_inodes
+    def __init__(self, *, has_inodes: bool) -> None:
+        self._has_inodes = has_inodes
         self._inodes: dict[Identity, Inode] = {}
         self._last_seen = cachetools.LRUCache[Identity, tuple[Stat, float]](_MOST_REMEMBERED)
 
     def add(self, inode: Inode) -> None:
-        if self._sandbox_has_inodes and inode.shown.may_have_several_names:
+        if self._has_inodes and inode.shown.may_have_several_names:
             self._inodes[inode.shown.identity] = inode
 
     def remove(self, inode: Inode) -> None:
@@ -27,7 +27,7 @@ class HardLinks:
 
     def remember(self, freed: Inode) -> None:
         """A listing that holds one link to a file is not told of a change made through another."""
-        if self._sandbox_has_inodes and freed.is_hard_linked and freed.shown.links:
+        if self._has_inodes and freed.is_hard_linked and freed.shown.links:
             self._last_seen[freed.shown.identity] = freed.remote_stat, freed.seen_at
 
     def newest(self, stat: Stat, at: float) -> tuple[Stat, float]:

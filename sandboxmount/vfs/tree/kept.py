@@ -1,7 +1,5 @@
 """Inodes that the tree keeps for as long as they are as we made them. Our lock files are kept so."""
 
-from collections.abc import Iterator
-
 from sandboxmount.vfs.tree.inode import Inode
 
 _MOST = 256  # Some files only look like locks, and are never removed.
@@ -16,8 +14,9 @@ class Kept:
     def __contains__(self, inode: Inode) -> bool:
         return inode in self._inodes
 
-    def __iter__(self) -> Iterator[Inode]:
-        return iter(self._inodes)
+    def leads_to(self, inode: Inode) -> bool:
+        """Whether it is one of them, or a directory above one."""
+        return any(inode in each.self_and_ancestors() for each in self._inodes)
 
     def add(self, inode: Inode) -> Inode | None:
         """Returns the one that has left to make room, if any."""

@@ -18,9 +18,9 @@ _COUNTED = 1 << 61
 
 
 class InodeNumbers:
-    def __init__(self, in_use: Container[int], *, sandbox_has_inodes: bool) -> None:
+    def __init__(self, in_use: Container[int], *, has_inodes: bool) -> None:
         self._in_use = in_use
-        self._sandbox_has_inodes = sandbox_has_inodes
+        self._has_inodes = has_inodes
         self._counter = itertools.count(_COUNTED + 2)
         self._remembered = cachetools.LRUCache[Identity, int](_MOST_REMEMBERED)  # Only those that cannot be derived.
 
@@ -38,7 +38,7 @@ class InodeNumbers:
             self._remembered[key] = ino
 
     def _key(self, stat: Stat, place: Place) -> Identity:
-        if self._sandbox_has_inodes:
+        if self._has_inodes:
             return stat.identity
         return place.directory.ino, zlib.crc32(place.name), 0
 

@@ -6,10 +6,11 @@ import math
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
+from stat import S_ISDIR
 
 import trio
 
-from sandboxmount.remote import Stat, Version, os_error, paths
+from sandboxmount.remote import Abilities, Stat, Version, os_error, paths
 from sandboxmount.vfs.api import ROOT
 from sandboxmount.vfs.tree.handles import FileHandle
 from sandboxmount.vfs.tree.hard_links import HardLinks
@@ -29,18 +30,18 @@ class Tree:
     A directory's `children` and each child's `names` always agree. No method awaits, so each is atomic.
     """
 
-    def __init__(self, root_path: bytes, root_stat: Stat, times: ShownTimes, *, sandbox_has_inodes: bool) -> None:
+    def __init__(self, root_path: bytes, root_stat: Stat, times: ShownTimes, abilities: Abilities) -> None:
         self._file_ids = itertools.count(secrets.randbits(61) + 1)
         self.root = Inode(ROOT, next(self._file_ids), root_stat, root_stat.version, -math.inf, name=root_path)
         self.root.name_state, self.root.directory_path, self.root.lookups = NameState.LINKED, root_path, 1
-        self.sandbox_has_inodes = sandbox_has_inodes
+        self.abilities = abilities
         self.times = times
         self.read_guards = ReadGuards()
         self.kept = Kept()
         self.kernel = Kernel()
         self._inodes = {ROOT: self.root}
-        self._numbers = InodeNumbers(self._inodes, sandbox_has_inodes=sandbox_has_inodes)
-        self._hard_links = HardLinks(sandbox_has_inodes=sandbox_has_inodes)
+        self._numbers = InodeNumbers(self._inodes, has_inodes=abilities.has_inodes)
+        self._hard_links = HardLinks(has_inodes=abilities.has_inodes)
 
     def __len__(self) -> int:
         return len(self._inodes)
@@ -129,9 +130,11 @@ class Tree:
     # Our own changes.
 
     @contextmanager
-    def creating(self, stat: Stat) -> Iterator[Inode]:
+    def creating(self, directory: Inode, mode: int, owner: tuple[int, int], target: bytes | None) -> Iterator[Inode]:
         """An inode with no name yet, for something that the block makes. It is freed if the block fails."""
-        file_id = next(self._file_ids)
+        file_id, now = next(self._file_ids), self.times.now_ns()
+        links = 0 if not S_ISDIR(mode) else 2 if self.abilities.counts_links else 1  # A file's name adds one.
+        stat = Stat(mode, len(target or b""), now, now, *owner, links, directory.shown.device, target=target)
         inode = Inode(self._numbers.for_new_file(), file_id, stat, Version(-file_id, 0, 0, 0), trio.current_time())
         inode.is_local_only = True
         self._inodes[inode.ino] = inode
