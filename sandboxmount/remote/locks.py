@@ -76,6 +76,9 @@ class Holder(Protocol):
 
     def close(self, fence: str) -> Asked: ...
 
+    def hurry(self) -> None:
+        """Send the `lower` and `close` requests so far, which would otherwise wait a moment for company."""
+
 
 class Holders(Protocol):
     def for_file(self, fence: str, connection: Connection) -> Holder:
@@ -129,6 +132,10 @@ class LockedFile:
         self._is_closed = True
         if self._holder:
             self._holder.close(self.fence)
+
+    def hurry(self) -> None:
+        if self._holder:
+            self._holder.hurry()
 
     async def wait_lowered(self) -> None:
         """Until the sandbox has heard, or cannot be reached. It then lets go when it can."""

@@ -20,6 +20,7 @@ from sandboxmount.remote.pool import Pool
 log = logging.getLogger(__name__)
 
 _LINGER_SECONDS = 4.0  # One lock is often followed by another, and starting a holder takes several round trips.
+_GATHER_SECONDS = 0.02  # One write is on its way at a time, so a release that went at once would delay the next lock.
 _AWAKE_SECONDS = 0.5
 _LONGEST_LINE = 1 << 20
 
@@ -78,12 +79,17 @@ class Holder:
         self._asked: dict[int, Asked] = {}
         self._unsent = bytearray()
         self._has_unsent = Signal()
+        self._is_awaited = False
 
     def take(self, request: LockRequest) -> Asked:
-        return self._ask(requests.locks("take", request), len(request.names))
+        asked = self._ask(requests.locks("take", request), len(request.names))
+        self.hurry()
+        return asked
 
     def find(self, request: LockRequest) -> Asked:
-        return self._ask(requests.locks("find", request))
+        asked = self._ask(requests.locks("find", request))
+        self.hurry()
+        return asked
 
     def lower(self, request: LockRequest, *, cancels: int, is_last: bool, has_written: bool) -> Asked:
         self._asked.pop(cancels, None)
@@ -93,6 +99,10 @@ class Holder:
     def close(self, fence: str) -> Asked:
         self.fences.discard(fence)
         return self._ask({"call": "close", "file": fence})
+
+    def hurry(self) -> None:
+        self._is_awaited = bool(self._unsent)
+        self._has_unsent.notify()
 
     async def run(self, sandbox: kit.Sandbox) -> None:
         failure: Exception = BadReply("the holder of locks has ended")
@@ -127,7 +137,9 @@ class Holder:
         try:
             while True:
                 await self._has_unsent.until(lambda: self._unsent)
-                lines, self._unsent = bytes(self._unsent), bytearray()
+                with trio.move_on_after(_GATHER_SECONDS):
+                    await self._has_unsent.until(lambda: self._is_awaited)
+                lines, self._unsent, self._is_awaited = bytes(self._unsent), bytearray(), False
                 await process.send(lines)
         except kit.SandboxError:
             return  # Its output ends too, and says why.

@@ -198,6 +198,7 @@ class SharedLocks(FileLocks):
     async def _lower(self, handle: FileHandle, lock: Lock) -> None:
         if all(each.mode == lock.mode for each in self.table.modes_within(lock)):
             # This may be the `close` after an unlock that did not wait.
+            self._sandbox.hurry()
             await self._progress.until(lambda: self._untold or not self._unconfirmed)
             return
         self._leaving += self.partial_ranges
@@ -242,6 +243,8 @@ class SharedLocks(FileLocks):
         if not self._untold:
             self._leaving.clear()
         self._tell_sandbox(lock)
+        if self._is_release_awaited:
+            self._sandbox.hurry()
         self._progress.notify()
         await self._sandbox.wait_lowered()
         self._unconfirmed -= 1
