@@ -7,8 +7,8 @@
     git_files       which of git's files may be changed with no link, and what they mean
     git_index       the entries of git's index
     link_rule       the rule that no symlink leads out of the mount
-    feed/           what has changed in the sandbox, for programs that watch
     pins/           trees that are kept on this machine whole
+    feed/           listing directories again unasked, and what has changed in them, for programs that watch
     calls/          the POSIX rules of each call
     saves/          which version each process has read, so that a save destroys nothing unseen
     locks/          `flock` and `fcntl` locks, which hold on both sides, and lock files

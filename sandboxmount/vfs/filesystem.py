@@ -25,7 +25,7 @@ from sandboxmount.vfs.api import (
 )
 from sandboxmount.vfs.cache import SMALL_FILE, Cache, migrate_keys
 from sandboxmount.vfs.events import InodeEvents
-from sandboxmount.vfs.feed import Feed, InodeFollower, Sources, SubtreeFollower
+from sandboxmount.vfs.feed import Feed, InodeFollower, Renewals, Sources, SubtreeFollower
 from sandboxmount.vfs.locks import GuardedFiles, LockFiles, Locks
 from sandboxmount.vfs.outbox import WRITE_BACK_ADVICE, Journal, KeptCopy, Outbox
 from sandboxmount.vfs.pending import Pending
@@ -88,12 +88,13 @@ class SandboxFilesystem(Filesystem):
         self._outbox = Outbox(remote, journal, most_bytes=settings.cache_size, suggests_write_back=could_write_back)
         # With nowhere to keep receipts, a sandbox also refuses most changes, and callers must hear of that.
         calls_wait = not settings.write_back or not remote.facts.has_staging
-        self.pinner = Pinner(remote, cache, store)
-        self._feed = Feed(remote.connection, self.pinner.on_hint)
+        self._renewals = Renewals(remote, cache)
+        self._feed = Feed(remote.connection, self._renewals)
         self._staleness = staleness = Staleness(tree, cache, self._feed)
         self._pending = pending = Pending(tree, cache, self._outbox, staleness, calls_wait=calls_wait)
         if cache.connection.works_offline:
             pending.restore(profile.user)
+        self.pinner = Pinner(remote, cache, store, self._feed)
         self._readers = Readers(pending, remote.time_ns)
 
         permissions = calls.Permissions(profile.user, settings)
@@ -130,6 +131,8 @@ class SandboxFilesystem(Filesystem):
             nursery.start_soon(self._readers.removals.run)
             nursery.start_soon(self._store.run)
             nursery.start_soon(self.pinner.run)
+            nursery.start_soon(self._renewals.run)
+            nursery.start_soon(self._renewals.look_ahead)
             nursery.start_soon(self._watches.run, self._staleness)
 
     def status(self) -> Status:

@@ -49,7 +49,8 @@ class Staleness:
         # The event for our own change needs no fetch now. It might hide another's, so it is checked a moment later.
         is_ours = listings.did_we_just_change(path)
         listings.mark_stale(path, grace=is_ours)
-        cache.refetcher.on_event(path, is_ours=is_ours)
+        if not is_ours:
+            cache.refetcher.on_event(path)
         if is_about_name and directory:
             listings.mark_stale(directory, grace=True)
         if directory == root.name:
@@ -77,7 +78,6 @@ class Staleness:
     def on_watch_started(self, top: bytes) -> None:
         """The watch knows nothing of what happened since the listings that we hold were made."""
         self._listings.expire_tree(top, grace=True)
-        self._cache.refetcher.on_watch_started()
         self._followers.on_expired(top)
 
     def on_watch_ended(self, top: bytes) -> None:

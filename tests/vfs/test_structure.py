@@ -29,3 +29,9 @@ def test_only_the_tree_assigns_to_the_fields_of_an_inode():
     targets = nodes(sources, ast.Attribute | ast.Subscript)
     writers = {path for path, target in targets if assigned_field(target) in fields}
     assert {path.parent for path in writers} == {VFS / "tree"}, writers
+
+
+def test_only_the_refresher_lists_directories_unasked():
+    uses = nodes(VFS.rglob("*.py"), ast.Attribute)
+    renewers = [path for path, use in uses if ast.unparse(use).endswith(("names.renew", "lister.renew"))]
+    assert renewers == [VFS / "feed/refresher.py"]

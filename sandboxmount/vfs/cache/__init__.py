@@ -13,7 +13,7 @@ content_keys       which file those belong to
 hash_names         which of git's files keep their bytes when their times move
 migration          carrying over those that an earlier release cached
 prefetch_files     which small files to fetch ahead
-refetcher          fetching again what is in use, as soon as it changes
+refetcher          fetching a small file in use again, as soon as it changes
 root               the stat of the mounted directory itself
 shared_fetch       running a fetch that several callers wait for
 path_map           a bounded mapping by path, which can give a whole subtree
@@ -22,9 +22,10 @@ disk_usage         what `df` shows
 
 from sandboxmount.vfs.cache.cache import Cache
 from sandboxmount.vfs.cache.contents import SMALL_FILE, RemoteFile
+from sandboxmount.vfs.cache.freshness import ECHO_SECONDS
 from sandboxmount.vfs.cache.lister import CachedStat
 from sandboxmount.vfs.cache.listing import Listing
 from sandboxmount.vfs.cache.migration import migrate_keys
 from sandboxmount.vfs.cache.path_map import PathMap
 
-__all__ = ["SMALL_FILE", "Cache", "CachedStat", "Listing", "PathMap", "RemoteFile", "migrate_keys"]
+__all__ = ["ECHO_SECONDS", "SMALL_FILE", "Cache", "CachedStat", "Listing", "PathMap", "RemoteFile", "migrate_keys"]

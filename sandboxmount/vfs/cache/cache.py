@@ -43,15 +43,13 @@ class Cache:
         self.store = store
         self.listings = listings = Listings(freshness, store.listings)
         self.contents = contents = Contents(store, remote, freshness, nursery)
-        walks = ListingPrefetcher(listings, freshness, exclusion)
+        self.walks = walks = ListingPrefetcher(listings, freshness, exclusion)
         self.names = Lister(remote, listings, freshness, exclusion, walks, watches.want, nursery)
         self.root = RootStat(remote.profile.root, self.names, freshness, nursery)
         self.downloads = Downloads(remote, contents, listings, GrowingFiles(freshness.grace), nursery)
         self.prefetcher = FilePrefetcher(remote, listings, walks, contents, nursery)
         self.disk_usage = DiskUsage(remote, walks)
-        self.refetcher = Refetcher(remote, self.names, contents, freshness, nursery)
-        nursery.start_soon(self.refetcher.run)
-        nursery.start_soon(self.names.renew_ahead, remote.profile.root)
+        self.refetcher = Refetcher(remote, self.names, contents, nursery)
 
     def last_seen_bytes(self, file: RemoteFile, start: int, stop: int) -> bytes:
         """What may stand in for a download that got no answer. Going offline makes more of the cache usable."""
@@ -61,12 +59,6 @@ class Cache:
         """Take in a change that the sandbox has acknowledged, so that its result need not be fetched."""
         _apply_to_listings(self.listings, change, outcome)
         self.contents.apply(change, outcome, spool)
-        for path in change.paths:
-            self.refetcher.note_our_change(paths.parent(path))
-        if change.op is Op.MKDIR:
-            self.refetcher.note_our_change(change.path)
-        elif change.op is Op.RMDIR:
-            self.refetcher.note_removed(change.path)
 
 
 def _apply_to_listings(listings: Listings, change: Change, outcome: Outcome) -> None:

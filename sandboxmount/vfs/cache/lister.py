@@ -2,10 +2,10 @@
 
 import errno
 import math
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Container, Iterable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 import trio
 
@@ -21,7 +21,6 @@ _ENTRIES_PER_ROUND_TRIP = 500  # Listing this many costs about as much as asking
 _MOST_STATS_FOR_A_LISTING = 8
 _STATS_BEFORE_A_NEW_SCAN = 4
 _COMING_STAT_SECONDS = 0.25
-_RENEWAL_SECONDS = 3.0
 _RENEWAL_BUDGET = 8_000  # In entries.
 _UNLISTABLE = (errno.EACCES, errno.EOVERFLOW, errno.EILSEQ)
 
@@ -160,21 +159,12 @@ class Lister:
             self._stats_coming.discard(path)
             self._progress.notify()
 
-    async def renew_ahead(self, top: bytes) -> NoReturn:
-        """List directories in use again just before they expire, so that work after a short pause need not wait."""
-        while True:
-            await trio.sleep(_RENEWAL_SECONDS)
-            if self._remote.connection.is_asleep:
-                continue  # A sleeping mount has no watches, and only watched directories are renewed.
-            plan = self._prefetcher.plan_renewal(top, trio.current_time() + 2 * _RENEWAL_SECONDS)
-            if plan.extras:
-                self._start(plan.extras[0], plan._replace(extras=plan.extras[1:]))
-
-    async def renew(self, directories: Iterable[bytes], *, even_if_fresh: bool = False) -> dict[bytes, OSError | None]:
+    async def renew(self, directories: Iterable[bytes], force: Container[bytes]) -> dict[bytes, OSError | None]:
+        """For `feed/refresher.py` alone. Returns those that one request has brought up to date, or has failed for."""
         listed: dict[bytes, Listing | None] = {}
         for path in directories:
             try:
-                listed[path] = None if even_if_fresh else await self._without_scan(path)
+                listed[path] = None if path in force else await self._without_scan(path)
             except NoAnswer:
                 raise
             except OSError:

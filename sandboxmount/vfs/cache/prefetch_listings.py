@@ -86,8 +86,8 @@ class ListingPrefetcher:
         visits = islice(self._unlisted_around(path, top), _MOST_VISITS)
         return ScanPlan(list(islice(filter(None, visits), _MOST_DIRECTORIES)), budget, descend=True, is_walk=True)
 
-    def plan_renewal(self, top: bytes, before: float) -> ScanPlan:
-        """Watched directories in use. Nothing is known to have changed in them, but a watch can die in silence."""
+    def expiring_in_use(self, top: bytes, before: float) -> list[bytes]:
+        """Only watched ones. Nothing is known to have changed in them, but a watch can die in silence."""
         now, due, room = trio.current_time(), [], _LARGEST_BUDGET
         for path, listing in self._used_lately(top):
             is_watched = self._freshness.watched_until(path, listing.asked) > now
@@ -95,7 +95,7 @@ class ListingPrefetcher:
             if is_watched and is_expiring and len(listing.entries) <= room:
                 due.append(path)
                 room -= len(listing.entries)
-        return ScanPlan(due[:_MOST_DIRECTORIES], _LARGEST_BUDGET, descend=False)
+        return due
 
     def _plan_outside_walk(self, path: bytes) -> ScanPlan:
         """The expired directories that are in use, or else a few levels more for a program that follows a path down."""

@@ -1,4 +1,4 @@
-"""Finds what has changed in the sandbox, for programs that watch. With none, it holds nothing and makes no call.
+"""Keeps directories current unasked, and finds what has changed in them for programs that watch.
 
 A provider's event is only a hint that a directory should be listed again. What is reported is the difference between
 that listing and a snapshot of the directory as it was last reported. So a storm, an outage or a lost hint delays
@@ -6,10 +6,12 @@ news but loses none, except of what was changed and changed back in between.
 
 Each file imports only those on the lines below it:
 
-    feed         `Feed`: hands hints and delivered changes to each follower
+    feed         `Feed`: hands hints and delivered changes to each client of the refresher
     inodes       Follows the inodes that local programs watch, for inotify
     subtree      Follows all that is below a directory, for `sandboxmount changes`
-    follower     Their base class: when to list which directories
+    follower     Their base class: polls what it follows, and reports the differences
+    renewals     Keeps the listings in use from expiring
+    refresher    The one loop that lists directories unasked. Followers, renewals and pins are its clients
     differences  Turns the differences between snapshots and listings into events
     snapshots    The followed directories, as last reported
 """
@@ -17,6 +19,8 @@ Each file imports only those on the lines below it:
 from sandboxmount.vfs.feed.feed import Feed
 from sandboxmount.vfs.feed.follower import Sources
 from sandboxmount.vfs.feed.inodes import InodeFollower
+from sandboxmount.vfs.feed.refresher import Refresher
+from sandboxmount.vfs.feed.renewals import Renewals
 from sandboxmount.vfs.feed.subtree import SubtreeFollower
 
-__all__ = ["Feed", "InodeFollower", "Sources", "SubtreeFollower"]
+__all__ = ["Feed", "InodeFollower", "Refresher", "Renewals", "Sources", "SubtreeFollower"]

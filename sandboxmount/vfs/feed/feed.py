@@ -1,23 +1,23 @@
 """Hands news of the sandbox to whoever is following it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
 from sandboxmount.remote import Change, Connection, Outcome
-from sandboxmount.vfs.feed.follower import Follower
+from sandboxmount.vfs.feed.refresher import Refresher
 
-F = TypeVar("F", bound=Follower)
+F = TypeVar("F", bound=Refresher)
 
 
 class Feed:
-    def __init__(self, connection: Connection, hint_pins: Callable[[bytes], None]) -> None:
-        self._hint_pins = hint_pins
+    def __init__(self, connection: Connection, renewals: Refresher) -> None:
         self._connection = connection
-        self._followers: list[Follower] = []
+        self._followers = [renewals]
 
     @contextmanager
     def following(self, follower: F) -> Iterator[F]:
+        """It gets the news during the block, and the mount is slower to sleep."""
         self._followers.append(follower)
         try:
             with self._connection.waiting_for_changes():
@@ -26,7 +26,6 @@ class Feed:
             self._followers.remove(follower)
 
     def on_hint(self, path: bytes, is_about_name: bool) -> None:
-        self._hint_pins(path)
         for follower in self._followers:
             follower.on_hint(path, is_about_name)
 

@@ -1,11 +1,8 @@
-"""Decides when to list which of the followed directories, and reports what the listings show."""
+"""Compares the followed directories with their snapshots, and reports the differences."""
 
 import errno
-import heapq
 import math
 import os
-from abc import ABC, abstractmethod
-from collections.abc import Iterable
 from contextlib import suppress
 from itertools import chain, islice, zip_longest
 from typing import NamedTuple
@@ -13,11 +10,12 @@ from typing import NamedTuple
 import cachetools
 import trio
 
-from sandboxmount.remote import Change, ConnectionState, Entries, NoAnswer, Outcome, Remote, Signal, paths
+from sandboxmount.remote import ConnectionState, Entries, NoAnswer, Remote, paths
 from sandboxmount.vfs.cache import Cache
 from sandboxmount.vfs.calls import Lookup
 from sandboxmount.vfs.events import FileEvent
 from sandboxmount.vfs.feed.differences import Difference, differences, events_of
+from sandboxmount.vfs.feed.refresher import Refresher
 from sandboxmount.vfs.feed.snapshots import MOST_ENTRIES, Snapshots
 from sandboxmount.vfs.outbox import Outbox
 from sandboxmount.vfs.pending import Pending
@@ -25,12 +23,9 @@ from sandboxmount.vfs.staleness import Staleness
 from sandboxmount.vfs.tree import Tree
 
 _MOST_EVENTS = 512  # In one round.
-_MOST_DIRECTORIES = {"batched": 256, "direct": 8}  # Likewise.
-_GATHER_SECONDS = 0.01  # The two hints of a rename come this close together.
 _QUICK_ROUND = 0.25  # A longer one is followed by a rest, so that a storm leaves the link and the loop half free.
 _LONGEST_REST = 1.0
-_POLL_PAUSE = 0.5  # Between rounds that list directories with no hint.
-_SHORTEST_POLL = 1.0  # Between two such listings of one directory.
+_SHORTEST_POLL = 1.0  # Between two listings of one directory with no hint.
 _MISSING_SECONDS = 10.0
 _UNLISTABLE_SECONDS = 60.0
 _SHOWING_SECONDS = 1.5
@@ -48,42 +43,34 @@ class Sources(NamedTuple):
     staleness: Staleness
 
 
-class Follower(ABC):
+class Follower(Refresher):
     """A directory is listed soon after a hint, and is polled whenever the cache stops believing its listing.
 
     That one rule covers a watch that died in silence, a directory that no watch reaches, and the end of an outage.
-    All paths are absolute, in the sandbox.
     """
 
+    _pause_seconds = 0.5
     _renames_directories: bool
 
     def __init__(self, sources: Sources) -> None:
-        self._remote, self._cache, self._tree, self._outbox, self._pending, self._lookup, self._staleness = sources
+        remote, cache, self._tree, self._outbox, self._pending, self._lookup, self._staleness = sources
+        super().__init__(remote, cache)
         self._snapshots = Snapshots()
-        self._hinted: dict[bytes, None] = {}  # Oldest first.
-        self._poll_at: dict[bytes, float] = {}
-        self._rest_until = self._no_poll_until = -math.inf
+        self._rest_until = -math.inf
         self._is_cut_off = False
-        self._woken = Signal()
         self._gaps: list[str] = []
         self._recent_gaps = cachetools.TTLCache[str, None](16, _REPEAT_GAP_SECONDS, trio.current_time)
 
     def on_hint(self, path: bytes, is_about_name: bool) -> None:
-        self._list_soon(paths.parent(path))
+        self.list_soon(paths.parent(path))
         if is_about_name:
             self.on_expired(path)
 
     def on_expired(self, top: bytes, *, lost_hints: bool = False) -> None:
-        directories = self._snapshots.below(top)
-        self._poll_at |= dict.fromkeys(directories, -math.inf)
-        if directories:
-            self._woken.notify()
-            if lost_hints:
-                self._note_gap(f"the provider lost some events, so listings are compared: {_WHAT_IS_MISSED}")
-
-    @abstractmethod
-    def on_delivered(self, change: Change, outcome: Outcome) -> None:
-        """The sandbox has acknowledged a change of ours."""
+        for directory in (directories := self._snapshots.below(top)):
+            self.list_at(directory, -math.inf)
+        if directories and lost_hints:
+            self._note_gap(f"the provider lost some events, so listings are compared: {_WHAT_IS_MISSED}")
 
     def take_gaps(self) -> list[str]:
         """Why something may have been missed since this was last asked, in sentences for the user."""
@@ -111,12 +98,10 @@ class Follower(ABC):
         """Changes are reported from `entries` on, or else from the directory's first listing."""
         if not (paths.is_pseudo(directory) or self._cache.exclusion.covers(directory)):
             self._snapshots.put(directory, entries if self._snapshots.has_room(directory, len(entries or ())) else None)
-            self._list_soon(directory)
+            self.list_soon(directory)
 
-    def _list_soon(self, directory: bytes) -> None:
-        if directory in self._snapshots:
-            self._hinted[directory] = None
-            self._woken.notify()
+    def _poll_in(self, seconds: float, directory: bytes) -> None:
+        self.list_at(directory, trio.current_time() + seconds)
 
     async def _round(self) -> list[FileEvent]:
         """Wait until some directories are due, and compare them."""
@@ -124,17 +109,16 @@ class Follower(ABC):
         if self._is_cut_off:
             await self.wait_for_sandbox()
             self._is_cut_off = False
-        hinted, polled = await self._wait_until_due()
-        due = [*hinted, *polled]
+        await trio.sleep_until(self._rest_until)
+        due = await self.until_due()
         started = trio.current_time()
         if connection.is_asleep:
-            return self._cut_off(due, "the mount has gone to sleep, and its next use brings the changes")
+            return self._cut_off("the mount has gone to sleep, and its next use brings the changes")
         try:
-            results = await self._cache.names.renew(due)
+            found = await self.relist(due)
         except NoAnswer as error:
-            return self._cut_off(due, f"{error.strerror}, so its changes come when it is back")
-        self._hinted = dict.fromkeys(path for path in hinted if path not in results) | self._hinted
-        listings = {path: self._entries(path, error) for path, error in results.items()}
+            return self._cut_off(f"{error.strerror}, so its changes come when it is back")
+        listings = {path: self._entries(path, each) for path, each in found.items() if self._needs(path)}
         events = self._compare({path: entries for path, entries in listings.items() if entries is not None})
         self._rest_until = trio.current_time() + min(trio.current_time() - started - _QUICK_ROUND, _LONGEST_REST)
         if events:
@@ -142,60 +126,32 @@ class Follower(ABC):
             await self._show(events)
         return events
 
-    async def _wait_until_due(self) -> tuple[list[bytes], list[bytes]]:
-        """The directories to list: those that have had a hint, and those that are polled."""
-        await trio.sleep_until(self._rest_until)
-        while not self._hinted and (at := self._next_poll()) > trio.current_time():
-            with trio.move_on_at(at):
-                await self._woken.wait()
-        await trio.sleep(_GATHER_SECONDS)
-        now, most = trio.current_time(), _MOST_DIRECTORIES[self._remote.profile.name]
-        hinted, expired = list(islice(self._hinted, most)), []
-        if now >= self._no_poll_until:
-            expired = [(at, path) for path, at in self._poll_at.items() if at <= now and path not in self._hinted]
-            self._no_poll_until = now + _POLL_PAUSE if expired else now
-        for path in hinted:
-            del self._hinted[path]
-        return self._still_followed(hinted), self._still_followed(path for _, path in heapq.nsmallest(most, expired))
+    def _needs(self, directory: bytes) -> bool:
+        return directory in self._snapshots
 
-    def _still_followed(self, directories: Iterable[bytes]) -> list[bytes]:
-        followed = []
-        for path in directories:
-            if path in self._snapshots:
-                followed.append(path)
-            else:
-                self._poll_at.pop(path, None)
-        return followed
-
-    def _next_poll(self) -> float:
-        return max(min(self._poll_at.values(), default=math.inf), self._no_poll_until)
-
-    def _cut_off(self, due: list[bytes], reason: str) -> list[FileEvent]:
+    def _cut_off(self, reason: str) -> list[FileEvent]:
         self._is_cut_off, self._rest_until = True, trio.current_time() + _LONGEST_REST
-        self._hinted = dict.fromkeys(due) | self._hinted
         self._note_gap(f"{reason}: {_WHAT_IS_MISSED}")
         return []
 
-    def _entries(self, directory: bytes, error: OSError | None) -> Entries | None:
+    def _entries(self, directory: bytes, found: Entries | OSError) -> Entries | None:
         """What to compare the directory's snapshot with, if anything. This also sets its next poll."""
-        if directory not in self._snapshots:
-            return None
-        now, held = trio.current_time(), self._cache.listings.held(directory)
-        self._poll_at[directory] = now + _SHORTEST_POLL
-        if error and error.errno in (errno.ENOENT, errno.ENOTDIR):
+        self._poll_in(_SHORTEST_POLL, directory)
+        if not isinstance(found, OSError):
+            if held := self._cache.listings.held(directory):
+                self._poll_in(max(held.expires - trio.current_time(), _SHORTEST_POLL), directory)
+            return found
+        if found.errno in (errno.ENOENT, errno.ENOTDIR):
             if not self._snapshots.stat(directory):
-                self._poll_at[directory] = now + _MISSING_SECONDS
+                self._poll_in(_MISSING_SECONDS, directory)
                 self._note_gap(f"{os.fsdecode(directory)} has been removed or renamed", key="missing")
                 return {}
             # Its parent's listing tells whether it was removed or renamed.
             self._staleness.entry_unknown(directory)
-            self._hinted = {paths.parent(directory): None} | self._hinted
-        elif error:
-            self._poll_at[directory] = now + _UNLISTABLE_SECONDS
-            self._note_gap(f"changes in {os.fsdecode(directory)} are missed: {error.strerror}", key="unlistable")
-        elif held:
-            self._poll_at[directory] = max(held.expires, now + _SHORTEST_POLL)
-            return held.entries
+            self.list_soon(paths.parent(directory), first=True)
+        elif found.errno != errno.EAGAIN:
+            self._poll_in(_UNLISTABLE_SECONDS, directory)
+            self._note_gap(f"changes in {os.fsdecode(directory)} are missed: {found.strerror}", key="unlistable")
         return None
 
     def _compare(self, listings: dict[bytes, Entries]) -> list[FileEvent]:
@@ -204,9 +160,9 @@ class Follower(ABC):
         for directory, entries in listings.items():
             snapshot = self._snapshots.entries(directory)
             if not unsent.isdisjoint([directory, *paths.ancestors(directory)]):
-                self._poll_at[directory] = trio.current_time() + _SHORTEST_POLL
+                self._poll_in(_SHORTEST_POLL, directory)
             elif not self._snapshots.has_room(directory, len(entries)):
-                self._poll_at[directory] = trio.current_time() + _UNLISTABLE_SECONDS
+                self._poll_in(_UNLISTABLE_SECONDS, directory)
                 where = f"changes in {os.fsdecode(directory)} and perhaps elsewhere are missed"
                 self._note_gap(f"{where}: only {MOST_ENTRIES:,} files can be followed", key="too many")
             elif snapshot is None:
@@ -218,7 +174,7 @@ class Follower(ABC):
         all_events = events_of(in_turn, self._snapshots, renames_directories=self._renames_directories)
         events = list(islice(all_events, _MOST_EVENTS))
         for directory in found if len(events) == _MOST_EVENTS else ():
-            self._list_soon(directory)
+            self.list_soon(directory)
         if events and not all(map(self._cache.freshness.is_watched, found)):
             self._note_gap(f"the provider does not watch every directory, so some are polled: {_WHAT_IS_MISSED}")
         return events
@@ -229,7 +185,7 @@ class Follower(ABC):
         for each in found:
             inode = self._tree.find(each.path)
             if each.path in unsent or (inode and inode.has_pending):
-                self._poll_at[paths.parent(each.path)] = trio.current_time() + _SHORTEST_POLL
+                self._poll_in(_SHORTEST_POLL, paths.parent(each.path))
             elif not self._cache.exclusion.covers(each.path):
                 shown.append(each)
         return shown

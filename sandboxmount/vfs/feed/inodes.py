@@ -57,7 +57,7 @@ class InodeFollower(Follower, InodeEvents):
         for directory in wanted - followed:
             self._follow(directory, self._as_last_seen(directory, unnoticed_for))
         for inode in self._unreported:
-            self._list_soon(paths.parent(inode.path))
+            self.list_soon(paths.parent(inode.path))
 
     async def receive(self) -> list[InodeEvent]:
         found = await self._round()

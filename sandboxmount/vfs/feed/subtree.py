@@ -17,7 +17,7 @@ class SubtreeFollower(Follower):
     @property
     def is_ready(self) -> bool:
         """Whether every directory has had its first listing, or has been refused it."""
-        return all(self._snapshots.entries(path) is not None for path in self._hinted)
+        return all(self._snapshots.entries(path) is not None for path in self._urgent)
 
     async def receive(self) -> list[FileEvent]:
         """A bounded batch, which may be empty."""
@@ -31,7 +31,7 @@ class SubtreeFollower(Follower):
 
     def on_delivered(self, change: Change, outcome: Outcome) -> None:
         for path in change.paths:
-            self._list_soon(paths.parent(path))
+            self.list_soon(paths.parent(path))
 
     def _on_first_listing(self, directory: bytes, entries: Entries) -> None:
         super()._on_first_listing(directory, entries)

@@ -9,8 +9,9 @@ from typing import NoReturn
 
 import trio
 
-from sandboxmount.remote import ConnectionState, NoAnswer, Remote, Signal, paths
+from sandboxmount.remote import ConnectionState, NoAnswer, Remote, paths
 from sandboxmount.vfs.cache import Cache
+from sandboxmount.vfs.feed import Feed, Refresher
 from sandboxmount.vfs.pins.holding import Holding, PinProgress, bytes_by_segment
 from sandboxmount.vfs.pins.survey import Group, Survey
 from sandboxmount.vfs.store import Pins, Segment, Store
@@ -20,7 +21,7 @@ log = logging.getLogger(__name__)
 _PINNED_SHARE = 3 / 4  # Of the cache, for all sources together.
 _SPARE_SHARE = 1 / 32  # Of the cache. A fetch of this much fits beside whatever is pinned.
 _TRIES = 3  # For files that change while they are being pinned.
-_GATHER_SECONDS = 1.0
+_EVERYTHING = b""  # When this is due, every pinned directory is listed.
 _POLL_SECONDS = 30.0
 _REST_PER_SECOND_OF_POLLING = 20
 _RECHECK_SECONDS = 600.0  # A file that was fetched again, after damage for one, is in another segment.
@@ -30,23 +31,21 @@ class _PinsChanged(Exception):
     """A command or another mount has pinned, unpinned or cleared something since this pass began."""
 
 
-class Pinner:
+class Pinner(Refresher):
     """Hints name the directories to list again. All of them are also polled, since hints can be lost or lacking.
 
     A mount with pins stays awake as one that a program watches does: a change in a pinned tree counts as use.
     """
 
-    def __init__(self, remote: Remote, cache: Cache, store: Store) -> None:
-        self._root = remote.profile.root
-        self._connection = remote.connection
-        self._cache = cache
+    _gather_seconds = 1.0
+
+    def __init__(self, remote: Remote, cache: Cache, store: Store, feed: Feed) -> None:
+        super().__init__(remote, cache)
+        self._feed = feed
         self._store = store
         self._tops = store.load_pins().paths
         self._groups: dict[bytes, Group] = {}
-        self._hinted: set[bytes] = set()
-        self._poll_at = -math.inf
         self._listing_seconds = 0.0  # How long the last survey took.
-        self._woken = Signal()
         self._turn = trio.Lock()
         self._has_warned = False
 
@@ -59,7 +58,7 @@ class Pinner:
                 groups = _groups_within(self._groups, [top])
                 if all(group.held_at is not None for group in groups):
                     break
-                await trio.sleep(_GATHER_SECONDS)
+                await trio.sleep(self._gather_seconds)
         files = [file for group in groups for file in group.files]
         progress.files, progress.size = len(files), sum(group.size for group in groups)
         uncached = (file.path for file in files if not self._cache.contents.has_range(file, 0, file.stat.size))
@@ -78,41 +77,38 @@ class Pinner:
                 self._save(self._tops, sum(group.size for group in rest), bytes_by_segment(rest))
             else:  # The next pass finds what the others need.
                 self._store.save_pins(Pins(self._tops, pins.size, pins.segments))
-            self._poll_at = -math.inf
-            self._woken.notify()
+            self.list_at(_EVERYTHING, -math.inf)
         return removed
 
     def pinned_above(self, path: bytes) -> bytes | None:
         return next((top for top in self._store.load_pins().paths if paths.within(path, top)), None)
 
-    def on_hint(self, path: bytes) -> None:
+    def on_hint(self, path: bytes, is_about_name: bool) -> None:
+        """These wait for the next pass. Only the directories that a pass has reached are urgent."""
         if any(paths.within(path, top) or paths.within(top, path) for top in self._tops):
-            self._hinted.add(paths.parent(path))
-            if path in self._groups:
-                self._hinted.update(each for each in self._groups if paths.within(each, path))
-            self._woken.notify()
+            below = (each for each in self._groups if paths.within(each, path)) if path in self._groups else ()
+            for directory in (paths.parent(path), *below):
+                self.list_at(directory, -math.inf)
 
     async def run(self) -> NoReturn:
-        connection = self._connection
+        connection = self._remote.connection
         while True:
             self._groups = {}
             await self._woken.until(lambda: self._tops)
-            with connection.waiting_for_changes():
+            self.list_at(_EVERYTHING, -math.inf)
+            with self._feed.following(self):
                 while self._tops:
-                    with trio.move_on_at(self._poll_at):
-                        await self._woken.until(lambda: self._hinted or self._poll_at == -math.inf)
-                    await trio.sleep(_GATHER_SECONDS)
+                    due = await self.until_due()
                     await connection.until(lambda: connection.state is ConnectionState.UP and not connection.is_asleep)
                     async with self._turn:
-                        await self._keep_current()
+                        await self._keep_current(set(due))
 
-    async def _keep_current(self) -> None:
-        started, hinted, self._hinted = trio.current_time(), self._hinted, set()
-        is_poll = started >= self._poll_at
+    async def _keep_current(self, due: set[bytes]) -> None:
+        self.cancel(*due)
         try:
-            await self._update(PinProgress(), only=None if is_poll else hinted)
+            await self._update(PinProgress(), only=None if _EVERYTHING in due else due)
         except NoAnswer:
-            self._poll_at = trio.current_time() + _GATHER_SECONDS
+            self.list_at(_EVERYTHING, trio.current_time())
             return
         except OSError as error:
             if not self._has_warned:
@@ -120,9 +116,9 @@ class Pinner:
             self._has_warned = True
         else:
             self._has_warned = False
-        if is_poll:
+        if _EVERYTHING in due:
             rest = max(_POLL_SECONDS, _REST_PER_SECOND_OF_POLLING * self._listing_seconds)
-            self._poll_at = trio.current_time() + rest
+            self.list_at(_EVERYTHING, trio.current_time() + rest)
 
     async def _update(
         self, progress: PinProgress, *, adding: bytes | None = None, only: Collection[bytes] | None = None
@@ -130,14 +126,17 @@ class Pinner:
         before, started = self._store.load_pins(), trio.current_time()  # Another process may have changed them.
         self._tops = before.paths
         room = max(0, int(self._store.limit * _PINNED_SHARE) - self._store.pinned_elsewhere())
-        survey = Survey(self._cache, self._root, self._groups, room)
-        await survey.run(_including(before.paths, adding), only)
+        survey = Survey(self, self._cache, self._remote.profile.root, self._groups, room)
+        try:
+            await survey.run(_including(before.paths, adding), only)
+        finally:
+            self._urgent.clear()
         self._listing_seconds = trio.current_time() - started
         if adding in survey.unlistable:
             raise survey.unlistable[adding]
         progress.failed |= survey.unlistable
         if any(self._groups.get(path) is not group for path, group in survey.groups.items()):
-            self._connection.note_use()
+            self._remote.connection.note_use()
         try:
             await self._hold(survey, before.paths, adding, progress)
         except _PinsChanged:

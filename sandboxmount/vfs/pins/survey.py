@@ -1,17 +1,16 @@
 """Lists pinned trees, and adds up their size."""
 
 import errno
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from sandboxmount.remote import Entries, NoAnswer, os_error, paths
 from sandboxmount.vfs.cache import Cache, RemoteFile
+from sandboxmount.vfs.feed import Refresher
 from sandboxmount.vfs.store import Segment
 
 MOST_NAMES = 1_000_000  # Each takes memory, and a sandbox can show empty ones without end.
-
-_MOST_DIRECTORIES = 256  # In one request.
 
 
 class PinsTooLarge(OSError):
@@ -45,34 +44,33 @@ class Group:
 class Survey:
     """One pass over the trees. A group that is unchanged since the last pass is the same object."""
 
-    def __init__(self, cache: Cache, root: bytes, earlier: dict[bytes, Group], room: int) -> None:
+    def __init__(self, refresher: Refresher, cache: Cache, root: bytes, earlier: dict[bytes, Group], room: int) -> None:
         self.groups: dict[bytes, Group] = {}
         self.size = 0
         self.unlistable: dict[bytes, OSError] = {}
+        self._refresher = refresher
         self._cache = cache
         self._root = root
         self._earlier = earlier
         self._room = room
         self._names = 0
-        self._queue: deque[bytes] = deque()
+        self._only: Collection[bytes] | None = None
 
     async def run(self, tops: Collection[bytes], only: Collection[bytes] | None = None) -> None:
         """With `only`, other directories that the last pass listed are taken to be unchanged.
 
         Raises NoAnswer, or PinsTooLarge or EOVERFLOW as soon as that is known.
         """
+        self._only = only
         for top in tops:
             if not any(top != other and paths.within(top, other) for other in tops):
                 await self._start_at(top)
-        while self._queue:
-            batch: list[bytes] = []
-            while self._queue and len(batch) < _MOST_DIRECTORIES:
-                path = self._queue.popleft()
-                if only is not None and path not in only and path in self._earlier:
-                    self._add(path, self._earlier[path])
+        while self._refresher.has_urgent:
+            for path, found in (await self._refresher.relist()).items():
+                if isinstance(found, OSError):
+                    self.unlistable[path] = found
                 else:
-                    batch.append(path)
-            await self._list(batch)
+                    self._reach(self._take(path, path, found).subdirectories)
 
     async def _start_at(self, top: bytes) -> None:
         """Looking up each name on the way also caches the listings that lead there."""
@@ -87,29 +85,27 @@ class Survey:
             self.unlistable[top] = error
             return
         if stat is None or stat.is_directory:
-            self._enqueue([top])
+            self._reach([top])
         else:
             directory, name = paths.split(top)
             self._take(top, directory, {name: stat})
 
-    async def _list(self, batch: list[bytes]) -> None:
-        results = await self._cache.names.renew(batch)
-        for path in batch:
-            if path in results and (held := self._cache.listings.held(path)) and not results[path]:
-                self._take(path, path, held.entries)
-            elif path in results and (results[path] or path == batch[0]):
-                self.unlistable[path] = results[path] or os_error(errno.EAGAIN)
-            else:
-                self._queue.append(path)
+    def _reach(self, directories: Iterable[bytes]) -> None:
+        queue = list(directories)
+        for path in queue:
+            if self._only is not None and path not in self._only and path in self._earlier:
+                queue += self._add(path, self._earlier[path]).subdirectories
+            elif not (paths.is_pseudo(path) or self._cache.exclusion.covers(path)):
+                self._refresher.list_soon(path)
 
-    def _take(self, path: bytes, directory: bytes, entries: Entries) -> None:
-        earlier = self._earlier.get(path)
-        is_same = earlier and (earlier.directory, earlier.entries) == (directory, entries)
-        if earlier and is_same:
-            earlier.entries = dict(entries)  # So that the older stats can be freed.
-        self._add(path, earlier if earlier and is_same else Group(directory, dict(entries)))
+    def _take(self, path: bytes, directory: bytes, entries: Entries) -> Group:
+        group = self._earlier.get(path)
+        if not group or (group.directory, group.entries) != (directory, entries):
+            return self._add(path, Group(directory, dict(entries)))
+        group.entries = dict(entries)  # So that the older stats can be freed.
+        return self._add(path, group)
 
-    def _add(self, path: bytes, group: Group) -> None:
+    def _add(self, path: bytes, group: Group) -> Group:
         self.groups[path] = group
         self.size += group.size
         if self.size > self._room:
@@ -117,9 +113,4 @@ class Survey:
         self._names += len(group.entries)
         if self._names > MOST_NAMES:
             raise OSError(errno.EOVERFLOW, f"one source's pins can hold at most {MOST_NAMES:,} names")
-        self._enqueue(group.subdirectories)
-
-    def _enqueue(self, directories: Iterable[bytes]) -> None:
-        self._queue += (
-            path for path in directories if not (paths.is_pseudo(path) or self._cache.exclusion.covers(path))
-        )
+        return group
