@@ -33,11 +33,12 @@ test-live: ## Run Kit's tests on a real sandbox: make test-live SANDBOX=provider
 soak: setup-tests ## Run the long model and load tests
 	$(BIN)/python -m tests.soak $(ARGS)
 
-lint: setup ## Check style, types and layering
+lint: setup ## Check style, types, layering and who decides what
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python scripts/check_design.py
 
 bench: ## Time sandboxmount beside sshfs and rclone
 	@scripts/setup $(BENCH_PACKAGES)
