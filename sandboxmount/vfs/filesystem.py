@@ -99,7 +99,7 @@ class SandboxFilesystem(Filesystem):
 
         permissions = calls.Permissions(profile.user, settings)
         lock_files = LockFiles(tree, cache, pending, self._outbox)
-        self._lookup = lookup = calls.Lookup(tree, cache, pending, staleness, permissions)
+        self._lookup = lookup = calls.Lookup(tree, cache, pending.names, staleness, permissions)
         self._symlinks = calls.Symlinks(cache, pending.names, lookup, remote.root_as_given, raw=settings.raw_symlinks)
         self._attributes_of = calls.AttributeReader(tree.kernel, cache, self._symlinks, permissions).for_kernel
         self._attribute_writer = calls.AttributeWriter(pending, lookup, self._readers, permissions, times=times)

@@ -1,7 +1,7 @@
 """Says what the sandbox has at a path, in as few round trips as it can. It knows nothing of inodes or unsent changes.
 
 cache              `Cache`: the parts, and what a delivered change does to listings and contents
-freshness          how long anything is believed
+freshness          how long listings, stats and bytes are believed
 exclusion          the directories that are never listed, because `--local` hides them
 lister             `cache.names`: answering from listings, and fetching them
 listings, listing  the listings that are held

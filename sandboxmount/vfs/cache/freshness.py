@@ -1,4 +1,4 @@
-"""How long what we have seen of the sandbox is believed. Every such deadline is worked out here, by trio's clock."""
+"""How long listings, stats and bytes are believed, by trio's clock, unless `vfs/staleness.py` cuts that short."""
 
 import errno
 import math

@@ -9,7 +9,7 @@ from sandboxmount.remote import NoAnswer, os_error
 from sandboxmount.vfs.cache import Cache
 from sandboxmount.vfs.calls.permissions import Permissions
 from sandboxmount.vfs.locks import is_lock
-from sandboxmount.vfs.pending import Pending
+from sandboxmount.vfs.pending import ShownNames
 from sandboxmount.vfs.staleness import Staleness
 from sandboxmount.vfs.tree import Inode, NameState, Place, Tree
 
@@ -18,12 +18,11 @@ class Lookup:
     """ESTALE has the kernel look the name up again and repeat its call, so programs seldom see it."""
 
     def __init__(
-        self, tree: Tree, cache: Cache, pending: Pending, staleness: Staleness, permissions: Permissions
+        self, tree: Tree, cache: Cache, names: ShownNames, staleness: Staleness, permissions: Permissions
     ) -> None:
-        self._names = pending.names
+        self._names = names
         self._tree = tree
         self._cache = cache
-        self._pending = pending
         self._staleness = staleness
         self._permissions = permissions
 
