@@ -23,7 +23,7 @@ from sandboxmount.vfs.api import (
     Opened,
     OpenedDirectory,
 )
-from sandboxmount.vfs.cache import SMALL_FILE, Cache, migrate_keys
+from sandboxmount.vfs.cache import SMALL_FILE, Cache, migrate
 from sandboxmount.vfs.events import InodeEvents
 from sandboxmount.vfs.feed import Feed, InodeFollower, Renewals, Sources, SubtreeFollower
 from sandboxmount.vfs.locks import GuardedFiles, LockFiles, Locks
@@ -416,7 +416,7 @@ async def open_filesystem(
     root = store.record.root if store.record and is_offline else await remote.stat(remote.profile.root)
     if not root.is_directory:
         raise os_error(errno.ENOTDIR)
-    migrate_keys(store)
+    migrate(store)
     store.remember(remote.facts, root)
     async with background() as nursery:
         cache = Cache(remote, watches, store, nursery, settings)

@@ -102,7 +102,7 @@ def test_choosing_what_to_clear(cache):
     for source, name in (("ssh:a:/x", None), ("ssh:a:/y", None), ("docker:1:/z", "docker:web:/z"), ("new:b:/", None)):
         with vfs.Store(on_disk, source, 1 << 20, name) as store:
             store.remember(facts, Stat(0o40755, 0, 0))
-    (on_disk.path / "source-2-future/inner").mkdir(parents=True)
+    (on_disk.path / "source-9-future/inner").mkdir(parents=True)
     (on_disk.path / "source-1-emptied").mkdir()
 
     refused(cache("clear"), USAGE, "--all")
@@ -122,7 +122,7 @@ def test_a_temporary_cache_leaves_nothing_even_after_a_kill(place):
     shell(mount, "cat f")
     mount.crash()
     (abandoned,) = cache_of(mount).iterdir()
-    assert list(abandoned.rglob("*.data"))
+    assert list(abandoned.rglob("index"))
     mount.start()
     shell(mount, "cat f")
     assert not abandoned.exists()

@@ -25,7 +25,7 @@ from sandboxmount.vfs.cache.contents import SMALL_FILE, RemoteFile
 from sandboxmount.vfs.cache.freshness import ECHO_SECONDS
 from sandboxmount.vfs.cache.lister import CachedStat
 from sandboxmount.vfs.cache.listing import Listing
-from sandboxmount.vfs.cache.migration import migrate_keys
+from sandboxmount.vfs.cache.migration import migrate
 from sandboxmount.vfs.cache.path_map import PathMap
 
-__all__ = ["ECHO_SECONDS", "SMALL_FILE", "Cache", "CachedStat", "Listing", "PathMap", "RemoteFile", "migrate_keys"]
+__all__ = ["ECHO_SECONDS", "SMALL_FILE", "Cache", "CachedStat", "Listing", "PathMap", "RemoteFile", "migrate"]

@@ -98,7 +98,7 @@ class ByFileId:
         if path not in self._by_path and (earlier_id := self._stored_ids.get(path)):
             self.renew(path)  # Nothing says what has happened to the file since.
             new = self.key(path, device, version)
-            self._store.move_prefix((b"%x" % earlier_id, version), new, version.size, distrust=True)
+            self._store.move_prefix((b"%x" % earlier_id, version), new, path, version.size, distrust=True)
         return b"%x" % self._at(path).id, version
 
     def follow(self, change: Change, destination: bytes, *, is_directory: bool) -> None:

@@ -1,16 +1,14 @@
 """The bytes that are cached, by the file and version that they were read from."""
 
-import errno
 import hashlib
 import math
-import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 import trio
 
-from sandboxmount.remote import Change, Chunk, Op, Outcome, Remote, Stat, Version, os_error
+from sandboxmount.remote import RENAME_EXCHANGE, Change, Chunk, Op, Outcome, Remote, Stat, Version
 from sandboxmount.vfs.cache import hash_names
 from sandboxmount.vfs.cache.content_keys import ByFileId, ByName, ContentKeys
 from sandboxmount.vfs.cache.freshness import Freshness
@@ -20,7 +18,6 @@ from sandboxmount.vfs.store import Key, Store
 SMALL_FILE = 256 << 10  # A file up to this size is fetched whole, at open.
 
 _MOST_UNSETTLED = 150_000
-_LARGEST_COPY = 1 << 20  # The store takes over a longer write's spool file instead.
 _LONGEST_CHECK = 1 << 20  # How much is hashed between turns of the loop.
 
 
@@ -45,6 +42,7 @@ class Contents:
         self._unsettled = PathMap[Key](_MOST_UNSETTLED)
         self._store = store.contents
         self._listings = store.listings
+        self._move_tree = store.move_tree
         self._remote = remote
         self._connection = remote.connection
         self._freshness = freshness
@@ -77,10 +75,10 @@ class Contents:
         if exact[0] != key_when_asked[0]:  # A change of ours came meanwhile, and the bytes may predate it.
             return
         if timeless and chunk.is_settled is not False and self._is_finished(file, timeless):
-            self._store.put(timeless, offset, chunk.data, outlasts_mount=True)
+            self._store.put(timeless, path, offset, chunk.data, outlasts_mount=True)
             self._drop_if_held(exact)
             return
-        self._store.put(exact, offset, chunk.data, outlasts_mount=chunk.stat.ctime_ns != 0)
+        self._store.put(exact, path, offset, chunk.data, outlasts_mount=chunk.stat.ctime_ns != 0)
         now_ns = self._remote.time_ns() if self._remote.profile.tells_time else None
         self._expire(path, exact, self._freshness.contents_expiry(chunk, asked, now_ns))
         if timeless and not self._is_finished(file, timeless):
@@ -93,7 +91,7 @@ class Contents:
         if not self.has_range(file, 0, 1) and (
             other := next((each for each in others if self.has_range(each, 0, 1)), None)
         ):
-            self._store.share(key := self.key(other), self._key_for(file, self._store.expiry(key)))
+            self._store.share(key := self.key(other), self._key_for(file, self._store.expiry(key)), file.path)
 
     def mark_stale(self, top: bytes, *, subtree: bool) -> None:
         self._keys.on_hint(top, subtree=subtree)
@@ -118,7 +116,7 @@ class Contents:
     def distrust(self, file: RemoteFile) -> None:
         old = self.key(file)
         self._keys.renew(file.path)
-        self._store.move_prefix(old, self.key(file), file.stat.size, distrust=True)
+        self._store.move_prefix(old, self.key(file), file.path, file.stat.size, distrust=True)
 
     def apply(self, change: Change, outcome: Outcome, spool: Path | None) -> None:
         """Turn the bytes of the version that the change was made against into those of the version that it made."""
@@ -126,6 +124,9 @@ class Contents:
         stat, base, is_write = outcome.stat, change.base, change.op is Op.WRITE
         old = self.key(RemoteFile(change.path, _at_version(stat, base))) if stat and stat.is_file and base else None
         self._keys.follow(change, path, is_directory=stat is None or stat.is_directory)
+        is_exchange = bool(change.flags & RENAME_EXCHANGE)
+        if change.op is Op.RENAME and (is_exchange or stat is None or stat.is_directory):
+            self._move_tree(change.path, path, exchange=is_exchange)
         if not (stat and stat.is_file):
             return
         exact, timeless = self._keys_of(file := RemoteFile(path, stat))
@@ -139,12 +140,12 @@ class Contents:
             self._store.drop(old)
             self._store.drop(new)
             return
-        self._store.move_prefix(old, new, min(stat.size, base.size if change.keep is None else change.keep))
+        self._store.move_prefix(old, new, path, min(stat.size, base.size if change.keep is None else change.keep))
         if change.op is Op.LINK:
-            self._store.share(new, self._key_for(RemoteFile(change.path, stat), expiry))
+            self._store.share(new, self._key_for(RemoteFile(change.path, stat), expiry), change.path)
         if spool and change.extents:
             try:
-                self._keep_written(new, change, spool)
+                self._store.adopt(new, path, spool, change.extents)
             except OSError:  # The old bytes may still be where the write went.
                 self._store.drop(new)
         if is_write:
@@ -191,17 +192,7 @@ class Contents:
             await trio.lowlevel.checkpoint()
             digest.update(self._store.read(exact, start, start + _LONGEST_CHECK, trusted_only=True))
         if timeless and digest.hexdigest() == hash_names.lfs_digest(file.path):
-            self._store.move_verified(exact, timeless)
-
-    def _keep_written(self, key: Key, change: Change, spool: Path) -> None:
-        if change.length > _LARGEST_COPY:
-            self._store.adopt(key, spool, change.extents)
-            return
-        with spool.open("rb", buffering=0) as file:
-            for start, end in change.extents:
-                if len(data := os.pread(file.fileno(), end - start, start)) < end - start:
-                    raise os_error(errno.EIO)
-                self._store.put(key, start, data)
+            self._store.move_verified(exact, timeless, file.path)
 
 
 def _at_version(stat: Stat, version: Version) -> Stat:

@@ -1,16 +1,62 @@
-"""Carries over a cache whose keys had no path, so that its pins still serve a mount with no link."""
+"""Carries over the bytes of a cache of format 1, which kept them in segment files. All else in it is read as it is."""
 
+import struct
+from collections.abc import Iterator
+from contextlib import suppress
+
+from sandboxmount.remote import Stat
+from sandboxmount.vfs.cache import hash_names
 from sandboxmount.vfs.cache.content_keys import ByName
-from sandboxmount.vfs.store import Store
+from sandboxmount.vfs.store import Key, Store
+from sandboxmount.vfs.store.chunks import checksums
+from sandboxmount.vfs.store.index import checked
+from sandboxmount.vfs.store.pieces import row_key
+
+_EVERY_MOUNT = bytes(8)  # A row begins with who trusts it.
+_PIECE = struct.Struct("<6q")
 
 
-def migrate_keys(store: Store) -> None:
-    """Those bytes may be another file's, or unsettled, so they are fetched again once the sandbox answers."""
-    if store.record is None or store.record.has_paths_in_keys:
+def migrate(store: Store) -> None:
+    """Only versions that a stored listing shows are taken. If it is interrupted, the next mount does it again."""
+    if store.index.query("SELECT 1 FROM sqlite_master WHERE name = 'contents'"):
+        store.is_trimmed, keys = False, ByName(store.file_ids)
+        for path, stat in store.listings.files(store.record.facts.root) if store.record else ():
+            for old, new in _keys(store, keys, path, stat):
+                _carry_over(store, path, old, new)
+        store.save()
+        store.index.write([("DROP TABLE contents", [()])])
+        store.is_trimmed = True
+    with suppress(OSError):
+        for segment in store.index.path.parent.glob("*.data"):
+            segment.unlink()
+
+
+def _keys(store: Store, keys: ByName, path: bytes, stat: Stat) -> Iterator[tuple[Key, Key]]:
+    """Those that the file may have had, each with the one that it has now."""
+    key = keys.key(path, stat.device, stat.version)
+    if not stat.inode:
+        yield (key := (b"%x" % (store.file_ids.get(path) or 0), stat.version)), key
+    elif store.record and not store.record.has_paths_in_keys:
+        yield (b"%x" % stat.device, stat.version), key
+    else:
+        yield key, key
+        if timeless := hash_names.timeless_version(path, stat):
+            yield (key[0], timeless), (key[0], timeless)
+
+
+def _carry_over(store: Store, path: bytes, old: Key, new: Key) -> None:
+    rows = store.index.query("SELECT value FROM contents WHERE key = ?", row_key(old))
+    if not (payload := rows and checked(row_key(old), rows[0][0])):
         return
-    keys, contents = ByName(store.file_ids), store.contents
-    for path, stat in store.listings.files(store.record.facts.root):
-        key = keys.key(path, stat.device, stat.version)
-        contents.share((b"%x" % stat.device, stat.version), key)
-        contents.move_prefix(key, key, stat.size, distrust=True)
-    store.save()
+    at = len(_EVERY_MOUNT)
+    while at < len(payload):
+        start, end, origin, number, offset, length = _PIECE.unpack_from(payload, at)
+        sums = payload[at + _PIECE.size : (at := at + _PIECE.size + 4 * -(-length // (64 << 10)))]
+        with suppress(OSError), store.index.path.with_name(f"{number}.data").open("rb") as segment:
+            segment.seek(offset)
+            if checksums(data := segment.read(length)) == sums:
+                store.contents.put(new, path, start, data[start - origin : end - origin], outlasts_mount=True)
+                store.contents.set_pinned(new, True)  # That holds only where a pin covers the path.
+    # Under a key with no path, the bytes may be another file's. They are fetched again once the sandbox answers.
+    if old != new or not payload.startswith(_EVERY_MOUNT):
+        store.contents.move_prefix(new, new, path, new[1].size, distrust=True)

@@ -2,7 +2,7 @@
 
 pinner   `Pinner`: the interface, and when pinned trees are looked at again
 survey   listing them, and adding up their size
-holding  fetching their files, and finding the segments that must be kept
+holding  fetching their files, and keeping them from eviction
 """
 
 from sandboxmount.vfs.pins.holding import PinProgress

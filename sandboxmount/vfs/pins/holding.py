@@ -1,7 +1,6 @@
-"""Fetches the files of pinned directories, and finds the segments that hold them."""
+"""Fetches the files of pinned directories, and keeps them from eviction."""
 
-from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Callable, Collection, Iterator
+from collections.abc import AsyncIterator, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -10,12 +9,11 @@ import trio
 from sandboxmount.remote import MAX_READ, NoAnswer, paths
 from sandboxmount.vfs.cache import SMALL_FILE, Cache, RemoteFile
 from sandboxmount.vfs.pins.survey import Group
-from sandboxmount.vfs.store import Key, Segment, Store
+from sandboxmount.vfs.store import Store
 
 _LANES = 3
 _MOST_IN_A_PACK = 500
 _FILES_BETWEEN_PAUSES = 200
-_LEAST_PINNED_SHARE = 7 / 8  # Of a segment that is kept for the sake of pins.
 
 
 @dataclass
@@ -33,11 +31,9 @@ class Holding:
         self._store = store
         self._progress = progress
 
-    async def find_missing(self, groups: Collection[Group]) -> list[RemoteFile]:
-        return [file for group in groups async for file in _paced(group.files) if not self._is_cached(file)]
-
-    async def fetch(self, groups: Collection[Group], missing: list[RemoteFile]) -> None:
+    async def fetch(self, groups: Collection[Group]) -> None:
         """Raises NoAnswer."""
+        missing = [file for group in groups async for file in _paced(group.files) if not self._is_cached(file)]
         for group in groups:
             await self._fetch_link_targets(group)
         self._progress.missing += sum(file.stat.size for file in missing)
@@ -56,53 +52,19 @@ class Holding:
         if errors:
             raise errors[0]
 
-    async def measure(self, groups: Collection[Group]) -> None:
-        """Find the segments that hold each group."""
+    async def pin(self, groups: Collection[Group]) -> None:
+        """Mark what is cached of them. The store's pins must cover them already."""
         for group in groups:
-            segments, is_whole = Counter[Segment](), True
+            is_whole = True
             async for file in _paced(group.files):
-                held = self._store.contents.bytes_by_segment(self._cache.contents.key(file))
-                segments.update(held)
-                is_whole &= held.total() >= file.stat.size or file.path in self._progress.failed
-            group.segments, group.held_at = segments, trio.current_time() if is_whole else None
-
-    async def compact(self, groups: Collection[Group], keep: Callable[[Collection[Segment]], None]) -> None:
-        """Move pinned bytes out of segments that hold much else. `keep` is told which must not be evicted.
-
-        It is told again after each segment, since the cache has no room for all of the copies beside the originals.
-        """
-        contents, pinned_bytes = self._store.contents, bytes_by_segment(groups)
-        keep(kept := set(pinned_bytes))
-        sparse = {
-            segment
-            for segment, pinned in pinned_bytes.items()
-            if pinned < _LEAST_PINNED_SHARE * segment.size and segment is not self._store.newest_segment
-        }
-        if not sparse:
-            return
-        moving = [group for group in groups if not sparse.isdisjoint(group.segments)]
-        for segment, keys in (await self._keys_by_segment(moving, sparse)).items():
-            for key in keys:
-                while contents.move_out(key, segment):
-                    await trio.lowlevel.checkpoint()
-                kept.update(contents.bytes_by_segment(key))
-            kept.discard(segment)
-            keep(kept)
-        await self.measure(moving)
-        keep(bytes_by_segment(groups))
-        self._store.trim()
+                self._store.contents.set_pinned(self._cache.contents.key(file), True)
+                is_whole &= self._is_cached(file) or file.path in self._progress.failed
+            group.held_at = trio.current_time() if is_whole else None
+        if groups:
+            self._store.save()
 
     def _is_cached(self, file: RemoteFile) -> bool:
         return self._cache.contents.has_range(file, 0, file.stat.size)
-
-    async def _keys_by_segment(self, groups: list[Group], segments: set[Segment]) -> dict[Segment, list[Key]]:
-        keys = defaultdict[Segment, list[Key]](list)
-        for group in groups:
-            async for file in _paced(group.files):
-                key = self._cache.contents.key(file)
-                for segment in segments.intersection(self._store.contents.bytes_by_segment(key)):
-                    keys[segment].append(key)
-        return keys
 
     async def _fetch_link_targets(self, group: Group) -> None:
         """Some providers leave them out of listings."""
@@ -161,10 +123,3 @@ def _in_packs(files: list[RemoteFile]) -> Iterator[list[RemoteFile]]:
             yield pack
             pack, size = [], 0
     yield pack
-
-
-def bytes_by_segment(groups: Collection[Group]) -> Counter[Segment]:
-    total = Counter[Segment]()
-    for group in groups:
-        total.update(group.segments)
-    return total

@@ -4,7 +4,6 @@ import errno
 import logging
 import math
 from collections.abc import Collection
-from functools import partial
 from typing import NoReturn
 
 import trio
@@ -12,19 +11,18 @@ import trio
 from sandboxmount.remote import ConnectionState, NoAnswer, Remote, paths
 from sandboxmount.vfs.cache import Cache
 from sandboxmount.vfs.feed import Feed, Refresher
-from sandboxmount.vfs.pins.holding import Holding, PinProgress, bytes_by_segment
+from sandboxmount.vfs.pins.holding import Holding, PinProgress
 from sandboxmount.vfs.pins.survey import Group, Survey
-from sandboxmount.vfs.store import Pins, Segment, Store
+from sandboxmount.vfs.store import Pins, Store
 
 log = logging.getLogger(__name__)
 
 _PINNED_SHARE = 3 / 4  # Of the cache, for all sources together.
-_SPARE_SHARE = 1 / 32  # Of the cache. A fetch of this much fits beside whatever is pinned.
 _TRIES = 3  # For files that change while they are being pinned.
 _EVERYTHING = b""  # When this is due, every pinned directory is listed.
 _POLL_SECONDS = 30.0
 _REST_PER_SECOND_OF_POLLING = 20
-_RECHECK_SECONDS = 600.0  # A file that was fetched again, after damage for one, is in another segment.
+_RECHECK_SECONDS = 600.0  # A file that was fetched again, after damage for one, has lost its mark.
 
 
 class _PinsChanged(Exception):
@@ -74,9 +72,9 @@ class Pinner(Refresher):
             self._tops = tuple(path for path in pins.paths if path not in removed)
             if all(path in self._groups for path in self._tops):
                 rest = _groups_within(self._groups, self._tops)
-                self._save(self._tops, sum(group.size for group in rest), bytes_by_segment(rest))
+                self._save(self._tops, sum(group.size for group in rest))
             else:  # The next pass finds what the others need.
-                self._store.save_pins(Pins(self._tops, pins.size, pins.segments))
+                self._store.save_pins(Pins(self._tops, pins.size))
             self.list_at(_EVERYTHING, -math.inf)
         return removed
 
@@ -148,32 +146,20 @@ class Pinner(Refresher):
         self, survey: Survey, earlier_tops: tuple[bytes, ...], adding: bytes | None, progress: PinProgress
     ) -> None:
         """Fetch what the survey found, and keep it from eviction. `adding` is pinned only once it has been fetched."""
-        holding, expected = Holding(self._cache, self._store, progress), earlier_tops
-
-        def keep(pinned: tuple[bytes, ...], size: int, segments: Collection[Segment]) -> None:
-            nonlocal expected
-            if self._store.load_pins().paths != expected:
-                raise _PinsChanged
-            self._save(expected := pinned, size, segments)
-
+        holding = Holding(self._cache, self._store, progress)
         groups = survey.groups
         due = [
             group for path, group in groups.items() if _needs_check(group) or (adding and paths.within(path, adding))
         ]
-        missing = await holding.find_missing(due)
-        if earlier_tops and sum(file.stat.size for file in missing) > self._store.limit * _SPARE_SHARE:
-            # The versions that these replace must be let go first, or the new ones would evict each other.
-            pinned = _groups_within(groups, earlier_tops)
-            await holding.measure(due)
-            await holding.compact(pinned, partial(keep, earlier_tops, sum(group.size for group in pinned)))
-        await holding.fetch(due, missing)
-        await holding.measure(due)
+        await holding.fetch(due)
+        if self._store.load_pins().paths != earlier_tops:
+            raise _PinsChanged
+        self._save(_including(earlier_tops, adding), survey.size)
         self._groups = groups
-        await holding.compact(groups.values(), partial(keep, _including(earlier_tops, adding), survey.size))
+        await holding.pin(due)
 
-    def _save(self, tops: tuple[bytes, ...], size: int, segments: Collection[Segment]) -> None:
-        pins = Pins(tops, size, frozenset(segment.number for segment in segments))
-        if pins != self._store.load_pins():
+    def _save(self, tops: tuple[bytes, ...], size: int) -> None:
+        if (pins := Pins(tops, size)) != self._store.load_pins():
             self._store.save_pins(pins)
         self._tops = tops
 
@@ -187,5 +173,4 @@ def _groups_within(groups: dict[bytes, Group], tops: Collection[bytes]) -> list[
 
 
 def _needs_check(group: Group) -> bool:
-    is_due = group.held_at is None or trio.current_time() - group.held_at > _RECHECK_SECONDS
-    return is_due or any(segment.is_gone for segment in group.segments)
+    return group.held_at is None or trio.current_time() - group.held_at > _RECHECK_SECONDS

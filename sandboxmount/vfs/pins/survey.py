@@ -1,14 +1,12 @@
 """Lists pinned trees, and adds up their size."""
 
 import errno
-from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from sandboxmount.remote import Entries, NoAnswer, os_error, paths
 from sandboxmount.vfs.cache import Cache, RemoteFile
 from sandboxmount.vfs.feed import Refresher
-from sandboxmount.vfs.store import Segment
 
 MOST_NAMES = 1_000_000  # Each takes memory, and a sandbox can show empty ones without end.
 
@@ -27,7 +25,6 @@ class Group:
     entries: Entries
     size: int = field(init=False)
     subdirectories: list[bytes] = field(init=False)
-    segments: Counter[Segment] = field(default_factory=Counter)  # How many of its bytes each holds.
     held_at: float | None = None  # When all of its files were last found to be cached.
 
     def __post_init__(self) -> None:

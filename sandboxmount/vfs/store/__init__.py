@@ -6,18 +6,20 @@ store          `Store`: one source's part of the cache, while it is mounted
 directory      all sources together: their size, eviction by use, and clearing
 record         what a mount must know to start with no link, and what is pinned
 content_store  ranges of bytes, by file version
-segments       the files that hold those bytes
+pieces         the rows that say where those are, when they were used, and whether they are pinned
+chunks         the rows and files that hold the bytes
+gone           which versions the sandbox no longer has
 path_tables    listings, and other values by path
-index          the database that holds those, and says where the bytes are
+index          the database that holds all the rows
 
 docs/cache.md describes the format.
 """
 
-from sandboxmount.vfs.store.content_store import ContentStore, Key
+from sandboxmount.vfs.store.content_store import ContentStore
 from sandboxmount.vfs.store.directory import CacheDirectory, CachedSource
 from sandboxmount.vfs.store.path_tables import FileIds, StoredListings
+from sandboxmount.vfs.store.pieces import Key
 from sandboxmount.vfs.store.record import Pins, Record
-from sandboxmount.vfs.store.segments import Segment
 from sandboxmount.vfs.store.store import Store
 
 __all__ = [
@@ -28,7 +30,6 @@ __all__ = [
     "Key",
     "Pins",
     "Record",
-    "Segment",
     "Store",
     "StoredListings",
 ]

@@ -5,26 +5,32 @@ import hashlib
 import os
 import shutil
 import time
+from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from sandboxmount.vfs.store.index import Index
+from sandboxmount.vfs.store.pieces import Pieces
 from sandboxmount.vfs.store.record import Pins, Record
-from sandboxmount.vfs.store.segments import SUFFIX
+
+USED = "used"  # A file in each source's directory. Its mtime is the source's last use, which eviction does not move.
 
 _PREFIX = "source-"
-_FORMAT = 1  # It is part of each directory's name, so one of another format is never read, and is evicted in its turn.
-_WORKING_SHARE = 8  # This part of the limit is always left for segments that are not pinned.
+_CURRENT = "source-2-"  # The number is the format. A directory of an unknown one is never read, and goes in its turn.
+_EARLIER = "source-1-"  # Its record and pins are as ours. The rest is carried over when it is next mounted.
+_WORKING_SHARE = 8  # This part of the limit is always left for what is not pinned.
 
 
 class _Evictable(NamedTuple):
     used_ns: int
-    is_source: bool  # It goes after its own segments.
+    is_source: bool  # It goes after its own chunks.
     size: int
-    path: str
+    chunk: int
+    directory: Path
 
 
 @dataclass(frozen=True)
@@ -35,7 +41,7 @@ class CachedSource:
 
     @property
     def record(self) -> Record | None:
-        return Record.load(self.directory) if self.directory.name.startswith(f"{_PREFIX}{_FORMAT}-") else None
+        return Record.load(self.directory) if self.directory.name.startswith((_CURRENT, _EARLIER)) else None
 
     @property
     def may_be_mounted(self) -> bool:
@@ -44,20 +50,12 @@ class CachedSource:
 
     @cached_property
     def size(self) -> int:
-        return sum(stat.st_size for stat in self.files.values())
+        return sum(min(stat.st_size, stat.st_blocks * 512) for stat in self.files.values())
 
     @property
     def used_ns(self) -> int:
-        return max((stat.st_mtime_ns for stat in self.files.values()), default=0)
-
-    @property
-    def segments(self) -> dict[int, os.stat_result]:
-        named = ((name.removesuffix(SUFFIX), stat) for name, stat in self.files.items() if name.endswith(SUFFIX))
-        return {int(number): stat for number, stat in named if number.isdecimal()}
-
-    @cached_property
-    def evictable(self) -> list[_Evictable]:
-        return list(_evictable(self))
+        files = [self.files[USED]] if USED in self.files else self.files.values()
+        return max((stat.st_mtime_ns for stat in files), default=0)
 
 
 class CacheDirectory:
@@ -73,7 +71,11 @@ class CacheDirectory:
         self._shrunk: set[Path] = set()  # We have evicted from these since.
 
     def directory_of(self, source: str) -> Path:
-        return self.path / f"{_PREFIX}{_FORMAT}-{hashlib.sha256(os.fsencode(source)).hexdigest()[:20]}"
+        """If an earlier release has cached the source, its directory takes this name now."""
+        name = hashlib.sha256(os.fsencode(source)).hexdigest()[:20]
+        with suppress(OSError):
+            (self.path / f"{_EARLIER}{name}").rename(self.path / f"{_CURRENT}{name}")
+        return self.path / f"{_CURRENT}{name}"
 
     def sources(self) -> list[CachedSource]:
         """The most recently used comes first."""
@@ -115,36 +117,37 @@ class CacheDirectory:
 
     def trim(self, limit: int, needed: int) -> None:
         """Evict what was used longest ago, until `needed` more bytes are within the limit."""
-        sources = self.survey()
-        if (total := sum(source.size for source in sources) + needed) <= limit:
-            return
-        candidates = sorted(each for source in sources for each in source.evictable)
-        unpinned = sum(each.size for each in candidates) + needed
-        for each in candidates:
-            if total <= limit or unpinned <= limit // _WORKING_SHARE:
+        while True:
+            sources = self.survey()
+            allowed = max(limit - needed, sum(source.pins.size for source in sources) + limit // _WORKING_SHARE)
+            excess = sum(source.size for source in sources) - allowed
+            if excess <= 0 or not self.evict(sources, excess, limit):
                 return
-            if self._evict(each):
-                total, unpinned = total - each.size, unpinned - each.size
 
     def is_on(self, device: int) -> bool:
         with suppress(OSError):
             return self.path.stat().st_dev == device
         return False
 
-    def evict_oldest(self) -> bool:
-        """False if there is nothing to evict."""
-        return any(map(self._evict, sorted(each for source in self.sources() for each in source.evictable)))
-
-    def _evict(self, candidate: _Evictable) -> bool:
-        path = Path(candidate.path)
-        try:
-            if candidate.is_source:
-                return _remove_unless_mounted(path)
-            path.unlink(missing_ok=True)
-        except OSError:
-            return False
-        self._shrunk.add(path.parent)
-        return True
+    def evict(self, sources: list[CachedSource], size: int, limit: int, *, is_disk_full: bool = False) -> bool:
+        """About that many bytes, from those sources. False if nothing could be freed."""
+        chunks, is_freed = defaultdict[Path, list[int]](list), False
+        for each in sorted(each for source in sources for each in _evictable(source, size, limit, is_disk_full)):
+            if size <= 0:
+                break
+            if not each.is_source:
+                chunks[each.directory].append(each.chunk)
+            elif _try_to_remove(each.directory):
+                chunks.pop(each.directory, None)
+                is_freed = True
+            else:
+                continue
+            size -= each.size
+        for directory, numbers in chunks.items():
+            with _opened(directory, limit, is_disk_full) as table:
+                is_freed |= table.evict(numbers)
+        self._shrunk.update(chunks)
+        return is_freed
 
     def _look_at(self, directory: Path) -> None:
         self._surveyed.pop(directory, None)
@@ -153,7 +156,7 @@ class CacheDirectory:
             for entry in entries:
                 with suppress(FileNotFoundError):
                     files[entry.name] = entry.stat()
-            is_ours = directory.name.startswith(f"{_PREFIX}{_FORMAT}-")
+            is_ours = directory.name.startswith((_CURRENT, _EARLIER))
             self._surveyed[directory] = CachedSource(directory, files, Pins.load(directory) if is_ours else Pins())
 
     def _directories(self) -> list[Path]:
@@ -164,14 +167,28 @@ class CacheDirectory:
         return []
 
 
-def _evictable(source: CachedSource) -> Iterator[_Evictable]:
-    segments = source.segments
-    for number, stat in segments.items():
-        if number not in source.pins.segments:
-            yield _Evictable(stat.st_mtime_ns, False, stat.st_size, f"{source.directory}/{number}{SUFFIX}")
+def _evictable(source: CachedSource, size: int, limit: int, is_disk_full: bool) -> Iterator[_Evictable]:
+    rest = source.size
+    if source.directory.name.startswith(_CURRENT) and "index" in source.files:
+        with _opened(source.directory, limit, is_disk_full) as table:
+            for used_ns, chunk_size, chunk in table.oldest(size):
+                rest -= chunk_size
+                yield _Evictable(min(used_ns, source.used_ns), False, chunk_size, chunk, source.directory)
     if not source.pins.paths:
-        rest = source.size - sum(stat.st_size for stat in segments.values())
-        yield _Evictable(source.used_ns, True, rest, str(source.directory))
+        yield _Evictable(source.used_ns, True, max(rest, 0), 0, source.directory)
+
+
+@contextmanager
+def _opened(directory: Path, limit: int, is_disk_full: bool) -> Iterator[Pieces]:
+    with closing(Index(directory / "index", limit)) as index:
+        index.open_without_log() if is_disk_full else index.open()
+        yield Pieces(index)
+
+
+def _try_to_remove(directory: Path) -> bool:
+    with suppress(OSError):
+        return _remove_unless_mounted(directory)
+    return False
 
 
 def _remove_unless_mounted(directory: Path) -> bool:

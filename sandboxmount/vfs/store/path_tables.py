@@ -8,11 +8,10 @@ from collections.abc import Callable, Collection, Iterator
 from typing import Generic, TypeVar
 
 from sandboxmount.remote import Entries, Stat, paths
-from sandboxmount.vfs.store.index import Index, Statement, checked, with_checksum
+from sandboxmount.vfs.store.index import IN_TREE, Index, Statement, bounds, checked, with_checksum
 
 T = TypeVar("T")
 
-_IN_TREE = "(path = ? OR (path > ? AND path < ?))"
 _EDITS = b"\0"
 _MOST_EDITS = 256
 _REMOVED = Stat(0, 0, 0)
@@ -52,6 +51,12 @@ class PathTable(ABC, Generic[T]):
         self._unsaved.clear()
         return True
 
+    @property
+    def size(self) -> int:
+        """Roughly. It reads every row."""
+        rows = self._index.query(f"SELECT total(length(value) + 4 * length(path)) FROM {self._table}")
+        return sum(int(size) for (size,) in rows)
+
     def evict(self, pins: Collection[bytes]) -> None:
         """Remove the quarter of the rows that was saved longest ago, except those in or above a pinned tree."""
         rows = self._index.query(f"SELECT path FROM {self._table} ORDER BY hour, rowid")
@@ -85,7 +90,7 @@ class PathTable(ABC, Generic[T]):
 
     def _pop_tree(self, top: bytes) -> dict[bytes, T | bytes | None]:
         """The values at and below `top`, by what their paths add to it."""
-        rows = self._index.query(f"SELECT path, value FROM {self._table} WHERE {_IN_TREE}", *_bounds(top))
+        rows = self._index.query(f"SELECT path, value FROM {self._table} WHERE {IN_TREE}", *bounds(top))
         tree: dict[bytes, T | bytes | None] = {
             path: checked(self._label(path), value)
             for path, value in rows
@@ -117,6 +122,21 @@ class StoredListings(PathTable[Entries]):
 
     _table = "listings"
 
+    def __init__(self, index: Index, on_edit: Callable[[], None]) -> None:
+        super().__init__(index, on_edit)
+        self._seen: dict[bytes, dict[bytes, Stat | None] | None] = {}
+
+    def take_seen(self) -> dict[bytes, dict[bytes, Stat | None] | None]:
+        """By directory, the names that were put since the last call, or None if its whole listing was."""
+        seen, self._seen = self._seen, {}
+        return seen
+
+    def move_tree(self, source: bytes, destination: bytes, *, exchange: bool = False) -> None:
+        super().move_tree(source, destination, exchange=exchange)
+        for old, new in (source, destination), (destination, source):
+            for path in [path for path in self._seen if paths.within(path, old)]:
+                self._seen[path] = self._seen[new + path[len(old) :]] = None
+
     def get(self, path: bytes) -> Entries | None:
         entries, edits = super().get(path), super().get(_edits_of(path))
         if entries is None or edits is None:
@@ -128,6 +148,7 @@ class StoredListings(PathTable[Entries]):
         if self._has_row(_edits_of(path)):
             self._unsaved[_edits_of(path)] = None
         super().put(path, value)
+        self._seen[path] = None
 
     @property
     def unsaved_entries(self) -> int:
@@ -148,8 +169,12 @@ class StoredListings(PathTable[Entries]):
 
     def put_entry(self, directory: bytes, name: bytes, stat: Stat | None, whole: Entries | None = None) -> None:
         """`whole` is the listing with this edit, if the caller has it. If not, only a stored listing is edited."""
+        if (names := self._seen.setdefault(directory, {})) is not None:
+            names[name] = stat
+        self._on_edit()
         if whole is not None and len(whole) <= _MOST_EDITS:
             self.put(directory, whole)
+            self._seen[directory] = names
             return
         is_stored = self._unsaved[directory] is not None if directory in self._unsaved else self._has_row(directory)
         edits = super().get(_edits_of(directory)) or {}
@@ -169,7 +194,7 @@ class StoredListings(PathTable[Entries]):
 
     def _statements(self) -> Iterator[Statement]:
         yield from super()._statements()
-        yield f"DELETE FROM listings WHERE {_IN_TREE}", map(_bounds, filter(self._is_gone, self._paths_to_check()))
+        yield f"DELETE FROM listings WHERE {IN_TREE}", map(bounds, filter(self._is_gone, self._paths_to_check()))
 
     def _paths_to_check(self) -> Iterator[bytes]:
         """The listings that are being saved, and the stored ones just below those."""
@@ -210,11 +235,6 @@ def _as_text(data: bytes) -> str:
 
 def _as_bytes(text: str | None) -> bytes | None:
     return None if text is None else text.encode("latin-1")
-
-
-def _bounds(top: bytes) -> tuple[bytes, bytes, bytes]:
-    """The parameters of `_IN_TREE`. "0" is the character after "/"."""
-    return top, top + b"/", top + b"0"
 
 
 def _is_related(path: bytes, pins: Collection[bytes]) -> bool:

@@ -58,17 +58,15 @@ class Record:
 class Pins:
     paths: tuple[bytes, ...] = ()  # Absolute, in the sandbox.
     size: int = 0  # Of the files in them.
-    segments: frozenset[int] = frozenset()  # Those that hold the files' bytes, and so are never evicted.
 
     @classmethod
     def load(cls, directory: Path) -> Self:
         if (saved := _load(directory / _PINS)) is None:
             return cls()
-        return cls(tuple(map(os.fsencode, saved["paths"])), saved["size"], frozenset(saved["segments"]))
+        return cls(tuple(map(os.fsencode, saved["paths"])), saved["size"])
 
     def save(self, directory: Path) -> None:
-        paths = list(map(os.fsdecode, self.paths))
-        _save(directory / _PINS, {"paths": paths, "size": self.size, "segments": sorted(self.segments)})
+        _save(directory / _PINS, {"paths": list(map(os.fsdecode, self.paths)), "size": self.size})
 
 
 def _load(path: Path) -> Any:

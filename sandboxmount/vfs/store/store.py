@@ -5,6 +5,7 @@ import fcntl
 import logging
 import os
 import tempfile
+import time
 from contextlib import suppress
 from dataclasses import replace
 from typing import NoReturn, Self
@@ -13,11 +14,12 @@ import trio
 
 from sandboxmount.remote import SandboxFacts, Stat
 from sandboxmount.vfs.store.content_store import ContentStore
-from sandboxmount.vfs.store.directory import CacheDirectory, CachedSource
+from sandboxmount.vfs.store.directory import USED, CacheDirectory
+from sandboxmount.vfs.store.gone import find_gone
 from sandboxmount.vfs.store.index import Index
 from sandboxmount.vfs.store.path_tables import FileIds, StoredListings
+from sandboxmount.vfs.store.pieces import is_within
 from sandboxmount.vfs.store.record import Pins, Record
-from sandboxmount.vfs.store.segments import Segment, Segments
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +27,9 @@ _SAVE_SECONDS = 1.0
 _ENTRIES_PER_SECOND = 10_000
 _LONGEST_PAUSE = 20.0
 _MOST_NAMES = 8
+_MOST_UNSAVED = 4 << 20
+_STEPS = 32  # Room is made for this part of the limit at a time.
+_LISTINGS_SHARE = 8
 
 
 class Store:
@@ -38,71 +43,60 @@ class Store:
         self._directory = cache.directory_of(source)
         self._lock: int | None = None
         self._is_due = trio.Event()
-        self._size_before = 0  # With what has been appended, this is the size of the whole cache.
-        self._on_disk: set[int] | None = None  # The segments, if the index may have rows for others.
-        self._index = Index(self._directory / "index", limit // 8)
+        self.is_trimmed = True  # Not while an earlier release's bytes are here beside their copies.
+        self.size = 0  # Of every source's cache together: as last measured, and what we have added since.
+        self.index = Index(self._directory / "index", limit)
+        self._room = 0  # How much may be added before room is made again.
+        self._unsaved_bytes = 0
         self._index_size = 0  # When room was last made.
-        self._capacity = max(limit // 256, min(limit // 16, 4 << 20))
-        self._segments = Segments(self._directory, self._capacity, self._make_room, self._save_soon)
-        self.contents = ContentStore(self._index, self._segments, limit, self._save_soon)
-        self.listings = StoredListings(self._index, self._save_soon)
-        self.file_ids = FileIds(self._index, self._save_soon)
+        self.contents = ContentStore(self.index, limit, self._before_adding, self._save_soon)
+        self.listings = StoredListings(self.index, self._save_soon)
+        self.file_ids = FileIds(self.index, self._save_soon)
         self.record = Record.load(self._directory)
 
     def __enter__(self) -> Self:
         self._open()
-        self._make_room(0)
+        self._trim(0)
         return self
 
     def __exit__(self, *_: object) -> None:
-        while self.contents.copy_adopted():
+        while self.contents.read_adopted():
             pass
-        self.save()
-        self._segments.close()
-        self._index.close()
-        self._make_room(0)
+        self._tidy()
+        self.index.close()
+        self._trim(0)
         self._unlock()
-
-    @property
-    def size(self) -> int:
-        """Of every source's cache together, as last measured."""
-        return self._size_before + self._segments.appended
-
-    @property
-    def newest_segment(self) -> Segment | None:
-        return self._segments.newest
 
     async def run(self) -> NoReturn:
         while True:
             await self._is_due.wait()
             await trio.sleep(_SAVE_SECONDS)
-            while self.contents.copy_adopted():
+            while self.contents.read_adopted():
                 await trio.lowlevel.checkpoint()
             # A listing is saved whole, so a huge one that keeps changing must not be saved every second.
             pause = min(self.listings.unsaved_entries // _ENTRIES_PER_SECOND * _SAVE_SECONDS, _LONGEST_PAUSE)
             self._is_due = trio.Event()
-            self.save()
+            self._tidy()
             await trio.sleep(pause)
 
     def save(self) -> None:
-        if not self._index.is_current:
+        if not self.index.is_current:
             self._open()
             self.measure()
-        if not all([self.contents.save(), self.listings.save(), self.file_ids.save()]):
+        if not all([self.contents.save(self.load_pins().paths), self.listings.save(), self.file_ids.save()]):
             self._save_soon()
-        self._segments.save_use()
-        if self._on_disk is not None:
-            self.contents.forget_evicted(self._on_disk)
-            self._on_disk = None
-        if self._index.is_too_large:
-            for table in (self.listings, self.file_ids):
-                table.evict(self.load_pins().paths)
-        if self._index.size > self._index_size + self._capacity // 2:  # Listings alone never begin a segment.
-            self.trim()
+        self._unsaved_bytes = 0
+        self._note_use()
+        self.index.notice_others()
+        if self.index.size > self._index_size + self.limit // _STEPS:  # Listings come with no call for room.
+            self._trim(0)
 
-    def trim(self) -> None:
-        """Evict until the cache is within its limit, with room for the newest segment to fill."""
-        self._make_room(self._capacity)
+    def move_tree(self, source: bytes, destination: bytes, *, exchange: bool) -> None:
+        """Cached bytes follow a directory that we have renamed."""
+        pins, aside = self.load_pins().paths, b"aside"
+        moves = [(source, aside), (destination, source), (aside, destination)] if exchange else [(source, destination)]
+        for old, new in moves:
+            self.contents.move_tree(old, new, stays_pinned=new == aside or is_within(new, pins))
 
     def remember(self, facts: SandboxFacts, root: Stat) -> None:
         names = dict.fromkeys([*self._mounted_as, *(self.record.mounted_as if self.record else ())])
@@ -118,12 +112,7 @@ class Store:
 
     def measure(self) -> None:
         """Take in what other processes have added and removed."""
-        self._take_in(self._cache.sources())
-
-    def _take_in(self, sources: list[CachedSource]) -> None:
-        self._size_before = sum(source.size for source in sources) - self._segments.appended
-        self._on_disk = {number for each in sources if each.directory == self._directory for number in each.segments}
-        self._segments.keep_only(self._on_disk)
+        self.size = sum(source.size for source in self._cache.sources())
 
     def nameless_file(self) -> int:
         """The descriptor of a new file on the cache's disk. Raises OSError."""
@@ -133,8 +122,10 @@ class Store:
 
     def release_disk(self, device: int) -> bool:
         """Give some of the journal's disk back. Adopted files are on it, and the rest may be. False if none is."""
-        self._segments.save_use()
-        is_released = self.contents.release_adopted() or (self._cache.is_on(device) and self._cache.evict_oldest())
+        if not (is_released := self.contents.release_adopted()) and self._cache.is_on(device):
+            self.index.close()
+            is_released = self._cache.evict(self._cache.sources(), _MOST_UNSAVED, self.limit, is_disk_full=True)
+        self.save()
         self.measure()
         return is_released
 
@@ -143,11 +134,14 @@ class Store:
 
     def save_pins(self, pins: Pins) -> None:
         """Raises OSError."""
+        before = self.load_pins()
         self.save()
         try:
             pins.save(self._directory)
         except OSError as error:  # Its own errno would seem to be about the pinned path.
             raise OSError(errno.EIO, f"cannot write to {self._cache.path}: is its disk full or read-only?") from error
+        if pins.paths != before.paths:
+            self.contents.table.unpin_outside(pins.paths)
 
     def pinned_elsewhere(self) -> int:
         """The bytes that other sources have pinned."""
@@ -156,13 +150,40 @@ class Store:
     def _save_soon(self) -> None:
         self._is_due.set()
 
-    def _make_room(self, needed: int) -> None:
-        if needed and not self._index.is_current:
-            self._open()
-        self._segments.save_use()
-        self._cache.trim(self.limit, needed)
-        self._index_size = self._index.size
-        self._take_in(self._cache.survey())
+    def _tidy(self) -> None:
+        """Save, and let go of the versions that are gone."""
+        self.save()
+        if gone := [key for key, _ in find_gone(self.contents.table, self.listings)]:
+            for key in gone:
+                self.contents.set_pinned(key, False)
+            self.save()
+
+    def _before_adding(self, size: int) -> None:
+        if size > self._room or not self.index.is_current:
+            self._tidy()
+            room = max(self.limit // _STEPS, size)
+            self._trim(room + self.limit // _STEPS * 2)  # Rows take room in the log too.
+            self._room = room
+        elif self._unsaved_bytes > _MOST_UNSAVED:
+            self.save()
+        self._room -= size
+        self._unsaved_bytes += size
+        self.size += size
+
+    def _trim(self, needed: int) -> None:
+        most = self.limit // _LISTINGS_SHARE
+        if self._index_size and self.index.size > most and self.listings.size + self.file_ids.size > most:
+            for table in (self.listings, self.file_ids):
+                table.evict(self.load_pins().paths)
+        if self.is_trimmed:
+            self._cache.trim(self.limit, needed)
+        self.index.notice_others()
+        self._index_size = self.index.size
+        self.size = sum(source.size for source in self._cache.survey())
+
+    def _note_use(self) -> None:
+        with suppress(OSError):
+            os.utime(self._directory / USED, ns=(now := time.time_ns(), now))
 
     def _open(self) -> None:
         """This is done again whenever the cache has been cleared, or found damaged."""
@@ -172,7 +193,10 @@ class Store:
             self._directory.mkdir(mode=0o700, exist_ok=True)
             self._lock = os.open(self._directory, os.O_RDONLY | os.O_DIRECTORY)
             fcntl.flock(self._lock, fcntl.LOCK_SH)
-            self._index.open()
+            self.index.open()
+            if self.index.is_current and _is_alone(self._lock):
+                self.contents.table.chunks.remove_orphans()
+            (self._directory / USED).touch(0o600)
             self._cache.note_mount()
             if self.record and not Record.load(self._directory):
                 self.record.save(self._directory)
@@ -183,3 +207,14 @@ class Store:
         if self._lock is not None:
             os.close(self._lock)
         self._lock = None
+
+
+def _is_alone(lock: int) -> bool:
+    """Whether no other mount holds the source's directory."""
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    finally:
+        fcntl.flock(lock, fcntl.LOCK_SH)
+    return True

@@ -8,11 +8,12 @@ from pathlib import Path
 import pytest
 import trio
 
+from sandboxmount import vfs
 from tests.harness import memory
 from tests.harness.driver import unmounted
 from tests.harness.errnos import raises_errno
 from tests.harness.marks import both_remotes
-from tests.vfs.store.support import MIB, fetched, offline, put_old_files, read_all
+from tests.vfs.store.support import MIB, fetched, offline, open_store, put_old_files, read_all
 
 
 def inode_of(path):
@@ -181,6 +182,24 @@ async def test_a_file_that_has_gone_casts_doubt_on_the_list_beside_it(tmp_path, 
         with raises_errno(errno.ESTALE if found_by == "reading it" else errno.ENOENT):
             await drive.read_file("1.ref")
         assert await drive.read_file("tables.list") == b"2.ref"
+
+
+@pytest.mark.parametrize("sample", ["batched", "direct"])
+async def test_a_cache_of_segments_is_carried_over(box, tmp_path, autojump_clock, sample):
+    """The samples are of format 1. In each, `d` was pinned and `read` was read. Never regenerate them."""
+    files = {"d/small": b"small", "d/large": b"0123456789" * 7_000, "read": b"read"}
+    shutil.copytree(Path(__file__).with_name("segments") / sample, tmp_path / "cache")
+    assert [each.pins.paths for each in vfs.CacheDirectory(tmp_path / "cache").sources()] == [(b"/workspace/d",)]
+    async with offline(box, tmp_path, direct=sample == "direct") as drive:
+        assert (await drive.listdir("d"), await drive.read_file("read")) == (["large", "small"], files.pop("read"))
+    assert list(tmp_path.rglob("*.data")) == []
+    with open_store(tmp_path, "another", 2 << 30) as store:
+        while store.release_disk(tmp_path.stat().st_dev):
+            pass
+    async with offline(box, tmp_path, direct=sample == "direct") as drive:
+        assert await read_all(drive, files) == files
+        with raises_errno(errno.EHOSTDOWN):
+            await drive.read_file("read")
 
 
 async def test_a_cache_whose_keys_have_no_path_still_serves_its_pins_offline(box, tmp_path, autojump_clock):

@@ -70,7 +70,7 @@ async def test_a_tree_is_fetched_and_outlasts_eviction(box, tmp_path, autojump_c
     await assert_held(box, tmp_path, files, direct=direct)
 
 
-async def test_files_that_were_cached_among_others_are_gathered_without_a_fetch(box, tmp_path, autojump_clock):
+async def test_files_that_were_cached_among_others_are_pinned_without_a_fetch(box, tmp_path, autojump_clock):
     files, others = tree("top", 56, 40 * KIB), tree("other", 56, 20 * KIB)
     await put_old_files(box, files | others)
     async with unmounted(box, tmp_path, cache_size=LIMIT) as drive:
@@ -81,8 +81,6 @@ async def test_files_that_were_cached_among_others_are_gathered_without_a_fetch(
         assert ((await pin(drive, "top")).failed, fetched(box)) == ({}, set())
         assert size_on_disk(tmp_path) <= LIMIT
     await assert_held(box, tmp_path, files)
-    source = next(each for each in vfs.CacheDirectory(tmp_path / "cache").sources() if each.pins.paths)
-    assert sum(source.segments[number].st_size for number in source.pins.segments) < 1.2 * source.pins.size
 
 
 @pytest.mark.parametrize("step", [1, 2, 5], ids=["all", "half", "a fifth"])

@@ -26,7 +26,7 @@ def open_store(state, source="memory:box:/workspace", limit=MIB):
 
 
 def put(store, number, size):
-    store.contents.put(key(number), 0, noise(number, size), outlasts_mount=True)
+    store.contents.put(key(number), b"/%d" % number, 0, noise(number, size), outlasts_mount=True)
 
 
 def get(store, number, size):

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import os
 import random
 import shutil
 import sqlite3
@@ -20,6 +21,7 @@ from tests.vfs.store.support import (
     MIB,
     cache_files,
     fetched,
+    holds,
     key,
     noise,
     offline,
@@ -148,14 +150,40 @@ def test_a_sound_row_or_file_in_the_wrong_place_is_a_miss(tmp_path):
         assert (store.listings.get(b"/f"), store.record, store.file_ids.get(b"/f")) == (None, None, 1)
 
 
-def test_the_lost_end_of_a_segment_does_not_count_as_cached(tmp_path):
-    with open_store(tmp_path) as store:
-        put(store, 1, KIB)
-        put(store, 2, KIB)
-    with next(path for path in cache_files(tmp_path) if path.suffix == ".data").open("r+b") as segment:
-        segment.truncate(KIB + 1)
-    with open_store(tmp_path) as store:
-        assert [store.contents.cached_up_to(key(number), 0, KIB, trusted_only=True) for number in (1, 2)] == [KIB, 0]
+def test_a_file_that_was_cut_short_does_not_count_as_cached(tmp_path):
+    with open_store(tmp_path, limit=8 * MIB) as store:
+        put(store, 1, MIB)
+        put(store, 2, MIB)
+    os.truncate([path for path in cache_files(tmp_path) if path.suffix == ".chunk"][-1], MIB - 1)
+    with open_store(tmp_path, limit=8 * MIB) as store:
+        assert [store.contents.cached_up_to(key(number), 0, MIB, trusted_only=True) for number in (1, 2)] == [MIB, 0]
+
+
+def test_a_file_that_a_killed_mount_had_not_recorded_is_removed(tmp_path):
+    with open_store(tmp_path / "live", limit=8 * MIB) as store:
+        put(store, 1, MIB)
+        with open_store(tmp_path / "live", limit=8 * MIB):
+            shutil.copytree(tmp_path / "live", tmp_path / "killed")
+        assert holds(store, 1, MIB)
+    with open_store(tmp_path / "killed", limit=8 * MIB):
+        assert [path for path in cache_files(tmp_path / "killed") if path.suffix == ".chunk"] == []
+
+
+@as_root
+@pytest.mark.parametrize("size", [10 * KIB, 300 * KIB], ids=["rows", "files"])
+def test_a_disk_with_no_room_at_all_is_given_some_back(tmp_path, size):
+    with small_disk(tmp_path / "cache") as disk:
+        with open_store(tmp_path, limit=64 * MIB) as store:
+            for number in range(600 * KIB // size):
+                put(store, number, size)
+            store.listings.put(b"/d", {})
+        with open_store(tmp_path, limit=64 * MIB) as store:
+            (tmp_path / "cache/spool").touch()
+            disk.fill()
+            assert store.release_disk((tmp_path / "cache").stat().st_dev)
+            (tmp_path / "cache/spool").write_bytes(bytes(400 * KIB))
+            assert not store.release_disk((tmp_path / "cache").stat().st_dev)
+            assert store.listings.get(b"/d") == {}
 
 
 @as_root

@@ -1,10 +1,13 @@
 """The cache stays within its limit, and what was used longest ago goes first."""
 
+import errno
 import os
 import sqlite3
 import sys
 from stat import S_IFREG
+from unittest import mock
 
+import pytest
 import trio
 
 from sandboxmount import vfs
@@ -32,7 +35,7 @@ async def test_a_file_that_is_read_after_every_large_write_stays(box, tmp_path, 
         await drive.read_file("used")
         box.network.calls.clear()
         for number in range(20):
-            await drive.write_file("large", bytes([number]) * (MIB + 1))
+            await drive.write_file(f"large{number}", bytes([number]) * (MIB + 1))
             await trio.sleep(2)
             assert await drive.read_file("used") == b"used"
             if number == 0:
@@ -48,11 +51,29 @@ def test_many_adopted_files_evict_nothing_while_there_is_room(tmp_path):
     with open_store(tmp_path, limit=16 * MIB) as store:
         for number in range(300):
             spool.write_bytes(noise(number, KIB))
-            store.contents.adopt(key(number), spool, [(0, KIB)])
+            store.contents.adopt(key(number), b"/f", spool, [(0, KIB)])
             spool.unlink()
         assert len(open_descriptors(tmp_path)) < 80
         assert all(holds(store, number, KIB) for number in range(300))
     assert open_descriptors(tmp_path) == []
+
+
+@pytest.mark.parametrize("can_link", [True, False], ids=["same disk", "another disk"])
+def test_a_long_spool_is_linked_into_place_or_else_copied(tmp_path, monkeypatch, can_link):
+    spool = tmp_path / "spool"
+    spool.write_bytes(noise(0, 3 * MIB))
+    inode = spool.stat().st_ino
+    if not can_link:
+        monkeypatch.setattr(os, "link", mock.Mock(side_effect=OSError(errno.EXDEV, "another disk")))
+    with open_store(tmp_path, limit=16 * MIB) as store:
+        store.contents.adopt(key(0), b"/f", spool, [(0, 3 * MIB)])
+        spool.unlink()
+        store.save()
+        assert holds(store, 0, 3 * MIB)
+    with open_store(tmp_path, limit=16 * MIB) as store:
+        assert store.contents.read(key(0), 0, 3 * MIB, trusted_only=False) == noise(0, 3 * MIB)
+    files = [path.stat() for path in cache_files(tmp_path) if path.suffix == ".chunk"]
+    assert ((inode, 3 * MIB) in [(each.st_ino, each.st_size) for each in files]) == can_link
 
 
 def test_a_hundred_sources_stay_within_the_limit_and_the_one_in_use_stays(tmp_path):
@@ -71,7 +92,7 @@ def test_a_hundred_sources_stay_within_the_limit_and_the_one_in_use_stays(tmp_pa
 
 
 def test_a_directory_of_an_unknown_format_goes_in_its_turn_and_other_things_never(tmp_path):
-    future, elsewhere = tmp_path / "cache/source-2-abc", tmp_path / "elsewhere"
+    future, elsewhere = tmp_path / "cache/source-9-abc", tmp_path / "elsewhere"
     for path in (future / "index", future / "inner/f", elsewhere / "1.data", tmp_path / "cache/mount-x/1.data"):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(b"unknown")
@@ -109,7 +130,7 @@ def test_the_index_forgets_what_was_evicted(tmp_path):
                 store.save()
     (index,) = (path for path in cache_files(tmp_path) if path.name == "index")
     database = sqlite3.connect(index)
-    assert database.execute("SELECT count(*) FROM contents").fetchone()[0] < 300
+    assert database.execute("SELECT count(*) FROM pieces").fetchone()[0] < 300
     database.close()
 
 
@@ -118,7 +139,7 @@ def test_opening_does_the_same_work_however_much_is_cached(tmp_path):
         state, calls = tmp_path / str(count), []
         with open_store(state, limit=1 << 30) as store:
             for number in range(count):
-                store.contents.put(key(number), 0, b"bytes", outlasts_mount=True)
+                store.contents.put(key(number), b"/f", 0, b"bytes", outlasts_mount=True)
                 store.listings.put(b"/%d" % number, {b"f": Stat(S_IFREG, 5, number)})
         store = vfs.Store(vfs.CacheDirectory(state / "cache"), "memory:box:/workspace", 1 << 30)
         before = _bytes_read()

@@ -165,8 +165,8 @@ def test_extreme_values_are_stored_or_skipped(tmp_path):
     huge = b"\xff\n", Version(2**90, 2**63 - 1, -1, 2**80)
     with open_store(tmp_path) as store:
         store.listings.put(b"/", entries)
-        store.contents.put(huge, 2**62, b"fits", outlasts_mount=True)
-        store.contents.put(huge, 2**63 - 2, b"past the last offset", outlasts_mount=True)
+        store.contents.put(huge, b"/f", 2**62, b"fits", outlasts_mount=True)
+        store.contents.put(huge, b"/f", 2**63 - 2, b"past the last offset", outlasts_mount=True)
     with open_store(tmp_path) as store:
         assert store.listings.get(b"/") == entries
         assert store.contents.read(huge, 2**62, 2**62 + 4, trusted_only=True) == b"fits"

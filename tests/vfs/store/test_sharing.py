@@ -31,7 +31,7 @@ from tests.vfs.store.support import (
 
 def test_two_mounts_of_a_source_share_what_each_has_saved(tmp_path):
     with open_store(tmp_path) as first, open_store(tmp_path) as second:
-        for number in range(6):  # The reader has seen the writer's segment when it was shorter.
+        for number in range(6):
             writer, reader = (first, second) if number % 2 else (second, first)
             put(writer, number, KIB)
             writer.save()
