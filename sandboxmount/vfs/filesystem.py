@@ -126,7 +126,7 @@ class SandboxFilesystem(Filesystem):
     async def run(self) -> None:
         """Deliver changes and follow the sandbox's, until cancelled."""
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._pending.run)
+            nursery.start_soon(self._outbox.run, self._pending.results)
             nursery.start_soon(self._locks.run)
             nursery.start_soon(self._readers.removals.run)
             nursery.start_soon(self._store.run)

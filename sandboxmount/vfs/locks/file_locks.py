@@ -78,7 +78,7 @@ class FileLocks:
 
     async def _lower(self, handle: FileHandle, lock: Lock) -> None:
         try:
-            self._files.submit_drafts(self.inode)
+            self._files.pending.drafts.submit_below(self.inode)
         finally:
             self.table.put(lock)
 

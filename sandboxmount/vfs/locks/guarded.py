@@ -94,7 +94,7 @@ class GuardedFiles:
         """The last goes first, so that a database follows its journal."""
         for inode in reversed([inode for inode in map(self.tree.find, paths) if inode and inode.has_pending]):
             await self.pending.paths.wait_for_renames(inode)
-            self.submit_drafts(inode)
+            self.pending.drafts.submit_below(inode)
         await self.wait_for(lambda change: change.path in paths)
 
     async def deliver_file(self, inode: Inode) -> None:
@@ -106,9 +106,6 @@ class GuardedFiles:
         """Return at a moment when no such change is queued."""
         while changes := [queued for queued in self.outbox.queued_below(b"/") if is_wanted(queued.change)]:
             await self.outbox.wait(changes)
-
-    def submit_drafts(self, inode: Inode) -> None:
-        self.pending.drafts.submit_below(inode)
 
     def _handles(self, handle: FileHandle, paths: Paths) -> list[FileHandle]:
         others = (each for each in self.same_job(handle) if paths is None or each.inode.path in paths)

@@ -2,7 +2,7 @@
 
 import errno
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any
 
 from sandboxmount.remote import Change, Op, User, os_error
 from sandboxmount.vfs.cache import Cache
@@ -30,6 +30,7 @@ class Pending:
         self.calls_wait = calls_wait
         self._tree = tree
         self._outbox = outbox
+        self.wait_for_room = outbox.wait_for_room
         self.files = PendingFiles()
         self.changes = Changes(tree, self.files, outbox)
         self.paths, self.unshown = self.changes.paths, self.changes.unshown
@@ -43,11 +44,8 @@ class Pending:
         self.results = Results(tree, cache, self.files, self.changes, self.drafts, dates, staleness)
 
     def restore(self, user: User) -> None:
-        """Show what an earlier mount left unsent. Call it before `run`."""
+        """Show what an earlier mount left unsent. Call it before the outbox runs."""
         Restorer(self._tree, self.changes, self.names.last_seen, user).restore(self._outbox.queued_below(b"/"))
-
-    async def run(self) -> NoReturn:
-        await self._outbox.run(self.results)
 
     def draft_lengths(self) -> list[int]:
         """The bytes in each draft that will become a change."""
@@ -58,9 +56,6 @@ class Pending:
         assert all(each in each.inode.handles for each in (*self.files.unflushed, *self.files.errors))
         spools = [draft.layer.spool for _, draft in self.drafts.items()]
         self._outbox.check_invariants([spool.path for spool in spools if spool and spool.path])
-
-    async def wait_for_room(self, *, frees_room: bool = False) -> None:
-        await self._outbox.wait_for_room(frees_room=frees_room)
 
     async def wait_to_submit(self, *inodes: Inode, frees_room: bool = False) -> None:
         """Return at a moment when a change may be submitted with the paths of these inodes."""
