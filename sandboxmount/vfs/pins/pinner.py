@@ -25,10 +25,6 @@ _REST_PER_SECOND_OF_POLLING = 20
 _RECHECK_SECONDS = 600.0  # A file that was fetched again, after damage for one, has lost its mark.
 
 
-class _PinsChanged(Exception):
-    """A command or another mount has pinned, unpinned or cleared something since this pass began."""
-
-
 class Pinner(Refresher):
     """Hints name the directories to list again. All of them are also polled, since hints can be lost or lacking.
 
@@ -121,12 +117,13 @@ class Pinner(Refresher):
     async def _update(
         self, progress: PinProgress, *, adding: bytes | None = None, only: Collection[bytes] | None = None
     ) -> None:
-        before, started = self._store.load_pins(), trio.current_time()  # Another process may have changed them.
-        self._tops = before.paths
+        """List, fetch what is new, and keep it from eviction. `adding` is pinned only once it has been fetched."""
+        self._tops = before = self._store.load_pins().paths  # Another process may have changed them.
+        tops, started = (*before, adding) if adding and adding not in before else before, trio.current_time()
         room = max(0, int(self._store.limit * _PINNED_SHARE) - self._store.pinned_elsewhere())
         survey = Survey(self, self._cache, self._remote.profile.root, self._groups, room)
         try:
-            await survey.run(_including(before.paths, adding), only)
+            await survey.run(tops, only)
         finally:
             self._urgent.clear()
         self._listing_seconds = trio.current_time() - started
@@ -135,37 +132,22 @@ class Pinner(Refresher):
         progress.failed |= survey.unlistable
         if any(self._groups.get(path) is not group for path, group in survey.groups.items()):
             self._remote.connection.note_use()
-        try:
-            await self._hold(survey, before.paths, adding, progress)
-        except _PinsChanged:
-            self._tops = self._store.load_pins().paths
-            if adding:
-                raise OSError(errno.EAGAIN, "the cache was cleared or unpinned meanwhile") from None
-
-    async def _hold(
-        self, survey: Survey, earlier_tops: tuple[bytes, ...], adding: bytes | None, progress: PinProgress
-    ) -> None:
-        """Fetch what the survey found, and keep it from eviction. `adding` is pinned only once it has been fetched."""
+        asked_for = _groups_within(survey.groups, [adding]) if adding else []
+        due = list(dict.fromkeys([*filter(_needs_check, survey.groups.values()), *asked_for]))
         holding = Holding(self._cache, self._store, progress)
-        groups = survey.groups
-        due = [
-            group for path, group in groups.items() if _needs_check(group) or (adding and paths.within(path, adding))
-        ]
         await holding.fetch(due)
-        if self._store.load_pins().paths != earlier_tops:
-            raise _PinsChanged
-        self._save(_including(earlier_tops, adding), survey.size)
-        self._groups = groups
-        await holding.pin(due)
+        self._tops = self._store.load_pins().paths
+        if self._tops == before:
+            self._save(tops, survey.size)
+            self._groups = survey.groups
+            await holding.pin(due)
+        elif adding:
+            raise OSError(errno.EAGAIN, "the cache was cleared or unpinned meanwhile")
 
     def _save(self, tops: tuple[bytes, ...], size: int) -> None:
         if (pins := Pins(tops, size)) != self._store.load_pins():
             self._store.save_pins(pins)
         self._tops = tops
-
-
-def _including(tops: tuple[bytes, ...], adding: bytes | None) -> tuple[bytes, ...]:
-    return (*tops, adding) if adding and adding not in tops else tops
 
 
 def _groups_within(groups: dict[bytes, Group], tops: Collection[bytes]) -> list[Group]:
