@@ -70,6 +70,7 @@ class Refresher:
     async def until_due(self) -> list[bytes]:
         """Wait until there is something to list. Returns the directories whose time has come, the longest due first."""
         while not self._urgent:
+            self._urgent.clear()  # Only this frees the room that a whole tree took.
             self._wakes_at = max(min(self._timed.values(), default=math.inf), self._paused_until)
             if self._wakes_at <= trio.current_time():
                 break
