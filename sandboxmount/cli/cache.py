@@ -29,7 +29,8 @@ def command() -> None:
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON list, with one object a source.")
 def list_sources(as_json: bool) -> None:
     """Show what is cached for each source, and what is pinned."""
-    entries = [_describe(each) for each in _cache().sources() if each.files]
+    (cache := _cache()).forget_unused()
+    entries = [_describe(each) for each in cache.sources() if each.files]
     if as_json:
         say_json(entries)
     elif entries:

@@ -21,7 +21,7 @@ from sandboxmount.remote.locks import LockedFile
 from sandboxmount.remote.model import Chunk, Entries, Stat, Usage
 from sandboxmount.remote.patience import Wait
 from sandboxmount.remote.stager import Stager
-from sandboxmount.remote.transport import OnFile, OnListing, Step, Transport
+from sandboxmount.remote.transport import MAX_READ, OnFile, OnListing, Step, Transport
 
 log = logging.getLogger(__name__)
 
@@ -73,6 +73,10 @@ class Remote:
     async def read(self, path: bytes, offset: int, length: int, expected: Stat) -> Chunk:
         size = min(length, max(0, expected.size - offset))
         return await self.connection.call(lambda: self._transport.read(path, offset, length, expected), size)
+
+    async def read_after(self, path: bytes, offset: int, sha256: str) -> Chunk | None:
+        size = offset + MAX_READ  # Hashing takes time too.
+        return await self.connection.call(lambda: self._transport.read_after(path, offset, sha256), size)
 
     async def pack(self, files: Sequence[tuple[bytes, Stat]], found: OnFile) -> None:
         def on_file(path: bytes, chunk: Chunk) -> None:

@@ -142,6 +142,9 @@ class Transport(Protocol):
         On a pseudo path the size says nothing, and only the end of the file makes the chunk short.
         """
 
+    async def read_after(self, path: bytes, offset: int, sha256: str) -> Chunk | None:
+        """As `read` of MAX_READ bytes, if all that is before `offset` has that hash. None if not, or unknown."""
+
     async def pack(self, files: Sequence[tuple[bytes, Stat]], found: OnFile) -> None:
         """Whole small files, in order, each as soon as it arrives. Those unreadable or much grown are left out."""
 

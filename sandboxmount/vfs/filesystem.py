@@ -84,6 +84,7 @@ class SandboxFilesystem(Filesystem):
         times = ShownTimes(remote.translate_ns)
         self._tree = tree = Tree(profile.root, root, times, profile.abilities)
         self._kernel = tree.kernel
+        store.gone.in_use = lambda: [inode.remote_version for inode in tree if inode.handles or inode.has_pending]
         could_write_back = remote.facts.has_staging and not settings.write_back
         self._outbox = Outbox(remote, journal, most_bytes=settings.cache_size, suggests_write_back=could_write_back)
         # With nowhere to keep receipts, a sandbox also refuses most changes, and callers must hear of that.

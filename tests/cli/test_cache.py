@@ -91,7 +91,7 @@ def test_clearing_leaves_unsent_changes_and_local_directories(place, cache):
     assert shell(mount, "cat f .venv/f") == "fmine\n"
     mount.stop()
     succeeds(cache("clear", f"local:{mount.box.root}/"))
-    assert os.listdir(cache_of(mount)) == []
+    assert os.listdir(cache_of(mount)) == ["CACHEDIR.TAG"]
     assert "parked" in succeeds(mount.cli("unsent", "list"))
     assert [path.read_text() for path in (mount.state / "data").rglob("f")] == ["mine\n"]
 
@@ -112,7 +112,7 @@ def test_choosing_what_to_clear(cache):
         succeeds(cache("clear", source))
     assert sorted(str(entry["source"]) for entry in listed(cache)) == ["None", "new:b:/"]
     succeeds(cache("clear", "--all"))
-    assert os.listdir(on_disk.path) == []
+    assert os.listdir(on_disk.path) == ["CACHEDIR.TAG"]
 
 
 def test_a_temporary_cache_leaves_nothing_even_after_a_kill(place):

@@ -1,6 +1,7 @@
 """The contract: what a remote says about files."""
 
 import errno
+import hashlib
 import os
 import random
 import stat
@@ -91,6 +92,17 @@ async def test_only_regular_files_are_read(site):
     for name, code in (("fifo", errno.EINVAL), ("link", errno.ELOOP)):
         with raises_errno(code):
             await site.read(name)
+
+
+async def test_the_end_of_a_file_is_read_only_if_its_start_has_the_hash(site):
+    start = b"0123456789" * 30_000
+    (site.files / "log").write_bytes(start + b"end")
+    path, digest = site.path("log"), hashlib.sha256(start).hexdigest()
+    chunk = await site.remote.read_after(path, len(start), digest)
+    assert (chunk and (chunk.stat.size, chunk.data)) == ((300_003, b"end") if site.is_batched else None)
+    for other in (start[:-1], start[:1000] + b"x" + start[1001:] + b"end"):
+        (site.files / "log").write_bytes(other)
+        assert await site.remote.read_after(path, len(start), digest) is None
 
 
 async def test_a_pseudo_file_is_read_whatever_its_size_says(site):

@@ -33,6 +33,10 @@ def read(path: bytes, offset: int, length: int) -> Head:
     return {"call": "read", "path": _text(path), "offset": offset, "length": length}
 
 
+def read_after(path: bytes, offset: int, length: int, sha256: str) -> Head:
+    return read(path, offset, length) | {"call": "read_after", "sha256": sha256}
+
+
 def pack(files: Sequence[tuple[bytes, int]]) -> Head:
     """Each path comes with the most bytes that its file may have."""
     return {"call": "pack", "files": [(_text(path), most) for path, most in files]}

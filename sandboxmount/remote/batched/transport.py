@@ -90,6 +90,11 @@ class BatchedTransport:
         head = requests.read(path, offset, length)
         return replies.chunk(*await _call(self._workers, Request(head, limit=length, bulk=bulk)), path, offset, length)
 
+    async def read_after(self, path: bytes, offset: int, sha256: str) -> Chunk | None:
+        request = Request(requests.read_after(path, offset, MAX_READ, sha256), limit=MAX_READ, bulk=True)
+        head, data = await _call(self._workers, request)
+        return replies.chunk(head, data, path, offset, MAX_READ) if "stat" in head else None
+
     async def pack(self, files: Sequence[tuple[bytes, Stat]], found: OnFile) -> None:
         def deliver(head: Head, blob: bytes) -> None:
             for path, chunk in pack.parse(head, blob):

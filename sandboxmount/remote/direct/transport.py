@@ -89,6 +89,9 @@ class DirectTransport:
                 return chunk
             return await self._reader.read(path, offset, length, expected)
 
+    async def read_after(self, path: bytes, offset: int, sha256: str) -> Chunk | None:
+        return None
+
     async def pack(self, files: Sequence[tuple[bytes, Stat]], found: OnFile) -> None:
         await prefetch.pack(self._files, files, found)
 

@@ -8,6 +8,7 @@ listings, listing  the listings that are held
 prefetch_listings  which directories to list ahead
 downloads          fetching ranges of a file, and reading ahead
 growing_files      reading ahead in a file that is being appended to
+appends            fetching only what was appended to a pinned file
 contents           the bytes that are held, by file version
 content_keys       which file those belong to
 hash_names         which of git's files keep their bytes when their times move

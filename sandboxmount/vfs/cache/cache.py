@@ -13,6 +13,7 @@ from sandboxmount.remote import (
     Watches,
     paths,
 )
+from sandboxmount.vfs.cache.appends import Appends
 from sandboxmount.vfs.cache.contents import Contents, RemoteFile
 from sandboxmount.vfs.cache.disk_usage import DiskUsage
 from sandboxmount.vfs.cache.downloads import Downloads
@@ -47,6 +48,7 @@ class Cache:
         self.names = Lister(remote, listings, freshness, exclusion, walks, watches.want, nursery)
         self.root = RootStat(remote.profile.root, self.names, freshness, nursery)
         self.downloads = Downloads(remote, contents, listings, GrowingFiles(freshness.grace), nursery)
+        self.appends = Appends(remote, contents, listings, store)
         self.prefetcher = FilePrefetcher(remote, listings, walks, contents, nursery)
         self.disk_usage = DiskUsage(remote, walks)
         self.refetcher = Refetcher(remote, self.names, contents, nursery)

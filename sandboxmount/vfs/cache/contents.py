@@ -67,18 +67,22 @@ class Contents:
         return self.cached_up_to(file, start, stop) >= stop
 
     def read(self, file: RemoteFile, start: int, stop: int) -> bytes:
-        """As much of the range's beginning as is cached."""
-        return self._store.read(self.key(file), start, stop, trusted_only=not self._connection.is_offline)
+        """As much of the range's beginning as is cached. A file that was only prefetched is stored from now on."""
+        self._store.keep(key := self.key(file))
+        return self._store.read(key, start, stop, trusted_only=not self._connection.is_offline)
 
-    def put(self, path: bytes, offset: int, chunk: Chunk, asked: float, key_when_asked: Key) -> None:
+    def put(
+        self, path: bytes, offset: int, chunk: Chunk, asked: float, key_when_asked: Key, *, is_guess: bool = False
+    ) -> None:
+        """With `is_guess`, nobody has asked for the file."""
         exact, timeless = self._keys_of(file := RemoteFile(path, chunk.stat))
         if exact[0] != key_when_asked[0]:  # A change of ours came meanwhile, and the bytes may predate it.
             return
         if timeless and chunk.is_settled is not False and self._is_finished(file, timeless):
-            self._store.put(timeless, path, offset, chunk.data, outlasts_mount=True)
+            self._store.put(timeless, path, offset, chunk.data, outlasts_mount=True, is_guess=is_guess)
             self._drop_if_held(exact)
             return
-        self._store.put(exact, path, offset, chunk.data, outlasts_mount=chunk.stat.ctime_ns != 0)
+        self._store.put(exact, path, offset, chunk.data, outlasts_mount=chunk.stat.ctime_ns != 0, is_guess=is_guess)
         now_ns = self._remote.time_ns() if self._remote.profile.tells_time else None
         self._expire(path, exact, self._freshness.contents_expiry(chunk, asked, now_ns))
         if timeless and not self._is_finished(file, timeless):
@@ -115,6 +119,10 @@ class Contents:
 
     def distrust(self, file: RemoteFile) -> None:
         old = self.key(file)
+        if file.stat.inode and self._store.may_be_appended_to(old):
+            self._store.share(
+                old, (old[0] + b" aside", old[1]), file.path
+            )  # The next read replaces them. See `appends`.
         self._keys.renew(file.path)
         self._store.move_prefix(old, self.key(file), file.path, file.stat.size, distrust=True)
 

@@ -48,14 +48,14 @@ class FilePrefetcher:
         if file.path not in self._on_their_way and self._packs < _MOST_PACKS and (files := self._plan(file)):
             self._on_their_way.update(each.path for each in files)
             self._packs += 1
-            self._nursery.start_soon(self._run, files)
+            self._nursery.start_soon(self._run, files, True)
         await self._arrived.until(lambda: file.path not in self._on_their_way)
 
     async def fetch(self, files: list[RemoteFile]) -> None:
         """Any of them may stay uncached."""
         self._on_their_way.update(each.path for each in files)
         self._packs += 1
-        await outliving_caller(partial(self._run, files), self._nursery)
+        await outliving_caller(partial(self._run, files, False), self._nursery)
 
     def _plan(self, first: RemoteFile) -> list[RemoteFile]:
         directory = paths.parent(first.path)
@@ -109,13 +109,13 @@ class FilePrefetcher:
                 if stat.is_directory and (inner := self._listings.get(path)):
                     stack.append((path, iter(inner.names)))
 
-    async def _run(self, files: list[RemoteFile]) -> None:
+    async def _run(self, files: list[RemoteFile], is_guess: bool) -> None:
         asked = trio.current_time()
         awaited = {file.path: self._contents.key(file) for file in files}
 
         def found(path: bytes, chunk: Chunk) -> None:
             if key := awaited.pop(path, None):  # A pack that is tried again brings some files twice.
-                self._contents.put(path, 0, chunk, asked, key)
+                self._contents.put(path, 0, chunk, asked, key, is_guess=is_guess)
                 self._on_their_way.discard(path)
                 self._arrived.notify()
 

@@ -57,11 +57,14 @@ class Holding:
         for group in groups:
             is_whole = True
             async for file in _paced(group.files):
-                self._store.contents.set_pinned(self._cache.contents.key(file), True)
+                self._mark(file)
                 is_whole &= self._is_cached(file) or file.path in self._progress.failed
             group.held_at = trio.current_time() if is_whole else None
         if groups:
             self._store.save()
+
+    def _mark(self, file: RemoteFile) -> None:
+        self._store.contents.set_pinned(self._cache.contents.key(file), True)
 
     def _is_cached(self, file: RemoteFile) -> bool:
         return self._cache.contents.has_range(file, 0, file.stat.size)
@@ -82,11 +85,15 @@ class Holding:
 
     async def _fetch_rest(self, file: RemoteFile) -> None:
         position, size = 0, file.stat.size
+        if (extended := await self._cache.appends.fetch(file)) and extended.version != file.stat.version:
+            self._mark(RemoteFile(file.path, extended))
+            return
         while position < size:
             if (reached := self._cache.contents.cached_up_to(file, position, size)) == position:
                 self._cache.downloads.read_ahead(file, position, size)
                 stat, data, *_ = await self._cache.downloads.read(file, position, min(position + MAX_READ, size))
-                # If the file has changed, the next pass takes its new version.
+                if position == 0:  # If the file has changed, the next pass may go on from this start.
+                    self._mark(RemoteFile(file.path, stat))
                 reached = position + len(data) if data and stat.version == file.stat.version else size
             self._progress.fetched += reached - position
             position = reached

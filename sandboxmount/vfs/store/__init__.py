@@ -8,7 +8,7 @@ record         what a mount must know to start with no link, and what is pinned
 content_store  ranges of bytes, by file version
 pieces         the rows that say where those are, when they were used, and whether they are pinned
 chunks         the rows and files that hold the bytes
-gone           which versions the sandbox no longer has
+gone           dropping the versions that the sandbox no longer has
 path_tables    listings, and other values by path
 index          the database that holds all the rows
 

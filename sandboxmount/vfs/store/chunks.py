@@ -14,7 +14,7 @@ from typing import NamedTuple
 from sandboxmount.vfs.store.index import Index, Statement
 
 _SUFFIX = ".chunk"
-_LARGEST_ROW = 256 << 10
+LARGEST_ROW = 256 << 10
 _CHECKED_BYTES = 64 << 10  # Each run of this many has a checksum, so a short read need not check a whole block.
 
 
@@ -35,13 +35,14 @@ def checksums(data: bytes) -> bytes:
 class Chunks:
     def __init__(self, index: Index) -> None:
         self.unsaved: dict[int, bytes] = {}  # No row names these yet. A file's bytes are left out.
+        self.is_in_log = False  # Whether the index's log may still hold bytes that were removed.
         self._index = index
         self._held: set[int] = set()  # Linked files, which rows may yet come to name.
         self._last_number = 0
 
     def add(self, data: bytes) -> Block:
         """Raises OSError."""
-        chunk = self._new_number() * (-1 if len(data) > _LARGEST_ROW else 1)
+        chunk = self._new_number() * (-1 if len(data) > LARGEST_ROW else 1)
         self.unsaved[chunk] = data if chunk > 0 else b""
         if chunk < 0:
             with open(os.open(self._path(chunk), os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
@@ -89,6 +90,7 @@ class Chunks:
         unused = "DELETE FROM chunks WHERE id = ?1 AND NOT EXISTS (SELECT 1 FROM pieces WHERE chunk = ?1)"
         if not self._index.write([*edits, (unused, zip(unnamed)), ("REPLACE INTO chunks VALUES (?, ?)", new)]):
             return False
+        self.is_in_log |= any(chunk > 0 for chunk in unnamed)
         files, self.unsaved = [chunk for chunk in (*unnamed, *self.unsaved) if chunk < 0], {}
         self._remove_unnamed(files)
         return True

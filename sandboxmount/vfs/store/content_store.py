@@ -3,6 +3,8 @@
 A version nearly always names its bytes exactly. Where it may not, the bytes are trusted only by the mount that has
 them, perhaps only until they expire, or by none. Untrusted bytes are still what was last seen, which is all that a
 mount with no link can ask for.
+
+A guess is a file that was prefetched. It may be a secret that the user never opens, so it stays in memory until then.
 """
 
 import bisect
@@ -17,7 +19,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from sandboxmount.vfs.store.chunks import Block, checksums
+from sandboxmount.vfs.store.chunks import LARGEST_ROW, Block, checksums
 from sandboxmount.vfs.store.index import Index
 from sandboxmount.vfs.store.pieces import EVERY_MOUNT, NO_MOUNT, Entry, Key, Piece, Pieces
 
@@ -25,6 +27,8 @@ log = logging.getLogger(__name__)
 
 _MOST_IN_MEMORY = 20_000
 _MOST_ADOPTED = 64  # Each is an open file.
+_MOST_GUESSED = 64 << 20
+_ENTRY_BYTES = 512
 _LONGEST_COPY = 1 << 20
 _LAST_OFFSET = (1 << 63) - 1
 
@@ -41,6 +45,8 @@ class ContentStore:
         self._mount_id = secrets.randbits(62) + 1
         self._entries = OrderedDict[Key, Entry]()
         self._unsaved: dict[Key, Entry] = {}
+        self._guesses: deque[tuple[Entry, int]] = deque()  # With the memory that each took.
+        self._guessed_bytes = 0
         self._adopted: deque[tuple[Entry, int, int | None]] = deque()  # With a descriptor, and its chunk if linked.
 
     def cached_up_to(self, key: Key, offset: int, stop: int, *, trusted_only: bool) -> int:
@@ -62,6 +68,18 @@ class ContentStore:
         """Whether any of its bytes are here, trusted or not."""
         return bool(self._entry(key).pieces)
 
+    def layout(self, key: Key) -> list[Piece]:
+        """While this stays the same, so do the bytes."""
+        return list(self._entry(key).pieces)
+
+    def is_in_memory(self, key: Key) -> bool:
+        """Whether this mount has used the key lately."""
+        return key in self._entries
+
+    def may_be_appended_to(self, key: Key) -> bool:
+        """Whether a pin would rather check its bytes against a longer version than fetch them again."""
+        return key[1].size > LARGEST_ROW and self._entry(key).is_pinned
+
     def expiry(self, key: Key) -> float:
         return self._entry(key).trusted_until
 
@@ -71,20 +89,35 @@ class ContentStore:
             entry.trusted_until = at
             self._note_edit(entry)
 
-    def put(self, key: Key, path: bytes, offset: int, data: bytes, *, outlasts_mount: bool = False) -> None:
+    def put(
+        self, key: Key, path: bytes, offset: int, data: bytes, *, outlasts_mount: bool = False, is_guess: bool = False
+    ) -> None:
         """Does nothing if there is no room. With `outlasts_mount`, later mounts trust it too, unless it expires."""
-        if fits := len(data) <= min(self.limit // 2, _LAST_OFFSET - offset):
+        is_guess = is_guess and not any(isinstance(piece.source, Block) for piece in self._entry(key).pieces)
+        if (fits := len(data) <= min(self.limit // 2, _LAST_OFFSET - offset)) and not is_guess:
             self._make_room(len(data))
         entry = self._for_writing(key, path, outlasts_mount, is_whole=len(data) == key[1].size)
         self._drop_range(entry, offset, offset + len(data))
-        if fits:
+        if is_guess and len(data) == key[1].size:
+            self._add_guess(entry, data)
+        elif fits and not is_guess:
             self._add(entry, offset, data)
+
+    def keep(self, key: Key) -> None:
+        """If it is a guess, store it."""
+        pieces = self._entry(key).pieces
+        if pieces and isinstance(guess := pieces[0].source, bytes):
+            self._make_room(len(guess))
+            for piece in self.layout(key):
+                if isinstance(piece.source, bytes):
+                    self._store(self._entry(key), piece, None)
 
     def adopt(self, key: Key, path: bytes, file: Path, extents: Collection[tuple[int, int]]) -> None:
         """Take these ranges from a file that is about to lose its name. Long ones are read later. Raises OSError."""
         entry = self._for_writing(key, path, outlasts_mount=False)
         for start, end in extents:
             self._drop_range(entry, start, end)
+        self.keep(key)
         if (length := sum(end - start for start, end in extents)) > self.limit // 2:
             return
         while len(self._adopted) >= _MOST_ADOPTED:
@@ -136,11 +169,17 @@ class ContentStore:
 
     def set_pinned(self, key: Key, is_pinned: bool) -> None:
         """Its bytes are not evicted while it has this mark and one of the source's pins covers its path."""
+        if is_pinned:
+            self.keep(key)
         if (entry := self._entry(key)).pieces:
             entry.is_pinned = is_pinned
             self._note_edit(entry)
 
     # For the store.
+
+    @property
+    def has_unsaved(self) -> bool:
+        return bool(self._unsaved)
 
     def read_adopted(self) -> bool:
         """Take one short step. False if there was nothing left to read."""
@@ -214,6 +253,15 @@ class ContentStore:
         self.table.used_at[block.chunk] = time.time_ns()
         self._note_edit(entry)
 
+    def _add_guess(self, entry: Entry, data: bytes) -> None:
+        entry.pieces = [Piece(0, len(data), 0, data)] if data else []
+        self._guesses.append((entry, len(data) + _ENTRY_BYTES))
+        self._guessed_bytes += len(data) + _ENTRY_BYTES
+        while self._guessed_bytes > _MOST_GUESSED:
+            oldest, size = self._guesses.popleft()
+            oldest.pieces = [piece for piece in oldest.pieces if not isinstance(piece.source, bytes)]
+            self._guessed_bytes -= size
+
     def _store(self, entry: Entry, piece: Piece, linked: int | None) -> None:
         """Put a block in the piece's place."""
         if data := self._read_piece(entry, piece, piece.start, piece.end):
@@ -226,6 +274,8 @@ class ContentStore:
         if isinstance(piece.source, int):
             with suppress(OSError):
                 data = os.pread(piece.source, stop - start, start)
+        elif isinstance(piece.source, bytes):
+            data = piece.source[start:stop]
         else:
             data = self._chunks.read(piece.source, start - piece.origin, stop - piece.origin)
         if data is None or len(data) != stop - start:
@@ -239,8 +289,11 @@ class ContentStore:
         last = bisect.bisect_left(pieces, end, key=lambda piece: piece.start)
         if first < last and start < end:
             rest = pieces[first]._replace(end=start), pieces[last - 1]._replace(start=end)
-            pieces[first:last] = [piece for piece in rest if piece.start < piece.end]
+            pieces[first:last] = kept = [piece for piece in rest if piece.start < piece.end]
             self._note_edit(entry)
+            for piece in kept:  # A row is cheap to write again, which erases the part that was cut off.
+                if isinstance(piece.source, Block) and piece.source.chunk > 0:
+                    self._store(entry, piece, None)
 
     def _use(self, entry: Entry, offset: int, stop: int, trusted_only: bool) -> list[Piece]:
         """The pieces that follow each other from `offset` on."""

@@ -17,11 +17,14 @@ from sandboxmount.vfs.store.index import Index
 from sandboxmount.vfs.store.pieces import Pieces
 from sandboxmount.vfs.store.record import Pins, Record
 
-USED = "used"  # A file in each source's directory. Its mtime is the source's last use, which eviction does not move.
+USED = "used"  # A file in each source's directory. It holds the limit, and its mtime is the last use.
 
 _PREFIX = "source-"
 _CURRENT = "source-2-"  # The number is the format. A directory of an unknown one is never read, and goes in its turn.
 _EARLIER = "source-1-"  # Its record and pins are as ours. The rest is carried over when it is next mounted.
+_EARLIER_LIMIT = 2 << 30  # It recorded none, and this was the default.
+_MOST_UNUSED_NS = 14 * 86_400 * 10**9
+_TAG = "Signature: 8a477f597d28d172789f06886806bc55\n# This is sandboxmount's cache. Backups can leave it out.\n"
 _WORKING_SHARE = 8  # This part of the limit is always left for what is not pinned.
 
 
@@ -42,6 +45,13 @@ class CachedSource:
     @property
     def record(self) -> Record | None:
         return Record.load(self.directory) if self.directory.name.startswith((_CURRENT, _EARLIER)) else None
+
+    @cached_property
+    def limit(self) -> int:
+        """The one that it is mounted with, or last was."""
+        with suppress(OSError, ValueError):
+            return int((self.directory / USED).read_bytes())
+        return _EARLIER_LIMIT if self.directory.name.startswith(_EARLIER) else 0
 
     @property
     def may_be_mounted(self) -> bool:
@@ -84,7 +94,20 @@ class CacheDirectory:
 
     def note_mount(self) -> None:
         """Call this once the source's index is open. Raises OSError."""
+        with suppress(OSError):
+            if not (tag := self.path / "CACHEDIR.TAG").exists() or not tag.stat().st_size:
+                tag.touch(0o600)
+                tag.write_text(_TAG)
         os.utime(self.path, ns=(now := time.time_ns(), now))
+
+    def forget_unused(self) -> None:
+        for source in self.survey():
+            if not source.pins.paths and source.files and source.used_ns < time.time_ns() - _MOST_UNUSED_NS:
+                _try_to_remove(source.directory)
+
+    def sharing(self, limit: int) -> list[CachedSource]:
+        """The sources that count towards a limit. Those that were given a larger one are not its to evict."""
+        return [source for source in self.survey() if source.limit <= limit]
 
     def survey(self) -> list[CachedSource]:
         changed_ns = None
@@ -118,7 +141,7 @@ class CacheDirectory:
     def trim(self, limit: int, needed: int) -> None:
         """Evict what was used longest ago, until `needed` more bytes are within the limit."""
         while True:
-            sources = self.survey()
+            sources = self.sharing(limit)
             allowed = max(limit - needed, sum(source.pins.size for source in sources) + limit // _WORKING_SHARE)
             excess = sum(source.size for source in sources) - allowed
             if excess <= 0 or not self.evict(sources, excess, limit):

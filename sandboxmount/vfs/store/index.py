@@ -25,6 +25,7 @@ _NOT_DAMAGE = (
 _ERRORS = (sqlite3.Error, UnicodeDecodeError, MemoryError)  # Garbage in the file can cause the last two.
 _SCHEMA = """
     PRAGMA synchronous = OFF;
+    PRAGMA secure_delete = ON;
     PRAGMA auto_vacuum = FULL;
     PRAGMA journal_mode = WAL;
     BEGIN IMMEDIATE;
@@ -104,7 +105,7 @@ class Index:
         """Rows can then be removed on a full disk. It has a log all the same if a mount has it open."""
         with suppress(*_ERRORS):
             self._database = sqlite3.connect(self.path, timeout=_BUSY_SECONDS, isolation_level="IMMEDIATE")
-            self._database.executescript("PRAGMA journal_mode = MEMORY")
+            self._database.executescript("PRAGMA secure_delete = ON; PRAGMA journal_mode = MEMORY")
 
     def close(self) -> None:
         if self._database:

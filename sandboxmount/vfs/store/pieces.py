@@ -23,7 +23,7 @@ class Piece(NamedTuple):
     start: int
     end: int
     origin: int  # The offset in the file of the source's first byte.
-    source: Block | int  # Or the descriptor of an adopted file. Only blocks are stored.
+    source: Block | int | bytes  # Or an adopted file's descriptor, or a guess. Only blocks are stored.
 
 
 @dataclass(eq=False, slots=True)

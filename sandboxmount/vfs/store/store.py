@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import logging
+import math
 import os
 import tempfile
 import time
@@ -15,7 +16,7 @@ import trio
 from sandboxmount.remote import SandboxFacts, Stat
 from sandboxmount.vfs.store.content_store import ContentStore
 from sandboxmount.vfs.store.directory import USED, CacheDirectory
-from sandboxmount.vfs.store.gone import find_gone
+from sandboxmount.vfs.store.gone import GoneVersions
 from sandboxmount.vfs.store.index import Index
 from sandboxmount.vfs.store.path_tables import FileIds, StoredListings
 from sandboxmount.vfs.store.pieces import is_within
@@ -24,6 +25,7 @@ from sandboxmount.vfs.store.record import Pins, Record
 log = logging.getLogger(__name__)
 
 _SAVE_SECONDS = 1.0
+_ERASE_SECONDS = 5.0  # Emptying the log waits for the disk, so it is not done at each save.
 _ENTRIES_PER_SECOND = 10_000
 _LONGEST_PAUSE = 20.0
 _MOST_NAMES = 8
@@ -44,7 +46,7 @@ class Store:
         self._lock: int | None = None
         self._is_due = trio.Event()
         self.is_trimmed = True  # Not while an earlier release's bytes are here beside their copies.
-        self.size = 0  # Of every source's cache together: as last measured, and what we have added since.
+        self.size = 0  # Of the sources that share our limit: as last measured, and what we have added since.
         self.index = Index(self._directory / "index", limit)
         self._room = 0  # How much may be added before room is made again.
         self._unsaved_bytes = 0
@@ -52,6 +54,7 @@ class Store:
         self.contents = ContentStore(self.index, limit, self._before_adding, self._save_soon)
         self.listings = StoredListings(self.index, self._save_soon)
         self.file_ids = FileIds(self.index, self._save_soon)
+        self.gone = GoneVersions(self.contents, self.listings)
         self.record = Record.load(self._directory)
 
     def __enter__(self) -> Self:
@@ -62,14 +65,19 @@ class Store:
     def __exit__(self, *_: object) -> None:
         while self.contents.read_adopted():
             pass
+        self.gone.in_use = tuple
         self._tidy()
+        self._erase()
         self.index.close()
         self._trim(0)
         self._unlock()
 
     async def run(self) -> NoReturn:
+        erased_at = -math.inf
         while True:
-            await self._is_due.wait()
+            is_unfinished = self.gone.waiting or self.contents.table.chunks.is_in_log
+            with trio.move_on_after(_ERASE_SECONDS if is_unfinished else math.inf):
+                await self._is_due.wait()
             await trio.sleep(_SAVE_SECONDS)
             while self.contents.read_adopted():
                 await trio.lowlevel.checkpoint()
@@ -77,6 +85,9 @@ class Store:
             pause = min(self.listings.unsaved_entries // _ENTRIES_PER_SECOND * _SAVE_SECONDS, _LONGEST_PAUSE)
             self._is_due = trio.Event()
             self._tidy()
+            if self.contents.table.chunks.is_in_log and trio.current_time() >= erased_at + _ERASE_SECONDS:
+                self._erase()
+                erased_at = trio.current_time()
             await trio.sleep(pause)
 
     def save(self) -> None:
@@ -112,7 +123,8 @@ class Store:
 
     def measure(self) -> None:
         """Take in what other processes have added and removed."""
-        self.size = sum(source.size for source in self._cache.sources())
+        self._cache.sources()
+        self._add_up()
 
     def nameless_file(self) -> int:
         """The descriptor of a new file on the cache's disk. Raises OSError."""
@@ -144,19 +156,21 @@ class Store:
             self.contents.table.unpin_outside(pins.paths)
 
     def pinned_elsewhere(self) -> int:
-        """The bytes that other sources have pinned."""
-        return sum(source.pins.size for source in self._cache.survey() if source.directory != self._directory)
+        """The bytes that the sources that share our limit have pinned."""
+        return sum(each.pins.size for each in self._cache.sharing(self.limit) if each.directory != self._directory)
 
     def _save_soon(self) -> None:
         self._is_due.set()
 
     def _tidy(self) -> None:
-        """Save, and let go of the versions that are gone."""
+        """Save, and drop the versions that are gone."""
         self.save()
-        if gone := [key for key, _ in find_gone(self.contents.table, self.listings)]:
-            for key in gone:
-                self.contents.set_pinned(key, False)
+        self.gone.drop(self.load_pins().paths)
+        if self.contents.has_unsaved:
             self.save()
+
+    def _erase(self) -> None:
+        self.contents.table.chunks.is_in_log = not self.index.empty_log()
 
     def _before_adding(self, size: int) -> None:
         if size > self._room or not self.index.is_current:
@@ -171,15 +185,26 @@ class Store:
         self.size += size
 
     def _trim(self, needed: int) -> None:
-        most = self.limit // _LISTINGS_SHARE
+        limit = self._shared_limit()
+        most = limit // _LISTINGS_SHARE
         if self._index_size and self.index.size > most and self.listings.size + self.file_ids.size > most:
             for table in (self.listings, self.file_ids):
                 table.evict(self.load_pins().paths)
         if self.is_trimmed:
-            self._cache.trim(self.limit, needed)
+            self._cache.forget_unused()
+            self._cache.trim(limit, needed)
         self.index.notice_others()
         self._index_size = self.index.size
-        self.size = sum(source.size for source in self._cache.survey())
+        self._add_up()
+
+    def _add_up(self) -> None:
+        self.size = sum(source.size for source in self._cache.sharing(self._shared_limit()))
+
+    def _shared_limit(self) -> int:
+        """Another mount of this source may have a larger one."""
+        with suppress(OSError, ValueError):
+            return max(self.limit, int((self._directory / USED).read_bytes()))
+        return self.limit
 
     def _note_use(self) -> None:
         with suppress(OSError):
@@ -194,9 +219,13 @@ class Store:
             self._lock = os.open(self._directory, os.O_RDONLY | os.O_DIRECTORY)
             fcntl.flock(self._lock, fcntl.LOCK_SH)
             self.index.open()
-            if self.index.is_current and _is_alone(self._lock):
+            self._erase()  # A mount may have been killed before it could.
+            if (is_alone := _is_alone(self._lock)) and self.index.is_current:
                 self.contents.table.chunks.remove_orphans()
+            limit = self.limit if is_alone else self._shared_limit()
             (self._directory / USED).touch(0o600)
+            with suppress(OSError), (self._directory / USED).open("r+b") as file:
+                file.write(b"%20d" % limit)  # In place, so that no other process finds it empty.
             self._cache.note_mount()
             if self.record and not Record.load(self._directory):
                 self.record.save(self._directory)

@@ -16,7 +16,7 @@ import trio
 from sandboxmount.kit import ErrorKind, SandboxError
 from sandboxmount.remote import Signal
 
-KINDS = ("stat", "scan", "read", "pack", "usage", "count_directories", "apply", "tidy")
+KINDS = ("stat", "scan", "read", "read_after", "pack", "usage", "count_directories", "apply", "tidy")
 
 
 @dataclass(eq=False)

@@ -1,6 +1,7 @@
 """The `Transport` over a box, as either remote."""
 
 import errno
+import hashlib
 from collections import deque
 from contextlib import suppress
 from functools import partial
@@ -50,6 +51,13 @@ class MemoryTransport:
 
     async def read(self, path, offset, length, expected):
         return await self._call("read", [path], self._read, path, offset, length)
+
+    async def read_after(self, path, offset, sha256):
+        def read(path, offset):
+            is_same = hashlib.sha256(self._disk.read(path)[:offset]).hexdigest() == sha256
+            return self._read(path, offset, MAX_READ) if is_same else None
+
+        return None if self._direct else await self._call("read_after", [path], read, path, offset)
 
     async def pack(self, files, found):
         for path, chunk in await self._call("pack", [path for path, _ in files], self._pack, list(files)):

@@ -38,7 +38,7 @@ def holds(store, number, size):
 
 
 def cache_files(state):
-    return sorted(path for path in (state / "cache").rglob("*") if path.is_file())
+    return sorted(path for path in (state / "cache").rglob("*") if path.is_file() and path.name != "CACHEDIR.TAG")
 
 
 def size_on_disk(state):

@@ -4,6 +4,7 @@ import errno
 import os
 import sqlite3
 import sys
+import time
 from stat import S_IFREG
 from unittest import mock
 
@@ -92,12 +93,13 @@ def test_a_hundred_sources_stay_within_the_limit_and_the_one_in_use_stays(tmp_pa
 
 
 def test_a_directory_of_an_unknown_format_goes_in_its_turn_and_other_things_never(tmp_path):
+    yesterday = time.time() - 86_400
     future, elsewhere = tmp_path / "cache/source-9-abc", tmp_path / "elsewhere"
     for path in (future / "index", future / "inner/f", elsewhere / "1.data", tmp_path / "cache/mount-x/1.data"):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(b"unknown")
-        os.utime(path, (1, 1))
-    os.utime(future / "inner", (1, 1))
+        os.utime(path, (yesterday, yesterday))
+    os.utime(future / "inner", (yesterday, yesterday))
     (tmp_path / "cache/source-1-link").symlink_to(elsewhere)
     with open_store(tmp_path) as store:
         put(store, 0, 100 * KIB)

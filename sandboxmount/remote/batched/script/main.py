@@ -57,6 +57,8 @@ def _answer(request: Head, blob: bytes, reply: channel.Reply) -> Frame:
         return reading.pack(request, reply)
     if call == "read":
         return reading.read(request)
+    if call == "read_after":
+        return reading.read_after(request)
     return _SIMPLE_CALLS[call](request), b""
 
 

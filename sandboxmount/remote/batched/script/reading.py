@@ -24,6 +24,24 @@ def read(request: Head) -> Frame:
     return {"stat": [*fields, None], "settled": is_settled}, data
 
 
+def read_after(request: Head) -> Frame:
+    """As `read`, if the bytes before the offset have the given hash. Otherwise the reply is empty."""
+    offset, descriptor = request["offset"], open_regular(request["path"].encode("latin-1"), os.O_RDONLY)
+    try:
+        first = stats.fields(b"", descriptor)
+        is_settled = writers.is_settled(descriptor, first)
+        if first[1] < offset or _sha256(descriptor, offset) != request["sha256"]:
+            return {}, b""
+        fields, data = _read_steadily(descriptor, stats.fields(b"", descriptor), offset, request["length"])
+        if fields[1:4] != first[1:4]:  # That may have been an append, or a write to what was already hashed.
+            is_settled = False
+            if fields[1] < offset or _sha256(descriptor, offset) != request["sha256"]:
+                return {}, b""
+        return {"stat": [*fields, None], "settled": is_settled}, data
+    finally:
+        os.close(descriptor)
+
+
 def pack(request: Head, reply: Reply) -> Frame:
     """A frame's head has, for each file whose bytes are in its blob, its index, its stat and whether it is settled."""
     files: list[object] = []
@@ -75,6 +93,15 @@ def read_range(descriptor: int, offset: int, length: int) -> bytes:
         offset += len(piece)
         length -= len(piece)
     return b"".join(pieces)
+
+
+def _sha256(descriptor: int, length: int) -> str:
+    import hashlib  # It is slow to import, and seldom needed.
+
+    digest = hashlib.sha256()
+    for start in range(0, length, _FRAME_BYTES):
+        digest.update(read_range(descriptor, start, min(_FRAME_BYTES, length - start)))
+    return digest.hexdigest()
 
 
 def _read(path: bytes, offset: int, length: int) -> tuple[tuple[int, ...], bytes, bool | None]:
