@@ -16,11 +16,12 @@ handle       a Kit handle as this layer uses it
 pool         Kit handles, each of which serves one call at a time
 clock        the sandbox's time
 changes      what can be changed, and `encoding` its form as JSON
+rule         whether a change overwrites, leaves a copy or is refused
 model        stats, versions and the like
 errors, paths, concurrency    small tools that `vfs` uses too
 """
 
-from sandboxmount.remote import paths
+from sandboxmount.remote import paths, rule
 from sandboxmount.remote.changes import (
     RENAME_EXCHANGE,
     RENAME_NOREPLACE,
@@ -101,4 +102,5 @@ __all__ = [
     "os_error",
     "outliving_caller",
     "paths",
+    "rule",
 ]

@@ -97,6 +97,7 @@ class Change:
     base: Version | None = None
     replaces: Version | None = None  # Likewise, of the file at a rename's destination, or of a log's database.
     base_is_required: bool = False  # The versions above are preconditions.
+    digest: str | None = None  # MD5 of what the file that this destroys should hold. For a rename, the replaced one.
 
     mode: int | None = None
     uid: int | None = None
@@ -156,7 +157,7 @@ class Change:
     def to_conflict_name(self) -> "Change":
         """This rename or append, with its conflict copy as the file that it makes."""
         assert self.conflict_path
-        beside = replace(self, id=derived_id(self.id), replaces=None, conflict_name=None)
+        beside = replace(self, id=derived_id(self.id), replaces=None, digest=None, conflict_name=None)
         if self.op is Op.RENAME:
             return replace(beside, destination=self.conflict_path)
         return replace(beside, path=self.conflict_path)

@@ -6,16 +6,22 @@ a conflict needs no second request. Nothing here has an effect, and no plan is s
 """
 
 import errno
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
+from sandboxmount.remote import paths
 from sandboxmount.remote.changes import Change, Op, Outcome
 from sandboxmount.remote.errors import os_error
 
 # Facts about what is at the change's path. After `TO` they are about its destination, whose base is `replaces`.
 MISSING, FILE, DIRECTORY = "missing", "file", "directory"
-AT_BASE = "based"  # It is the version that the change was made against. For a directory, the same as SAME_FILE.
+# It is the version that the change was made against. For a directory, this is the same as SAME_FILE. If the change has
+# a digest of the file, the size, mtime and bytes decide, and the inode and ctime do not.
+AT_BASE = "based"
 SAME_FILE = "same"  # It is that file, whatever it holds by now.
+# It may be that file restored from a snapshot. It has the base's size and mtime, or is a directory that has its mtime
+# or whose parent is not known to be as old as the base.
+ALIKE = "alike"
 OLDER = "older"  # It is a regular file that was last written before the call of the change's `Save`.
 INTERRUPTED = "interrupted"  # A delivery of this write was killed, and the file is not as that could have left it.
 COVERED = "covered"  # The change's lock is held, and is such that what others have done to the file is no conflict.
@@ -27,6 +33,7 @@ CREATE = "create"  # Write a new file. If someone else gets there first, observe
 APPEND = "append"  # Add to the end, of a new file if need be.
 BESIDE = "beside"  # Write to the conflict name, on top of a copy of the file unless the write is whole.
 KEEP = "keep"  # First copy what the change destroys to the replaced name, if that is a regular file.
+INHERIT = "inherit"  # First give the renamed file the ACL of the one that it replaces.
 NOTHING = "nothing"  # Succeed.
 ESTALE, EEXIST, ENOENT = REFUSALS = "ESTALE", "EEXIST", "ENOENT"
 
@@ -57,6 +64,20 @@ def instead_of(change: Change, outcome: Outcome) -> Change | None:
     """The change that makes the conflict copy of a refused rename. Editors save by renaming, so that keeps both."""
     is_conflict = change.op is Op.RENAME and change.conflict_name and outcome.error == errno.ESTALE
     return change.to_conflict_name() if is_conflict else None
+
+
+def gives_way(change: Change, outcome: Outcome, later: Iterable[Change]) -> bool:
+    """Whether a refused change only made room for a save, as Vim's rename to a backup's name does.
+
+    It is then dropped, with the removal of that backup. The save finds its name taken, and becomes a conflict copy.
+    """
+    is_move_aside = change.op is Op.RENAME and change.save and change.conflict_name
+    if outcome.error != errno.ESTALE or change.lock or change.expects or not (is_move_aside or change.op is Op.UNLINK):
+        return False
+    successor = next((each for each in later if any(paths.within(change.path, path) for path in each.paths)), None)
+    if not (successor and successor.conflict_name and successor.paths[-1] == change.path):
+        return False
+    return successor.op is Op.RENAME or (successor.create and not successor.append and successor.size > 0)
 
 
 def _write(change: Change) -> Iterator[Clause]:
@@ -97,11 +118,15 @@ def _preconditions(change: Change) -> Iterator[Clause]:
         yield _stale_unless(TO + MISSING, TO + AT_BASE, change.replaced_path and TO + OLDER)
     if change.base is None or op in (Op.MKDIR, Op.MKNOD, Op.SYMLINK):
         return
-    if op in (Op.SETATTR, Op.COPY) and not change.is_redating:
-        yield _stale_unless(SAME_FILE)
+    # Only a change that destroys no file's bytes may go by looks.
+    if op is Op.COPY or (op is Op.SETATTR and not change.is_redating):
+        yield _stale_unless(SAME_FILE, op is Op.SETATTR and ALIKE)
+    elif op is Op.RENAME:
+        yield _stale_unless(AT_BASE, ALIKE, change.save and OLDER)
     else:
-        loses_nothing = change.save if op is Op.RENAME else change.replaced_path
-        yield _stale_unless(AT_BASE, loses_nothing and OLDER)
+        yield _stale_unless(AT_BASE, op in (Op.UNLINK, Op.RMDIR) and ALIKE, change.replaced_path and OLDER)
+        if op is Op.UNLINK:
+            yield *_stale_unless(AT_BASE, change.replaced_path and OLDER), FILE
 
 
 def _stale_unless(*facts: object) -> Clause:
@@ -109,6 +134,8 @@ def _stale_unless(*facts: object) -> Clause:
 
 
 def _destroy(change: Change, *, is_expected: bool) -> str:
-    """A save keeps a version that its program has not read."""
-    is_unread = change.save and change.replaced_path and (change.save.is_unseen or not is_expected)
-    return f"{KEEP}+{APPLY}" if is_unread else APPLY
+    """A save keeps a version that its program has not read. It keeps the ACL too, which the mount hides from it."""
+    is_save = change.save and change.replaced_path
+    keeps = is_save and change.save and (change.save.is_unseen or not is_expected)
+    inherits = is_save and change.op is Op.RENAME
+    return "+".join([KEEP] * bool(keeps) + [INHERIT] * bool(inherits) + [APPLY])

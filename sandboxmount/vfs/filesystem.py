@@ -319,7 +319,7 @@ class SandboxFilesystem(Filesystem):
 
     async def read(self, handle: int, offset: int, length: int) -> bytes:
         data = await self._reading.read(file := self._file(handle), offset, length)
-        self._readers.on_read(file, offset)
+        self._readers.on_read(file, offset, data)
         return data
 
     async def write(self, handle: int, offset: int, data: bytes) -> None:

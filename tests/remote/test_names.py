@@ -3,11 +3,12 @@
 import errno
 import os
 import stat
+import struct
 from dataclasses import replace
 
 import pytest
 
-from sandboxmount.remote import RENAME_EXCHANGE, RENAME_NOREPLACE
+from sandboxmount.remote import RENAME_EXCHANGE, RENAME_NOREPLACE, Save
 from tests.remote.site import LONG_AGO_NS, MADE_UP
 
 pytestmark = pytest.mark.contract
@@ -170,7 +171,8 @@ async def test_a_replaced_directory_or_file_is_told_by_its_inode(site):
     site.put("directory/file")
     directory, base = await site.version("directory"), await site.version("directory/file")
     (site.files / "directory").rename(site.files / "aside")
-    site.put("directory/file")
+    site.put("directory/file", b"another")
+    site.utime("directory", LONG_AGO_NS)
     assert (await site.do("setattr", "directory/file", mode=0, base=base, base_is_required=True)).error == errno.ESTALE
     assert (await site.do("rename", "directory", "moved", base=directory, base_is_required=True)).error == errno.ESTALE
 
@@ -223,3 +225,25 @@ async def test_a_redating_leaves_a_later_edit_alone(site):
     assert (await site.do("setattr", "file", mtime_ns=10**9, **redating)).error == errno.ESTALE
     redating["base"] = await site.version("file")
     assert (await site.do("setattr", "file", mtime_ns=10**9, **redating)).stat.mtime_ns in (10**9, 2 * 10**9)
+
+
+@pytest.mark.remotes("python", "coreutils")
+@pytest.mark.real_only("the sandbox in memory has no ACLs")
+async def test_a_save_by_rename_keeps_the_acl_and_another_rename_does_not(site):
+    # The owner, our own user by name, the group, the mask and others.
+    entries = ((1, 6, -1), (2, 6, os.getuid()), (4, 4, -1), (16, 6, -1), (32, 0, -1))
+    acl, key = (
+        struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *each) for each in entries),
+        "system.posix_acl_access",
+    )
+    file = site.put("file")
+    os.setxattr(file, key, acl)
+    site.put("new", b"saved", 0o660)
+    outcome = await site.do("rename", "new", "file", replaces=await site.version("file"), save=Save(0, b"kept"))
+    assert (os.getxattr(file, key), site.contents("file"), outcome.stat) == (acl, b"saved", await site.stat("file"))
+    site.put("new", b"private", 0o600)
+    await site.do("rename", "new", "file", replaces=await site.version("file"), save=Save(0, b"kept"))
+    assert (key in os.listxattr(file), site.mode("file")) == (True, 0o600)
+    site.put("new")
+    await site.do("rename", "new", "file")
+    assert (key in os.listxattr(file), site.names()) == (False, ["file"])

@@ -186,6 +186,11 @@ UNINTERRUPTED = {
     "blind unlink of a changed file": Case(UNLINK | BLIND, done(False), meanwhile={"f": THEIRS}),
 }
 
+# Killed at the end of the file's first page, before a byte that the next writer happens to begin with.
+LONG = bytes(range(256)) * 24
+LONG_APPEND = write({10: LONG}, append=True, size=10 + len(LONG))
+LANDED, BETWEEN, REST = LONG[:4086], LONG[4086:4088] + THEIRS, LONG[4086:]
+
 INTERRUPTED = {
     "rewrite, not begun": Case(REWRITE, done(f=OURS), killed={"f": UNTOUCHED}),
     "rewrite, emptied": Case(REWRITE, done(f=OURS), killed={"f": b""}),
@@ -256,6 +261,24 @@ INTERRUPTED_AND_THEN_WRITTEN = {
     "append, not begun": Case(APPEND, done(False, f=OLD + THEIRS + b"+end"), killed={}, then={"f": OLD + THEIRS}),
     "append, finished": Case(
         APPEND, done(False, f=OLD + b"+end" + THEIRS), killed={}, then={"f": OLD + b"+end" + THEIRS}
+    ),
+    "append, cut short": Case(
+        LONG_APPEND,
+        done(False, f=OLD + LANDED + BETWEEN + REST),
+        killed={},
+        then={"f": OLD + LANDED + BETWEEN},
+        # It uploads the file whole, and takes one that differs from that for someone else's.
+        differs={NO_SHELL: done(False, f=OLD + LANDED + BETWEEN + LONG)},
+    ),
+    "append, cut short within a page": Case(
+        LONG_APPEND,
+        done(False, f=OLD + LONG[:1000] + THEIRS + LONG[1000:]),
+        killed={},
+        then={"f": OLD + LONG[:1000] + THEIRS},
+        differs={NO_SHELL: done(False, f=OLD + LONG[:1000] + THEIRS + LONG)},
+    ),
+    "append, not begun, of what begins alike": Case(
+        APPEND, done(False, f=OLD + b"+else+end"), killed={}, then={"f": OLD + b"+else"}
     ),
     "unlink": Case(UNLINK, done(None, f=THEIRS), killed={}, then={"f": THEIRS}),
     "blind unlink": Case(UNLINK | BLIND, done(None, f=THEIRS), killed={}, then={"f": THEIRS}),

@@ -1,6 +1,7 @@
 """The contract: writes."""
 
 import errno
+import hashlib
 import os
 import random
 
@@ -191,3 +192,22 @@ async def test_a_change_can_be_dated_by_the_sandbox(site, op):
         else site.write("file", b"new", append=op == "append", **dating)
     )
     assert (await change).stat.mtime_ns >= before - 10**9
+
+
+@pytest.mark.parametrize("op", ["write", "unlink", "rename"])
+async def test_a_digest_tells_a_restored_file_from_a_rewritten_one(site, op):
+    async def destroy_after(change_it):
+        site.put("file", b"base")
+        site.put("new", b"ours")
+        version = await site.version("file")
+        change_it()
+        checked = {"base_is_required": True, "digest": hashlib.md5(b"base").hexdigest()}
+        if op == "rename":
+            return await site.do(op, "new", "file", replaces=version, **checked)
+        if op == "unlink":
+            return await site.do(op, "file", base=version, **checked)
+        return await site.write("file", b"ours", base=version, **checked)
+
+    assert (await destroy_after(lambda: site.put("restored", b"base").rename(site.files / "file"))).error == 0
+    assert (await destroy_after(lambda: site.put("file", b"THEM"))).error == errno.ESTALE
+    assert site.contents("file") == b"THEM"

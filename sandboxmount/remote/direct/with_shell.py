@@ -59,6 +59,7 @@ class ShellChanges:
             **dict(zip(("parent", "other_parent"), (*_parents(change), None, None), strict=False)),
             "plan": rule.plan(change),
             "base": self._files.stat_format.bounds(change.base),
+            "digest": change.digest,
             **_attributes(change),
             "called_at": change.save.called_at_ns // MICROSECOND if change.save else None,
             "replaced_path": change.replaced_path,

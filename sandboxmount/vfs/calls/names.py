@@ -119,6 +119,7 @@ class Names:
                 expects=expects,
             )
             moved = inode.current_revision()
+            reader.note_own_change(inode, moved)  # The new ctime is its own doing.
             await self._pending.perform(
                 change, inode, source=source, target=target, displaced=displaced, is_waited=is_waited
             )

@@ -6,12 +6,12 @@ import math
 import os
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
-from itertools import takewhile
+from itertools import dropwhile, islice, takewhile
 from typing import NoReturn, Protocol
 
 import trio
 
-from sandboxmount.remote import ConnectionState, NoAnswer, Op, Outcome, Remote, Signal, backoff, os_error
+from sandboxmount.remote import ConnectionState, NoAnswer, Op, Outcome, Remote, Signal, backoff, os_error, rule
 from sandboxmount.vfs.outbox.failures import FailureLog
 from sandboxmount.vfs.outbox.git_updates import GitUpdate
 from sandboxmount.vfs.outbox.ordering import Batch, choose_batches, with_dependents
@@ -186,7 +186,7 @@ class Sender:
         if delivered:
             with _logging_faults(delivered[-1][0]):
                 self._listener.on_batch_delivered()
-        failed = [queued for queued, outcome in answered if outcome.error]
+        failed = [queued for queued, outcome in answered if outcome.error and not self._give_way(queued, outcome)]
         affected = with_dependents(self._queue.queued.values(), failed, _is_relied_on) if failed else []
         for queued, outcome in answered:
             if outcome.error and not queued.has_ended:
@@ -194,6 +194,23 @@ class Sender:
                     self._queue.renew_id(queued)  # The old id's receipt would answer a retry with the same error.
                 is_unlocked = outcome.error == errno.ENOLCK
                 self.fail(queued, OSError(errno.EIO, _LOCK_LOST) if is_unlocked else os_error(outcome.error), affected)
+
+    def _give_way(self, refused: QueuedChange, outcome: Outcome) -> bool:
+        """Drop a change that only made room for a save, unless its file is wanted under its new name."""
+
+        def later() -> Iterator[QueuedChange]:
+            return islice(dropwhile(lambda each: each is not refused, self._queue.queued.values()), 1, None)
+
+        if not rule.gives_way(refused.change, outcome, (each.change for each in later())):
+            return False
+        removals = [each for each in later() if each.row.file == refused.row.file]
+        if any(each.change.op is not Op.UNLINK or each.change.path != refused.change.destination for each in removals):
+            return False
+        for queued in (*removals, refused):
+            self._queue.drop(queued)
+            with _logging_faults(queued):
+                self._listener.on_failed(queued, os_error(outcome.error))
+        return True
 
     def _log_copies(self, queued: QueuedChange, outcome: Outcome) -> None:
         change = queued.change

@@ -6,7 +6,9 @@ from contextlib import suppress
 import trio
 
 from sandboxmount.remote import Change, NoAnswer, Op, Version
+from sandboxmount.vfs.cache import Cache
 from sandboxmount.vfs.outbox import ChangeState, Outbox, QueuedChange
+from sandboxmount.vfs.pending.digests import Digests
 from sandboxmount.vfs.pending.overlay import Layer
 from sandboxmount.vfs.pending.records import PendingChange, PendingFiles, Subjects
 from sandboxmount.vfs.pending.sandbox_paths import SandboxPaths
@@ -37,7 +39,7 @@ class Changes:
     caller was killed. No inode shows them, so a lookup near one waits for it instead.
     """
 
-    def __init__(self, tree: Tree, files: PendingFiles, outbox: Outbox) -> None:
+    def __init__(self, tree: Tree, cache: Cache, files: PendingFiles, outbox: Outbox) -> None:
         self.locks = LockRules()
         self._tree = tree
         self._files = files
@@ -45,6 +47,7 @@ class Changes:
         self._by_number: dict[int, PendingChange] = {}
         self.paths = SandboxPaths(outbox)
         self.unshown = UnshownChanges(outbox)
+        self._digests = Digests(cache, files, self.paths)
 
     def get(self, number: int) -> PendingChange | None:
         return self._by_number.get(number)
@@ -52,6 +55,7 @@ class Changes:
     def submit(self, change: Change, subjects: Subjects, layer: Layer | None, *, is_waited: bool) -> QueuedChange:
         """Raises OSError, having done nothing."""
         change, database = self.locks.amend(change, subjects.inode)
+        change = self._digests.attach(change, subjects, is_waited=is_waited)
         replaced_file = other.file_id if (other := subjects.displaced or database) else 0
         spool = layer.spool if layer else None
         queued = self._outbox.submit(change, subjects.inode.file_id, replaced_file, spool, is_waited=is_waited)

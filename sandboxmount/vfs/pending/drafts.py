@@ -12,10 +12,11 @@ from sandboxmount.vfs.cache import SMALL_FILE, Cache, RemoteFile
 from sandboxmount.vfs.git_files import git_file
 from sandboxmount.vfs.outbox import Outbox, QueuedChange
 from sandboxmount.vfs.pending.changes import Changes
+from sandboxmount.vfs.pending.digests import digest_of
 from sandboxmount.vfs.pending.overlay import Layer, read_layers, unwritten_ranges
 from sandboxmount.vfs.pending.records import Draft, GrantedLock, PendingChange, PendingFiles, Subjects
 from sandboxmount.vfs.staleness import Staleness
-from sandboxmount.vfs.tree import FileHandle, Inode, Tree
+from sandboxmount.vfs.tree import FileHandle, Inode, Tree, note_digest
 
 T = TypeVar("T")
 
@@ -113,6 +114,9 @@ class Drafts:
             raise os_error(draft.local_error)
         self._changes.resend_parked(inode, is_waited=is_waited, is_overwritten=draft.layer.is_whole)
         change = self._change_for(inode, draft, may_conflict)
+        if change.is_whole:
+            with suppress(OSError):
+                self.note_contents(inode)
         if not is_waited:
             change = self._adapt_to_git(change)
         try:
@@ -185,6 +189,13 @@ class Drafts:
                 return None
             buffer[start : start + len(data)] = data
         return bytes(buffer)
+
+    def note_contents(self, inode: Inode, start: bytes = b"") -> None:
+        """Record the digest of a small file as it is shown. `start` has its first bytes, if those were just read."""
+        if 0 < inode.shown.size <= SMALL_FILE:
+            is_all = len(start) == inode.shown.size and not inode.has_pending
+            if whole := start if is_all else self.cached_contents(inode):
+                note_digest(inode, digest_of(whole))
 
     def _remote_file(self, inode: Inode) -> RemoteFile:
         return RemoteFile(self._changes.paths.in_sandbox(inode), inode.remote_stat)
@@ -282,6 +293,7 @@ class Drafts:
 def _inherit(change: Change, earlier: Change) -> Change:
     """The change, which is to take the earlier one's place, with what only that one would have done."""
     kept = {name: getattr(earlier, name) for name in _INHERITED_ATTRIBUTES if getattr(change, name) is None}
+    kept["digest"] = earlier.digest
     return replace(change, create=earlier.create, exclusive=earlier.exclusive, save=earlier.save or change.save, **kept)
 
 

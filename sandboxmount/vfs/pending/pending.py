@@ -32,7 +32,7 @@ class Pending:
         self._outbox = outbox
         self.wait_for_room = outbox.wait_for_room
         self.files = PendingFiles()
-        self.changes = Changes(tree, self.files, outbox)
+        self.changes = Changes(tree, cache, self.files, outbox)
         self.paths, self.unshown = self.changes.paths, self.changes.unshown
         self.drafts = Drafts(tree, cache, outbox, self.files, self.changes, staleness)
         self.removed = RemovedFiles(cache, outbox, self.files, self.changes)

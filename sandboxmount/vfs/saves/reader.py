@@ -9,7 +9,7 @@ from sandboxmount.remote import RENAME_EXCHANGE, Save, new_replaced_name, paths
 from sandboxmount.vfs.locks import is_lock
 from sandboxmount.vfs.saves.removals import provisional_save
 from sandboxmount.vfs.saves.seen_versions import Key, Reread, Seen, SeenVersions
-from sandboxmount.vfs.tree import Inode, Revision
+from sandboxmount.vfs.tree import Inode, Revision, note_digest
 
 _BACKUP_SECONDS = 2.0
 _SHELLS = frozenset(b"sh ash bash dash ksh mksh zsh fish csh bsd-csh tcsh nu busybox".split())
@@ -148,7 +148,10 @@ class Reader:
 
     def _knows(self, inode: Inode, path: bytes, revision: Revision) -> bool:
         records = filter(None, (self._get(path), self._get(inode.ino)))
-        return any(seen.revision.matches(revision) and not seen.was_moved_away for seen in records)
+        known = next((seen for seen in records if seen.revision.matches(revision) and not seen.was_moved_away), None)
+        if known and known.revision.digest:  # The inode may have been freed and made anew since the reading.
+            note_digest(inode, known.revision.digest, revision)
+        return known is not None
 
     def _get(self, key: Key) -> Seen | None:
         return self._seen.get(self._process, key) if self._process else None

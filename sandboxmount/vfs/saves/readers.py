@@ -75,10 +75,12 @@ class Readers:
             self.on_truncate(handle, handle.base_revision or inode.current_revision())
         return opened.awaits_read
 
-    def on_read(self, handle: FileHandle, offset: int) -> None:
+    def on_read(self, handle: FileHandle, offset: int, data: bytes) -> None:
         """The pages that this read fills also serve the other readers, whose reads we then never see."""
         if offset != 0:
             return
+        if not handle.is_generated:
+            self._pending.drafts.note_contents(handle.inode, data)
         for each in handle.inode.handles:
             opened = self._open_files.get(each)
             if opened and (each is handle or (opened.awaits_read and not each.is_writer)):

@@ -19,7 +19,7 @@ from sandboxmount.vfs.tree.handles import FileHandle
 from sandboxmount.vfs.tree.identity import can_adopt_replacement, would_change_version
 from sandboxmount.vfs.tree.inode import Inode, NameState, Place
 from sandboxmount.vfs.tree.kernel import Kernel
-from sandboxmount.vfs.tree.revision import Revision
+from sandboxmount.vfs.tree.revision import Revision, note_digest
 from sandboxmount.vfs.tree.times import ShownTimes
 from sandboxmount.vfs.tree.tree import Tree
 
@@ -33,5 +33,6 @@ __all__ = [
     "ShownTimes",
     "Tree",
     "can_adopt_replacement",
+    "note_digest",
     "would_change_version",
 ]

@@ -49,6 +49,7 @@ class Inode:
     seen_at: float  # A stat that was asked for before this time is older than `shown`.
     expires: float = -math.inf  # When `shown` must be checked again.
     revision: Revision | None = None  # None stands for that of `remote_version`. See `current_revision`.
+    last_digested: Revision | None = None  # What a save of the file takes it to hold.
 
     parent: "Inode | None" = None
     name: bytes = b""

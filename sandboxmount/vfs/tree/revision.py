@@ -1,8 +1,12 @@
 """Whether a file still holds what a program saw in it."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from sandboxmount.remote import Version
+
+if TYPE_CHECKING:
+    from sandboxmount.vfs.tree.inode import Inode
 
 
 @dataclass(eq=False, slots=True)
@@ -13,6 +17,25 @@ class Revision:
     """
 
     version: Version | None  # None until the sandbox has these contents.
+    digest: str | None = None  # Of a small file, once it has been read or written here.
 
     def matches(self, other: "Revision") -> bool:
-        return self is other or bool(self.version and other.version and self.version.has_contents_of(other.version))
+        """A new ctime may stand for new bytes. With a digest, the sandbox can tell when they are to be destroyed."""
+        if self is other or not (self.version and other.version):
+            return self is other
+        if self.digest:
+            return self.version.has_contents_of(other.version) and other.digest in (None, self.digest)
+        return self.version == other.version or (not self.version.size and self.version.has_contents_of(other.version))
+
+
+def note_digest(inode: "Inode", digest: str, revision: Revision | None = None) -> None:
+    """The revision, by default the current one, has these bytes.
+
+    If it had others, the file has changed and kept its size and mtime, and that is a new revision.
+    """
+    revision = revision or inode.current_revision()
+    if revision.digest not in (None, digest):
+        revision = inode.revision = Revision(revision.version and inode.remote_version)
+    revision.digest = digest
+    if revision.version:
+        inode.last_digested = revision

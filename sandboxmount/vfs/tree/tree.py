@@ -107,6 +107,8 @@ class Tree:
                 self.kept.discard(inode)
             elif inode.is_hard_linked:
                 inode.advance_handles(inode.remote_version, stat.version)
+            elif inode.revision and not inode.revision.digest:
+                inode.revision = None  # Nothing could tell a chmod from a rewrite that kept the size and mtime.
             self.set_remote_version(inode, stat)
             self.kernel.outdate_version(inode)
             stat = self.times.as_shown(inode.parent, inode.name, stat)

@@ -1,6 +1,7 @@
 """Carries out each change's plan on the disk."""
 
 import errno
+import hashlib
 from contextlib import suppress
 from dataclasses import replace
 from stat import S_IFDIR, S_IFMT, S_IMODE, S_ISFIFO, S_ISSOCK
@@ -39,7 +40,7 @@ class Batch:
 
     def _write(self, change, data):
         disk, path, theirs = self._disk, change.path, self._find(change.path)
-        facts = self._observe(change, theirs, change.base)
+        facts = self._observe(change, path, theirs, change.base)
         steps, is_at_base = rule.choose(rule.plan(change), facts), rule.AT_BASE in facts
         if rule.NOTHING in steps:
             return self._outcome(path, on_base=False)
@@ -70,8 +71,8 @@ class Batch:
     def _change_name(self, change):
         op, source = change.op, self._find(change.path)
         destination = change.destination and self._find(change.destination)
-        facts = self._observe(change, source, change.base)
-        facts |= {rule.TO + fact for fact in self._observe(change, destination, change.replaces)}
+        facts = self._observe(change, change.path, source, change.base)
+        facts |= {rule.TO + fact for fact in self._observe(change, change.destination, destination, change.replaces)}
         steps = rule.choose(rule.plan(change), facts)
         on_base = rule.APPLY in steps and (op in _MAKERS or (op is not Op.COPY and rule.AT_BASE in facts))
         if rule.APPLY in steps:
@@ -112,17 +113,28 @@ class Batch:
                     raise os_error(errno.EEXIST)
                 disk.rename(path, change.destination, exchange=change.flags == RENAME_EXCHANGE)
 
-    def _observe(self, change, stat, base):
+    def _observe(self, change, path, stat, base):
         if stat is None:
             return {rule.MISSING}
+        is_at_base = self._is_at(stat, base)
+        is_alike = is_at_base or (base and self._is_alike(path, stat, base))
+        if is_alike and stat.is_file and change.digest and path == change.paths[-1]:
+            is_at_base = hashlib.md5(self._disk.get(path).data).hexdigest() == change.digest
         facts = {
             rule.FILE: stat.is_file,
             rule.DIRECTORY: stat.is_directory,
-            rule.AT_BASE: self._is_at(stat, base),
+            rule.AT_BASE: is_at_base,
+            rule.ALIKE: is_alike,
             rule.SAME_FILE: base and self._is_same_file(stat, base),
             rule.OLDER: change.save and stat.is_file and stat.mtime_ns <= change.save.called_at_ns,
         }
         return {fact for fact, holds in facts.items() if holds}
+
+    def _is_alike(self, path, stat, base):
+        expected = self._advanced.get(_key(base, stat), base)
+        if not stat.is_directory:
+            return expected.inode > 0 and expected[1:3] == stat.version[1:3]
+        return expected.mtime_ns == stat.mtime_ns or self._disk.get(paths.parent(path)).birth_ns > expected.ctime_ns
 
     def _is_same_file(self, stat, base):
         if stat is None:

@@ -10,6 +10,7 @@ import trio
 import trio.lowlevel
 
 from sandboxmount import callers
+from sandboxmount.remote import Op
 from tests.harness import editors, memory
 from tests.harness.driver import Driver, unmounted
 from tests.harness.editors import SAVES, editor_on, other_program_on
@@ -161,7 +162,9 @@ async def test_a_save_left_in_its_temporary_file_survives_the_next_save(direct, 
             await editors.moving_aside_and_renaming(editor, "f", b"first")
             await trio.sleep(2)
             (box.files / "f").write_bytes(b"theirs")
+            box.refusals = {Op.RENAME: errno.EIO}
         await drive.fs.sync()
+        box.refusals = {}
         assert box.files.contents() == {"f": b"theirs", "f.tmp": b"first"}
         await trio.sleep(2)
         await editor.read_file("f")

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 _DEFAULT_MODE = 0o644
 _SEARCHED = 16 << 20  # How much others may have added between a mark and its write.
+_PAGE = 4096
+_BY_CHANCE = 256  # The lines of a log begin alike. To repeat fewer bytes than this is better than to lose them.
 
 
 def append(step: Step, payload: Payload, receipt: Receipt, info: os.stat_result | None, *, is_at_base: bool) -> Effect:
@@ -71,7 +73,12 @@ def _landed(path: bytes, mark: Head, payload: Payload) -> int:
         return 0
     if piece in tail:
         return len(piece)
-    return len(tail) if piece.startswith(tail) else 0
+    if piece.startswith(tail):
+        return len(tail)
+    # Someone has appended since, and their first bytes may happen to be our next. Linux cuts a write at a page's end.
+    common = next(index for index, (ours, found) in enumerate(zip(piece, tail)) if ours != found)
+    past_page = (mark["at"] + common) % _PAGE
+    return max(0, common - past_page) if past_page < _BY_CHANCE else common if common >= _BY_CHANCE else 0
 
 
 def _take_back(descriptor: int, start: int, written: int) -> None:

@@ -6,13 +6,16 @@ import errno
 import os
 import time
 from contextlib import suppress
-from stat import S_ISLNK
+from stat import S_IMODE, S_ISLNK
 
 from . import stats
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from .step import Step
+    from .versions import Versions
+
+_ACL = "system.posix_acl_access"
 
 
 def set_all(path: bytes, step: Step) -> None:
@@ -25,6 +28,15 @@ def set_what_is_allowed(path: bytes, step: Step) -> None:
     for setter in _SETTERS:
         with suppress(OSError):
             setter(path, step)
+
+
+def inherit_acl(step: Step, source: os.stat_result, versions: Versions) -> None:
+    """The renamed file keeps the mode that its program gave it, whose group bits then limit the ACL's entries."""
+    with suppress(OSError, AttributeError):  # There is no ACL, or this is not Linux.
+        acl = os.getxattr(step.destination, _ACL, follow_symlinks=False)
+        versions.note_ours(source)  # A retry after a kill must not take the new ctime for someone else's change.
+        os.setxattr(step.path, _ACL, acl, follow_symlinks=False)
+        os.chmod(step.path, S_IMODE(source.st_mode))
 
 
 def _set_owner(path: bytes, step: Step) -> None:

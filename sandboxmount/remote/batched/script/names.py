@@ -26,13 +26,15 @@ def perform(step: Step, receipt: Receipt, versions: Versions) -> Effect:
     destination = stats.look(step.destination) if step.destination else None
     if receipt.mark is not None and _resume(step, receipt.mark, source, destination):
         return _effect(step, receipt.mark["based"] and _is_unedited(step, receipt.mark))
-    facts = plans.observe(step, source, step.base, versions)
-    facts |= {"to_" + fact for fact in plans.observe(step, destination, step.replaces, versions)}
+    facts = plans.observe(step, step.path, source, step.base, versions)
+    facts |= {"to_" + fact for fact in plans.observe(step, step.destination, destination, step.replaces, versions)}
     steps = plans.choose(step, facts)
     if "nothing" in steps:
         return _effect(step, False)
     if "keep" in steps:
         plans.keep(step, destination if step.destination else source)
+    if "inherit" in steps and source is not None and {"file", "to_file"} <= facts:
+        attributes.inherit_acl(step, source, versions)
     applied_on_base = step.op in _CREATING_OPS or "based" in facts
     if step.op == "rename" and source is not None:
         excludes.exclude_if_copy(step.destination)

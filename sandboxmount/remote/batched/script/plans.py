@@ -8,6 +8,7 @@ from contextlib import suppress
 from stat import S_ISDIR, S_ISREG
 
 from . import contents, excludes, stats
+from .reading import open_regular
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,17 +16,33 @@ if TYPE_CHECKING:
     from .versions import Version, Versions
 
 
-def observe(step: Step, info: os.stat_result | None, base: Version | None, versions: Versions) -> set[str]:
+def observe(step: Step, path: bytes, info: os.stat_result | None, base: Version | None, versions: Versions) -> set[str]:
     if info is None:
         return {"missing"}
+    is_file, is_at_base = S_ISREG(info.st_mode), versions.is_at(info, base)
+    is_alike = base is not None and (is_at_base or versions.is_alike(path, info, base))
+    if is_alike and is_file and step.digest and path == (step.destination or step.path):
+        with suppress(OSError, ValueError):  # We may not read it, or this Python refuses MD5.
+            is_at_base = _digest(path) == step.digest
     facts = {
-        "file": S_ISREG(info.st_mode),
+        "file": is_file,
         "directory": S_ISDIR(info.st_mode),
-        "based": versions.is_at(info, base),
+        "based": is_at_base,
         "same": base is not None and versions.is_same_file(info, base),
-        "older": S_ISREG(info.st_mode) and step.called_at_ns is not None and info.st_mtime_ns <= step.called_at_ns,
+        "alike": is_alike,
+        "older": is_file and step.called_at_ns is not None and info.st_mtime_ns <= step.called_at_ns,
     }
     return {fact for fact, holds in facts.items() if holds}
+
+
+def _digest(path: bytes) -> str:
+    import hashlib
+
+    digest = hashlib.md5()
+    with contents.closing(open_regular(path, os.O_RDONLY)) as descriptor:
+        while block := os.read(descriptor, 1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
 
 
 def choose(step: Step, facts: set[str]) -> list[str]:

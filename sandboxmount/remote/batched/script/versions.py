@@ -48,6 +48,13 @@ class Versions:
             return False
         return expected[3] in (0, actual[3]) or info.st_nlink > 1 or self.is_ours(info)
 
+    def is_alike(self, path: bytes, info: os.stat_result, base: Version) -> bool:
+        inode, size, mtime, ctime = self._now.get(_key(base, info.st_ino), base)
+        if not S_ISDIR(info.st_mode):
+            return inode > 0 and (size, mtime) == stats.version(info)[1:3]
+        parent_birth = stats.fields(os.path.dirname(path))[-1]
+        return mtime == stats.version(info)[2] or not 0 < parent_birth <= ctime
+
     def note_ours(self, info: os.stat_result) -> None:
         """The file is as our changes have left it, whatever its ctime, though the client may not know that."""
         line = _log_line(info)

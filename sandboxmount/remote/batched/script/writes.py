@@ -28,7 +28,7 @@ def write(step: Step, payload: Payload, receipt: Receipt, versions: Versions) ->
     if mark is not None:
         interrupted.restore_mode(step.path, mark)
     theirs = stats.look(step.path)
-    facts = plans.observe(step, theirs, step.base, versions)
+    facts = plans.observe(step, step.path, theirs, step.base, versions)
     if step.plan == "append":
         return appends.append(step, payload, receipt, theirs, is_at_base="based" in facts)
     if step.append:  # It must make the file, and in a new file the end is the start.

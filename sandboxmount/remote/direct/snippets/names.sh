@@ -41,7 +41,7 @@ choose_for_existing() {
 }
 
 remove_by() {
-    observe "$path" "$base"
+    observe "$path" "$base" "$digest"
     stat_line=
     [ -n "$begun" ] && [ $kind = missing ] && succeed
     # A new file is often given the inode of one just removed, so size and mtime count too.
@@ -129,7 +129,7 @@ do_rename() {
     resume_copying $begun
     observe "$path" "$base"
     source_kind=$kind source_inode=$inode source_state="$size $microseconds"
-    observe "$destination" "$replaces" to_
+    observe "$destination" "$replaces" "$digest" to_
     choose_for_existing
     [ $kind = missing ] || check_replacement
     # mv would copy instead.
@@ -137,10 +137,21 @@ do_rename() {
     set -- $output
     [ "$1" = "$2" ] || fail 'Invalid cross-device link'
     keep_if_planned "$destination"
+    is_planned inherit && holds file && holds to_file && inherit_acl 2>/dev/null
     exclude_if_copy "$destination"
     note_source
     move
     succeed_with "$destination"
+}
+
+# The file keeps the mode that its program gave it. BusyBox knows nothing of ACLs.
+inherit_acl() {
+    case $(ls -ld "$destination") in
+    ??????????+*)
+        own_mode=$(stat -c %a "$path") && cp --attributes-only --preserve=mode "$destination" "$path" &&
+            chmod "$own_mode" "$path"
+        ;;
+    esac
 }
 
 # mv words these refusals in its own way.

@@ -1,6 +1,6 @@
 # Makes one change at most once. `deliver` runs the function named by `op`, which ends in `succeed` or `fail`.
-# Takes op, id, staging, forget, parts, deadline, path, parent, other_parent, base, attributes for `set_attributes`,
-# called_at and replaced_path, which are a `Save`'s, and the `plan`, whose words rule.py defines.
+# Takes op, id, staging, forget, parts, deadline, path, parent, other_parent, base, digest, attributes for
+# `set_attributes`, called_at and replaced_path, which are a `Save`'s, and the `plan`, whose words rule.py defines.
 #
 # The receipt is only ever appended to: "claim PID" by each delivery, "begun MARK" before anything changes,
 # and last "done VERDICT". A delivery acts only when those that claimed before it have died.
@@ -117,12 +117,18 @@ succeed_with() {
     succeed
 }
 
-# Looks at $1, and adds to `facts`. Its base is $2, and $3 goes before each fact.
+# Looks at $1, and adds to `facts`. Its base is $2, its digest should be $3, and $4 goes before each fact.
 observe() {
-    lstat_or_fail "$1" && facts="$facts ${3}same"
-    facts="$facts $3$kind"
-    is_at $2 && facts="$facts ${3}based"
-    [ -n "$called_at" ] && [ $kind = file ] && [ "$microseconds" -le "$called_at" ] && facts="$facts ${3}older"
+    lstat_or_fail "$1" && facts="$facts ${4}same"
+    facts="$facts $4$kind"
+    is_at $2 && facts="$facts ${4}alike" && has_digest "$1" "$3" && facts="$facts ${4}based"
+    [ -n "$called_at" ] && [ $kind = file ] && [ "$microseconds" -le "$called_at" ] && facts="$facts ${4}older"
+}
+
+# True also if there is no telling.
+has_digest() {
+    [ -n "$2" ] && [ $kind = file ] && sum=$(md5sum 2>/dev/null <"$1") || return 0
+    [ "${sum%% *}" = "$2" ]
 }
 
 # Whether the file last looked at has a version: a size, and the earliest and latest mtime in microseconds.

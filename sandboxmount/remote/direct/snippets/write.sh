@@ -96,7 +96,7 @@ holds_start() {
 
 follow_plan() {
     facts=" $interrupted"
-    observe "$path" "$base"
+    observe "$path" "$base" "$digest"
     choose
     is_planned beside && save_conflict
     if [ $kind = missing ]; then
@@ -196,8 +196,19 @@ append_to_file() {
 resume_append() {
     lstat_or_fail "$path" && [ $kind = file ] && [ "$size" -gt "$1" ] || return
     landed=$((size - $1 < length ? size - $1 : length))
-    holds_start "$path" "$1" $landed || return
+    holds_start "$path" "$1" $landed || find_cut "$1"
     append_from "$1" $landed
+}
+
+# Someone has appended since. Lowers `landed` to what is ours, as `_landed` in the batch script's appends.py does.
+find_cut() {
+    too_many=$landed landed=0
+    while middle=$(((landed + too_many) / 2)) && [ $middle -gt $landed ]; do
+        holds_start "$path" "$1" $middle && landed=$middle || too_many=$middle
+    done
+    past_page=$((($1 + landed) % 4096))
+    landed=$((past_page < 256 ? landed - past_page : landed < 256 ? 0 : landed))
+    [ $landed -gt 0 ] || landed=0
 }
 
 append_from() {
