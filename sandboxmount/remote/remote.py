@@ -18,7 +18,7 @@ from sandboxmount.remote.changes import Change, Outcome, Payload, derived_id
 from sandboxmount.remote.connection import Connection, ConnectionState
 from sandboxmount.remote.errors import NoAnswer, RequestEnded, StagingLost, os_error
 from sandboxmount.remote.locks import LockedFile
-from sandboxmount.remote.model import Chunk, Entries, Stat, Usage
+from sandboxmount.remote.model import Chunk, Entries, Identity, Stat, Usage
 from sandboxmount.remote.patience import Wait
 from sandboxmount.remote.stager import Stager
 from sandboxmount.remote.transport import MAX_READ, OnFile, OnListing, Step, Transport
@@ -60,6 +60,9 @@ class Remote:
 
     async def stat(self, path: bytes) -> Stat:
         return await self.connection.call(lambda: self._transport.stat(path))
+
+    async def identify(self, path: bytes) -> Identity:
+        return await self.connection.call(lambda: self._transport.identify(path))
 
     async def scan(
         self, directories: Sequence[bytes], budget: int, descend: bool, found: OnListing, skip: Collection[bytes] = ()

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple, Protocol
 
 from sandboxmount.remote.changes import Change, Op, Outcome, Payload
 from sandboxmount.remote.locks import Holders
-from sandboxmount.remote.model import Chunk, Entries, Stat, Usage, User
+from sandboxmount.remote.model import Chunk, Entries, Identity, Stat, Usage, User
 
 MAX_READ = 4 << 20
 
@@ -122,6 +122,9 @@ class Transport(Protocol):
 
     async def stat(self, path: bytes) -> Stat:
         """Describes a symlink itself, with its target."""
+
+    async def identify(self, path: bytes) -> Identity:
+        """What tells this file from any other that has the path, even if stats do not. ENOTSUP if nothing does."""
 
     async def scan(
         self, directories: Sequence[bytes], budget: int, descend: bool, found: OnListing, skip: Collection[bytes] = ()

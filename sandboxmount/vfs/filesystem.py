@@ -92,7 +92,7 @@ class SandboxFilesystem(Filesystem):
         self._renewals = Renewals(remote, cache)
         self._feed = Feed(remote.connection, self._renewals)
         self._staleness = staleness = Staleness(tree, cache, self._feed)
-        self._pending = pending = Pending(tree, cache, self._outbox, staleness, calls_wait=calls_wait)
+        self._pending = pending = Pending(remote, tree, cache, self._outbox, staleness, calls_wait=calls_wait)
         if cache.connection.works_offline:
             pending.restore(profile.user)
         self.pinner = Pinner(remote, cache, store, self._feed)
@@ -129,6 +129,7 @@ class SandboxFilesystem(Filesystem):
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._outbox.run, self._pending.results)
             nursery.start_soon(self._locks.run)
+            nursery.start_soon(self._pending.names.successors.run)
             nursery.start_soon(self._readers.removals.run)
             nursery.start_soon(self._store.run)
             nursery.start_soon(self.pinner.run)
@@ -402,6 +403,7 @@ class SandboxFilesystem(Filesystem):
 
     def _opened(self, caller: int, handle: FileHandle) -> Opened:
         may_keep_pages = self._kernel.note_open(handle)
+        self._pending.names.successors.note_open(handle)
         awaits_read = self._readers.on_open(self._readers.of(caller), handle)
         number = next(self._handle_numbers)
         self._file_handles[number] = handle

@@ -199,3 +199,12 @@ async def test_bytes_are_settled_only_while_no_program_can_write_them(site):
     with (site.files / "file").open("r+b"):
         assert await verdicts() == {False}
     assert await verdicts() == {True}
+
+
+async def test_a_files_identity_outlasts_a_rewrite_and_not_a_replacement(site):
+    site.put("file", b"one")
+    identity = await site.remote.identify(site.path("file"))
+    site.put("file", b"two")
+    assert await site.remote.identify(site.path("file")) == identity
+    site.put("next", b"two").rename(site.files / "file")
+    assert await site.remote.identify(site.path("file")) != identity

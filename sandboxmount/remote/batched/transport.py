@@ -15,7 +15,7 @@ from sandboxmount.remote.batched.workers import Workers
 from sandboxmount.remote.changes import Outcome
 from sandboxmount.remote.clock import Clock
 from sandboxmount.remote.errors import BadReply, RequestEnded, StagingLost, file_errno, os_error
-from sandboxmount.remote.model import Chunk, Stat, Usage
+from sandboxmount.remote.model import Chunk, Identity, Stat, Usage
 from sandboxmount.remote.patience import Patience
 from sandboxmount.remote.pool import Pool
 from sandboxmount.remote.transport import MAX_READ, OnFile, OnListing, Profile, Step, Transport
@@ -67,6 +67,9 @@ class BatchedTransport:
     async def stat(self, path: bytes) -> Stat:
         head, _ = await _call(self._workers, Request(requests.stat(path)))
         return replies.stat(head)
+
+    async def identify(self, path: bytes) -> Identity:
+        return (await self.stat(path)).identity
 
     async def scan(
         self, directories: Sequence[bytes], budget: int, descend: bool, found: OnListing, skip: Collection[bytes] = ()

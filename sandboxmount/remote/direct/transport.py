@@ -2,6 +2,7 @@
 
 import errno
 import time
+import zlib
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
@@ -17,8 +18,8 @@ from sandboxmount.remote.direct.shell import Shell, numbers
 from sandboxmount.remote.direct.survey import Survey, survey
 from sandboxmount.remote.direct.with_shell import INLINE_LIMIT, ShellChanges
 from sandboxmount.remote.direct.without_shell import FileCallChanges
-from sandboxmount.remote.errors import BadReply
-from sandboxmount.remote.model import Chunk, Stat, Usage, is_link_target
+from sandboxmount.remote.errors import BadReply, os_error
+from sandboxmount.remote.model import Chunk, Identity, Stat, Usage, is_link_target
 from sandboxmount.remote.pool import Pool
 from sandboxmount.remote.transport import MAX_READ, OnFile, OnListing, Profile, Step, Transport
 
@@ -75,6 +76,12 @@ class DirectTransport:
             target = (await self._shell.ask("readlink", path=path)).output
             return found._replace(target=target if is_link_target(target) else None)
         return found
+
+    async def identify(self, path: bytes) -> Identity:
+        if self._shell is None:
+            raise os_error(errno.ENOTSUP)
+        number, _, birth = (await self._shell.ask("identify", path=path)).details.partition(b" ")
+        return 0, sum(numbers(number)), zlib.crc32(birth)
 
     async def scan(
         self, directories: Sequence[bytes], budget: int, descend: bool, found: OnListing, skip: Collection[bytes] = ()

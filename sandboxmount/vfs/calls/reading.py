@@ -116,6 +116,7 @@ class Reading:
     def release(self, handle: FileHandle) -> None:
         self._sequences.pop(handle, None)
         self._snapshots.pop(handle, None)
+        self._pending.names.successors.note_release(handle)
 
     @asynccontextmanager
     async def keeping_readable(self, inode: Inode | None, *, is_waited: bool) -> AsyncIterator[None]:
@@ -231,6 +232,8 @@ class Reading:
                 stat, data, asked, is_of_stat = await self._cache.downloads.read(
                     file, start, stop, self._streamed_since(inode)
                 )
+                if await self._pending.names.successors.is_successor(inode, path, stat):
+                    raise os_error(errno.ESTALE)
             except OSError as error:
                 if error.errno not in _NOT_THAT_FILE:
                     raise

@@ -8,6 +8,8 @@ changes        submitting a change, and showing it
 sandbox_paths  `pending.paths`: where the sandbox has a file that we are renaming
 unshown        the changes that no inode shows
 results        what a delivered or failed change does to the tree and the cache
+digests        what a change expects a file to hold, where its version cannot say
+successors     telling an open file from one that has taken its name, on the Direct remote
 dates          keeping the sandbox's dates for our writes in the order in which we made them
 removed        the bytes of files that are open, and have lost their names
 records        what is kept for each changed file, and for each of its changes

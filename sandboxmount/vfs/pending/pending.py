@@ -4,7 +4,7 @@ import errno
 from dataclasses import replace
 from typing import Any
 
-from sandboxmount.remote import Change, Op, User, os_error
+from sandboxmount.remote import Change, Op, Remote, User, os_error
 from sandboxmount.vfs.cache import Cache
 from sandboxmount.vfs.git_files import git_file
 from sandboxmount.vfs.outbox import Outbox
@@ -16,6 +16,7 @@ from sandboxmount.vfs.pending.removed import RemovedFiles
 from sandboxmount.vfs.pending.restore import Restorer
 from sandboxmount.vfs.pending.results import Results
 from sandboxmount.vfs.pending.shown_names import ShownNames
+from sandboxmount.vfs.pending.successors import Successors
 from sandboxmount.vfs.pending.writes import Writes
 from sandboxmount.vfs.staleness import Staleness
 from sandboxmount.vfs.tree import Inode, Place, Tree
@@ -26,7 +27,9 @@ _LONG_UPLOAD = 1 << 20
 class Pending:
     """Both write modes take the same path. They differ only in `calls_wait`: whether a call waits for its change."""
 
-    def __init__(self, tree: Tree, cache: Cache, outbox: Outbox, staleness: Staleness, *, calls_wait: bool) -> None:
+    def __init__(
+        self, remote: Remote, tree: Tree, cache: Cache, outbox: Outbox, staleness: Staleness, *, calls_wait: bool
+    ) -> None:
         self.calls_wait = calls_wait
         self._tree = tree
         self._outbox = outbox
@@ -40,7 +43,7 @@ class Pending:
         self.writes = Writes(
             tree, cache, outbox, self.files, self.changes, self.drafts, self.removed, dates, calls_wait=calls_wait
         )
-        self.names = ShownNames(tree, cache, self.changes, self.removed, staleness)
+        self.names = ShownNames(tree, cache, self.changes, self.removed, staleness, Successors(remote))
         self.results = Results(tree, cache, self.files, self.changes, self.drafts, dates, staleness)
 
     def restore(self, user: User) -> None:

@@ -12,6 +12,7 @@ from sandboxmount.vfs.cache import Cache, CachedStat, Listing
 from sandboxmount.vfs.pending.changes import Changes
 from sandboxmount.vfs.pending.last_seen import LastSeen
 from sandboxmount.vfs.pending.removed import RemovedFiles
+from sandboxmount.vfs.pending.successors import Successors
 from sandboxmount.vfs.staleness import Staleness
 from sandboxmount.vfs.tree import Inode, Place, Tree, would_change_version
 
@@ -28,7 +29,16 @@ class ShownNames:
     We or the agent may rename a directory during any await, so each answer is checked against its path afterwards.
     """
 
-    def __init__(self, tree: Tree, cache: Cache, changes: Changes, removed: RemovedFiles, staleness: Staleness) -> None:
+    def __init__(
+        self,
+        tree: Tree,
+        cache: Cache,
+        changes: Changes,
+        removed: RemovedFiles,
+        staleness: Staleness,
+        successors: Successors,
+    ) -> None:
+        self.successors = successors
         self.last_seen = LastSeen(tree, cache, changes)
         self._tree = tree
         self._cache = cache
@@ -63,6 +73,8 @@ class ShownNames:
         """As `find`, for a caller who has the directory's listing already."""
         child = directory.child(name)
         if cached is None or (child and self._tree.renew(child, *cached)) or directory.decides_name(name):
+            return child
+        if child and self.successors.is_in_doubt(child, cached.stat):
             return child
         return self._observe(Place(directory, name), cached)
 
@@ -123,6 +135,10 @@ class ShownNames:
             child = directory.child(name)
             if child and await self._wait_for_readers(child, cached) and may_look_again:
                 may_look_again = False  # Only once, or a file that changes all the time would keep us here.
+                continue
+            if child and await self.successors.is_successor(child, paths.join(path, name), cached.stat):
+                if self._paths.is_at(directory, path) and directory.child(name) is child and not child.has_pending:
+                    self._tree.mark_name_replaced(place)
                 continue
             is_same_place = self._paths.is_at(directory, path) and directory.child(name) is child
             if is_same_place:

@@ -43,6 +43,9 @@ class MemoryTransport:
     async def stat(self, path):
         return await self._call("stat", [path], self._describe, path)
 
+    async def identify(self, path):
+        return await self._call("identify", [path], lambda path: self._disk.get(path).stat().identity, path)
+
     async def scan(self, directories, budget, descend, found, skip=()):
         scan = partial(self._scan, skip=skip)
         for path, entries in await self._call("scan", directories, scan, list(directories), budget, descend):

@@ -3,6 +3,7 @@
 import errno
 
 import pytest
+import trio
 
 from tests.harness import memory
 from tests.harness.driver import unmounted
@@ -66,3 +67,33 @@ async def test_an_open_whose_own_lookup_asked_the_sandbox_fetches_nothing(box, t
     (box.files / "f").put(b"o" * LARGE)
     async with unmounted(box, tmp_path) as drive, drive.opened("f"):
         assert not box.network.made("read")
+
+
+@pytest.mark.parametrize("noticed_by", ["read", "lookup", "listing"])
+async def test_on_direct_a_file_that_stays_open_does_not_go_on_in_its_successor(
+    noticed_by, box, tmp_path, autojump_clock
+):
+    file = (box.files / "f").put(b"o" * LARGE)
+    async with unmounted(box, tmp_path, ttl=0, direct=True) as drive, drive.opened("f") as reader:
+        await trio.sleep(1)
+        file.append(b"more")
+        await trio.sleep(1)
+        assert (await drive.fstat(reader)).size == LARGE + 4
+        assert await drive.read(reader, LARGE, 10) == b"more"
+        remake(file, b"n" * 2 * LARGE)
+        await trio.sleep(1)
+        if noticed_by == "listing":
+            await drive.listdir()
+        if noticed_by == "lookup":
+            assert await drive.read_file("f") == b"n" * 2 * LARGE
+        with raises_errno(errno.ESTALE):
+            await drive.read(reader, LARGE // 2, 10)
+        assert await drive.read_file("f") == b"n" * 2 * LARGE
+
+
+async def test_on_direct_a_short_reading_costs_no_call_to_identify_the_file(box, tmp_path, autojump_clock):
+    (box.files / "f").put(b"small")
+    async with unmounted(box, tmp_path, direct=True) as drive:
+        await drive.read_file("f")
+        await trio.sleep(1)
+    assert not box.network.made("identify")
