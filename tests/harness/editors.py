@@ -55,6 +55,25 @@ async def exchanging(editor, path, text):
     await editor.unlink(f"{path}.tmp")
 
 
+async def by_removing(editor, path, text):
+    await editor.unlink(path)
+    await editor.write_file(path, text)
+
+
+async def by_removing_and_renaming(editor, path, text):
+    await editor.write_file(f"{path}.tmp", text)
+    await editor.unlink(path)
+    await editor.rename(f"{path}.tmp", path)
+
+
+async def with_fsync_before_truncating(editor, path, text):
+    async with editor.opened(path, os.O_WRONLY) as file:
+        await editor.write(file, 0, text)
+        await editor.fsync(file)
+        await editor.fset(file, size=len(text))
+
+
+SAVES_IN_STEPS = [by_removing, by_removing_and_renaming, with_fsync_before_truncating]
 SAVES = [
     in_place,
     truncating_after_open,

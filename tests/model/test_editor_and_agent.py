@@ -14,7 +14,7 @@ import trio
 
 from tests.harness import memory
 from tests.harness.driver import unmounted
-from tests.harness.editors import SAVES, editor_on, other_program_on
+from tests.harness.editors import SAVES, SAVES_IN_STEPS, editor_on, moving_aside, other_program_on
 from tests.harness.errnos import errno_of
 
 NAMES = ("a", "b")
@@ -23,8 +23,8 @@ SEEDS = range(int(os.environ.get("SANDBOXMOUNT_SEEDS", "4")))
 
 
 class Turns:
-    def __init__(self, box, rng):
-        self.box, self.rng = box, rng
+    def __init__(self, box, rng, saves):
+        self.box, self.rng, self.saves = box, rng, saves
         self.numbers = itertools.count()
         self.saved, self.may_vanish = set(), set()
         self.buffers = {}  # What the editor last read or saved in each file.
@@ -63,7 +63,7 @@ class Turns:
 
     async def save(self, editor, name):
         text = self.new_text(b"editor")
-        error = await errno_of(self.rng.choice(SAVES)(editor, name, text))
+        error = await errno_of(self.rng.choice(self.saves)(editor, name, text))
         assert error in (0, errno.ESTALE)
         if not error:
             self.may_vanish.add(self.buffers[name])
@@ -74,21 +74,35 @@ class Turns:
         await trio.sleep(self.rng.choice([0, 0.001, 0.01, 0.03, 0.1, 2]))
 
 
+async def play(turns, tmp_path, **settings):
+    """Returns the mount's last status."""
+    box = turns.box
+    for name in NAMES:
+        (box.files / name).put(turns.new_text(b"base  "))
+    async with unmounted(box, tmp_path, **settings) as drive:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(turns.agent)
+            nursery.start_soon(turns.editor, drive)
+        await drive.fs.sync()
+        status = drive.fs.status()
+    parked = {spool.read_bytes() for spool in tmp_path.glob("state/journals/*/spool/*")} if status.parked else set()
+    files = box.files.contents()
+    assert turns.saved - turns.may_vanish - set(files.values()) - parked == set()
+    assert any(".replaced-" in name for name in files), "the two never met"
+    return status
+
+
+@pytest.mark.parametrize("direct", [False, True], ids=["batched", "direct"])
+@pytest.mark.parametrize("seed", SEEDS)
+async def test_vims_saves_are_never_parked(seed, direct, tmp_path, autojump_clock):
+    turns = Turns(memory.Box(rtt=0.04, reuse_inodes=True), random.Random(seed), [moving_aside])
+    assert (await play(turns, tmp_path, direct=direct, write_back=True)).parked == 0
+
+
 @pytest.mark.parametrize("watches", ["automatic", "off"])
 @pytest.mark.parametrize("write_back", [False, True], ids=["waiting", "write-back"])
 @pytest.mark.parametrize("direct", [False, True], ids=["batched", "direct"])
 @pytest.mark.parametrize("seed", SEEDS)
 async def test_no_saved_version_vanishes_unread(seed, direct, write_back, watches, tmp_path, autojump_clock):
     box = memory.Box(rtt=0.04, watches=watches, reuse_inodes=True)
-    turns = Turns(box, random.Random(seed))
-    for name in NAMES:
-        (box.files / name).put(turns.new_text(b"base  "))
-    async with unmounted(box, tmp_path, direct=direct, write_back=write_back) as drive:
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(turns.agent)
-            nursery.start_soon(turns.editor, drive)
-        await drive.fs.sync()
-    parked = {spool.read_bytes() for spool in tmp_path.glob("state/journals/*/spool/*")}
-    files = box.files.contents()
-    assert turns.saved - turns.may_vanish - set(files.values()) - parked == set()
-    assert any(".replaced-" in name for name in files), "the two never met"
+    await play(Turns(box, random.Random(seed), SAVES + SAVES_IN_STEPS), tmp_path, direct=direct, write_back=write_back)

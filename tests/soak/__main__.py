@@ -1,6 +1,7 @@
 """`make soak`"""
 
 import multiprocessing
+import os
 import subprocess
 import sys
 import traceback
@@ -12,10 +13,10 @@ from tests.soak import model
 from tests.soak.bank import run_bank
 from tests.soak.load import MIB, run_load
 
-PARTS = ("model", "outages", "git", "locks", "bank", "load")
+PARTS = ("model", "outages", "saves", "git", "locks", "bank", "load")
 LOADED = ["daytona", "modal-writeback"]
 RESET_EVERY = 7
-GIT_OFFLINE = ["-q", "-n2", "tests/scenarios/test_git_offline.py", "--target=modal-nopython"]
+GIT_OFFLINE = ["tests/scenarios/test_git_offline.py", "--target=modal-nopython"]
 
 
 @click.command(context_settings={"show_default": True})
@@ -33,13 +34,19 @@ def main(parts, operations, outages, lock_steps, bank_minutes, seed, minutes, cl
     runs = {
         "model": lambda: not operations or model.run(operations, seed),
         "outages": lambda: not outages or model.run_outages(outages, seed),
-        "git": lambda: subprocess.run([sys.executable, "-m", "pytest", *GIT_OFFLINE], check=False).returncode == 0,
+        "saves": lambda: passes("tests/model/test_editor_and_agent.py", SANDBOXMOUNT_SEEDS="20"),
+        "git": lambda: passes(*GIT_OFFLINE),
         "locks": lambda: model.run_locks(lock_steps, seed),
         "bank": lambda: on_each_target(run_bank, show_bank, seconds=bank_minutes * 60, seed=seed),
         "load": lambda: not minutes or on_each_target(run_load, show_load, **limits),
     }
     verdicts = [runs[part]() for part in parts or PARTS]
     sys.exit(not all(verdicts))
+
+
+def passes(*tests, **variables):
+    command = [sys.executable, "-m", "pytest", "-q", "-n2", *tests]
+    return subprocess.run(command, env=os.environ | variables, check=False).returncode == 0
 
 
 def on_each_target(run, show, **arguments):

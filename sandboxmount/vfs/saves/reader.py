@@ -7,11 +7,10 @@ import trio
 from sandboxmount import callers
 from sandboxmount.remote import RENAME_EXCHANGE, Save, new_replaced_name, paths
 from sandboxmount.vfs.locks import is_lock
-from sandboxmount.vfs.saves.removals import provisional_save
+from sandboxmount.vfs.saves.removals import SAVE_SECONDS, provisional_save
 from sandboxmount.vfs.saves.seen_versions import Key, Reread, Seen, SeenVersions
 from sandboxmount.vfs.tree import Inode, Revision, note_digest
 
-_BACKUP_SECONDS = 2.0
 _SHELLS = frozenset(b"sh ash bash dash ksh mksh zsh fish csh bsd-csh tcsh nu busybox".split())
 # These make files without keeping what they wrote, so writing one again is no save.
 _KEEP_NO_TEXT = _SHELLS | {b"git"}
@@ -38,7 +37,7 @@ class Reader:
     def has_only_backed_up(self, inode: Inode) -> bool:
         """Whether it has just read this version only to copy it: it has written as many bytes since, and few more."""
         seen, size = self._get(inode.path), inode.remote_version.size
-        if not (seen and seen.reread) or trio.current_time() - seen.reread.at > _BACKUP_SECONDS:
+        if not (seen and seen.reread) or trio.current_time() - seen.reread.at > SAVE_SECONDS:
             return False
         before, now = seen.reread.bytes_written, self._bytes_written()
         return before is None or now is None or size <= now - before <= size + size // 8
@@ -56,7 +55,7 @@ class Reader:
         before, revision = self._get(path := inode.path), inode.current_revision()
         if inode.has_name:  # Otherwise the path may be another file's.
             seen = before or Seen(revision, was_read=False)
-            self._put(path, seen._replace(revision=revision, was_moved_away=False, reread=None))
+            self._put(path, seen._replace(revision=revision, was_moved_away=False, reread=None, until=0))
         if inode.shown.links > 1 or self._get(inode.ino) or not inode.has_name:
             self._put(inode.ino, Seen(revision))
 
@@ -133,7 +132,11 @@ class Reader:
         return save and save._replace(replaced_name=new_replaced_name(paths.split(seen.moved_from)[1]))
 
     def note_unlinked(self, path: bytes) -> None:
-        self._remove(path)
+        """If this begins a save, someone else may fill the name before the process does."""
+        if (seen := self._get(path)) and self.keeps_what_it_writes():
+            self._put(path, Seen(Revision(None), seen.was_read, until=trio.current_time() + SAVE_SECONDS))
+        else:
+            self._remove(path)
 
     def _bytes_written(self) -> int | None:
         return callers.bytes_written(self._process.pid) if self._process else None
@@ -154,7 +157,8 @@ class Reader:
         return known is not None
 
     def _get(self, key: Key) -> Seen | None:
-        return self._seen.get(self._process, key) if self._process else None
+        seen = self._seen.get(self._process, key) if self._process else None
+        return None if seen and seen.until and seen.until < trio.current_time() else seen
 
     def _put(self, key: Key, seen: Seen) -> None:
         if self._process:

@@ -52,7 +52,7 @@ class Readers:
         if handle.is_generated:
             return False
         opened = self._open_files[handle] = _OpenFile(reader)
-        if handle.base_revision is None:
+        if is_emptied:
             self.removals.note_filled(inode.path)
         if not is_emptied and handle.is_reader:
             # The kernel may answer every read from its own pages, so an open counts as reading where that is harmless.

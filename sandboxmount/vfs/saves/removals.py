@@ -12,7 +12,7 @@ import trio
 from sandboxmount.remote import Change, Op, Outcome, Save, Signal, new_replaced_name, paths
 from sandboxmount.vfs.pending import Pending
 
-_SAVE_SECONDS = 2.0
+SAVE_SECONDS = 2.0  # The steps of one save follow each other within this time.
 
 
 class _Copy(NamedTuple):
@@ -42,7 +42,7 @@ class Removals:
     def note_removal(self, change: Change, file_id: int = 0) -> None:
         """For one that has left a copy, or is sure to."""
         if change.op is Op.UNLINK and change.save and not change.save.called_at_ns and change.replaced_path:
-            self._copies[change.path] = _Copy(change.replaced_path, file_id, trio.current_time() + _SAVE_SECONDS)
+            self._copies[change.path] = _Copy(change.replaced_path, file_id, trio.current_time() + SAVE_SECONDS)
             self._added.notify()
 
     def on_delivered(self, change: Change, outcome: Outcome) -> None:

@@ -13,7 +13,7 @@ from sandboxmount import callers
 from sandboxmount.remote import Op
 from tests.harness import editors, memory
 from tests.harness.driver import Driver, unmounted
-from tests.harness.editors import SAVES, editor_on, other_program_on
+from tests.harness.editors import SAVES, SAVES_IN_STEPS, editor_on, other_program_on
 from tests.harness.errnos import errno_of
 from tests.harness.waiting import wait_for
 from tests.harness.watching import NEVER
@@ -288,26 +288,8 @@ async def test_opening_without_reading_is_not_seeing(box, tmp_path, autojump_clo
         assert await settled(drive, box) == {"f": b"mine", "f.replaced": b"theirs"}
 
 
-async def by_removing(editor, path, text):
-    await editor.unlink(path)
-    await editor.write_file(path, text)
-
-
-async def by_removing_and_renaming(editor, path, text):
-    await editor.write_file(f"{path}.tmp", text)
-    await editor.unlink(path)
-    await editor.rename(f"{path}.tmp", path)
-
-
-async def with_fsync_before_truncating(editor, path, text):
-    async with editor.opened(path, os.O_WRONLY) as file:
-        await editor.write(file, 0, text)
-        await editor.fsync(file)
-        await editor.fset(file, size=len(text))
-
-
 @every_mode
-@pytest.mark.parametrize("save", [by_removing, by_removing_and_renaming, with_fsync_before_truncating])
+@pytest.mark.parametrize("save", SAVES_IN_STEPS)
 async def test_a_save_in_several_steps_keeps_the_unread_version_whole(save, mode, box, tmp_path, autojump_clock):
     async with unmounted(box, tmp_path, ttl=NEVER, **mode) as drive:
         editor = editor_on(drive)
@@ -324,7 +306,7 @@ async def test_a_save_by_removal_keeps_a_version_of_an_instant_before(box, tmp_p
     async with unmounted(box, tmp_path, ttl=NEVER) as drive:
         await editor_on(drive).read_file("f")
         (box.files / "f").append(b" theirs")
-        await by_removing(editor_on(drive), "f", b"mine")
+        await editors.by_removing(editor_on(drive), "f", b"mine")
         assert await settled(drive, box) == {"f": b"mine", "f.replaced": b"base theirs"}
 
 
