@@ -25,7 +25,7 @@ from sandboxmount.vfs.api import (
 )
 from sandboxmount.vfs.cache import SMALL_FILE, Cache, migrate
 from sandboxmount.vfs.events import InodeEvents
-from sandboxmount.vfs.feed import Feed, InodeFollower, Renewals, Sources, SubtreeFollower
+from sandboxmount.vfs.feed import InodeFollower, Renewals, Sources, SubtreeFollower
 from sandboxmount.vfs.locks import GuardedFiles, LockFiles, Locks
 from sandboxmount.vfs.outbox import WRITE_BACK_ADVICE, Journal, KeptCopy, Outbox
 from sandboxmount.vfs.pending import Pending
@@ -90,12 +90,11 @@ class SandboxFilesystem(Filesystem):
         # With nowhere to keep receipts, a sandbox also refuses most changes, and callers must hear of that.
         calls_wait = not settings.write_back or not remote.facts.has_staging
         self._renewals = Renewals(remote, cache)
-        self._feed = Feed(remote.connection, self._renewals)
-        self._staleness = staleness = Staleness(tree, cache, self._feed)
+        self._staleness = staleness = Staleness(tree, cache, self._renewals)
         self._pending = pending = Pending(remote, tree, cache, self._outbox, staleness, calls_wait=calls_wait)
         if cache.connection.works_offline:
             pending.restore(profile.user)
-        self.pinner = Pinner(remote, cache, store, self._feed)
+        self.pinner = Pinner(remote, cache, store, staleness)
         self._readers = Readers(pending, remote.time_ns)
 
         permissions = calls.Permissions(profile.user, settings)
@@ -211,7 +210,7 @@ class SandboxFilesystem(Filesystem):
         self._staleness.contents_unknown(path)
 
     def follow_inodes(self) -> AbstractContextManager[InodeEvents]:
-        return self._feed.following(InodeFollower(self._feed_sources))
+        return self._staleness.following(InodeFollower(self._feed_sources))
 
     async def follow_subtree(self, top: bytes) -> AbstractContextManager[SubtreeFollower]:
         """Raises OSError if the sandbox has no directory at this path that can be followed."""
@@ -219,7 +218,7 @@ class SandboxFilesystem(Filesystem):
         self._cache.exclusion.require_followable(top)
         await self._outbox.wait([each for each in self._outbox.queued_below(top) if top in each.change.paths])
         await self._cache.names.listing(top)
-        return self._feed.following(SubtreeFollower(self._feed_sources, top))
+        return self._staleness.following(SubtreeFollower(self._feed_sources, top))
 
     def retry_parked(self, numbers: Iterable[int]) -> None:
         self._pending.changes.retry(numbers)

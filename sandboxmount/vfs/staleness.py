@@ -4,8 +4,9 @@ A caller states a fact, and this file decides what that means for listings, cont
 here fetches: the next use asks the sandbox. `cache/freshness.py` says how long things last when nothing is heard.
 """
 
-from collections.abc import Iterable
-from typing import Protocol
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Protocol, TypeVar
 
 import trio
 
@@ -14,8 +15,8 @@ from sandboxmount.vfs.cache import Cache, RemoteFile
 from sandboxmount.vfs.tree import FileHandle, Inode, Place, Tree
 
 
-class Followers(Protocol):
-    """Those who look again without being asked."""
+class Client(Protocol):
+    """One who looks again without being asked."""
 
     def on_hint(self, path: bytes, is_about_name: bool) -> None: ...
 
@@ -24,16 +25,29 @@ class Followers(Protocol):
     def on_delivered(self, change: Change, outcome: Outcome) -> None: ...
 
 
+C = TypeVar("C", bound=Client)
+
+
 class Staleness:
     """With `grace`, what is held is believed for a moment more. No method awaits."""
 
-    def __init__(self, tree: Tree, cache: Cache, followers: Followers) -> None:
+    def __init__(self, tree: Tree, cache: Cache, renewals: Client) -> None:
         self._tree = tree
         self._kernel = tree.kernel
         self._cache = cache
         self._listings = cache.listings
         self._contents = cache.contents
-        self._followers = followers
+        self._clients = [renewals]
+
+    @contextmanager
+    def following(self, client: C) -> Iterator[C]:
+        """It gets the news during the block, and the mount is slower to sleep."""
+        self._clients.append(client)
+        try:
+            with self._cache.connection.waiting_for_changes():
+                yield client
+        finally:
+            self._clients.remove(client)
 
     # What the provider says. Each event is only a hint.
 
@@ -45,7 +59,8 @@ class Staleness:
         if paths.may_be_mangled(path):
             self.on_events_lost(paths.parent(path.partition(paths.REPLACEMENT_CHARACTER)[0] + b"?"))
             return
-        self._followers.on_hint(path, is_about_name)
+        for client in self._clients:
+            client.on_hint(path, is_about_name)
         # The event for our own change needs no fetch now. It might hide another's, so it is checked a moment later.
         is_ours = listings.did_we_just_change(path)
         listings.mark_stale(path, grace=is_ours)
@@ -58,7 +73,8 @@ class Staleness:
         inode = self._tree.find(path)
         for place in inode.latest_names() if inode and inode.other_names else ():  # The event names only one hard link.
             listings.mark_stale(place.path, grace=is_ours)
-            self._followers.on_hint(place.path, False)
+            for client in self._clients:
+                client.on_hint(place.path, False)
         if is_ours:
             if is_about_name:
                 listings.expire_tree(path, grace=True)
@@ -73,17 +89,20 @@ class Staleness:
 
     def on_events_lost(self, top: bytes) -> None:
         self.on_watch_ended(top)
-        self._followers.on_expired(top, lost_hints=True)
+        for client in self._clients:
+            client.on_expired(top, lost_hints=True)
 
     def on_watch_started(self, top: bytes) -> None:
         """The watch knows nothing of what happened since the listings that we hold were made."""
         self._listings.expire_tree(top, grace=True)
-        self._followers.on_expired(top)
+        for client in self._clients:
+            client.on_expired(top)
 
     def on_watch_ended(self, top: bytes) -> None:
         self._listings.expire_tree(top)
         self._forget_stats(top)
-        self._followers.on_expired(top)
+        for client in self._clients:
+            client.on_expired(top)
 
     # What the user or a lock says, about all at and below `top`.
 
@@ -92,7 +111,8 @@ class Staleness:
         self._listings.drop_tree(top)
         self._contents.mark_stale(top, subtree=True)
         self._forget_stats(top)
-        self._followers.on_expired(top)
+        for client in self._clients:
+            client.on_expired(top)
 
     def contents_unknown(self, top: bytes) -> None:
         """Files may have other bytes, even if their versions are the same."""
@@ -161,7 +181,8 @@ class Staleness:
     # Our own changes. `Cache.apply` takes in what the reply to one says.
 
     def on_delivered(self, change: Change, outcome: Outcome) -> None:
-        self._followers.on_delivered(change, outcome)
+        for client in self._clients:
+            client.on_delivered(change, outcome)
         if not (outcome.conflict or outcome.kept_replaced):
             return
         # The sandbox has git ignore a copy of ours. Git here must see that rule as soon as it can see the copy.

@@ -39,8 +39,8 @@ class PathMap(cachetools.LRUCache[bytes, T]):
         queue = [top]
         for path in queue:
             queue += self._children.get(path, ())
-            if (value := self.get(path)) is not None:
-                yield path, value
+            if path in self:
+                yield path, self[path]
 
     def pop_tree(self, top: bytes) -> list[tuple[bytes, T]]:
         items = list(self.tree(top))

@@ -6,7 +6,6 @@ news but loses none, except of what was changed and changed back in between.
 
 Each file imports only those on the lines below it:
 
-    feed         `Feed`: hands hints and delivered changes to each client of the refresher
     inodes       Follows the inodes that local programs watch, for inotify
     subtree      Follows all that is below a directory, for `sandboxmount changes`
     follower     Their base class: polls what it follows, and reports the differences
@@ -16,11 +15,10 @@ Each file imports only those on the lines below it:
     snapshots    The followed directories, as last reported
 """
 
-from sandboxmount.vfs.feed.feed import Feed
 from sandboxmount.vfs.feed.follower import Sources
 from sandboxmount.vfs.feed.inodes import InodeFollower
 from sandboxmount.vfs.feed.refresher import Refresher
 from sandboxmount.vfs.feed.renewals import Renewals
 from sandboxmount.vfs.feed.subtree import SubtreeFollower
 
-__all__ = ["Feed", "InodeFollower", "Refresher", "Renewals", "Sources", "SubtreeFollower"]
+__all__ = ["InodeFollower", "Refresher", "Renewals", "Sources", "SubtreeFollower"]

@@ -33,7 +33,7 @@ class Refresher:
         self._woken = Signal()
 
     def on_hint(self, path: bytes, is_about_name: bool) -> None:
-        """`Feed` calls this and the next two. The provider says that the path has changed."""
+        """`Staleness` calls this and the next two. The provider says that the path has changed."""
 
     def on_expired(self, top: bytes, *, lost_hints: bool = False) -> None:
         """Anything at or below the path may have changed with no hint."""

@@ -1,7 +1,6 @@
 """The directories that are followed, each as it was last reported."""
 
 import sys
-from dataclasses import dataclass
 
 from sandboxmount.remote import Entries, Stat, paths
 from sandboxmount.vfs.cache import PathMap
@@ -9,14 +8,10 @@ from sandboxmount.vfs.cache import PathMap
 MOST_ENTRIES = 150_000
 
 
-@dataclass(slots=True)
-class _Snapshot:
-    entries: Entries | None = None  # None until the directory has been listed.
-
-
 class Snapshots:
     def __init__(self) -> None:
-        self._by_path = PathMap[_Snapshot](sys.maxsize)  # Nothing is evicted: callers ask `has_room` first.
+        # None until the directory has been listed. Nothing is evicted: callers ask `has_room` first.
+        self._by_path = PathMap[Entries | None](sys.maxsize)
         self._size = 0
 
     def __contains__(self, directory: bytes) -> bool:
@@ -30,8 +25,7 @@ class Snapshots:
         return [path for path, _ in self._by_path.tree(top)]
 
     def entries(self, directory: bytes) -> Entries | None:
-        snapshot = self._by_path.get(directory)
-        return snapshot.entries if snapshot else None
+        return self._by_path.get(directory)
 
     def has_room(self, directory: bytes, entries: int) -> bool:
         growth = entries - len(self.entries(directory) or ())
@@ -39,10 +33,10 @@ class Snapshots:
 
     def put(self, directory: bytes, entries: Entries | None) -> None:
         self._size += len(entries or ()) - len(self.entries(directory) or ())
-        self._by_path[directory] = _Snapshot(None if entries is None else dict(entries))
+        self._by_path[directory] = None if entries is None else dict(entries)
 
     def drop(self, directory: bytes) -> None:
-        self._size -= len(self._by_path.pop(directory).entries or ())
+        self._size -= len(self._by_path.pop(directory) or ())
 
     def stat(self, path: bytes) -> Stat | None:
         directory, name = paths.split(path)

@@ -10,9 +10,10 @@ import trio
 
 from sandboxmount.remote import ConnectionState, NoAnswer, Remote, paths
 from sandboxmount.vfs.cache import Cache
-from sandboxmount.vfs.feed import Feed, Refresher
+from sandboxmount.vfs.feed import Refresher
 from sandboxmount.vfs.pins.holding import Holding, PinProgress
 from sandboxmount.vfs.pins.survey import Group, Survey
+from sandboxmount.vfs.staleness import Staleness
 from sandboxmount.vfs.store import Pins, Store
 
 log = logging.getLogger(__name__)
@@ -33,9 +34,9 @@ class Pinner(Refresher):
 
     _gather_seconds = 1.0
 
-    def __init__(self, remote: Remote, cache: Cache, store: Store, feed: Feed) -> None:
+    def __init__(self, remote: Remote, cache: Cache, store: Store, staleness: Staleness) -> None:
         super().__init__(remote, cache)
-        self._feed = feed
+        self._staleness = staleness
         self._store = store
         self._tops = store.load_pins().paths
         self._groups: dict[bytes, Group] = {}
@@ -90,7 +91,7 @@ class Pinner(Refresher):
             self._groups = {}
             await self._woken.until(lambda: self._tops)
             self.list_at(_EVERYTHING, -math.inf)
-            with self._feed.following(self):
+            with self._staleness.following(self):
                 while self._tops:
                     due = await self.until_due()
                     await connection.until(lambda: connection.state is ConnectionState.UP and not connection.is_asleep)
