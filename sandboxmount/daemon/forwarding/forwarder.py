@@ -6,6 +6,7 @@ import math
 import os
 import socket
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
 from functools import partial
 
 import trio
@@ -23,22 +24,17 @@ _USE_SECONDS = 0.5
 _HANDLE_SECONDS = 5
 
 
+@dataclass(eq=False, repr=False)
 class Forwarder:
     """`new_handle` raises `Failure` rather than wake a stopped sandbox. `note_use` keeps the mount awake."""
 
-    def __init__(
-        self,
-        new_handle: Callable[[], Awaitable[kit.Sandbox]],
-        note_use: Callable[[], None],
-        report: Callable[[Message], Awaitable[None]],
-    ) -> None:
-        self._new_handle = new_handle
-        self._note_use = note_use
-        self._report = report
-        self._sandbox: kit.Sandbox | None = None
-        self._handle_expires_at = -math.inf
-        self._connections = 0
-        self._problems: dict[int, str] = {}  # The last one reported for each port, until a connection works.
+    _new_handle: Callable[[], Awaitable[kit.Sandbox]]
+    _note_use: Callable[[], None]
+    _report: Callable[[Message], Awaitable[None]]
+    _sandbox: kit.Sandbox | None = None
+    _handle_expires_at: float = -math.inf
+    _connections: int = 0
+    _problems: dict[int, str] = field(default_factory=dict)  # The last reported for each port, until a client connects.
 
     async def run(self, ports: list[tuple[int, int]]) -> None:
         """Go on until cancelled. Each pair is a local port, where 0 means any, and a port in the sandbox."""

@@ -47,29 +47,20 @@ class _Scan:
         return path in self.roots or (is_promising and not self.roots.isdisjoint(paths.ancestors(path)))
 
 
+@dataclass(eq=False, repr=False)
 class Lister:
     """Callers who need the same directory share one scan."""
 
-    def __init__(
-        self,
-        remote: Remote,
-        listings: Listings,
-        freshness: Freshness,
-        exclusion: Exclusion,
-        prefetcher: ListingPrefetcher,
-        want_watch: Callable[[bytes], None],
-        nursery: trio.Nursery,
-    ) -> None:
-        self._remote = remote
-        self._listings = listings
-        self._freshness = freshness
-        self._exclusion = exclusion
-        self._prefetcher = prefetcher
-        self._want_watch = want_watch
-        self._nursery = nursery
-        self._scans: set[_Scan] = set()
-        self._stats_coming: set[bytes] = set()
-        self._progress = Signal()
+    _remote: Remote
+    _listings: Listings
+    _freshness: Freshness
+    _exclusion: Exclusion
+    _prefetcher: ListingPrefetcher
+    _want_watch: Callable[[bytes], None]
+    _nursery: trio.Nursery
+    _scans: set[_Scan] = field(default_factory=set)
+    _stats_coming: set[bytes] = field(default_factory=set)
+    _progress: Signal = field(default_factory=Signal)
 
     async def listing(self, path: bytes) -> Listing:
         listing = await self._without_scan(path) or await self._fetch(path, is_read_whole=True)

@@ -4,6 +4,7 @@ import errno
 import os
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from stat import S_IFDIR, S_IFIFO, S_IFLNK, S_IFMT, S_IFREG, S_IFSOCK, S_ISGID
 
 from sandboxmount.remote import Change, NoAnswer, Op, os_error
@@ -16,24 +17,16 @@ from sandboxmount.vfs.staleness import Staleness
 from sandboxmount.vfs.tree import FileHandle, Inode, Place, Tree
 
 
+@dataclass(eq=False, repr=False)
 class Creating:
     """The kernel locks the directory, so no other call of ours gives or takes the same name meanwhile."""
 
-    def __init__(
-        self,
-        tree: Tree,
-        pending: Pending,
-        staleness: Staleness,
-        lookup: Lookup,
-        permissions: Permissions,
-        locks: LockFiles,
-    ) -> None:
-        self._locks = locks
-        self._tree = tree
-        self._pending = pending
-        self._staleness = staleness
-        self._lookup = lookup
-        self._permissions = permissions
+    _tree: Tree
+    _pending: Pending
+    _staleness: Staleness
+    _lookup: Lookup
+    _permissions: Permissions
+    _locks: LockFiles
 
     async def create(
         self, place: Place, mode: int, flags: int, open_existing: Callable[[Inode, int], Awaitable[FileHandle]]

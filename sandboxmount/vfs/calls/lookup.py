@@ -2,6 +2,7 @@
 
 import errno
 import os
+from dataclasses import dataclass
 
 import trio
 
@@ -14,17 +15,15 @@ from sandboxmount.vfs.staleness import Staleness
 from sandboxmount.vfs.tree import Inode, NameState, Place, Tree
 
 
+@dataclass(eq=False, repr=False)
 class Lookup:
     """ESTALE has the kernel look the name up again and repeat its call, so programs seldom see it."""
 
-    def __init__(
-        self, tree: Tree, cache: Cache, names: ShownNames, staleness: Staleness, permissions: Permissions
-    ) -> None:
-        self._names = names
-        self._tree = tree
-        self._cache = cache
-        self._staleness = staleness
-        self._permissions = permissions
+    _tree: Tree
+    _cache: Cache
+    _names: ShownNames
+    _staleness: Staleness
+    _permissions: Permissions
 
     async def lookup(self, place: Place) -> Inode:
         directory, name = place

@@ -2,6 +2,7 @@
 
 import errno
 import os
+from dataclasses import dataclass
 
 from sandboxmount.remote import (
     RENAME_EXCHANGE,
@@ -21,24 +22,16 @@ from sandboxmount.vfs.saves import Reader, Removals
 from sandboxmount.vfs.tree import Inode, Place
 
 
+@dataclass(eq=False, repr=False)
 class Names:
     """The kernel locks the directories involved, so no other call of ours alters the same names meanwhile."""
 
-    def __init__(
-        self,
-        pending: Pending,
-        reading: Reading,
-        permissions: Permissions,
-        locks: LockFiles,
-        removals: Removals,
-        abilities: Abilities,
-    ) -> None:
-        self._locks = locks
-        self._removals = removals
-        self._pending = pending
-        self._reading = reading
-        self._permissions = permissions
-        self._abilities = abilities
+    _pending: Pending
+    _reading: Reading
+    _permissions: Permissions
+    _locks: LockFiles
+    _removals: Removals
+    _abilities: Abilities
 
     async def unlink(self, reader: Reader, place: Place) -> None:
         self._permissions.require_writable_mount()

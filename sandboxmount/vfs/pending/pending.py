@@ -41,7 +41,7 @@ class Pending:
         self.removed = RemovedFiles(cache, outbox, self.files, self.changes)
         dates = DateOrder(tree, outbox, self.changes)
         self.writes = Writes(
-            tree, cache, outbox, self.files, self.changes, self.drafts, self.removed, dates, calls_wait=calls_wait
+            tree, cache, outbox, self.files, self.changes, self.drafts, self.removed, dates, calls_wait
         )
         self.names = ShownNames(tree, cache, self.changes, self.removed, staleness, Successors(remote))
         self.results = Results(tree, cache, self.files, self.changes, self.drafts, dates, staleness)

@@ -3,6 +3,7 @@
 import errno
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from itertools import takewhile
 
 from sandboxmount.remote import Change, Op, Outcome, paths
@@ -16,27 +17,18 @@ from sandboxmount.vfs.staleness import Staleness
 from sandboxmount.vfs.tree import Inode, Place, Tree
 
 
+@dataclass(eq=False, repr=False)
 class Results:
     """The outbox's listener. No method awaits, so no call sees a result that is half applied."""
 
-    def __init__(
-        self,
-        tree: Tree,
-        cache: Cache,
-        files: PendingFiles,
-        changes: Changes,
-        drafts: Drafts,
-        dates: DateOrder,
-        staleness: Staleness,
-    ) -> None:
-        self.listeners: list[Callable[[Change, Outcome], None]] = []  # They hear of each delivery first.
-        self._staleness = staleness
-        self._tree = tree
-        self._cache = cache
-        self._files = files
-        self._changes = changes
-        self._drafts = drafts
-        self._dates = dates
+    _tree: Tree
+    _cache: Cache
+    _files: PendingFiles
+    _changes: Changes
+    _drafts: Drafts
+    _dates: DateOrder
+    _staleness: Staleness
+    listeners: list[Callable[[Change, Outcome], None]] = field(default_factory=list)  # They hear of a delivery first.
 
     def on_delivered(self, queued: QueuedChange, outcome: Outcome) -> None:
         change, pending = queued.change, self._changes.get(queued.number)

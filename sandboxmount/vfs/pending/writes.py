@@ -4,6 +4,7 @@ import errno
 import logging
 import os
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import trio
 
@@ -20,32 +21,19 @@ from sandboxmount.vfs.tree import FileHandle, Inode, Place, Tree
 log = logging.getLogger(__name__)
 
 
+@dataclass(eq=False, repr=False)
 class Writes:
     """Decides when a draft is submitted, who waits for it, and who hears of its failure."""
 
-    def __init__(
-        self,
-        tree: Tree,
-        cache: Cache,
-        outbox: Outbox,
-        files: PendingFiles,
-        changes: Changes,
-        drafts: Drafts,
-        removed: RemovedFiles,
-        dates: DateOrder,
-        *,
-        calls_wait: bool,
-    ) -> None:
-        self._tree = tree
-        self._works_offline = cache.connection.works_offline
-        self._outbox = outbox
-        self._files = files
-        self._changes = changes
-        self._paths = changes.paths
-        self._drafts = drafts
-        self._removed = removed
-        self._dates = dates
-        self._calls_wait = calls_wait
+    _tree: Tree
+    _cache: Cache
+    _outbox: Outbox
+    _files: PendingFiles
+    _changes: Changes
+    _drafts: Drafts
+    _removed: RemovedFiles
+    _dates: DateOrder
+    _calls_wait: bool
 
     def create_file(
         self, inode: Inode, place: Place, *, is_exclusive: bool, is_append: bool, lock: GrantedLock | None = None
@@ -59,7 +47,7 @@ class Writes:
         if draft is None:
             await self._outbox.wait_for_room(frees_room=False)
         elif draft.layer.is_append and not handle.is_appender:  # The appends are about to be submitted.
-            await self._paths.wait_until_decided(handle.inode)
+            await self._changes.paths.wait_until_decided(handle.inode)
         if data:
             self._drafts.write(handle, offset, data)
 
@@ -80,7 +68,7 @@ class Writes:
         self._report_error(handle)
 
     async def fsync(self, handle: FileHandle) -> None:
-        if self._calls_wait or not self._works_offline:
+        if self._calls_wait or not self._cache.connection.works_offline:
             await self._deliver(handle, is_heard=True)
         else:
             await self._deliver_or_make_durable(handle)
@@ -106,7 +94,7 @@ class Writes:
 
     async def _submit(self, handle: FileHandle, *, is_waited: bool) -> None:
         inode = handle.inode
-        await self._paths.wait_until_decided(inode)
+        await self._changes.paths.wait_until_decided(inode)
         self._files.unflushed.discard(handle)
         if is_waited and handle.is_writer and self._drafts.get(inode) is None:
             self._changes.resend_parked(inode, is_waited=True, is_overwritten=False)
@@ -117,7 +105,7 @@ class Writes:
         inode = handle.inode
         await self._submit(handle, is_waited=True)
         changes = [pending.queued for pending in self._files.get(inode).changes.values()]
-        last_rename = max((queued.number for queued in self._paths.renames_above(inode)), default=0)
+        last_rename = max((queued.number for queued in self._changes.paths.renames_above(inode)), default=0)
         for queued in changes:
             # A rename or a sync may have submitted these bytes, but it is this caller who hears what becomes of them.
             if self._calls_wait and queued.change.op is Op.WRITE:
@@ -138,9 +126,10 @@ class Writes:
 
     async def sync(self, top: Inode, keeps_draft: Callable[[Inode], bool] = lambda _: False) -> bool:
         """Wait until all changes so far below `top` have ended. False if one failed, with no caller to hear of it."""
+        paths = self._changes.paths
         # The wait may be cut short.
-        self._drafts.submit_below(top, unless=lambda each: keeps_draft(each) or self._paths.undecided_renames(each))
-        await self._paths.wait_until_decided(*(inode for inode, _ in self._drafts.items()))
+        self._drafts.submit_below(top, unless=lambda each: keeps_draft(each) or paths.undecided_renames(each))
+        await paths.wait_until_decided(*(inode for inode, _ in self._drafts.items()))
         self._drafts.submit_below(top, unless=keeps_draft)
         changes = self._outbox.queued_below(top.path)
         await self._outbox.wait(changes)
@@ -153,7 +142,7 @@ class Writes:
         try:
             if handle.is_writer or handle.truncates or self._has_draft_without_writer(inode):
                 try:
-                    await self._paths.wait_until_decided(inode)
+                    await self._changes.paths.wait_until_decided(inode)
                 finally:  # Its bytes are better journalled under the old path than not at all.
                     self._submit_released(handle)
         finally:
