@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Protocol
 
-from sandboxmount.kit._errors import ErrorKind, SandboxError, check_size
+from sandboxmount.kit._errors import ErrorKind, SandboxError, check_size, from_exception
 from sandboxmount.kit._types import EventKind, FileInfo, Output, RunResult, SandboxSummary, State, Terminal, Traits
 
 Emit = Callable[[Output], Awaitable[None]]
@@ -179,16 +179,21 @@ class Backend(ABC):
         raise unsupported("give download links")
 
 
-class Provider(Protocol):
-    async def open(self) -> None: ...
+class Provider(ABC):
+    async def open(self) -> None:  # noqa: B027
+        """Raises SandboxError if it is not set up."""
 
-    async def close(self) -> None:
+    async def close(self) -> None:  # noqa: B027
         """Also called after an `open` that failed."""
 
+    @abstractmethod
     async def get(self, sandbox_id: str) -> Backend: ...
 
+    @abstractmethod
     async def list_all(self) -> list[SandboxSummary]: ...
 
-    async def find(self, name: str) -> list[SandboxSummary]: ...
+    async def find(self, name: str) -> list[SandboxSummary]:
+        return [each for each in await self.list_all() if each.name == name]
 
-    def translate(self, error: Exception) -> SandboxError: ...
+    def translate(self, error: Exception) -> SandboxError:
+        return from_exception(error)

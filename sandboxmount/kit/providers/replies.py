@@ -1,6 +1,7 @@
 """Reads what a sandbox says about its files. All of it is untrusted."""
 
 import errno
+import io
 import os
 import posixpath
 import re
@@ -8,7 +9,7 @@ import stat
 from datetime import UTC, datetime
 
 from sandboxmount.kit._checks import PATH_BYTES
-from sandboxmount.kit._errors import ErrorKind, SandboxError
+from sandboxmount.kit._errors import ErrorKind, SandboxError, check_size
 from sandboxmount.kit._types import FileInfo, FileType
 
 _LONGEST_DELAY_SECONDS = 3600
@@ -46,6 +47,15 @@ _REASONS = {
     errno.EXDEV: ["invalid cross-device link", "cross-device link"],
 }
 _ERRNOS = {reason: code for code, reasons in _REASONS.items() for reason in reasons}
+
+
+class BoundedReply(io.BytesIO):
+    def __init__(self, limit: int | None, field: str) -> None:
+        self._limit, self._field = limit, field
+
+    def keep(self, data: bytes) -> None:
+        check_size(self.tell() + len(data), self._limit, field=self._field)
+        self.write(data)
 
 
 def malformed(what: str) -> SandboxError:

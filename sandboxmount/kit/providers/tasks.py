@@ -1,6 +1,7 @@
 """asyncio helpers that the providers share."""
 
 import asyncio
+import concurrent.futures
 import contextlib
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
@@ -69,18 +70,14 @@ async def finish_background() -> None:
 
 def in_daemon_thread(work: Callable[[], T]) -> asyncio.Future[T]:
     """For waits of any length, which would fill the executor and hold up the interpreter's exit."""
-    loop = asyncio.get_running_loop()
-    future: asyncio.Future[T] = loop.create_future()
-
-    def settle(setter: Callable[[Any], None], value: object) -> None:
-        if not future.done():
-            setter(value)
+    future = concurrent.futures.Future[T]()
+    future.set_running_or_notify_cancel()  # From now on, cancelling the wait leaves this one free to take its result.
 
     def run() -> None:
         try:
-            loop.call_soon_threadsafe(settle, future.set_result, work())
+            future.set_result(work())
         except Exception as error:
-            loop.call_soon_threadsafe(settle, future.set_exception, error)
+            future.set_exception(error)
 
     threading.Thread(target=run, name="kit-wait", daemon=True).start()
-    return future
+    return asyncio.wrap_future(future)

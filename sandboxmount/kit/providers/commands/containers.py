@@ -5,9 +5,9 @@ import re
 import shutil
 from typing import NamedTuple
 
-from sandboxmount.kit._errors import ErrorKind, SandboxError, from_exception
+from sandboxmount.kit._errors import ErrorKind, SandboxError
 from sandboxmount.kit._types import RunResult, SandboxSummary, State, Terminal
-from sandboxmount.kit.providers.base import Backend, RemoteProcess, collect, no_such_sandbox, not_set_up
+from sandboxmount.kit.providers.base import Backend, Provider, RemoteProcess, collect, no_such_sandbox, not_set_up
 from sandboxmount.kit.providers.children import Child
 from sandboxmount.kit.providers.commands.backend import CommandBackend
 from sandboxmount.kit.providers.commands.programs import AWAIT_EOF
@@ -94,15 +94,12 @@ class ContainerBackend(CommandBackend):
         return Child([self._engine.program, "exec", *options, self.id, *argv], stdin=stdin)
 
 
-class _ContainerProvider:
+class _ContainerProvider(Provider):
     _engine: _Engine
 
     async def open(self) -> None:
         if not shutil.which(self._engine.program):
             raise not_set_up(ErrorKind.UNSUPPORTED, f"{self._engine.program} is not installed")
-
-    async def close(self) -> None:
-        """There is nothing to release."""
 
     async def get(self, sandbox_id: str) -> Backend:
         found = await self._engine.inspect(sandbox_id) if _NAME.fullmatch(sandbox_id) else []
@@ -113,12 +110,6 @@ class _ContainerProvider:
     async def list_all(self) -> list[SandboxSummary]:
         ids = (await self._engine.run("ps", "--all", "--quiet")).decode().split()
         return [each.summary for each in await self._engine.inspect(*ids)] if ids else []
-
-    async def find(self, name: str) -> list[SandboxSummary]:
-        return [each for each in await self.list_all() if each.name == name]
-
-    def translate(self, error: Exception) -> SandboxError:
-        return from_exception(error)
 
 
 class DockerProvider(_ContainerProvider):

@@ -15,7 +15,7 @@ from sandboxmount.kit._local_copy import local_errors, writing
 from sandboxmount.kit._types import FileInfo, FileType, Output
 from sandboxmount.kit.providers.base import RemoteProcess
 from sandboxmount.kit.providers.commands.programs import Launch, start_program
-from sandboxmount.kit.providers.replies import entry_path, errno_in, file_info, malformed, type_of_mode
+from sandboxmount.kit.providers.replies import BoundedReply, entry_path, errno_in, file_info, malformed, type_of_mode
 from sandboxmount.kit.providers.tasks import all_of
 
 _CHUNK_BYTES = 1 << 20
@@ -89,13 +89,8 @@ class CommandFiles:
     async def _reply(
         self, script: str, path: str, limit: int | None = _REPLY_BYTES, field: str = "path", skips_missing: bool = False
     ) -> bytes:
-        reply = io.BytesIO()
-
-        def keep(data: bytes) -> None:
-            check_size(reply.tell() + len(data), limit, field=field)
-            reply.write(data)
-
-        await _finish(await self._start(script, path), path, keep, skips_missing=skips_missing)
+        reply = BoundedReply(limit, field)
+        await _finish(await self._start(script, path), path, reply.keep, skips_missing=skips_missing)
         return reply.getvalue()
 
     async def _send(self, source: BinaryIO, path: str) -> None:

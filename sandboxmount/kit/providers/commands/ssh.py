@@ -5,9 +5,8 @@ import os
 import re
 
 from sandboxmount.kit._checks import invalid
-from sandboxmount.kit._errors import SandboxError, from_exception
 from sandboxmount.kit._types import SandboxSummary, State, Terminal
-from sandboxmount.kit.providers.base import Backend, RemoteProcess, collect
+from sandboxmount.kit.providers.base import Backend, Provider, RemoteProcess, collect
 from sandboxmount.kit.providers.commands.backend import CommandBackend
 from sandboxmount.kit.providers.commands.ssh_connections import Connections
 from sandboxmount.kit.providers.tasks import all_of
@@ -34,13 +33,10 @@ class SshBackend(CommandBackend):
         return State.RUNNING
 
 
-class SshProvider:
+class SshProvider(Provider):
     def __init__(self) -> None:
         self._ssh_command = os.environ.get("SANDBOXMOUNT_SSH_COMMAND") or "ssh"
         self._hosts: dict[str, Connections] = {}
-
-    async def open(self) -> None:
-        """Each host is connected to when it is first asked for."""
 
     async def close(self) -> None:
         await all_of(*(connections.close() for connections in self._hosts.values()))
@@ -68,9 +64,3 @@ class SshProvider:
 
     async def list_all(self) -> list[SandboxSummary]:
         return []
-
-    async def find(self, name: str) -> list[SandboxSummary]:
-        return []
-
-    def translate(self, error: Exception) -> SandboxError:
-        return from_exception(error)

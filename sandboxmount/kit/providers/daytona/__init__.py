@@ -12,7 +12,7 @@ from daytona import v2 as sdk
 
 from sandboxmount.kit._errors import ErrorKind, SandboxError
 from sandboxmount.kit._types import SandboxSummary, State
-from sandboxmount.kit.providers.base import Backend, no_such_sandbox, not_set_up
+from sandboxmount.kit.providers.base import Backend, Provider, no_such_sandbox, not_set_up
 from sandboxmount.kit.providers.catalog import UUID
 from sandboxmount.kit.providers.daytona.backend import DaytonaBackend, summary
 from sandboxmount.kit.providers.daytona.errors import SET_CREDENTIALS, is_missing_sandbox, translate
@@ -33,7 +33,7 @@ _V0_REFUSALS = (ErrorKind.SANDBOX_NOT_FOUND, ErrorKind.UNAUTHENTICATED, ErrorKin
 logging.getLogger("httpx").setLevel(logging.WARNING)  # It logs every request at INFO.
 
 
-class DaytonaProvider:
+class DaytonaProvider(Provider):
     def __init__(self) -> None:
         # Kit keeps the deadlines. The event socket would only speed up lifecycle waits.
         events = sdk.SandboxEventsConfig(enabled=False)

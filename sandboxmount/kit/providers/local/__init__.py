@@ -3,9 +3,8 @@
 import sys
 from collections.abc import Sequence
 
-from sandboxmount.kit._errors import SandboxError, from_exception
 from sandboxmount.kit._types import SandboxSummary, State, Traits
-from sandboxmount.kit.providers.base import Backend, RemoteProcess, Unstartable, WatchSink, no_such_sandbox
+from sandboxmount.kit.providers.base import Backend, Provider, RemoteProcess, Unstartable, WatchSink, no_such_sandbox
 from sandboxmount.kit.providers.children import Child
 from sandboxmount.kit.providers.commands.watch import watch
 from sandboxmount.kit.providers.local.files import LocalFiles
@@ -35,13 +34,7 @@ class LocalBackend(Backend):
         """Local files are always current."""
 
 
-class LocalProvider:
-    async def open(self) -> None:
-        """There is nothing to connect to."""
-
-    async def close(self) -> None:
-        """There is nothing to release."""
-
+class LocalProvider(Provider):
     async def get(self, sandbox_id: str) -> Backend:
         if sandbox_id != _ONLY_SANDBOX.id:
             raise no_such_sandbox(sandbox_id, f"; this machine's id is {_ONLY_SANDBOX.id}")
@@ -49,9 +42,3 @@ class LocalProvider:
 
     async def list_all(self) -> list[SandboxSummary]:
         return [_ONLY_SANDBOX]
-
-    async def find(self, name: str) -> list[SandboxSummary]:
-        return [_ONLY_SANDBOX] if name == _ONLY_SANDBOX.name else []
-
-    def translate(self, error: Exception) -> SandboxError:
-        return from_exception(error)

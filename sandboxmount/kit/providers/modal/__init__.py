@@ -15,7 +15,7 @@ from modal.config import config
 from sandboxmount.kit._checks import invalid
 from sandboxmount.kit._errors import ErrorKind, SandboxError
 from sandboxmount.kit._types import SandboxSummary, State, Terminal, Traits
-from sandboxmount.kit.providers.base import Backend, RemoteProcess, WatchSink, no_such_sandbox, not_set_up
+from sandboxmount.kit.providers.base import Backend, Provider, RemoteProcess, WatchSink, no_such_sandbox, not_set_up
 from sandboxmount.kit.providers.modal import internals
 from sandboxmount.kit.providers.modal.errors import SET_CREDENTIALS, translate
 from sandboxmount.kit.providers.modal.files import ModalFiles
@@ -96,7 +96,7 @@ class PersistentBackend(ModalBackend):
         await self.native._experimental_pause.aio()
 
 
-class ModalProvider:
+class ModalProvider(Provider):
     _client: modal.Client
 
     def __init__(self) -> None:

@@ -1,17 +1,23 @@
 """The file calls on Modal."""
 
-import io
 import json
 from collections.abc import Callable
 from pathlib import Path
 
 import modal
 
-from sandboxmount.kit._errors import check_size, from_os_error
+from sandboxmount.kit._errors import from_os_error
 from sandboxmount.kit._local_copy import writing
 from sandboxmount.kit._types import FileInfo, FileType
 from sandboxmount.kit.providers.modal.tool import finish_tool, start_tool
-from sandboxmount.kit.providers.replies import entry_path, file_info, malformed, octal_or_none, type_of_mode
+from sandboxmount.kit.providers.replies import (
+    BoundedReply,
+    entry_path,
+    file_info,
+    malformed,
+    octal_or_none,
+    type_of_mode,
+)
 
 _LISTING_BYTES = 64 << 20
 _REPLY_BYTES = 1 << 16
@@ -86,11 +92,6 @@ class ModalFiles:
         await self._reply("Remove", path, _REPLY_BYTES, recursive=recursive)
 
     async def _reply(self, verb: str, path: str, limit: int | None, field: str = "path", **options: object) -> bytes:
-        reply = io.BytesIO()
-
-        def keep(data: bytes) -> None:
-            check_size(reply.tell() + len(data), limit, field=field)
-            reply.write(data)
-
-        await finish_tool(await start_tool(self._sandbox(), verb, path, **options), path, keep)
+        reply = BoundedReply(limit, field)
+        await finish_tool(await start_tool(self._sandbox(), verb, path, **options), path, reply.keep)
         return reply.getvalue()

@@ -1,6 +1,5 @@
 """Finds 0.x sandboxes, and gives each its lifecycle, its launcher and its downloads."""
 
-import io
 from collections.abc import Callable
 from pathlib import Path
 
@@ -8,7 +7,7 @@ import httpx
 from daytona import AsyncDaytona
 from daytona.v0 import AsyncSandbox
 
-from sandboxmount.kit._errors import ErrorKind, SandboxError, check_size
+from sandboxmount.kit._errors import ErrorKind, SandboxError
 from sandboxmount.kit._local_copy import writing
 from sandboxmount.kit._types import SandboxSummary, State, Terminal, Traits
 from sandboxmount.kit.providers.base import Backend, RemoteProcess, no_such_sandbox
@@ -18,6 +17,7 @@ from sandboxmount.kit.providers.commands.programs import Launch
 from sandboxmount.kit.providers.daytona.v0.errors import translated
 from sandboxmount.kit.providers.daytona.v0.execute import Execution
 from sandboxmount.kit.providers.daytona.v0.terminal import start_in_terminal, start_with_terminal
+from sandboxmount.kit.providers.replies import BoundedReply
 
 _TERMINAL_BACKLOG = 1 << 20  # The sandbox may drop a terminal's client that is further behind.
 _LINK_SECONDS = 900
@@ -114,13 +114,8 @@ class _V0Files(CommandFiles):
         self._http = http
 
     async def read(self, path: str, limit: int | None) -> bytes:
-        content = io.BytesIO()
-
-        def keep(data: bytes) -> None:
-            check_size(content.tell() + len(data), limit)
-            content.write(data)
-
-        return content.getvalue() if await self._fetch(path, keep) else await super().read(path, limit)
+        content = BoundedReply(limit, "limit")
+        return content.getvalue() if await self._fetch(path, content.keep) else await super().read(path, limit)
 
     async def download(self, path: str, partial: Path, limit: int | None) -> None:
         with writing(partial, limit) as store:
