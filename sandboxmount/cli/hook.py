@@ -56,9 +56,7 @@ def _run(mountpoint: str, is_only_there: bool, hook: str, arguments: tuple[str, 
     def collect(message: Message) -> None:
         pieces.append(base64.b64decode(message.get("text", "")))
 
-    with client.Connection(mount) as connection:
-        connection.request("hook", path=path)
-        plan = connection.result(collect)
+    plan = client.ask(mount, "hook", collect, path=path)
     if plan["runs_here"]:
         return _run_here(b"".join(pieces), hook, arguments)
 

@@ -31,9 +31,7 @@ def command(directory: str, yes: bool, revoke: bool) -> None:
         elif "text" in message:
             items[-1]["text"] += base64.b64decode(message["text"])
 
-    with client.Connection(mount) as connection:
-        connection.request("review", path=path)
-        connection.result(collect)
+    client.ask(mount, "review", collect, path=path)
     if not items:
         say("Nothing is hidden from git in this repository.")
         return

@@ -20,16 +20,7 @@
 docs/architecture.md follows a read and a write through them.
 """
 
-from sandboxmount.vfs.api import (
-    ROOT,
-    AddEntry,
-    Attributes,
-    Filesystem,
-    KernelListener,
-    LinkTarget,
-    NewAttributes,
-    Opened,
-)
+from sandboxmount.vfs.api import ROOT, Filesystem, LinkTarget, NewAttributes
 from sandboxmount.vfs.events import FileEvent
 from sandboxmount.vfs.feed import SubtreeFollower
 from sandboxmount.vfs.filesystem import SandboxFilesystem, Status, open_filesystem
@@ -54,8 +45,6 @@ from sandboxmount.vfs.store import CacheDirectory, CachedSource, Record, Store
 __all__ = [
     "MIN_CACHE_SIZE",
     "ROOT",
-    "AddEntry",
-    "Attributes",
     "CacheDirectory",
     "CachedSource",
     "DamagedRow",
@@ -66,10 +55,8 @@ __all__ = [
     "JournalContents",
     "JournalError",
     "JournalRow",
-    "KernelListener",
     "LinkTarget",
     "NewAttributes",
-    "Opened",
     "Origin",
     "PinProgress",
     "PinsTooLarge",

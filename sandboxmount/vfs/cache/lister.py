@@ -84,7 +84,7 @@ class Lister:
             is_fresh = expiry > now
             allowance = len(listing.entries) // _ENTRIES_PER_ROUND_TRIP + (_STATS_BEFORE_A_NEW_SCAN if is_fresh else 0)
             if listing.single_stats < allowance or (is_fresh and listing.state is ListingState.UNLISTABLE):
-                listing.note_single_stat()
+                listing.single_stats += 1
                 return await self.stat_alone(directory, name)
         if may_scan and not self._exclusion.covers(directory):
             listing = await self._fetch(directory, is_read_whole=False)

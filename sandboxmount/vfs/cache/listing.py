@@ -60,9 +60,6 @@ class Listing:
     def note_use(self) -> None:
         self.used_at = trio.current_time()
 
-    def note_single_stat(self) -> None:
-        self.single_stats += 1
-
     def record(self, name: bytes, stat: Stat | None, at: float, grace: float | None = None) -> None:
         """With `grace`, this is the reply to our own change, which may be older than an event that came first."""
         before = self.entries.get(name)
