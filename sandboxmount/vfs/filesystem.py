@@ -197,7 +197,7 @@ class SandboxFilesystem(Filesystem):
 
     async def sync(self) -> None:
         """Wait until all that has been changed so far is delivered or parked, and each lock given up is free."""
-        self._readers.removals.drop_copies()
+        await self._readers.removals.settle()
         await self._pending.writes.sync(self._tree.root)
         await self._locks.wait_released()
 
@@ -294,6 +294,7 @@ class SandboxFilesystem(Filesystem):
         inode, place = self._inode(ino), self._place(parent, name)
         old_path = inode.path
         linked = await self._creating.link(inode, place)
+        self._readers.removals.note_filled(place.path)
         self._readers.of(caller).note_linked(inode, old_path, place.path)
         return self._retained(linked)
 

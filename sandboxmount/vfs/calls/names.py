@@ -54,7 +54,7 @@ class Names:
                 reader.note_unlinked(place.path)
 
     async def rmdir(self, place: Place) -> None:
-        self._removals.drop_copies()
+        self._removals.drop_below(place.path)
         self._permissions.require_writable_mount()
         async with self._pending.names.holding(place) as found:
             inode, is_waited = await self._check_removal(found, place, as_directory=True)
@@ -81,7 +81,7 @@ class Names:
         is_exchange = flags == RENAME_EXCHANGE
         self._removals.note_filled(target.path)
         if inode.shown.is_directory:
-            self._removals.drop_copies()
+            self._removals.drop_below(source.path)
         self._check_rename(inode, source, displaced, target, is_exchange)
         removed = None if is_exchange else displaced
         is_waited = self._pending.should_wait_for_name_change(inode, displaced)

@@ -4,7 +4,6 @@ Nothing tells such a removal from one that is meant to last. So the sandbox keep
 remove that copy again unless the name is soon filled.
 """
 
-import math
 from typing import NamedTuple, NoReturn
 
 import trio
@@ -13,12 +12,13 @@ from sandboxmount.remote import Change, Op, Outcome, Save, Signal, new_replaced_
 from sandboxmount.vfs.pending import Pending
 
 SAVE_SECONDS = 2.0  # The steps of one save follow each other within this time.
+_KEPT_SECONDS = 10.0  # That leaves time for them on a slow link.
 
 
 class _Copy(NamedTuple):
     path: bytes
     file_id: int  # Its removal must follow that file's.
-    due: float
+    made_at: float
 
 
 def provisional_save(path: bytes, is_unseen: bool) -> Save:
@@ -36,13 +36,21 @@ class Removals:
     async def run(self) -> NoReturn:
         while True:
             await self._added.until(lambda: self._copies)
-            await trio.sleep_until(next(iter(self._copies.values())).due)
-            self.drop_copies(trio.current_time())
+            await trio.sleep_until(next(iter(self._copies.values())).made_at + _KEPT_SECONDS)
+            self._drop(
+                [path for path, copy in self._copies.items() if copy.made_at + _KEPT_SECONDS <= trio.current_time()]
+            )
+
+    async def settle(self) -> None:
+        """Leave only the copies that are to stay."""
+        if copies := dict(self._copies):
+            await trio.sleep_until(max(copy.made_at for copy in copies.values()) + SAVE_SECONDS)
+            self._drop([path for path, copy in copies.items() if self._copies.get(path) is copy])
 
     def note_removal(self, change: Change, file_id: int = 0) -> None:
         """For one that has left a copy, or is sure to."""
         if change.op is Op.UNLINK and change.save and not change.save.called_at_ns and change.replaced_path:
-            self._copies[change.path] = _Copy(change.replaced_path, file_id, trio.current_time() + SAVE_SECONDS)
+            self._copies[change.path] = _Copy(change.replaced_path, file_id, trio.current_time())
             self._added.notify()
 
     def on_delivered(self, change: Change, outcome: Outcome) -> None:
@@ -52,8 +60,11 @@ class Removals:
     def note_filled(self, path: bytes) -> None:
         self._copies.pop(path, None)
 
-    def drop_copies(self, due_by: float = math.inf) -> None:
-        """Call this before anything that they would be in the way of."""
-        for path in [path for path, copy in self._copies.items() if copy.due <= due_by]:
+    def drop_below(self, directory: bytes) -> None:
+        """It is about to be removed or renamed, so no save there is under way."""
+        self._drop([path for path in self._copies if paths.within(path, directory)])
+
+    def _drop(self, emptied: list[bytes]) -> None:
+        for path in emptied:
             copy = self._copies.pop(path)
             self._changes.remove_later(copy.path, None, copy.file_id)

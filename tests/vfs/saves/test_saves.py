@@ -302,6 +302,23 @@ async def test_a_save_in_several_steps_keeps_the_unread_version_whole(save, mode
         assert await settled(drive, box) == {"f": b"again", "f.replaced": b"base theirs"}
 
 
+@pytest.mark.parametrize("meanwhile", ["rmdir", "rename", "sync", "pause", "link"])
+async def test_a_save_by_removal_keeps_its_copy_whatever_comes_between(meanwhile, box, tmp_path, autojump_clock):
+    (box.files / "d").mkdir()
+    async with unmounted(box, tmp_path, ttl=NEVER) as drive, trio.open_nursery() as nursery:
+        editor = editor_on(drive)
+        await editor.read_file("f")
+        await editor.write_file("t", b"mine")
+        (box.files / "f").append(b" theirs")
+        await editor.unlink("f")
+        others = {"rmdir": (drive.rmdir, "d"), "rename": (drive.rename, "d", "e"), "sync": (drive.fs.sync,)}
+        if meanwhile in others:
+            nursery.start_soon(*others[meanwhile])
+        await trio.sleep(5 if meanwhile == "pause" else 1)
+        await (editor.link if meanwhile == "link" else editor.rename)("t", "f")
+        assert (await settled(drive, box))["f.replaced"] == b"base theirs"
+
+
 async def test_a_save_by_removal_keeps_a_version_of_an_instant_before(box, tmp_path, autojump_clock):
     async with unmounted(box, tmp_path, ttl=NEVER) as drive:
         await editor_on(drive).read_file("f")
@@ -320,7 +337,7 @@ async def test_a_removal_that_lasts_leaves_no_copy(then, mode, box, tmp_path, au
         await editor_on(drive).unlink("d/g")
         if then == "rmdir":
             await drive.rmdir("d")
-        await trio.sleep(10)
+        await trio.sleep(20)
         assert (box.files.contents(), drive.fs.status().parked, drive.fs.status().replaced) == ({"f": b"base"}, 0, ())
 
 
