@@ -241,6 +241,9 @@ async def test_a_save_by_rename_keeps_the_acl_and_another_rename_does_not(site):
     site.put("new", b"saved", 0o660)
     outcome = await site.do("rename", "new", "file", replaces=await site.version("file"), save=Save(0, b"kept"))
     assert (os.getxattr(file, key), site.contents("file"), outcome.stat) == (acl, b"saved", await site.stat("file"))
+    await site.write("file", b"again", base=outcome.stat.version, save=Save(0, b"kept", is_unseen=True))
+    assert site.mode("kept") == 0o600, "the ACL's mask was taken for the group's rights"
+    (site.files / "kept").unlink()
     site.put("new", b"private", 0o600)
     await site.do("rename", "new", "file", replaces=await site.version("file"), save=Save(0, b"kept"))
     assert (key in os.listxattr(file), site.mode("file")) == (True, 0o600)

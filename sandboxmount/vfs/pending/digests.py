@@ -34,7 +34,9 @@ class Digests:
         """The change, with the digest of what it expects to destroy, if that is known here."""
         is_rename = change.op is Op.RENAME
         doomed, version = (subjects.displaced, change.replaces) if is_rename else (subjects.inode, change.base)
-        destroys = is_rename or change.op is Op.UNLINK or (change.op is Op.WRITE and not change.append)
+        # An append destroys nothing, but the file's later changes count on its having been made at its base.
+        is_write = change.op is Op.WRITE and (self._cache.connection.is_offline or not change.append)
+        destroys = is_rename or change.op is Op.UNLINK or is_write
         if not (destroys and doomed and version and doomed.shown.is_file) or doomed.is_local_only:
             return change
         # After an unsent write, the version will be that write's. Locks and git have checks of their own.

@@ -92,6 +92,7 @@ async def test_work_lands_in_a_restored_sandbox_unless_the_bytes_differ(direct, 
             await notice_outage(drive)
             await drive.write_file("p/a", b"first")
             await drive.write_file("p/a", b"mine")
+            await editor.append("p/b", b"+")
             await editors.renaming_over(editor, "p/b", b"saved")
             await editors.moving_aside(editor, "p/c", b"saved")
             await drive.set("p/unread", mode=0o755)

@@ -30,6 +30,14 @@ def set_what_is_allowed(path: bytes, step: Step) -> None:
             setter(path, step)
 
 
+def mode_for_copy(path: bytes, mode: int) -> int:
+    """With an ACL, a mode's group bits only limit its entries. A copy has none, so they would admit the whole group."""
+    with suppress(OSError, AttributeError):
+        os.getxattr(path, _ACL, follow_symlinks=False)
+        return mode & 0o707
+    return mode & 0o777
+
+
 def inherit_acl(step: Step, source: os.stat_result, versions: Versions) -> None:
     """The renamed file keeps the mode that its program gave it, whose group bits then limit the ACL's entries."""
     with suppress(OSError, AttributeError):  # There is no ACL, or this is not Linux.

@@ -7,7 +7,7 @@ import os
 from contextlib import contextmanager, suppress
 from stat import S_IMODE, S_IWUSR
 
-from . import stats
+from . import attributes, stats
 from .channel import write_all
 from .reading import open_regular
 
@@ -114,7 +114,7 @@ def duplicate(source: bytes, destination: bytes) -> None:
     with closing(open_regular(source, os.O_RDONLY)) as original:
         info = os.fstat(original)
         require_room(destination, info.st_blocks * 512)
-        descriptor = open_to_write(destination, os.O_CREAT | os.O_EXCL, info.st_mode & 0o777)
+        descriptor = open_to_write(destination, os.O_CREAT | os.O_EXCL, attributes.mode_for_copy(source, info.st_mode))
         try:
             with closing(descriptor):
                 copy(original, descriptor, info.st_size, sparse=info.st_size - info.st_blocks * 512 > _BLOCK)

@@ -90,7 +90,7 @@ def _save_conflict_copy(step: Step, payload: Payload, receipt: Receipt, theirs: 
         raise stats.failure(errno.EEXIST)
     excludes.exclude_if_copy(path)
     receipt.try_begin({"plan": "conflict"})
-    mode = step.mode_or(theirs.st_mode & 0o777 if theirs and is_regular else _DEFAULT_MODE)
+    mode = step.mode_or(attributes.mode_for_copy(step.path, theirs.st_mode) if theirs and is_regular else _DEFAULT_MODE)
     if theirs is None or step.is_whole:
         contents.require_room(path, step.length, payload)
         _make(path, step, payload, mode)

@@ -179,11 +179,19 @@ keep_if_planned() {
     duplicate "$1" "$replaced_path"
 }
 
+# For the file last looked at, $1. A copy has no ACL, so the group bits of a file with one would admit the whole group.
+mode_for_copy() {
+    case $(ls -ld "$1" 2>/dev/null) in
+    ??????????+*) printf %05o $((bits & 0707)) ;;
+    *) printf %05o $((bits & 0777)) ;;
+    esac
+}
+
 # Copies the file last looked at, $1, to $2, whole or not at all. A killed delivery may have begun it.
 duplicate() {
     rm -f "$2" 2>/dev/null
     try copy_bytes "$1" "$2" || { rm -f "$2" 2>/dev/null; fail "$reason"; }
-    try chmod "$(printf %o $((bits & 0777)))" "$2"
+    try chmod "$(mode_for_copy "$1")" "$2"
     try touch -r "$1" "$2"
 }
 

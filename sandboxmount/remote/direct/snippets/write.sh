@@ -138,7 +138,7 @@ save_conflict() {
     lstat "$path"
     # It may have gone since a killed delivery began the copy.
     [ -n "$whole" ] || [ $kind = file ] || fail 'Stale file handle'
-    [ -z "$mode" ] && [ $kind = file ] && mode=$(printf %05o $((bits & 0777)))
+    [ -z "$mode" ] && [ $kind = file ] && mode=$(mode_for_copy "$path")
     mode=${mode:-00644} result_path=$conflict_path conflict=1 applied_on_base=${whole:-0}
     lstat_or_fail "$result_path" && fail 'File exists'
     exclude_if_copy "$result_path"
