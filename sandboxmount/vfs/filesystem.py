@@ -342,6 +342,8 @@ class SandboxFilesystem(Filesystem):
         finally:
             self._reading.release(file)
             self._releasing.remove(file)
+            if not (file.inode.handles or file.inode.has_pending):
+                self._store.open_files.remove(file.inode.remote_version)
 
     async def find_lock(self, handle: int, wanted: Lock) -> Lock | None:
         return await self._locks.find(self._file(handle), wanted)
@@ -407,6 +409,7 @@ class SandboxFilesystem(Filesystem):
         awaits_read = self._readers.on_open(self._readers.of(caller), handle)
         number = next(self._handle_numbers)
         self._file_handles[number] = handle
+        self._store.open_files.add(handle.inode.remote_version)
         return Opened(number, handle.bypasses_pages, may_keep_pages and not awaits_read)
 
 

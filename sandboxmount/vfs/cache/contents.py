@@ -68,8 +68,12 @@ class Contents:
 
     def read(self, file: RemoteFile, start: int, stop: int) -> bytes:
         """As much of the range's beginning as is cached. A file that was only prefetched is stored from now on."""
-        self._store.keep(key := self.key(file))
-        return self._store.read(key, start, stop, trusted_only=not self._connection.is_offline)
+        self._store.keep(self.key(file))
+        return self.peek(file, start, stop)
+
+    def peek(self, file: RemoteFile, start: int, stop: int) -> bytes:
+        """Like `read`, for bytes that no program has asked for. A file that was only prefetched stays in memory."""
+        return self._store.read(self.key(file), start, stop, trusted_only=not self._connection.is_offline)
 
     def put(
         self, path: bytes, offset: int, chunk: Chunk, asked: float, key_when_asked: Key, *, is_guess: bool = False

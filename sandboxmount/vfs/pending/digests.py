@@ -58,7 +58,7 @@ class Digests:
         if not is_offline and contents.expiry(file) <= trio.current_time():
             return None
         digest, offset = hashlib.md5(usedforsecurity=False), 0
-        while offset < size and (data := contents.read(file, offset, min(offset + MAX_READ, size))):
+        while offset < size and (data := contents.peek(file, offset, min(offset + MAX_READ, size))):
             digest.update(data)
             offset += len(data)
         return digest.hexdigest() if offset == size else None

@@ -8,7 +8,7 @@ from typing import NoReturn
 
 import trio
 
-from sandboxmount.remote import ConnectionState, NoAnswer, Remote, paths
+from sandboxmount.remote import Change, ConnectionState, NoAnswer, Op, Outcome, Remote, paths
 from sandboxmount.vfs.cache import Cache
 from sandboxmount.vfs.feed import Refresher
 from sandboxmount.vfs.pins.holding import Holding, PinProgress
@@ -84,6 +84,16 @@ class Pinner(Refresher):
             below = (each for each in self._groups if paths.within(each, path)) if path in self._groups else ()
             for directory in (paths.parent(path), *below):
                 self.list_at(directory, -math.inf)
+
+    def on_delivered(self, change: Change, outcome: Outcome) -> None:
+        """What leaves a pin loses its mark. If it comes back before the next pass, no listing shows that."""
+        for path in change.paths if change.op is Op.RENAME else ():
+            holds_groups = path in self._groups or any(paths.within(top, path) for top in self._tops)
+            below = [each for each in self._groups if paths.within(each, path)] if holds_groups else []
+            for directory in (paths.parent(path), *below):
+                if group := self._groups.get(directory):
+                    group.held_at = None
+                    self.list_at(directory, -math.inf)
 
     async def run(self) -> NoReturn:
         connection = self._remote.connection

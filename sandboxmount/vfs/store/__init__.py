@@ -9,6 +9,7 @@ content_store  ranges of bytes, by file version
 pieces         the rows that say where those are, when they were used, and whether they are pinned
 chunks         the rows and files that hold the bytes
 gone           dropping the versions that the sandbox no longer has
+open_files     telling the source's other mounts which files are in use
 path_tables    listings, and other values by path
 index          the database that holds all the rows
 

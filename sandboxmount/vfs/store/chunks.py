@@ -4,6 +4,7 @@ A chunk never changes, so mounts need not agree on who writes. It lasts while a 
 """
 
 import os
+import shutil
 import time
 import zlib
 from collections.abc import Collection
@@ -19,7 +20,7 @@ _CHECKED_BYTES = 64 << 10  # Each run of this many has a checksum, so a short re
 
 
 class Block(NamedTuple):
-    """All of a chunk, or a part of one that was a spool file."""
+    """All of a chunk, or a part of one that was a spool file, or a segment of format 1."""
 
     chunk: int  # Negative for a file.
     offset: int
@@ -60,6 +61,16 @@ class Chunks:
     def release(self, chunk: int) -> None:
         self._held.remove(chunk)
         self.unsaved[chunk] = b""
+
+    def can_rewrite(self, chunk: int) -> bool:
+        """Whether all of a file's rows are known, and the disk has room for its bytes, in the index's log too."""
+        with suppress(OSError):
+            needed = 2 * 512 * os.stat(path := self._path(chunk)).st_blocks + LARGEST_ROW
+            return chunk not in self._held and shutil.disk_usage(path).free > needed
+        return False
+
+    def exists(self, chunk: int) -> bool:
+        return os.path.exists(self._path(chunk))
 
     def has(self, block: Block) -> bool:
         """False if it has been evicted, or cut short as by a power cut."""

@@ -14,7 +14,7 @@ import os
 import secrets
 import time
 from collections import OrderedDict, deque
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -38,6 +38,7 @@ class ContentStore:
         """`make_room` is told of bytes before they are added. It may save, so no entry may be half edited then."""
         self.limit = limit
         self.table = Pieces(index)
+        self.to_rewrite: set[int] = set()  # Chunk files that may hold bytes which no piece uses.
         self._index = index
         self._chunks = self.table.chunks
         self._make_room = make_room
@@ -134,6 +135,10 @@ class ContentStore:
             self._store(entry, piece, None)
         os.close(descriptor)
 
+    def restore(self, key: Key, path: bytes, pieces: list[Piece]) -> None:
+        """Take blocks that are on disk already. They are pinned if a pin covers the path."""
+        self._note_edit(Entry(key, path, is_pinned=True, pieces=pieces, epoch=self._index.epoch))
+
     def move_prefix(self, old: Key, new: Key, path: bytes, keep: int, *, distrust: bool = False) -> None:
         """The new version starts with `keep` bytes of the old, which is dropped."""
         entry = self._entry(old)
@@ -152,10 +157,9 @@ class ContentStore:
     def move_tree(self, source: bytes, destination: bytes, *, stays_pinned: bool) -> None:
         """We have renamed a directory. Keys stay as they are."""
         self.table.move_tree(source, destination, stays_pinned=stays_pinned)
-        prefix = source + b"/"
-        for entry in (*self._entries.values(), *self._unsaved.values()):
-            if entry.path.startswith(prefix):
-                entry.path = destination + entry.path[len(source) :]
+        for entry in {*self._entries.values(), *self._unsaved.values()}:
+            entry.follow(source, destination)
+        self._on_edit()
 
     def share(self, key: Key, other: Key, path: bytes) -> None:
         """Another name of the file has the same bytes. Those that are only adopted so far are left out."""
@@ -203,6 +207,13 @@ class ContentStore:
         if chunk:
             self._chunks.release(chunk)
         return True
+
+    def rewrite(self, chunk: int) -> Iterator[None]:
+        """Copy the saved pieces out of a chunk, in short steps. It goes at the next save."""
+        for key in self.table.keys_in(chunk):
+            while piece := next((each for each in self._entry(key).pieces if self._chunk_of(each) == chunk), None):
+                self._store(self._entry(key), piece, None)
+                yield
 
     def save(self, pins: Collection[bytes]) -> bool:
         """False if it must be tried again."""
@@ -265,7 +276,7 @@ class ContentStore:
     def _store(self, entry: Entry, piece: Piece, linked: int | None) -> None:
         """Put a block in the piece's place."""
         if data := self._read_piece(entry, piece, piece.start, piece.end):
-            self._drop_range(entry, piece.start, piece.end)
+            self._drop_range(entry, piece.start, piece.end, erase=False)
             self._add(entry, piece.start, data, linked)
 
     def _read_piece(self, entry: Entry, piece: Piece, start: int, stop: int) -> bytes | None:
@@ -283,17 +294,25 @@ class ContentStore:
             return None
         return data
 
-    def _drop_range(self, entry: Entry, start: int, end: int) -> None:
+    def _drop_range(self, entry: Entry, start: int, end: int, *, erase: bool = True) -> None:
         pieces = entry.pieces
         first = bisect.bisect_right(pieces, start, key=lambda piece: piece.end)
         last = bisect.bisect_left(pieces, end, key=lambda piece: piece.start)
         if first < last and start < end:
+            if erase:  # A linked file holds many pieces, which are too much to copy now.
+                self.to_rewrite.update(chunk for chunk in map(self._chunk_of, pieces[first:last]) if chunk < 0)
             rest = pieces[first]._replace(end=start), pieces[last - 1]._replace(start=end)
             pieces[first:last] = kept = [piece for piece in rest if piece.start < piece.end]
             self._note_edit(entry)
-            for piece in kept:  # A row is cheap to write again, which erases the part that was cut off.
-                if isinstance(piece.source, Block) and piece.source.chunk > 0:
+            for piece in kept:  # A block is cheap to write again, which erases the part that was cut off.
+                if isinstance(piece.source, Block):
                     self._store(entry, piece, None)
+
+    def _chunk_of(self, piece: Piece) -> int:
+        """0 if it is in none."""
+        if isinstance(piece.source, Block):
+            return piece.source.chunk
+        return next((chunk or 0 for _, descriptor, chunk in self._adopted if descriptor == piece.source), 0)
 
     def _use(self, entry: Entry, offset: int, stop: int, trusted_only: bool) -> list[Piece]:
         """The pieces that follow each other from `offset` on."""

@@ -4,43 +4,56 @@ from collections.abc import Callable, Collection, Iterator
 
 from sandboxmount.remote import Stat, Version, paths
 from sandboxmount.vfs.store.content_store import ContentStore
+from sandboxmount.vfs.store.open_files import OpenFiles
 from sandboxmount.vfs.store.path_tables import StoredListings
 from sandboxmount.vfs.store.pieces import Key, Pieces, is_within
 
+_Seen = dict[bytes, dict[bytes, Stat | None] | None]
+
 
 class GoneVersions:
-    """Cached bytes may be all that is left of a file that is open here, or that an unsent change builds on."""
+    """Cached bytes may be all that is left of a file that is open in a mount, or that an unsent change builds on."""
 
-    def __init__(self, contents: ContentStore, listings: StoredListings) -> None:
+    def __init__(self, contents: ContentStore, listings: StoredListings, open_files: OpenFiles) -> None:
         self.in_use: Callable[[], Collection[Version]] = tuple
-        self.waiting: set[Key] = set()  # For their use to end.
+        self.waiting: dict[Key, bytes | None] = {}  # For their use to end. With the path that each may return to.
         self._contents = contents
         self._listings = listings
+        self._open_files = open_files
 
-    def add(self, key: Key) -> None:
+    def add(self, key: Key, path: bytes | None = None) -> None:
         self._contents.set_pinned(key, False)
-        self.waiting.add(key)
+        self.waiting[key] = path
 
     def drop(self, pins: Collection[bytes]) -> None:
         """Only what has been saved is found."""
-        contents = self._contents
-        for path, key, stat in _find_gone(contents.table, self._listings):
+        contents, seen = self._contents, self._listings.take_seen()
+        self._keep_returned(seen)
+        for path, key, stat in _find_gone(contents.table, self._listings, seen):
             if stat and stat.is_file:
                 is_later_than_listing = key[1].ctime_ns > stat.ctime_ns and contents.is_in_memory(key)
                 has_grown = stat.inode == key[1].inode != 0 and stat.size > key[1].size
                 if is_later_than_listing or (has_grown and is_within(path, pins) and contents.may_be_appended_to(key)):
                     continue
-            self.add(key)
-        # One who reads a growing file is served from several of its versions.
-        used = {version.inode or version for version in self.in_use()} if self.waiting else set()
-        for key in [key for key in self.waiting if (key[1].inode or key[1]) not in used or not contents.holds(key)]:
-            self.waiting.remove(key)
+            self.add(key, path)
+        if self.waiting or self._open_files:
+            self._open_files.replace(self.in_use())
+        for key in [key for key in self.waiting if not (contents.holds(key) and self._open_files.is_used(key[1]))]:
+            del self.waiting[key]
             contents.drop(key)
 
+    def _keep_returned(self, seen: _Seen) -> None:
+        for key, path in list(self.waiting.items()):
+            if path and (directory := paths.parent(path)) in seen:
+                entries = seen[directory] or self._listings.get(directory) or {}
+                if not _is_gone(key[1], entries.get(paths.split(path)[1])):
+                    del self.waiting[key]
+                    self._contents.set_pinned(key, True)  # That holds only where a pin covers the path.
 
-def _find_gone(table: Pieces, listings: StoredListings) -> Iterator[tuple[bytes, Key, Stat | None]]:
-    """Among the names that were seen since the last call. Each comes with its path, and what is there now."""
-    for directory, names in listings.take_seen().items():
+
+def _find_gone(table: Pieces, listings: StoredListings, seen: _Seen) -> Iterator[tuple[bytes, Key, Stat | None]]:
+    """Among the names that were seen. Each comes with its path, and what is there now."""
+    for directory, names in seen.items():
         if names is not None:
             for name, stat in names.items():
                 yield from _gone_within(table, paths.join(directory, name), stat)

@@ -36,11 +36,16 @@ class Entry:
     trusted_until: float = math.inf  # This is not stored, so no mount trusts the rows of an entry that has it.
     epoch: int = 0  # The index's, when its chunks were last known to be there.
 
+    def follow(self, source: bytes, destination: bytes) -> None:
+        if self.path.startswith(source + b"/"):
+            self.path = destination + self.path[len(source) :]
+
 
 class Pieces:
     def __init__(self, index: Index) -> None:
         self.chunks = Chunks(index)
         self.used_at: dict[int, int] = {}  # By chunk, until it is saved.
+        self.moves: list[tuple[bytes, bytes, bool]] = []  # Of trees, which the index was too busy to take.
         self._index = index
 
     def load(self, key: Key) -> Entry:
@@ -55,10 +60,14 @@ class Pieces:
                 if fits and (chunk > 0 or self.chunks.has(block)):
                     entry.path, entry.is_pinned, entry.trusted_by = path, bool(is_pinned), trusted_by
                     entry.pieces.append(Piece(start, end, origin, block))
+        for source, destination, _ in self.moves:
+            entry.follow(source, destination)
         return entry
 
     def save(self, entries: Collection[Entry], pins: Collection[bytes]) -> bool:
         """False if it must be tried again. Only rows that differ are written, so the rest keep their time of use."""
+        if self.moves and not self._save_moves():
+            return False
         now, added, removed, named, unnamed = time.time_ns(), [], [], set[int](), set[int]()
         for entry in entries:
             name, is_pinned = row_key(entry.key), entry.is_pinned and is_within(entry.path, pins)
@@ -91,6 +100,9 @@ class Pieces:
         limits = (top, b"", b"") if only_top else bounds(top)
         return set(_parsed(self._index.query(f"SELECT path, key FROM pieces WHERE {IN_TREE}", *limits)))
 
+    def keys_in(self, chunk: int) -> set[Key]:
+        return {key for _, key in _parsed(self._index.query("SELECT path, key FROM pieces WHERE chunk = ?", chunk))}
+
     def names_in(self, directory: bytes) -> Iterator[tuple[bytes, Key | None]]:
         """The versions of its files, and with None the directories that hold any. Those are not looked into."""
         after = prefix = directory.rstrip(b"/") + b"/"
@@ -106,8 +118,15 @@ class Pieces:
             after = prefix + name + (b"0" if slash else b"\0")
 
     def move_tree(self, source: bytes, destination: bytes, *, stays_pinned: bool) -> None:
+        self.moves.append((source, destination, stays_pinned))
+        self._save_moves()
+
+    def _save_moves(self) -> bool:
         sql = f"UPDATE pieces SET path = CAST(? || substr(path, ?) AS BLOB), is_pinned = is_pinned & ? WHERE {IN_TREE}"
-        self._index.write([(sql, [(destination, len(source) + 1, stays_pinned, *bounds(source))])])
+        rows = [(new, len(old) + 1, stays_pinned, *bounds(old)) for old, new, stays_pinned in self.moves]
+        if is_saved := self._index.write([(sql, rows)]):
+            self.moves.clear()
+        return is_saved
 
     def unpin_outside(self, pins: Collection[bytes]) -> None:
         rows = self._index.query("SELECT DISTINCT path FROM pieces WHERE is_pinned")

@@ -7,6 +7,7 @@ import math
 import os
 import tempfile
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import NoReturn, Self
@@ -18,6 +19,7 @@ from sandboxmount.vfs.store.content_store import ContentStore
 from sandboxmount.vfs.store.directory import USED, CacheDirectory
 from sandboxmount.vfs.store.gone import GoneVersions
 from sandboxmount.vfs.store.index import Index
+from sandboxmount.vfs.store.open_files import OpenFiles
 from sandboxmount.vfs.store.path_tables import FileIds, StoredListings
 from sandboxmount.vfs.store.pieces import is_within
 from sandboxmount.vfs.store.record import Pins, Record
@@ -45,7 +47,6 @@ class Store:
         self._directory = cache.directory_of(source)
         self._lock: int | None = None
         self._is_due = trio.Event()
-        self.is_trimmed = True  # Not while an earlier release's bytes are here beside their copies.
         self.size = 0  # Of the sources that share our limit: as last measured, and what we have added since.
         self.index = Index(self._directory / "index", limit)
         self._room = 0  # How much may be added before room is made again.
@@ -54,7 +55,8 @@ class Store:
         self.contents = ContentStore(self.index, limit, self._before_adding, self._save_soon)
         self.listings = StoredListings(self.index, self._save_soon)
         self.file_ids = FileIds(self.index, self._save_soon)
-        self.gone = GoneVersions(self.contents, self.listings)
+        self.open_files = OpenFiles()
+        self.gone = GoneVersions(self.contents, self.listings, self.open_files)
         self.record = Record.load(self._directory)
 
     def __enter__(self) -> Self:
@@ -62,11 +64,13 @@ class Store:
         self._trim(0)
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, *_error: object) -> None:
         while self.contents.read_adopted():
             pass
         self.gone.in_use = tuple
         self._tidy()
+        for _ in self._rewrite():
+            pass
         self._erase()
         self.index.close()
         self._trim(0)
@@ -85,6 +89,8 @@ class Store:
             pause = min(self.listings.unsaved_entries // _ENTRIES_PER_SECOND * _SAVE_SECONDS, _LONGEST_PAUSE)
             self._is_due = trio.Event()
             self._tidy()
+            for _ in self._rewrite():
+                await trio.lowlevel.checkpoint()
             if self.contents.table.chunks.is_in_log and trio.current_time() >= erased_at + _ERASE_SECONDS:
                 self._erase()
                 erased_at = trio.current_time()
@@ -165,9 +171,21 @@ class Store:
     def _tidy(self) -> None:
         """Save, and drop the versions that are gone."""
         self.save()
-        self.gone.drop(self.load_pins().paths)
+        if not self.contents.table.moves:  # A tree that is still at its old path would seem to be gone.
+            self.gone.drop(self.load_pins().paths)
         if self.contents.has_unsaved:
             self.save()
+
+    def _rewrite(self) -> Iterator[None]:
+        """Erase the unused parts of chunk files, in short steps. What cannot be done now waits for the next save."""
+        chunks, due = self.contents.table.chunks, self.contents.to_rewrite
+        for chunk in list(due):
+            if chunks.can_rewrite(chunk):
+                yield from self.contents.rewrite(chunk)
+                if self.contents.has_unsaved:
+                    self.save()
+            if not chunks.exists(chunk):
+                due.remove(chunk)
 
     def _erase(self) -> None:
         self.contents.table.chunks.is_in_log = not self.index.empty_log()
@@ -190,9 +208,8 @@ class Store:
         if self._index_size and self.index.size > most and self.listings.size + self.file_ids.size > most:
             for table in (self.listings, self.file_ids):
                 table.evict(self.load_pins().paths)
-        if self.is_trimmed:
-            self._cache.forget_unused()
-            self._cache.trim(limit, needed)
+        self._cache.forget_unused()
+        self._cache.trim(limit, needed)
         self.index.notice_others()
         self._index_size = self.index.size
         self._add_up()
@@ -218,6 +235,7 @@ class Store:
             self._directory.mkdir(mode=0o700, exist_ok=True)
             self._lock = os.open(self._directory, os.O_RDONLY | os.O_DIRECTORY)
             fcntl.flock(self._lock, fcntl.LOCK_SH)
+            self.open_files.lock_on(self._lock)
             self.index.open()
             self._erase()  # A mount may have been killed before it could.
             if (is_alone := _is_alone(self._lock)) and self.index.is_current:
@@ -233,6 +251,7 @@ class Store:
             log.debug("cannot open the cache: %s", error)
 
     def _unlock(self) -> None:
+        self.open_files.lock_on(None)
         if self._lock is not None:
             os.close(self._lock)
         self._lock = None

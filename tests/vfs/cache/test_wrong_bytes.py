@@ -9,6 +9,8 @@ import pytest
 import trio
 
 from sandboxmount import vfs
+from sandboxmount.vfs.store.chunks import Chunks
+from sandboxmount.vfs.store.index import Index
 from tests.harness import memory
 from tests.harness.driver import unmounted
 from tests.harness.errnos import raises_errno
@@ -200,6 +202,26 @@ async def test_a_cache_of_segments_is_carried_over(box, tmp_path, autojump_clock
         assert await read_all(drive, files) == files
         with raises_errno(errno.EHOSTDOWN):
             await drive.read_file("read")
+
+
+@pytest.mark.parametrize("full_for", ["chunks", "the index"])
+async def test_segments_outlast_a_full_disk(box, tmp_path, autojump_clock, monkeypatch, full_for):
+    def refuse(*_):
+        raise OSError(errno.ENOSPC, "full")
+
+    def lose(index, _):
+        index.epoch += 1
+        return True
+
+    shutil.copytree(Path(__file__).with_name("segments") / "batched", tmp_path / "cache")
+    usage = shutil.disk_usage(tmp_path)._replace(free=0)
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "disk_usage", lambda _: usage)
+        patch.setattr(*((Chunks, "add", refuse) if full_for == "chunks" else (Index, "write", lose)))
+        async with offline(box, tmp_path):
+            await trio.sleep(2)
+    async with offline(box, tmp_path) as drive:
+        assert await drive.read_file("d/large") == b"0123456789" * 7_000
 
 
 async def test_a_cache_whose_keys_have_no_path_still_serves_its_pins_offline(box, tmp_path, autojump_clock):

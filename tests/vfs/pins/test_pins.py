@@ -272,3 +272,23 @@ async def test_clearing_during_an_update_ends_the_pin(box, tmp_path, autojump_cl
             cache.remove(*cache.sources())
         await trio.sleep(60)
     assert pins_of(tmp_path).paths == ()
+
+
+@pytest.mark.parametrize("mover", ["we", "they"])
+async def test_a_directory_that_leaves_a_pin_and_returns_is_pinned(box, tmp_path, autojump_clock, mover):
+    await put_old_files(box, {"top/d/f": b"data"})
+    async with unmounted(box, tmp_path) as drive:
+        await drive.fs.pinner.pin(b"/workspace/top", vfs.PinProgress())
+        await trio.sleep(3)
+        async with drive.opened("top/d/f"):
+            for old, new in ("top/d", "out"), ("out", "top/d"):
+                if mover == "we":
+                    await drive.rename(old, new)
+                else:
+                    (box.files / old).rename(box.files / new)
+                    await trio.sleep(5)
+        await trio.sleep(15)
+    with open_store(tmp_path, "another") as store:
+        store.release_disk(tmp_path.stat().st_dev)
+    async with offline(box, tmp_path) as drive:
+        assert await drive.read_file("top/d/f") == b"data"

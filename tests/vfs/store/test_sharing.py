@@ -3,8 +3,10 @@
 import os
 import random
 import shutil
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -19,6 +21,7 @@ from tests.vfs.store.support import (
     fetched,
     get,
     holds,
+    key,
     noise,
     open_descriptors,
     open_store,
@@ -118,3 +121,14 @@ async def test_no_other_user_can_read_any_of_it(box, tmp_path, autojump_clock):
         os.umask(umask)
     assert {"index", "index-wal", "source", "pins"} < modes.keys()
     assert {*modes.values(), (tmp_path / "cache").stat().st_mode & 0o77} == {0}
+
+
+def test_bytes_follow_a_rename_that_is_made_while_the_index_is_busy(tmp_path):
+    with open_store(tmp_path) as store:
+        store.contents.put(key(0), b"/old/f", 0, b"data")
+        store.save()
+        with closing(sqlite3.connect(store.index.path)) as other:
+            other.execute("BEGIN IMMEDIATE")
+            store.move_tree(b"/old", b"/new", exchange=False)
+        store.save()
+        assert store.contents.table.within(b"/") == {(b"/new/f", key(0))}

@@ -107,6 +107,53 @@ async def test_what_we_overwrite_in_a_small_file_is_erased(box, tmp_path, autoju
         assert await drive.read_file("f") == b"start xxxxxxxxxx end"
 
 
+@pytest.mark.parametrize("how", ["truncated", "overwritten"])
+@pytest.mark.parametrize("origin", ["read", "written", "just written"])
+async def test_what_we_cut_from_a_large_file_is_erased(box, tmp_path, autojump_clock, how, origin):
+    data = noise(0, 100) + SECRET + noise(1, 2 * MIB)
+    await put_old_files(box, {"f": data if origin == "read" else b""})
+    async with unmounted(box, tmp_path) as drive:
+        await (drive.read_file("f") if origin == "read" else drive.write_file("f", data))
+        await trio.sleep(0 if origin == "just written" else 2)
+        await (drive.truncate("f", 10) if how == "truncated" else drive.write_file("f", b"x" * 200, flags=0))
+        await trio.sleep(8)
+        assert not is_on_disk(tmp_path)
+    async with offline(box, tmp_path) as drive:
+        assert await drive.read_file("f") == (data[:10] if how == "truncated" else b"x" * 200 + data[200:])
+
+
+@pytest.mark.parametrize("how", ["removed", "replaced"])
+async def test_destroying_a_prefetched_file_does_not_store_it(box, tmp_path, autojump_clock, how):
+    await put_old_files(box, NEIGHBOURS | {"d/.env": SECRET})
+    async with unmounted(box, tmp_path, write_back=True, offline=True) as drive:
+        await read_all(drive, NEIGHBOURS)
+        await trio.sleep(2)
+        assert ".env" in fetched(box)
+        with box.down():
+            await (drive.unlink("d/.env") if how == "removed" else drive.rename("d/a", "d/.env"))
+            await trio.sleep(10)
+            assert not is_on_disk(tmp_path)
+
+
+@both_remotes
+async def test_a_second_mount_leaves_what_the_first_has_open(box, tmp_path, autojump_clock, direct):
+    await put_old_files(box, {"key": SECRET})
+    (tmp_path / "cache").mkdir()
+    (other := tmp_path / "other").mkdir()
+    (other / "cache").symlink_to(tmp_path / "cache")
+    async with unmounted(box, tmp_path, direct=direct) as first, unmounted(box, other, direct=direct) as second:
+        await first.read_file("key")
+        await trio.sleep(2)
+        async with first.opened("key") as file:
+            (box.files / "key").unlink()
+            await trio.sleep(2)
+            assert await second.listdir() == []
+            await trio.sleep(10)
+            assert await first.read(file, 0, 100) == SECRET
+        await trio.sleep(15)
+        assert not is_on_disk(tmp_path)
+
+
 async def test_a_later_mount_erases_what_went_meanwhile_among_many(box, tmp_path, autojump_clock):
     files = {name: b"%d" % number for number in range(40) for name in (f"f{number}", f"d{number}/f")}
     await put_old_files(box, files | {"d/key": SECRET, "f39~": SECRET})
