@@ -10,7 +10,7 @@ from typing import Literal
 
 import trio
 
-from sandboxmount.remote import ConnectionState, Remote, Stat, Usage, Watches, background, os_error
+from sandboxmount.remote import ConnectionState, Remote, Stat, Usage, Version, Watches, background, os_error
 from sandboxmount.vfs import calls
 from sandboxmount.vfs.api import (
     AddEntry,
@@ -84,7 +84,7 @@ class SandboxFilesystem(Filesystem):
         times = ShownTimes(remote.translate_ns)
         self._tree = tree = Tree(profile.root, root, times, profile.abilities)
         self._kernel = tree.kernel
-        store.gone.in_use = lambda: [inode.remote_version for inode in tree if inode.handles or inode.has_pending]
+        store.gone.in_use = self._versions_in_use
         could_write_back = remote.facts.has_staging and not settings.write_back
         self._outbox = Outbox(remote, journal, most_bytes=settings.cache_size, suggests_write_back=could_write_back)
         # With nowhere to keep receipts, a sandbox also refuses most changes, and callers must hear of that.
@@ -383,6 +383,10 @@ class SandboxFilesystem(Filesystem):
 
     async def statfs(self) -> Usage:
         return await self._cache.disk_usage.usage()
+
+    def _versions_in_use(self) -> list[Version]:
+        opened = (handle.inode for handle in (*self._file_handles.values(), *self._releasing))
+        return [inode.remote_version for inode in (*opened, *(inode for inode, _ in self._pending.files.items()))]
 
     def _inode(self, ino: int) -> Inode:
         self.note_use()

@@ -46,9 +46,6 @@ class Tree:
     def __len__(self) -> int:
         return len(self._inodes)
 
-    def __iter__(self) -> Iterator[Inode]:
-        return iter(self._inodes.values())
-
     def get(self, ino: int) -> Inode:
         if inode := self._inodes.get(ino):
             return inode
