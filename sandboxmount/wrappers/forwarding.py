@@ -21,7 +21,7 @@ class Forwarding(Filesystem):
 
 def _forwarded(name: str) -> Callable[..., Any]:
     """What an override reaches through `super`."""
-    return lambda self, *arguments: getattr(self._inner, name)(*arguments)
+    return lambda self, *arguments, **keywords: getattr(self._inner, name)(*arguments, **keywords)
 
 
 for _name in REQUESTS:

@@ -76,7 +76,7 @@ def test_a_dead_mount_is_reported_and_cleared(started):
     assert (done.returncode, "has died" in done.stdout) == (1, True)
     refused(started.cli("sync", started.path), 1, "has died")
     started.start()
-    assert len(list((started.state / "cache" / "sandboxmount").iterdir())) == 1
+    assert len(list((started.state / "cache" / "sandboxmount").glob("*/"))) == 1
     succeeds(started.cli("unmount", "--if-dead", started.path))
     assert started.is_mounted
     started.crash()

@@ -246,11 +246,11 @@ def test_what_no_remote_can_do_is_refused(here):
         os.mknod(here / "null", stat.S_IFCHR | 0o666, os.makedev(1, 3))
 
 
-@everywhere
-def test_locks_hold_on_this_machine_only(here, there):
+@pytest.mark.parametrize("shared", ["daytona", "modal-writeback"], indirect=True)
+def test_locks_hold_on_both_sides(here, there):
     (here / "f").write_text("x")
     with (here / "f").open() as first, (here / "f").open() as second, (there() / "f").open() as far:
         fcntl.flock(first, fcntl.LOCK_EX)
-        with refused(errno.EWOULDBLOCK):
-            fcntl.flock(second, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        fcntl.flock(far, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        for other in (second, far):
+            with refused(errno.EWOULDBLOCK):
+                fcntl.flock(other, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -181,6 +181,7 @@ def test_rsync_has_nothing_to_do_the_second_time(scene):
     """)
 
 
+@pytest.mark.needs("batched")
 def test_sqlite(scene):
     scene.sh("""
         for mode in delete wal; do

@@ -19,9 +19,10 @@ _UNESCAPED = bytes(set(range(0x20, 0x7F)) - set(b"%\\#")) + b"\t"
 _END = rb"(?:[#;][^\r\n\0]*(?<!\\))?\r?"
 _BLANK = re.compile(rb"[ \t]*" + _END)
 _HEADER = re.compile(rb'[ \t]*\[([A-Za-z0-9-]+)(?: "([^"\\\r\n\0]*)")?\][ \t]*' + _END)
-_VALUE = rb'(?:[^"\\#;\r\n\0]|\\["\\]|"(?:[^"\\\r\n\0]|\\["\\])*+")*+'
+# Possessive repeats would do here, but before Python 3.11.5 they match what they should not.
+_VALUE = rb'(?:[^"\\#;\r\n\0]|\\["\\]|"(?:[^"\\\r\n\0]|\\["\\])*")*'
 _ENTRY = re.compile(rb"[ \t]*([A-Za-z][A-Za-z0-9-]*)[ \t]*(?:=(" + _VALUE + rb")" + _END + rb"|\r?)")
-_LINE = re.compile(rb"(?:\\\r?\n|\\[^\n]|[^\n])*+")
+_LINE = re.compile(rb"(?:\\\r?\n|\\[^\n]|[^\n])*")
 _OPENS_SECTION = re.compile(rb"(^|[\r\n])[^\w#;\r\n]*\[")
 
 

@@ -86,7 +86,7 @@ _HARMLESS = {
         (b"author-script", rb"(GIT_AUTHOR_(NAME|EMAIL|DATE)='[^']*'(\\['!]'[^']*')*(\n|\Z))*"),
         (b"head-name", rb"(detached HEAD|" + _REF_NAME + rb")\n?"),
         (b"update-refs", rb"(" + _REF_NAME + rb"\n[0-9a-f]+\n[0-9a-f]+\n)*"),
-        (b"strategy_opts", rb"( ?" + _STRATEGY_OPTION + rb")*+\n?"),
+        (b"strategy_opts", rb"((^| )" + _STRATEGY_OPTION + rb")*\n?"),
         (b"end", rb"\d+\n?"),
         (b"msgnum", rb"\d+\n?"),
         (b"signoff", rb"--signoff\n?"),

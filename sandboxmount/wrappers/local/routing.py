@@ -23,10 +23,10 @@ class Routing(Forwarding):
 def _routed(name: str, first: int, last: int) -> Callable[..., Any]:
     """The arguments at these two positions are the numbers that decide."""
 
-    def route(self: Routing, *arguments: Any) -> Any:
+    def route(self: Routing, *arguments: Any, **keywords: Any) -> Any:
         if (arguments[first] ^ arguments[last]) & LOCAL_BIT:
             raise os_error(errno.EXDEV)
-        return getattr(self._disk if arguments[first] & LOCAL_BIT else self._inner, name)(*arguments)
+        return getattr(self._disk if arguments[first] & LOCAL_BIT else self._inner, name)(*arguments, **keywords)
 
     return route
 
