@@ -189,6 +189,8 @@ class Tree:
             inode.revision = Revision(None)
         if inode.revision and not has_unsent_bytes:
             inode.revision.version = version
+        if inode.last_digested is not inode.revision:  # With coarse times, our own write may leave the version alike.
+            inode.last_digested = None
         if stat is None:
             return
         self.set_remote_version(inode, stat)

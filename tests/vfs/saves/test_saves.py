@@ -357,3 +357,18 @@ async def test_reading_again_only_for_a_backup_does_not_count(writes, pause, is_
             await trio.sleep(pause)
             await editor.write_file("f", b"mine")
             assert ("f.replaced" in await settled(drive, box)) == is_kept
+
+
+async def test_a_patch_of_ours_that_keeps_size_and_mtime_is_no_unread_version(box, tmp_path, autojump_clock):
+    await trio.sleep(100)
+    async with unmounted(box, tmp_path, ttl=NEVER, direct=True) as drive:
+        editor = editor_on(drive)
+        async with editor.inode("f"):
+            await editor.read_file("f")
+            mtime_ns = (await editor.stat("f")).mtime_ns
+            async with editor.opened("f", os.O_WRONLY) as file:
+                drive.fs.doubt_contents(drive.fs.root)  # So that the patch travels by itself.
+                await editor.write(file, 1, b"I")
+            await editor.set("f", mtime_ns=mtime_ns)
+            await editor.write_file("f", b"second")
+        assert await settled(drive, box) == {"f": b"second"}
