@@ -64,6 +64,9 @@ class Remote:
     async def identify(self, path: bytes) -> Identity:
         return await self.connection.call(lambda: self._transport.identify(path))
 
+    async def count_links(self, path: bytes) -> int:
+        return await self.connection.call(lambda: self._transport.count_links(path))
+
     async def scan(
         self, directories: Sequence[bytes], budget: int, descend: bool, found: OnListing, skip: Collection[bytes] = ()
     ) -> None:

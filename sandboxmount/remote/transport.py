@@ -126,6 +126,9 @@ class Transport(Protocol):
     async def identify(self, path: bytes) -> Identity:
         """What tells this file from any other that has the path, even if stats do not. ENOTSUP if nothing does."""
 
+    async def count_links(self, path: bytes) -> int:
+        """Likewise for its number of hard links."""
+
     async def scan(
         self, directories: Sequence[bytes], budget: int, descend: bool, found: OnListing, skip: Collection[bytes] = ()
     ) -> None:

@@ -71,6 +71,9 @@ class BatchedTransport:
     async def identify(self, path: bytes) -> Identity:
         return (await self.stat(path)).identity
 
+    async def count_links(self, path: bytes) -> int:
+        return (await self.stat(path)).links
+
     async def scan(
         self, directories: Sequence[bytes], budget: int, descend: bool, found: OnListing, skip: Collection[bytes] = ()
     ) -> None:

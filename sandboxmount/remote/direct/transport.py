@@ -83,6 +83,11 @@ class DirectTransport:
         number, _, birth = (await self._shell.ask("identify", path=path)).details.partition(b" ")
         return 0, sum(numbers(number)), zlib.crc32(birth)
 
+    async def count_links(self, path: bytes) -> int:
+        if self._shell is None:
+            raise os_error(errno.ENOTSUP)
+        return min(sum(numbers((await self._shell.ask("links", path=path)).details)), 2**31)
+
     async def scan(
         self, directories: Sequence[bytes], budget: int, descend: bool, found: OnListing, skip: Collection[bytes] = ()
     ) -> None:

@@ -151,6 +151,7 @@ class Names:
     async def _require_removable(self, inode: Inode, *, as_directory: bool, is_waited: bool) -> None:
         if inode.shown.is_directory != as_directory:
             raise os_error(errno.ENOTDIR if as_directory else errno.EISDIR)
+        await self._pending.names.successors.learn_links(inode)
         if _has_pending_children(inode):
             await self._pending.names.wait_for_unshown_in(inode)
         if _has_pending_children(inode):

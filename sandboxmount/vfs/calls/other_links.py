@@ -15,7 +15,7 @@ async def require_name(tree: Tree, shown: ShownNames, inode: Inode) -> None:
     searched: set[bytes] = set()
     for top in [each for each in inode.self_and_ancestors() if each.is_reachable]:
         queue = deque([list[bytes]()])
-        while queue and not inode.has_name and len(searched) < _MOST_DIRECTORIES:
+        while queue and inode.shown.inode and not inode.has_name and len(searched) < _MOST_DIRECTORIES:
             names = queue.popleft()
             path = paths.join(top.path, b"/".join(names)) if names else top.path
             if path not in searched:

@@ -61,6 +61,13 @@ class Successors:
         self._cleared |= {each: stat.version for each in inode.handles if each in self._identities}
         return False
 
+    async def learn_links(self, inode: Inode) -> None:
+        """Before it loses its name. If it has others, what is written from then on must not be dropped in silence."""
+        is_unknown = not (inode.shown.inode or inode.is_local_only or inode.shown.links > 1)
+        if is_unknown and any(each.is_writer for each in inode.handles) and not self._remote.connection.is_offline:
+            with suppress(OSError):
+                inode.set_links(max(1, await self._remote.count_links(inode.path)))
+
     def _doubter(self, inode: Inode, stat: Stat | None) -> FileHandle | None:
         if (
             not (self._identities and stat and stat.is_file)

@@ -46,6 +46,9 @@ class MemoryTransport:
     async def identify(self, path):
         return await self._call("identify", [path], lambda path: self._disk.get(path).stat().identity, path)
 
+    async def count_links(self, path):
+        return await self._call("count_links", [path], lambda path: self._disk.get(path).stat().links, path)
+
     async def scan(self, directories, budget, descend, found, skip=()):
         scan = partial(self._scan, skip=skip)
         for path, entries in await self._call("scan", directories, scan, list(directories), budget, descend):

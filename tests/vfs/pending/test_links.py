@@ -117,3 +117,17 @@ async def test_a_queued_removal_hides_no_change_to_another_link(is_rewritten, by
         await trio.sleep(2)
         shown, real = await drive.stat("sub/b"), other.stat()
         assert (shown.size, shown.mode, shown.links) == (real.st_size, real.st_mode, real.st_nlink)
+
+
+@pytest.mark.parametrize("is_linked", [False, True])
+async def test_with_no_inodes_a_write_after_a_removal_fails_if_another_link_misses_it(
+    is_linked, box, tmp_path, autojump_clock
+):
+    (box.files / "a").put(b"old")
+    if is_linked:
+        (box.files / "b").hardlink_to(box.files / "a")
+    async with unmounted(box, tmp_path, direct=True) as drive:
+        file = await drive.open("a", os.O_WRONLY | os.O_APPEND)
+        await drive.unlink("a")
+        await drive.write(file, 3, b"new")
+        assert await errno_of(drive.close(file)) == (errno.ESTALE if is_linked else 0)
