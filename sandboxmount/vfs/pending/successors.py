@@ -66,7 +66,8 @@ class Successors:
         is_unknown = not (inode.shown.inode or inode.is_local_only or inode.shown.links > 1)
         if is_unknown and any(each.is_writer for each in inode.handles) and not self._remote.connection.is_offline:
             with suppress(OSError):
-                inode.set_links(max(1, await self._remote.count_links(inode.path)))
+                links = max(1, await self._remote.count_links(inode.path))
+                inode.show_change(inode.shown.ctime_ns, links=links - inode.shown.links)
 
     def _doubter(self, inode: Inode, stat: Stat | None) -> FileHandle | None:
         if (

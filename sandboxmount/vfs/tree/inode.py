@@ -165,9 +165,6 @@ class Inode:
     def ignore_earlier_stats(self) -> None:
         self.seen_at = trio.current_time()
 
-    def set_links(self, links: int) -> None:
-        self.shown = self.shown._replace(links=links)
-
     def set_target(self, target: bytes | None) -> None:
         self.shown = self.shown._replace(target=target)
 
