@@ -40,7 +40,7 @@ lint: setup ## Check style, types, layering and who decides what
 	$(BIN)/lint-imports
 	$(BIN)/python scripts/check_design.py
 
-bench: ## Time sandboxmount beside sshfs and rclone
+bench: ## Time sandboxmount beside sshfs, rclone and a local disk
 	@scripts/setup $(BENCH_PACKAGES)
 	$(BIN)/python -m bench $(ARGS)
 

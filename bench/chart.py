@@ -1,17 +1,19 @@
-"""The comparison as an SVG chart. Times span four decades, so they are dots on a log scale and not bars."""
+"""The comparison as an SVG chart. Times span five decades, so they are dots on a log scale and not bars."""
 
 import math
 from html import escape
 
 from bench.product import PROVIDERS
+from bench.timing import DISK
 
-WIDTH, LEFT, RIGHT, TOP, ROW_HEIGHT = 860, 230, 30, 60, 30
-DECADES = range(-2, 3)
-SHORTEST_S, LONGEST_S = 0.01, 150
+WIDTH, LEFT, RIGHT, TOP, ROW_HEIGHT = 860, 230, 30, 60, 34
+DECADES = range(-3, 3)
+SHORTEST_S, LONGEST_S = 0.001, 150
 COLOURS = {
     "daytona": "#0072b2",
     "modal": "#009e73",
     "ssh": "#56b4e9",
+    DISK: "#555555",
     "sshfs": "#e69f00",
     "sshfs tuned": "#d55e00",
     "rclone tuned": "#cc79a7",
@@ -38,7 +40,7 @@ def _row(comparison, top, shaded):
     if shaded:
         yield f'<rect y="{top}" width="{WIDTH}" height="{ROW_HEIGHT}" fill="#f4f4f4"/>'
     yield _text(LEFT - 14, top + ROW_HEIGHT // 2 + 4, comparison.row.title.replace("`", ""), "end")
-    timings = comparison.ours | comparison.peers
+    timings = comparison.timings
     for lane, (name, timing) in enumerate(timings.items()):
         if timing.seconds is not None:  # Each has a lane of its own, so that equal times do not hide each other.
             y = top + ROW_HEIGHT // 2 + 4 * lane - 2 * (len(timings) - 1)
@@ -47,11 +49,11 @@ def _row(comparison, top, shaded):
 
 def _legend(comparison):
     x = 30
-    for name in comparison.ours | comparison.peers:
+    for name in comparison.timings:
         label = f"Ours on {PROVIDERS[name]}" if name in comparison.ours else name
         yield _dot(x, 28, COLOURS[name], hollow=False)
         yield _text(x + 12, 32, label, "start")
-        x += 40 + 7 * len(label)
+        x += 34 + 7 * len(label)
 
 
 def _x(seconds):

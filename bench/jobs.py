@@ -7,9 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+from bench import recorded
 from bench.peers import mounted_peer
 from bench.product import LINK, mounted_product
-from bench.timing import Timing, median_if_short, time_once
+from bench.timing import DISK, Timing, median_if_short, time_once
 from bench.workloads import backing_for, make_tree
 
 TITLES = {
@@ -19,7 +20,6 @@ TITLES = {
 }
 WRITE_BACK_TARGETS_S = {"git_commit": 1.35, "git_checkout": 1.25}
 PEER = "sshfs tuned"  # Without its long cache times, the `git status` before each git job takes minutes.
-DISK = "local disk"
 CAP_S = 400  # The peer needs this long to fill its cache.
 
 
@@ -38,7 +38,7 @@ class Job:
         return is_done and self.write_back.seconds <= WRITE_BACK_TARGETS_S.get(self.workload, CAP_S)
 
 
-def jobs(providers):
+def jobs(providers, repeats, *, times_peers):
     with tempfile.TemporaryDirectory(prefix="template-") as directory:
         template = Path(directory)
         make_tree(template)
@@ -55,10 +55,13 @@ def jobs(providers):
             return timing
 
         def measure(name, subject, write_back=False):
-            return median_if_short(lambda: once(name, subject, write_back))
+            return median_if_short(lambda: once(name, subject, write_back), repeats)
+
+        def on_peer(name):
+            return measure(name, PEER) if times_peers else recorded.timing(PEER, name)
 
         with ThreadPoolExecutor() as pool:  # The peer only waits on round trips.
-            peers = dict(zip(TITLES, pool.map(lambda name: measure(name, PEER), TITLES), strict=True))
+            peers = dict(zip(TITLES, pool.map(on_peer, TITLES), strict=True))
         disks = {name: measure(name, DISK) for name in TITLES}
         return [
             Job(name, provider, measure(name, provider), measure(name, provider, True), peers[name], disks[name])

@@ -8,32 +8,49 @@ from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 
-from bench import events, interactive, jobs, locks, peers, remount, scale
+from bench import events, interactive, jobs, locks, peers, recorded, remount, scale, warm
 from bench.product import LINK, PROVIDERS
-from bench.timing import REPEATS, SHORT_S, figure
+from bench.timing import SHORT_S, figure
+
+# The rows of the README, by workload and whether it is with `--write-back`.
+_HEADLINES = {("grep_r", False), ("git_status", False), ("cp_in", False), ("cp_in", True), ("see_created", False)}
 
 
-def conditions(with_peers):
+def conditions(*, times_peers):
     """The hardware, software and link that the figures belong to."""
-    model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
-    hardware = f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else platform.machine()}, {memory:.0f} GiB"
     software = [f"Linux {platform.release()}", f"Python {platform.python_version()}"]
     software += [f"{package} {version(package)}" for package in ("sandboxmount", "daytona", "modal")]
     return {
-        "hardware": hardware,
-        "software": ", ".join(software + (peers.versions() if with_peers else [])),
+        "hardware": _hardware(),
+        "software": ", ".join(software),
         "link": f"simulated, {LINK['rtt_ms']} ms round trip, {LINK['mbit']} Mbit/s; Daytona and Modal are stand-ins",
+        "peers": ", ".join(peers.versions())
+        if times_peers
+        else f"not timed in this run. Their figures are from an earlier one, on {recorded.conditions()}",
     }
 
 
-def markdown(setting, comparisons, sections):
-    parts = ["\n".join(f"- {name.capitalize()}: {text}" for name, text in setting.items())]
+def conditions_of_peers():
+    return ", ".join([_hardware(), f"Linux {platform.release()}", *peers.versions()])
+
+
+def _hardware():
+    model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
+    return f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else platform.machine()}, {memory:.0f} GiB"
+
+
+def markdown(setting, comparisons, sections, repeats):
+    """The blocks of text, by name."""
+    blocks = {}
     if comparisons:
-        parts += _comparison_section(comparisons)
-    for name, results in sections.items():
-        parts += _SECTIONS[name](results)
-    return "\n\n".join(parts) + "\n"
+        blocks["conditions"] = ["\n".join(f"- {name.capitalize()}: {text}" for name, text in setting.items())]
+        blocks["comparison"] = _comparison_section(comparisons, repeats)
+        blocks["headlines"] = [_headlines(comparisons)]
+    blocks |= {name: _SECTIONS[name](results) for name, results in sections.items()}
+    if "warm" in sections:
+        blocks["warm_headlines"] = [_warm_table(sections["warm"], with_ratios=False)]
+    return {name: "\n\n".join(parts) for name, parts in blocks.items()}
 
 
 def as_json(setting, comparisons, sections):
@@ -50,25 +67,57 @@ def _table(heads, rows):
     return "\n".join(f"| {' | '.join(map(str, cells))} |" for cells in lines)
 
 
-def _comparison_section(comparisons):
-    providers, rivals = list(comparisons[0].ours), list(comparisons[0].peers)
-    heads = ["Workload", *map(PROVIDERS.get, providers), *rivals]
-    rows = [[one.row.title, *one.ours.values(), *one.peers.values()] for one in comparisons]
+def _comparison_section(comparisons, repeats):
+    providers = list(comparisons[0].ours)
+    heads = ["Workload", *map(PROVIDERS.get, providers), "Local disk", *comparisons[0].peers]
+    heads += [*(f"{PROVIDERS[provider]} ratio" for provider in providers), "Target"]
+    rows = [
+        [one.row.title, *one.timings.values(), *(_ratio(one, name) for name in providers), f"{one.row.target}x"]
+        for one in comparisons
+    ]
     note = (
-        f"Seconds, on a fresh mount; under {SHORT_S}, the median of {REPEATS}. Writes are timed until the bytes land."
+        f"Seconds, on a fresh mount; {f'under {SHORT_S}, the median of {repeats}' if repeats > 1 else 'one run each'}."
+        " Writes are timed until the bytes land. A ratio is the best peer's time over ours."
+        " Writes that wait are held against sshfs, which waits too."
     )
-    if rivals:
-        heads += [*(f"{PROVIDERS[provider]} ratio" for provider in providers), "Target"]
-        for cells, one in zip(rows, comparisons, strict=True):
-            cells.extend([*(_ratio(one, provider) for provider in providers), f"{one.row.target}x"])
-        note += " A ratio is the best peer's time over ours. Writes that wait are held against sshfs, which waits too."
-    return [note, _table(heads, rows)]
+    behind = [one.row.title for one in comparisons if any((one.ratio(name) or 0) < 1 for name in providers)]
+    verdict = f"A peer is faster, on one provider or more, at: {'; '.join(behind)}." if behind else "No peer is faster."
+    return [note, _table(heads, rows), verdict]
 
 
 def _ratio(comparison, provider):
     ratio = comparison.ratio(provider)
-    text = "none" if ratio is None else f"{'>' * comparison.best_rival.capped}{figure(ratio)}x"
-    return text if comparison.met(provider) else f"{text} (short)"
+    return "none" if ratio is None else f"{'>' * comparison.best_rival.capped}{figure(ratio)}x"
+
+
+def _headlines(comparisons):
+    rows = [
+        [one.row.title, *one.ours.values(), one.disk, one.peers["sshfs"]]
+        for one in comparisons
+        if one.row.run == "cold" and (one.row.workload, one.row.write_back) in _HEADLINES
+    ]
+    return _table(["The first time", *map(PROVIDERS.get, comparisons[0].ours), "Local disk", "sshfs"], rows)
+
+
+def _warm_section(results):
+    usual, paused = warm.COMMANDS[0], max(warm.COMMANDS, key=lambda command: command.pause_s)
+    note = (
+        f"Seconds, on a tree that has been read before: the median of {usual.runs} runs that are at least"
+        f" {usual.pause_s} s apart, or of {paused.runs} after the long pause. A ratio is our time over the disk's, so"
+        " lower is better."
+    )
+    return [note, _warm_table(results, with_ratios=True)]
+
+
+def _warm_table(results, *, with_ratios):
+    providers = list(results[0].ours_s)
+    heads = ["Again", "Files", *map(PROVIDERS.get, providers), "Local disk"]
+    rows = [[one.title, f"{one.files:,}", *map(figure, (*one.ours_s.values(), one.disk_s))] for one in results]
+    if with_ratios:
+        heads += [*(f"{PROVIDERS[provider]} ratio" for provider in providers), "Target"]
+        for cells, one in zip(rows, results, strict=True):
+            cells.extend([*(f"{one.ratio(provider):.1f}x" for provider in providers), f"{one.target}x"])
+    return _table(heads, rows)
 
 
 def _jobs_section(results):
@@ -202,6 +251,7 @@ def _scale_section(walks):
 
 
 _SECTIONS = {
+    "warm": _warm_section,
     "jobs": _jobs_section,
     "events": _events_section,
     "interactive": _interactive_section,

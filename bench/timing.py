@@ -14,9 +14,10 @@ from tests.harness.users import run_bounded
 
 CAP_S = 120
 UNTIMED_ALLOWANCE = 1.1  # Preparing and checking come on top of the cap.
-WARM_PAUSE_S = 2  # Longer than the kernel keeps a name.
+WARM_PAUSE_S = 2  # Longer than `--ttl`.
 SHORT_S = 2
 REPEATS = 5
+DISK = "local disk"
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,8 @@ class Timing:
 
 
 def figure(value):
+    if value < 0.1:
+        return "<0.001" if value < 0.001 else f"{round(value, 3):g}"
     return f"{value:.0f}" if value >= 100 else f"{value:.1f}" if value >= 10 else f"{value:.2f}"
 
 
@@ -51,15 +54,15 @@ def time_once(name, mount, backing, cap_s=CAP_S):
     return Timing(error=done.stderr[-300:]) if done.returncode else Timing(**json.loads(done.stdout))
 
 
-def median_if_short(measure):
+def median_if_short(measure, repeats):
     """A short timing varies too much to stand alone. Any run that does not finish is the result."""
     timings = [measure()]
-    while len(timings) < REPEATS and timings[-1].finished and timings[0].seconds < SHORT_S:
+    while len(timings) < repeats and timings[-1].finished and timings[0].seconds < SHORT_S:
         timings.append(measure())
     return sorted(timings, key=lambda one: one.seconds)[len(timings) // 2] if timings[-1].finished else timings[-1]
 
 
-def time_warm(name, mount, backing, cold):
+def time_warm(name, mount, backing, cold, repeats):
     """For a mount on which the workload has just had its `cold` run."""
 
     def again():
@@ -68,7 +71,7 @@ def time_warm(name, mount, backing, cold):
 
     if cold.capped:  # Otherwise the repeat would be half cold.
         _fill_caches(mount)
-    return median_if_short(again)
+    return median_if_short(again, repeats)
 
 
 def _fill_caches(mount):

@@ -43,11 +43,15 @@ def contents(root: Path) -> dict[Path, bytes]:
     return {path.relative_to(root): path.read_bytes() for path in root.rglob("*") if path.is_file()}
 
 
+def make_repository(backing: Path, files: int, directories: int) -> None:
+    write_sources(backing / SOURCE, files, directories, seed=1)
+    for step in ("init -q -b main", "add .", "-c gc.auto=0 commit -q -m initial", "gc -q"):
+        sh(*GIT, *step.split(), cwd=backing / REPO)
+
+
 def make_tree(backing: Path) -> None:
     """Build `repo` (1,000 files, 120 directories, one commit) and a 128 MiB `big.bin`."""
-    write_sources(backing / SOURCE, files=1000, directories=120, seed=1)
-    for step in ("init -q -b main", "add .", "commit -q -m initial", "gc -q"):
-        sh(*GIT, *step.split(), cwd=backing / REPO)
+    make_repository(backing, files=1000, directories=120)
     (backing / BIG).write_bytes(random.Random(2).randbytes(BIG_BYTES))
     os.utime(backing / BIG, (OLD_MTIME, OLD_MTIME))
 
