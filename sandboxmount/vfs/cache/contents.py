@@ -46,6 +46,8 @@ class Contents:
         self._remote = remote
         self._connection = remote.connection
         self._freshness = freshness
+        # One call asks for its file's keys many times. This is dropped whenever `_keys` may change its answer.
+        self._latest: tuple[RemoteFile, tuple[Key, Key | None]] | None = None
         ids = store.file_ids
         self._keys: ContentKeys = ByName(ids) if remote.profile.abilities.has_inodes else ByFileId(ids, store.contents)
 
@@ -128,6 +130,7 @@ class Contents:
                 old, (old[0] + b" aside", old[1]), file.path
             )  # The next read replaces them. See `appends`.
         self._keys.renew(file.path)
+        self._latest = None
         self._store.move_prefix(old, self.key(file), file.path, file.stat.size, distrust=True)
 
     def apply(self, change: Change, outcome: Outcome, spool: Path | None) -> None:
@@ -136,6 +139,7 @@ class Contents:
         stat, base, is_write = outcome.stat, change.base, change.op is Op.WRITE
         old = self.key(RemoteFile(change.path, _at_version(stat, base))) if stat and stat.is_file and base else None
         self._keys.follow(change, path, is_directory=stat is None or stat.is_directory)
+        self._latest = None
         is_exchange = bool(change.flags & RENAME_EXCHANGE)
         if change.op is Op.RENAME and (is_exchange or stat is None or stat.is_directory):
             self._move_tree(change.path, path, exchange=is_exchange)
@@ -173,9 +177,11 @@ class Contents:
 
     def _keys_of(self, file: RemoteFile) -> tuple[Key, Key | None]:
         """The exact one, and the timeless one if it has that."""
-        exact = self._keys.key(file.path, file.stat.device, file.stat.version)
-        version = hash_names.timeless_version(*file)
-        return exact, (exact[0], version) if version else None
+        if self._latest is None or self._latest[0] != file:
+            exact = self._keys.key(file.path, file.stat.device, file.stat.version)
+            version = hash_names.timeless_version(*file)
+            self._latest = file, (exact, (exact[0], version) if version else None)
+        return self._latest[1]
 
     def _key_for(self, file: RemoteFile, expiry: float) -> Key:
         """For bytes that come from another of the file's names or versions."""

@@ -29,6 +29,8 @@ class Block(NamedTuple):
 
 
 def checksums(data: bytes) -> bytes:
+    if 0 < len(data) <= _CHECKED_BYTES:
+        return zlib.crc32(data).to_bytes(4)
     view, runs = memoryview(data), range(0, len(data), _CHECKED_BYTES)
     return b"".join([zlib.crc32(view[start : start + _CHECKED_BYTES]).to_bytes(4) for start in runs])
 

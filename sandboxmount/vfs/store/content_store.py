@@ -109,9 +109,11 @@ class ContentStore:
         pieces = self._entry(key).pieces
         if pieces and isinstance(guess := pieces[0].source, bytes):
             self._make_room(len(guess))
-            for piece in self.layout(key):
-                if isinstance(piece.source, bytes):
-                    self._store(self._entry(key), piece, None)
+            entry = self._entry(key)
+            pieces, entry.pieces = entry.pieces, [each for each in entry.pieces if not isinstance(each.source, bytes)]
+            for start, end, _, source in pieces:
+                if isinstance(source, bytes):
+                    self._add(entry, start, source[start:end])
 
     def adopt(self, key: Key, path: bytes, file: Path, extents: Collection[tuple[int, int]]) -> None:
         """Take these ranges from a file that is about to lose its name. Long ones are read later. Raises OSError."""
@@ -222,6 +224,9 @@ class ContentStore:
         return is_saved
 
     def _entry(self, key: Key) -> Entry:
+        if (entry := self._entries.get(key)) and entry.epoch == self._index.epoch:
+            self._entries.move_to_end(key)
+            return entry
         entry = self._entries.pop(key, None) or self._unsaved.get(key)
         if entry and entry.epoch != self._index.epoch:
             entry.epoch = self._index.epoch

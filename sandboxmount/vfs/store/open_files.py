@@ -4,14 +4,13 @@ Each file has a byte of the source's directory, which its users hold a shared lo
 """
 
 import fcntl
-import hashlib
 import struct
 from collections.abc import Iterable
-from contextlib import suppress
 
 from sandboxmount.remote import Version
 
 _FLOCK = struct.Struct("hhqqi4x")
+_BYTES = 1 << 56
 
 
 class OpenFiles:
@@ -28,34 +27,44 @@ class OpenFiles:
             self._call(fcntl.F_OFD_SETLK, fcntl.F_RDLCK, byte)
 
     def add(self, version: Version) -> None:
-        self._change({_byte_of(version)}, set())
+        self._lock(_byte_of(version))
 
     def remove(self, version: Version) -> None:
-        self._change(set(), {_byte_of(version)})
+        self._unlock(_byte_of(version))
 
     def replace(self, versions: Iterable[Version]) -> None:
         wanted = set(map(_byte_of, versions))
-        self._change(wanted - self._held, self._held - wanted)
+        for byte in wanted:
+            self._lock(byte)
+        for byte in self._held - wanted:
+            self._unlock(byte)
 
     def is_used(self, version: Version) -> bool:
         """By any mount."""
-        byte = _byte_of(version)
-        return byte in self._held or self._call(fcntl.F_OFD_GETLK, fcntl.F_WRLCK, byte) != fcntl.F_UNLCK
+        if (byte := _byte_of(version)) in self._held:
+            return True
+        found = self._call(fcntl.F_OFD_GETLK, fcntl.F_WRLCK, byte)
+        return found is not None and _FLOCK.unpack(found)[0] != fcntl.F_UNLCK
 
-    def _change(self, added: set[int], removed: set[int]) -> None:
-        self._held |= added
-        self._held -= removed
-        for byte in added | removed:
-            self._call(fcntl.F_OFD_SETLK, fcntl.F_RDLCK if byte in added else fcntl.F_UNLCK, byte)
+    def _lock(self, byte: int) -> None:
+        if byte not in self._held:
+            self._held.add(byte)
+            self._call(fcntl.F_OFD_SETLK, fcntl.F_RDLCK, byte)
 
-    def _call(self, command: int, kind: int, byte: int) -> int:
-        with suppress(OSError):
-            if self._directory is not None:
-                return int(_FLOCK.unpack(fcntl.fcntl(self._directory, command, _FLOCK.pack(kind, 0, byte, 1, 0)))[0])
-        return fcntl.F_UNLCK
+    def _unlock(self, byte: int) -> None:
+        if byte in self._held:
+            self._held.remove(byte)
+            self._call(fcntl.F_OFD_SETLK, fcntl.F_UNLCK, byte)
+
+    def _call(self, command: int, kind: int, byte: int) -> bytes | None:
+        if self._directory is None:
+            return None
+        try:
+            return fcntl.fcntl(self._directory, command, _FLOCK.pack(kind, 0, byte, 1, 0))
+        except OSError:
+            return None
 
 
 def _byte_of(version: Version) -> int:
     """One who reads a growing file is served from several of its versions, so they share a byte."""
-    name = repr(version.inode or tuple(version)).encode()
-    return int.from_bytes(hashlib.blake2b(name, digest_size=7).digest())
+    return hash((version.inode,) if version.inode else version) % _BYTES  # Numbers hash alike in every process.

@@ -5,7 +5,7 @@ import struct
 import time
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sandboxmount.remote import Version, paths
 from sandboxmount.vfs.store.chunks import Block, Chunks
@@ -17,6 +17,7 @@ EVERY_MOUNT, NO_MOUNT = 0, -1
 
 _VALUE = struct.Struct("<7q")
 _PAGE_OF_ROWS = 32
+_KEYS_PER_QUERY = 500
 
 
 class Piece(NamedTuple):
@@ -69,11 +70,10 @@ class Pieces:
         if self.moves and not self._save_moves():
             return False
         now, added, removed, named, unnamed = time.time_ns(), [], [], set[int](), set[int]()
-        for entry in entries:
-            name, is_pinned = row_key(entry.key), entry.is_pinned and is_within(entry.path, pins)
-            stored = set(
-                self._index.query("SELECT start, chunk, path, is_pinned, value FROM pieces WHERE key = ?", name)
-            )
+        names = [row_key(entry.key) for entry in entries]
+        rows = self._rows_of(names)
+        for name, entry in zip(names, entries, strict=True):
+            stored, is_pinned = rows.get(name) or set(), entry.is_pinned and is_within(entry.path, pins)
             trusted_by = entry.trusted_by if entry.trusted_until == math.inf else NO_MOUNT
             for start, end, origin, block in entry.pieces:
                 if isinstance(block, Block):
@@ -94,6 +94,16 @@ class Pieces:
         if is_saved := self.chunks.commit(edits, named, unnamed - named):
             self.used_at.clear()
         return is_saved
+
+    def _rows_of(self, names: list[bytes]) -> dict[bytes, set[Any]]:
+        rows: dict[bytes, set[Any]] = {}
+        for first in range(0, len(names), _KEYS_PER_QUERY):
+            some = names[first : first + _KEYS_PER_QUERY]
+            marks = ",".join("?" * len(some))
+            sql = f"SELECT key, start, chunk, path, is_pinned, value FROM pieces WHERE key IN ({marks})"
+            for row in self._index.query(sql, *some):
+                rows.setdefault(row[0], set()).add(row[1:])
+        return rows
 
     def within(self, top: bytes, *, only_top: bool = False) -> set[tuple[bytes, Key]]:
         """What is stored at and below a path."""

@@ -15,6 +15,7 @@ from typing import NoReturn, Self
 import trio
 
 from sandboxmount.remote import SandboxFacts, Stat
+from sandboxmount.vfs.store.chunks import LARGEST_ROW
 from sandboxmount.vfs.store.content_store import ContentStore
 from sandboxmount.vfs.store.directory import USED, CacheDirectory
 from sandboxmount.vfs.store.gone import GoneVersions
@@ -191,7 +192,9 @@ class Store:
         self.contents.table.chunks.is_in_log = not self.index.empty_log()
 
     def _before_adding(self, size: int) -> None:
-        if size > self._room or not self.index.is_current:
+        # A cache that was cleared is noticed at the next save, which is soon enough for rows that follow others.
+        can_wait = self._unsaved_bytes and size <= LARGEST_ROW
+        if size > self._room or not (can_wait or self.index.is_current):
             self._tidy()
             room = max(self.limit // _STEPS, size)
             self._trim(room + self.limit // _STEPS * 2)  # Rows take room in the log too.

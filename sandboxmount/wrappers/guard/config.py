@@ -1,6 +1,7 @@
 """A config as git is shown it, and as it is stored when that is written back."""
 
 import errno
+import functools
 import posixpath
 import re
 
@@ -18,6 +19,7 @@ _LONGEST_HEADER = 1024  # It is part of the approval of every line below it.
 # Git takes the name of a remote that has no URL for one.
 _LEADS_AWAY = re.compile(rb"^[/~-]|:|\.\.|@\[")
 _URLS_SEEN = b""  # An approval with this text says that the repository's URLs are pinned.
+_LONGEST_REMEMBERED = 1 << 15
 
 
 async def show(context: Context, file: GuardedFile, stored: bytes) -> Shown:
@@ -40,7 +42,7 @@ def store(context: Context, file: GuardedFile, written: bytes) -> Written:
             stored.append(config_text.with_value(entry, entry.value.removesuffix(_path_in(entry)) + there))
             continue
         stored += [text for text, _ in parts]
-        if not (line.is_inert or (entry and _is_allowed(entry))):
+        if not _is_harmless(line):
             typed.append(_item(file, line))
     return Written(BOM * written.startswith(BOM) + b"\n".join(stored), tuple(typed))
 
@@ -57,15 +59,17 @@ class _Reading:
         self._lines += config.count(b"\n")
         if self._lines > MOST_LINES:
             raise os_error(errno.EFBIG)
-        lines = list(config_text.lines_of(config.removeprefix(BOM)))
+        lines, harmless = (_recently_parsed if len(config) <= _LONGEST_REMEMBERED else _parsed)(config)
         if any(len(line.header) > _LONGEST_HEADER for line in lines):
             raise os_error(errno.EFBIG)
         self._pin_urls(lines)
         remotes = {b".", *(line.entry.subsection for line in lines if line.entry and line.entry.name in keys.URLS[:2])}
         shown, is_section_shown = [], True
-        for line in lines:
+        for line, is_harmless in zip(lines, harmless, strict=True):
             is_section_shown |= line.is_header
-            text = await self._shown(line, directory, remotes) if is_section_shown or line.is_inert else None
+            text = None
+            if is_section_shown or line.is_inert:
+                text = line.text if is_harmless else await self._shown(line, directory, remotes)
             if text is None:
                 is_section_shown &= not line.is_header
                 self.hidden.append(_item(self._file, line))
@@ -74,8 +78,6 @@ class _Reading:
 
     async def _shown(self, line: Line, directory: bytes, remotes: set[bytes | None]) -> bytes | None:
         entry = line.entry
-        if line.is_inert or (entry and _is_allowed(entry)):
-            return line.text
         if entry and entry.name in keys.REMOTE_NAMES and entry.value in remotes and not _LEADS_AWAY.search(entry.value):
             return line.text
         # Whoever wrote `.gitmodules` chooses these in any clone.
@@ -181,8 +183,18 @@ def _path_in(entry: Entry) -> bytes:
     return entry.value.removeprefix(b"file://") if entry.name in keys.URLS else entry.value
 
 
-def _is_allowed(entry: Entry) -> bool:
-    return keys.is_allowed(entry) and not _is_of_misleading_remote(entry)
+def _parsed(config: bytes) -> tuple[list[Line], list[bool]]:
+    """Its lines, and whether each is harmless wherever it stands."""
+    lines = list(config_text.lines_of(config.removeprefix(BOM)))
+    return lines, list(map(_is_harmless, lines))
+
+
+_recently_parsed = functools.lru_cache(16)(_parsed)  # One git reads its config several times.
+
+
+def _is_harmless(line: Line) -> bool:
+    entry = line.entry
+    return line.is_inert or (entry is not None and keys.is_allowed(entry) and not _is_of_misleading_remote(entry))
 
 
 def _is_of_misleading_remote(entry: Entry) -> bool:

@@ -3,6 +3,7 @@
 The sandbox can change its answers between two calls. So what the kernel was once shown counts until unmount.
 """
 
+import functools
 from typing import NamedTuple
 
 from sandboxmount.remote import paths
@@ -12,6 +13,7 @@ from sandboxmount.wrappers.guard.layout import Kind
 SIGNS = frozenset((b"HEAD", b"refs", b"objects", b"commondir", b".git"))
 _POINTED_AT = b"/"  # No name can be this. A common directory needs no HEAD.
 _ENOUGH = ({b"HEAD", b"refs", b"objects"}, {b"HEAD", b"commondir"}, {_POINTED_AT, b"refs", b"objects"})
+_MOST_RECENT = 256
 
 
 class GuardedFile(NamedTuple):
@@ -29,10 +31,15 @@ class GitDirectories:
         self._signs: dict[bytes, set[bytes]] = {}
         self._known: set[bytes] = set()
         self._on_pointers: set[bytes] = set()  # Every path that a pointer leads to or through.
+        # Every open asks, and the answer for a directory changes only with a new sign.
+        self._enclosing = functools.lru_cache(_MOST_RECENT)(self._find_enclosing)
 
     def note_name(self, directory: bytes, name: bytes) -> None:
         signs = self._signs.setdefault(directory, set())
+        if name in signs:
+            return
         signs.add(name)
+        self._enclosing.cache_clear()
         if any(enough <= signs for enough in _ENOUGH):
             self._known.add(directory)
 
@@ -87,18 +94,16 @@ class GitDirectories:
             return GuardedFile(kind, directory, name)
         if not self._known and b"/.git/" not in path:
             return None
-        found, is_in_worktree = None, False
-        for directory in paths.ancestors(path):
-            if directory in self._known or directory.endswith(b"/.git") or _is_worktrees(directory, self._known):
-                name = path[len(directory) :].lstrip(b"/")
-                file = GuardedFile(layout.kind_in_git_directory(name), directory, name.removesuffix(layout.LOCK))
-                if file.kind is Kind.UNKNOWN:
-                    found = found or (None if is_in_worktree else file)
-                elif found is None or found.kind is Kind.DATA:
-                    found = file
-                elif file.kind is not Kind.DATA and not file.kind is found.kind is Kind.REF:
-                    found = file._replace(kind=Kind.OPTIONS)
-            is_in_worktree |= b".git" in self._signs.get(directory, ())
+        found = None
+        for directory, is_in_worktree in self._enclosing(paths.parent(path)):
+            name = path[len(directory) :].lstrip(b"/")
+            file = GuardedFile(layout.kind_in_git_directory(name), directory, name.removesuffix(layout.LOCK))
+            if file.kind is Kind.UNKNOWN:
+                found = found or (None if is_in_worktree else file)
+            elif found is None or found.kind is Kind.DATA:
+                found = file
+            elif file.kind is not Kind.DATA and not file.kind is found.kind is Kind.REF:
+                found = file._replace(kind=Kind.OPTIONS)
         # A copy of a submodule's git directory can get its config before any sign.
         if found and found.kind is Kind.UNKNOWN and found.name.startswith(b"modules/") and path.endswith(b"/config"):
             return GuardedFile(Kind.CONFIG, *paths.split(path))
@@ -106,8 +111,20 @@ class GitDirectories:
             return GuardedFile(Kind.GITFILE, *paths.split(path))
         return found
 
+    def _find_enclosing(self, directory: bytes) -> list[tuple[bytes, bool]]:
+        """The git directories at and above this one, nearest first, each with whether a worktree lies between."""
+        found, is_in_worktree = [], False
+        while directory:
+            if directory in self._known or directory.endswith(b"/.git") or _is_worktrees(directory, self._known):
+                found.append((directory, is_in_worktree))
+            is_in_worktree |= b".git" in self._signs.get(directory, ())
+            directory = paths.parent(directory)
+        return found
+
 
 def _is_worktrees(directory: bytes, known: set[bytes]) -> bool:
     """Git writes into a worktree's own git directory before that has any sign."""
+    if b"/worktrees/" not in directory:
+        return False
     parent = paths.parent(directory)
     return parent.endswith(b"/worktrees") and (parent.endswith(b"/.git/worktrees") or paths.parent(parent) in known)

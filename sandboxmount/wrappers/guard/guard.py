@@ -145,11 +145,13 @@ class GitGuard(HeldFiles):
         """A hard link has several names, and we are not told by which one it is opened."""
         if self._is_local(ino):
             return None
-        names = self._inner.paths_of(ino)
-        files = {file for path in names if (file := await self._rule_for(caller, path))}
+        files = set()
+        for path in self._inner.paths_of(ino):
+            if file := await self._rule_for(caller, path):
+                files.add(file)
         if len(files) > 1 and {file.kind for file in files} not in ({Kind.HOOK}, {Kind.REF}, {Kind.PACK_LIST}):
             raise os_error(errno.EACCES)
-        return next(iter(files), None)
+        return files.pop() if files else None
 
     async def _rule_for(self, caller: int, path: bytes) -> GuardedFile | None:
         file = self._directories.file_at(path)

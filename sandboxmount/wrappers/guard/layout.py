@@ -1,5 +1,6 @@
 """What each name in a git directory is to git. A name that is not listed here is refused."""
 
+import functools
 import re
 from enum import Enum, auto
 
@@ -95,6 +96,7 @@ _HARMLESS = {
 }
 
 
+@functools.lru_cache(256)
 def kind_in_git_directory(name: bytes) -> Kind:
     """`name` is from the git directory. A lock is what it will be renamed to."""
     name = name.removesuffix(LOCK)
