@@ -18,6 +18,10 @@ _START_TIME_FIELD = 19  # In /proc/PID/stat, counting from the one after the pro
 _HARMLESS = ("SIGCHLD", "SIGCONT", "SIGURG", "SIGWINCH", "SIGSTOP", "SIGTSTP", "SIGTTIN", "SIGTTOU")
 # These read a link only to make another like it. Some systems install GNU's under a second name.
 _COPIERS = frozenset(b"cp mv rsync tar gnucp gnumv gtar bsdtar cpio".split())
+# These read many files, take no fcntl lock, and hand no open file to a program that might.
+_PLAIN_READERS = frozenset(
+    b"git grep rg ag cat head wc diff cmp cp rsync tar cc1 cc1plus md5sum sha1sum sha256sum".split()
+)
 # For each architecture, the numbers of readlink and readlinkat, each with the position of its path argument.
 _READLINK_CALLS = {
     "x86_64": {b"89": 1, b"267": 2},
@@ -73,6 +77,11 @@ def is_git(thread: int) -> bool:
 def is_copier(thread: int) -> bool:
     """Whether it runs one of the usual programs that copy links as links. Always safe."""
     return program_of(thread) in _COPIERS
+
+
+def takes_no_record_locks(thread: int) -> bool:
+    """Whether it runs one of the usual programs that are known not to. Always safe."""
+    return program_of(thread) in _PLAIN_READERS
 
 
 def executable_of(pid: int) -> bytes:

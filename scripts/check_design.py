@@ -35,14 +35,14 @@ RULES = [
         (VFS + "staleness.py", VFS + "cache/", VFS + "store/"),
     ),
     Rule(
-        "only vfs/staleness.py and the tree decide that what the kernel holds is out of date",
-        r"\.(forget_attributes|outdate_(pages|version)|expire_pages)\b",
+        "only vfs/staleness.py, vfs/leases and the tree decide that what the kernel holds is out of date",
+        r"\.(forget_(attributes|names)|outdate_(pages|version)|expire_pages)\b",
         (VFS,),
-        (VFS + "staleness.py", VFS + "tree/tree.py", VFS + "tree/kernel.py"),
+        (VFS + "staleness.py", VFS + "leases/", VFS + "tree/tree.py", VFS + "tree/kernel.py"),
     ),
     Rule(
         "only vfs/tree/kernel.py knows what the kernel holds, and speaks to it",
-        r"\.(kernel_cache|pages_changed|listener\.attributes_changed)\b",
+        r"\.(kernel_cache|(pages|names)_changed|listener\.attributes_changed)\b",
         (VFS,),
         (VFS + "tree/kernel.py",),
     ),

@@ -47,6 +47,7 @@ def wrap(attached: AttachedSandbox, config: MountConfig, nursery: trio.Nursery) 
     if not config.raises_events or settings.read_only:  # The kernel refuses the calls that would raise them.
         return Wrapped(fs, guard, None)
     inotify = Inotify(fs, attached.fs.follow_inodes, bytes(config.mountpoint))
+    attached.fs.on_unseen_use(inotify.note_unseen_use)
     return Wrapped(inotify.fs, guard, inotify)
 
 

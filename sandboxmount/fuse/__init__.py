@@ -5,6 +5,7 @@ operations     one handler for each request that pyfuse3 passes on
 lock_requests  the handlers for flock and fcntl
 lock_owners    ending locks when their files are closed
 interrupts     ending a request when a signal comes for its caller
+notifier       telling the kernel what it must forget
 errors         the errno for a handler's exception
 stderr         capturing libfuse's complaints
 request_loop   answering a run of requests with no turn of the loop between them

@@ -7,14 +7,16 @@ from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import pyfuse3
+import trio
 from pyfuse3 import EntryAttributes, FileInfo, FUSEError, RequestContext
 
 from sandboxmount.fuse import shim
 from sandboxmount.fuse.errors import errno_of
 from sandboxmount.fuse.interrupts import InterruptOn, Interrupts, LateRequest, Request
 from sandboxmount.fuse.lock_owners import LockOwners
+from sandboxmount.fuse.notifier import Notifier
 from sandboxmount.remote import paths
-from sandboxmount.vfs.api import Attributes, Filesystem, NewAttributes, Opened
+from sandboxmount.vfs.api import Attributes, Filesystem, KeptMiss, NewAttributes, Opened
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -49,13 +51,20 @@ def _request(
 class Operations(pyfuse3.Operations):
     """Extended attributes are left to the base class, whose ENOSYS stops the kernel asking before each write."""
 
-    def __init__(self, fs: Filesystem, interrupts: Interrupts, lock_owners: LockOwners) -> None:
+    def __init__(self, fs: Filesystem, interrupts: Interrupts, lock_owners: LockOwners, notifier: Notifier) -> None:
         super().__init__()
-        self._fs, self._interrupts, self._lock_owners = fs, interrupts, lock_owners
+        self._fs, self._interrupts, self._lock_owners, self._notifier = fs, interrupts, lock_owners, notifier
 
     @_request(InterruptOn.CTRL_C)
     async def lookup(self, parent: int, name: bytes, context: RequestContext) -> EntryAttributes:
-        return _entry(await self._fs.lookup(context.pid, parent, name))
+        try:
+            return _entry(await self._fs.lookup(context.pid, parent, name))
+        except KeptMiss as miss:
+            if miss.place != (parent, name):  # A wrapper was looking for another name.
+                raise
+            entry = EntryAttributes()
+            entry.entry_timeout = miss.valid_for
+            return entry
 
     async def forget(self, references: Sequence[tuple[int, int]]) -> None:
         for ino, count in references:
@@ -173,8 +182,10 @@ class Operations(pyfuse3.Operations):
     @_request(InterruptOn.CTRL_C)
     async def opendir(self, ino: int, context: RequestContext) -> int:
         opened = await self._fs.opendir(context.pid, ino)
-        if opened.caches_listing or opened.keeps_listing:
-            shim.set_open_flags(False, opened.caches_listing, opened.keeps_listing)
+        if not (opened.keeps_listing or self._notifier.drops_listing_at_open):
+            with trio.CancelScope(shield=True):  # An interrupt would leave the handle open.
+                await self._notifier.pages_changed(ino)
+        shim.set_open_flags(False, opened.caches_listing, opened.keeps_listing)
         return opened.handle
 
     @_request(None)

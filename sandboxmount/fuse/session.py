@@ -13,6 +13,7 @@ from sandboxmount.fuse import request_loop, shim
 from sandboxmount.fuse.interrupts import Interrupts
 from sandboxmount.fuse.lock_owners import LockOwners
 from sandboxmount.fuse.lock_requests import LockRequests
+from sandboxmount.fuse.notifier import Notifier
 from sandboxmount.fuse.operations import Operations
 from sandboxmount.fuse.stderr import captured_stderr
 from sandboxmount.remote import background
@@ -55,16 +56,17 @@ async def mounted(
     options = options | {"nosuid", "nodev", "subtype=sandboxmount", f"fsname={_mount_name(name)}"}
     if "allow_other" in options:
         options.add("default_permissions")  # Or the kernel would let everyone act as the sandbox's user.
-    session, wait = Session(), request_loop.RequestWait()
+    session, wait, notifier = Session(), request_loop.RequestWait(), Notifier()
     # The session must outlast every task that may answer a request.
     with contextlib.ExitStack() as afterwards:
         async with background() as nursery:
             interrupts, owners = Interrupts(nursery), LockOwners(fs, nursery)
             locks = LockRequests(owners, interrupts, nursery, wait.end_run)
             shim.attach(interrupts.on_interrupt, locks.on_request if handles_locks else None)
-            _mount(Operations(fs, interrupts, owners), mountpoint, options)
+            _mount(Operations(fs, interrupts, owners, notifier), mountpoint, options)
             afterwards.callback(lambda: pyfuse3.close(unmount=session._holds_mountpoint))
-            fs.subscribe(_Invalidator())
+            await nursery.start(notifier.run, shim.session_descriptor())
+            fs.subscribe(notifier)
             afterwards.callback(fs.subscribe, None)
             nursery.start_soon(session._serve, wait)
             yield session
@@ -83,15 +85,3 @@ def _mount(operations: Operations, mountpoint: Path, options: set[str]) -> None:
 def _mount_name(source: str) -> str:
     """The source as the mount table gives it. FUSE takes only ASCII there, and splits options at commas."""
     return urllib.parse.quote(os.fsencode(source), safe=_PLAIN_IN_NAME)
-
-
-class _Invalidator:
-    """Dropping pages or names on the loop's thread can deadlock against a request that waits for us."""
-
-    async def pages_changed(self, ino: int) -> None:
-        with contextlib.suppress(OSError):
-            await trio.to_thread.run_sync(pyfuse3.invalidate_inode, ino)
-
-    def attributes_changed(self, ino: int) -> None:
-        with contextlib.suppress(OSError):  # The kernel may have forgotten the inode already.
-            pyfuse3.invalidate_inode(ino, attr_only=True)

@@ -10,6 +10,7 @@
     pins/           trees that are kept on this machine whole
     feed/           listing directories again unasked, and what has changed in them, for programs that watch
     calls/          the POSIX rules of each call
+    leases/         what the kernel may keep for as long as the cache believes it
     saves/          which version each process has read, so that a save destroys nothing unseen
     locks/          `flock` and `fcntl` locks, which hold on both sides, and lock files
     pending/        our changes, until the sandbox has them

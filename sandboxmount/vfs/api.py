@@ -3,7 +3,9 @@
 `fuse` knows nothing else of `vfs`. So a feature can be a second `Filesystem` that wraps the first.
 """
 
-from collections.abc import Callable
+import errno
+import os
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -14,6 +16,7 @@ from sandboxmount.remote import Usage
 
 ROOT = 1  # The inode number of the mounted directory.
 NO_CALLER = 0  # For a request of our own, or one from a process that this pid namespace cannot see.
+LISTING = b"."  # Among a directory's names, this stands for its listing.
 
 
 class LinkTarget(NamedTuple):
@@ -33,6 +36,14 @@ class Attributes(NamedTuple):
     ctime_ns: int
     valid_for: float  # How many seconds the kernel may keep these, and the name that led to them.
     target: LinkTarget | None = None  # A symlink's, if that takes no asking. Only `readlink` is sure of `shown`.
+
+
+class KeptMiss(FileNotFoundError):
+    """From `lookup`: the kernel may take this name in this directory to be missing for that many seconds."""
+
+    def __init__(self, parent: int, name: bytes, valid_for: float) -> None:
+        super().__init__(errno.ENOENT, os.strerror(errno.ENOENT))
+        self.place, self.valid_for = (parent, name), valid_for
 
 
 @dataclass(frozen=True)
@@ -59,19 +70,32 @@ class Opened(NamedTuple):
 class OpenedDirectory(NamedTuple):
     handle: int
     caches_listing: bool = False  # The kernel may keep what this handle lists, and list from that, from Linux 4.20.
-    keeps_listing: bool = False  # The kernel may go on using the listing that it cached before this open.
+    keeps_listing: bool = True  # The kernel may go on using the listing that it cached before this open.
 
 
 # Takes a name, its attributes and the offset of the next entry. Returns False if it has no room for this one.
 AddEntry = Callable[[bytes, Attributes, int], bool]
 
 
+class KernelAbilities(NamedTuple):
+    takes_notices: bool = False  # If not, it cannot be told of names.
+    expires_names: bool = False  # If not, it drops a name that it is told of, and a working directory there is lost.
+
+
 class KernelListener(Protocol):
+    abilities: KernelAbilities
+
     def attributes_changed(self, ino: int) -> None:
         """The kernel must forget the inode's attributes. This may be called from within any request."""
 
     async def pages_changed(self, ino: int) -> None:
         """The kernel must forget an open file's pages. It first waits for any read of them that is under way."""
+
+    def names_changed(self, directory: int, names: Iterable[bytes]) -> None:
+        """The kernel must look these up again. It is told once no request has the directory locked."""
+
+    async def wait_until_told(self) -> None:
+        """Return when it has been told of all those so far. A request that has a directory locked must not wait."""
 
 
 class Filesystem(Protocol):

@@ -2,7 +2,8 @@
 
 import errno
 import itertools
-from collections.abc import AsyncIterator, Iterable
+import os
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AbstractContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -13,9 +14,11 @@ import trio
 from sandboxmount.remote import ConnectionState, Remote, Stat, Usage, Version, Watches, background, os_error
 from sandboxmount.vfs import calls
 from sandboxmount.vfs.api import (
+    NO_CALLER,
     AddEntry,
     Attributes,
     Filesystem,
+    KeptMiss,
     KernelListener,
     LinkTarget,
     Lock,
@@ -26,6 +29,7 @@ from sandboxmount.vfs.api import (
 from sandboxmount.vfs.cache import SMALL_FILE, Cache, migrate
 from sandboxmount.vfs.events import InodeEvents
 from sandboxmount.vfs.feed import InodeFollower, Renewals, Sources, SubtreeFollower
+from sandboxmount.vfs.leases import Leases
 from sandboxmount.vfs.locks import GuardedFiles, LockFiles, Locks
 from sandboxmount.vfs.outbox import WRITE_BACK_ADVICE, Journal, KeptCopy, Outbox
 from sandboxmount.vfs.pending import Pending
@@ -89,6 +93,7 @@ class SandboxFilesystem(Filesystem):
         self._outbox = Outbox(remote, journal, most_bytes=settings.cache_size, suggests_write_back=could_write_back)
         # With nowhere to keep receipts, a sandbox also refuses most changes, and callers must hear of that.
         calls_wait = not settings.write_back or not remote.facts.has_staging
+        self._leases = leases = Leases(tree, cache)
         self._renewals = Renewals(remote, cache)
         self._staleness = staleness = Staleness(tree, cache, self._renewals)
         self._pending = pending = Pending(remote, tree, cache, self._outbox, staleness, calls_wait=calls_wait)
@@ -101,7 +106,7 @@ class SandboxFilesystem(Filesystem):
         lock_files = LockFiles(tree, cache, pending, self._outbox)
         self._lookup = lookup = calls.Lookup(tree, cache, pending.names, staleness, permissions)
         self._symlinks = calls.Symlinks(cache, pending.names, lookup, remote.root_as_given, raw=settings.raw_symlinks)
-        self._attributes_of = calls.AttributeReader(tree.kernel, cache, self._symlinks, permissions).for_kernel
+        self._attributes_of = calls.AttributeReader(tree.kernel, cache, leases, self._symlinks, permissions).for_kernel
         self._attribute_writer = calls.AttributeWriter(pending, lookup, self._readers, permissions, times=times)
         self._directories = calls.Directories(cache, pending, permissions)
         self._reading = calls.Reading(tree, cache, pending, staleness, lookup)
@@ -111,7 +116,7 @@ class SandboxFilesystem(Filesystem):
             pending, self._reading, permissions, lock_files, self._readers.removals, profile.abilities
         )
         renew, same_job = self._reading.renew_now, self._readers.of_same_job
-        guarded = GuardedFiles(tree, cache, pending, self._outbox, staleness, renew, same_job)
+        guarded = GuardedFiles(tree, cache, pending, self._outbox, staleness, renew, same_job, leases.wait_until_told)
         self._locks = Locks(remote, guarded, lock_files)
         self._feed_sources = Sources(remote, cache, tree, self._outbox, pending, lookup, staleness)
 
@@ -128,6 +133,7 @@ class SandboxFilesystem(Filesystem):
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._outbox.run, self._pending.results)
             nursery.start_soon(self._locks.run)
+            nursery.start_soon(self._leases.run)
             nursery.start_soon(self._pending.names.successors.run)
             nursery.start_soon(self._readers.removals.run)
             nursery.start_soon(self._store.run)
@@ -200,14 +206,23 @@ class SandboxFilesystem(Filesystem):
         await self._readers.removals.settle()
         await self._pending.writes.sync(self._tree.root)
         await self._locks.wait_released()
+        await self._leases.wait_until_told()
 
     def refresh(self, path: bytes) -> None:
         """Stop believing what is cached at and below this path in the sandbox."""
         self._staleness.tree_unknown(path)
 
+    async def wait_until_shown(self) -> None:
+        """Return when the kernel no longer answers from anything that the cache has stopped believing."""
+        await self._leases.wait_until_told()
+
     def doubt_contents(self, path: bytes) -> None:
         """Fetch the bytes of files at and below this path again, even if their versions are the same."""
         self._staleness.contents_unknown(path)
+
+    def on_unseen_use(self, listener: Callable[[], None]) -> None:
+        """It is called when a directory changes in which the kernel may have answered programs by itself."""
+        self._leases.on_unseen_use = listener
 
     def follow_inodes(self) -> AbstractContextManager[InodeEvents]:
         return self._staleness.following(InodeFollower(self._feed_sources))
@@ -250,8 +265,10 @@ class SandboxFilesystem(Filesystem):
         return [self._tree.path_from_root(each.path) for each in (inode, *others)]
 
     async def lookup(self, caller: int, parent: int, name: bytes) -> Attributes:
-        began = trio.current_time()
-        inode = await self._lookup.lookup(self._place(parent, name))
+        began, place = trio.current_time(), self._place(parent, name)
+        if (inode := await self._lookup.lookup(place)) is None:
+            valid_for = self._leases.for_miss(place)
+            raise KeptMiss(parent, name, valid_for) if valid_for else os_error(errno.ENOENT)
         is_fresh = inode.shown.size > SMALL_FILE and self._kernel.note_lookup(caller, inode, began)
         return self._retained(inode)._replace(valid_for=0) if is_fresh else self._retained(inode)
 
@@ -282,18 +299,22 @@ class SandboxFilesystem(Filesystem):
         return await self._symlinks.readlink(self._inode(ino))
 
     async def mknod(self, caller: int, parent: int, name: bytes, mode: int) -> Attributes:
-        return self._retained(await self._creating.mknod(self._place(parent, name), mode))
+        with self._leases.making(place := self._place(parent, name)):
+            return self._retained(await self._creating.mknod(place, mode))
 
     async def mkdir(self, caller: int, parent: int, name: bytes, mode: int) -> Attributes:
-        return self._retained(await self._creating.mkdir(self._place(parent, name), mode))
+        with self._leases.making(place := self._place(parent, name)):
+            return self._retained(await self._creating.mkdir(place, mode))
 
     async def symlink(self, caller: int, parent: int, name: bytes, target: bytes) -> Attributes:
-        return self._retained(await self._creating.symlink(self._place(parent, name), target))
+        with self._leases.making(place := self._place(parent, name)):
+            return self._retained(await self._creating.symlink(place, target))
 
     async def link(self, caller: int, ino: int, parent: int, name: bytes) -> Attributes:
         inode, place = self._inode(ino), self._place(parent, name)
         old_path = inode.path
-        linked = await self._creating.link(inode, place)
+        with self._leases.making(place):
+            linked = await self._creating.link(inode, place)
         self._readers.removals.note_filled(place.path)
         self._readers.of(caller).note_linked(inode, old_path, place.path)
         return self._retained(linked)
@@ -306,7 +327,8 @@ class SandboxFilesystem(Filesystem):
 
     async def rename(self, caller: int, parent: int, name: bytes, new_parent: int, new_name: bytes, flags: int) -> None:
         source, target = self._place(parent, name), self._place(new_parent, new_name)
-        await self._names.rename(self._readers.of(caller), source, target, flags)
+        with self._leases.making(target):
+            await self._names.rename(self._readers.of(caller), source, target, flags)
 
     async def open(self, caller: int, ino: int, flags: int) -> Opened:
         inode = self._inode(ino)
@@ -315,7 +337,8 @@ class SandboxFilesystem(Filesystem):
             return self._opened(caller, await self._files.open(inode, flags, is_just_seen))
 
     async def create(self, caller: int, parent: int, name: bytes, mode: int, flags: int) -> tuple[Opened, Attributes]:
-        handle = await self._creating.create(self._place(parent, name), mode, flags, self._files.open)
+        with self._leases.making(place := self._place(parent, name)):
+            handle = await self._creating.create(place, mode, flags, self._files.open)
         return self._opened(caller, handle), self._retained(handle.inode)
 
     async def read(self, handle: int, offset: int, length: int) -> bytes:
@@ -355,7 +378,8 @@ class SandboxFilesystem(Filesystem):
         opened = await self._directories.open(self._inode(ino))
         number = next(self._handle_numbers)
         self._directory_handles[number] = opened
-        return OpenedDirectory(number)
+        # What a wrapper lists for itself never reaches the kernel.
+        return OpenedDirectory(number) if caller == NO_CALLER else self._leases.open_directory(opened.inode, number)
 
     async def readdir(self, handle: int, offset: int, add: AddEntry) -> None:
         def add_inode(name: bytes, inode: Inode, next_offset: int) -> bool:
@@ -364,9 +388,12 @@ class SandboxFilesystem(Filesystem):
                 return False
             if name not in (b".", b".."):
                 self._tree.retain(inode)
+                added.append(name)
             return True
 
-        await self._directories.read(self._directory(handle), offset, add_inode)
+        opened, added = self._directory(handle), list[bytes]()
+        await self._directories.read(opened, offset, add_inode)
+        self._leases.note_listed(opened.inode, handle, added)
 
     async def fsyncdir(self, handle: int) -> None:
         """`sync MOUNTPOINT` asks this of the root. There it also reports failures since it was last asked."""
@@ -379,7 +406,7 @@ class SandboxFilesystem(Filesystem):
             raise os_error(errno.EIO)
 
     async def releasedir(self, handle: int) -> None:
-        del self._directory_handles[handle]
+        self._leases.close_directory(self._directory_handles.pop(handle).inode, handle)
 
     async def statfs(self) -> Usage:
         return await self._cache.disk_usage.usage()
@@ -410,11 +437,14 @@ class SandboxFilesystem(Filesystem):
     def _opened(self, caller: int, handle: FileHandle) -> Opened:
         may_keep_pages = self._kernel.note_open(handle)
         self._pending.names.successors.note_open(handle)
-        awaits_read = self._readers.on_open(self._readers.of(caller), handle)
+        awaits_read = self._readers.on_open(reader := self._readers.of(caller), handle)
         number = next(self._handle_numbers)
         self._file_handles[number] = handle
         self._store.open_files.add(handle.inode.remote_version)
-        return Opened(number, handle.bypasses_pages, may_keep_pages and not awaits_read)
+        if handle.is_for_exec:
+            reader.takes_no_record_locks = False  # It is about to be another program.
+        skips_flush = reader.takes_no_record_locks and not (handle.is_writer or handle.flags & os.O_CREAT)
+        return Opened(number, handle.bypasses_pages, may_keep_pages and not awaits_read, skips_flush)
 
 
 @asynccontextmanager

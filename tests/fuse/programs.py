@@ -11,6 +11,7 @@ from sandboxmount import fuse
 from tests.harness import memory
 from tests.harness.driver import unmounted
 from tests.harness.trees import make_files
+from tests.harness.watching import watched
 
 # It runs each line, and prints its value or the name of its errno. `libc` makes a call with no retry by Python.
 _SOURCE = """
@@ -57,8 +58,11 @@ class Program:
 
 
 class Mount:
-    def __init__(self, fs, path):
-        self.fs, self.path, self.processes = fs, path, []
+    def __init__(self, fs, path, drive, files):
+        self.fs, self.path, self.drive, self.files, self.processes = fs, path, drive, files, []
+
+    async def wait_until_live(self):
+        await watched(self.drive)
 
     async def program(self):
         command = [sys.executable, "-Sc", _SOURCE, self.path]
@@ -72,7 +76,7 @@ async def mount_of(wrapper, tmp_path, handles_locks=True):
     make_files((box := memory.Box()).files, "f", "g", "d/h")
     (path := tmp_path / "mnt").mkdir()
     async with unmounted(box, tmp_path) as drive:
-        mount = Mount(wrapper(drive.fs), path)
+        mount = Mount(wrapper(drive.fs), path, drive, box.files)
         try:
             async with fuse.mounted(mount.fs, path, name="memory", options=set(), handles_locks=handles_locks):
                 with trio.fail_after(60):

@@ -31,7 +31,7 @@ class Flagging(Forwarding):
         return opened._replace(**self.flags), attributes
 
     async def opendir(self, *arguments):
-        return (await self._inner.opendir(*arguments))._replace(**self.flags)
+        return (await self._inner.opendir(*arguments))._replace(**{"caches_listing": False} | self.flags)
 
     async def flush(self, handle):
         self.counts["flush"] += 1
@@ -54,7 +54,7 @@ async def test_a_close_sends_no_flush(call, tmp_path):
 
 
 async def test_the_kernel_lists_from_its_cache_until_an_open_drops_it(tmp_path):
-    caches, keeps = {"caches_listing": True}, {"caches_listing": True, "keeps_listing": True}
+    caches, keeps = ({"caches_listing": True, "keeps_listing": each} for each in (False, True))
     async with mount_of(Flagging, tmp_path) as mount:
         program = await mount.program()
         for flags, listings in [({}, 1), ({}, 1), (keeps, 1), (keeps, 0), (keeps, 0), (caches, 1), (keeps, 0), ({}, 1)]:

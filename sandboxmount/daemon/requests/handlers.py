@@ -152,6 +152,7 @@ class Handlers:
                 raise Failure(message, ExitCode.USAGE) from error
         self._fs.refresh(top := os.fsencode(self._sandbox_path(path)))
         self._fs.doubt_contents(top)
+        await self._fs.wait_until_shown()
 
     async def _changes(self, channel: Channel, path: str) -> None:
         """This goes on until the client leaves, or the mount ends."""
@@ -195,6 +196,7 @@ class Handlers:
         finally:
             del self._commands[job]
             self._fs.refresh(self._fs.root)
+            await self._fs.wait_until_shown()
 
     async def _interrupt(self, _: Channel, job: str) -> bool:
         """False if the command has not been started yet, or has ended."""

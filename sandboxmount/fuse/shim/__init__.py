@@ -21,6 +21,7 @@ try:
         is_interrupted,
         reply,
         reply_lock,
+        session_descriptor,
         set_open_flags,
         was_reached,
     )
@@ -36,6 +37,7 @@ __all__ = [
     "is_interrupted",
     "reply",
     "reply_lock",
+    "session_descriptor",
     "set_open_flags",
 ]
 

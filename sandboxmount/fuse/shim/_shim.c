@@ -19,7 +19,8 @@
 
 #define LIBFUSE_FUNCTIONS(each) \
     each(fuse_pkgversion) each(fuse_reply_create) each(fuse_reply_err) each(fuse_reply_lock) each(fuse_reply_open) \
-    each(fuse_req_ctx) each(fuse_req_interrupt_func) each(fuse_req_interrupted) each(fuse_session_receive_buf)
+    each(fuse_req_ctx) each(fuse_req_interrupt_func) each(fuse_req_interrupted) each(fuse_session_fd) \
+    each(fuse_session_receive_buf)
 #define DECLARE(name) static __typeof__(name) *real_##name;
 LIBFUSE_FUNCTIONS(DECLARE)
 
@@ -29,6 +30,7 @@ typedef struct fuse_lowlevel_ops handlers;
 static void *pyfuse3_library;
 static handlers pyfuse3;
 static PyObject *on_interrupt, *on_lock;
+static struct fuse_session *latest_session;
 static bool is_reached;
 
 /* pyfuse3 calls a request's handler before it reads another request, so the handler can begin by asking for these. */
@@ -164,7 +166,7 @@ struct fuse_session *new_session(struct fuse_args *args, const handlers *theirs,
 {
     handlers ours;
     __typeof__(new_session) *real = dlsym(pyfuse3_library, "fuse_session_new");
-    return real && add_handlers(&ours, theirs, &size) ? real(args, &ours, size, data) : NULL;
+    return latest_session = real && add_handlers(&ours, theirs, &size) ? real(args, &ours, size, data) : NULL;
 }
 
 struct fuse_session *new_versioned_session(
@@ -172,7 +174,7 @@ struct fuse_session *new_versioned_session(
 {
     handlers ours;
     __typeof__(new_versioned_session) *real = dlsym(pyfuse3_library, "fuse_session_new_versioned");
-    return real && add_handlers(&ours, theirs, &size) ? real(args, &ours, size, version, data) : NULL;
+    return latest_session = real && add_handlers(&ours, theirs, &size) ? real(args, &ours, size, version, data) : NULL;
 }
 
 /* The kernel takes a request back if its caller is killed, so the descriptor must not block. pyfuse3 would leave its
@@ -251,6 +253,11 @@ static PyObject *attach(PyObject *module, PyObject *arguments)
     Py_RETURN_NONE;
 }
 
+static PyObject *session_descriptor(PyObject *module, PyObject *unused)
+{
+    return PyLong_FromLong(latest_session ? real_fuse_session_fd(latest_session) : -1);
+}
+
 static PyObject *current_request(PyObject *module, PyObject *unused)
 {
     return PyLong_FromVoidPtr(current);
@@ -315,6 +322,7 @@ static PyMethodDef methods[] = {
     METHOD(bind, METH_O),
     METHOD(was_reached, METH_NOARGS),
     METHOD(attach, METH_VARARGS),
+    METHOD(session_descriptor, METH_NOARGS),
     METHOD(current_request, METH_NOARGS),
     METHOD(current_close, METH_NOARGS),
     METHOD(caller_of, METH_O),

@@ -19,6 +19,9 @@ def attach(
     whether it is from flock. With None, the kernel keeps locks itself.
     """
 
+def session_descriptor() -> int:
+    """The device's, while mounted."""
+
 def current_request() -> int:
     """The request of the pyfuse3 handler that has just been called. Ask before any await."""
 

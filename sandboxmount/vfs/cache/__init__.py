@@ -25,8 +25,18 @@ from sandboxmount.vfs.cache.cache import Cache
 from sandboxmount.vfs.cache.contents import SMALL_FILE, RemoteFile
 from sandboxmount.vfs.cache.freshness import ECHO_SECONDS
 from sandboxmount.vfs.cache.lister import CachedStat
-from sandboxmount.vfs.cache.listing import Listing
+from sandboxmount.vfs.cache.listing import Listing, ListingState
 from sandboxmount.vfs.cache.migration import migrate
 from sandboxmount.vfs.cache.path_map import PathMap
 
-__all__ = ["ECHO_SECONDS", "SMALL_FILE", "Cache", "CachedStat", "Listing", "PathMap", "RemoteFile", "migrate"]
+__all__ = [
+    "ECHO_SECONDS",
+    "SMALL_FILE",
+    "Cache",
+    "CachedStat",
+    "Listing",
+    "ListingState",
+    "PathMap",
+    "RemoteFile",
+    "migrate",
+]

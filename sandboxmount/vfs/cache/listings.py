@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import cachetools
 import trio
@@ -20,6 +20,16 @@ _LISTING_OVERHEAD = 8  # In entries.
 _MOST_EDITS = 10_000
 
 _Edit = Callable[[Listing], None]
+
+
+class ListingsListener(Protocol):
+    """Hears of all that changes an answer, or cuts its life short."""
+
+    def on_entry_changed(self, path: bytes, name: bytes) -> None: ...
+
+    def on_listing_changed(self, path: bytes) -> None: ...
+
+    def on_tree_expired(self, top: bytes) -> None: ...
 
 
 class HeldListing(NamedTuple):
@@ -57,6 +67,7 @@ class Listings:
     """
 
     def __init__(self, freshness: Freshness, stored: StoredListings) -> None:
+        self.listener: ListingsListener | None = None
         self._stored = stored
         self._freshness = freshness
         self._listings = PathMap[Listing](_MOST_ENTRIES, _size_of)
@@ -132,6 +143,8 @@ class Listings:
             edits.replay(directory, listing)
             if edits.is_outdated(directory):
                 listing.mark_stale(name, edits.asked)
+        if self.listener and (is_news or name in listing.stale):
+            self.listener.on_entry_changed(directory, name)
         if is_news:
             self._store_entry(directory, name, listing.entries.get(name))
         return listing
@@ -140,7 +153,7 @@ class Listings:
         directory, name = paths.split(path)
         now, grace = trio.current_time(), self._freshness.grace
         self._just_changed[path] = None
-        self._edit(directory, lambda listing: listing.record(name, stat, now, grace), is_ours=True)
+        self._edit(directory, name, lambda listing: listing.record(name, stat, now, grace), is_ours=True)
         self._store_entry(directory, name, stat)
 
     def record_seen(self, path: bytes, stat: Stat | None, asked: float) -> None:
@@ -155,7 +168,7 @@ class Listings:
             else:  # Nothing says which of the two is the later.
                 listing.mark_stale(name, now)
 
-        self._edit(directory, edit)
+        self._edit(directory, name, edit)
         if listing := self._listings.get(directory):
             self._store_entry(directory, name, listing.entries.get(name))
 
@@ -184,12 +197,12 @@ class Listings:
     def mark_stale(self, path: bytes, *, grace: bool = False) -> None:
         directory, name = paths.split(path)
         effective = self._freshness.stale_from(grace=grace)
-        self._edit(directory, lambda listing: listing.mark_stale(name, effective))
+        self._edit(directory, name, lambda listing: listing.mark_stale(name, effective))
 
     def expire_around(self, gone: bytes) -> None:
         """A file was listed, and has turned out to be gone. One beside it that names it has probably changed first."""
         now = trio.current_time()
-        self._edit(paths.parent(gone), lambda listing: listing.expire(now))
+        self._edit(*paths.split(gone), lambda listing: listing.expire(now))
 
     def expire_tree(self, top: bytes, *, grace: bool = False) -> None:
         at = self._freshness.stale_from(grace=grace)
@@ -197,10 +210,14 @@ class Listings:
             listing.expire(at)
         if not grace:
             self._outdate_fetches(top)
+        if self.listener:
+            self.listener.on_tree_expired(top)
 
     def drop_tree(self, top: bytes) -> None:
         self._listings.pop_tree(top)
         self._outdate_fetches(top)
+        if self.listener:
+            self.listener.on_tree_expired(top)
 
     def _put(self, path: bytes, listing: Listing, edits: EditsDuringScan) -> Listing:
         old = self._listings.get(path)
@@ -217,6 +234,8 @@ class Listings:
             self._listings[path] = listing
             if listing.state is ListingState.COMPLETE and not paths.is_pseudo(path):
                 self._stored.put(path, listing.entries)
+        if self.listener:
+            self.listener.on_listing_changed(path)
         return listing
 
     def _store_entry(self, directory: bytes, name: bytes, stat: Stat | None) -> None:
@@ -224,9 +243,11 @@ class Listings:
         is_whole = listing and listing.state is ListingState.COMPLETE and not paths.is_pseudo(directory)
         self._stored.put_entry(directory, name, stat, listing.entries if listing and is_whole else None)
 
-    def _edit(self, directory: bytes, edit: _Edit, *, is_ours: bool = False) -> None:
+    def _edit(self, directory: bytes, name: bytes, edit: _Edit, *, is_ours: bool = False) -> None:
         if listing := self._listings.get(directory):
             edit(listing)
+        if self.listener:
+            self.listener.on_entry_changed(directory, name)
         for fetch in self._fetches:
             fetch.count += 1
             # Whoever waits for this directory gets its listing even if it is outdated, and must see our changes.

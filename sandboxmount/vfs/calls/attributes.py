@@ -11,6 +11,7 @@ from sandboxmount.vfs.cache import Cache
 from sandboxmount.vfs.calls.lookup import Lookup
 from sandboxmount.vfs.calls.permissions import Permissions
 from sandboxmount.vfs.calls.symlinks import Symlinks
+from sandboxmount.vfs.leases import Leases
 from sandboxmount.vfs.pending import Pending
 from sandboxmount.vfs.saves import Readers
 from sandboxmount.vfs.tree import FileHandle, Inode, Kernel, NameState, ShownTimes
@@ -20,8 +21,11 @@ _TICK_NS = 10**7  # How far the kernel's clock for files may lag.
 
 
 class AttributeReader:
-    def __init__(self, kernel: Kernel, cache: Cache, symlinks: Symlinks, permissions: Permissions) -> None:
+    def __init__(
+        self, kernel: Kernel, cache: Cache, leases: Leases, symlinks: Symlinks, permissions: Permissions
+    ) -> None:
         self._kernel = kernel
+        self._leases = leases
         self._freshness = cache.freshness
         self._symlinks = symlinks
         self._permissions = permissions
@@ -34,7 +38,8 @@ class AttributeReader:
         links = max(stat.links, 1) if inode.name_state is NameState.LINKED else 0 if stat.is_directory else stat.links
         blocks = -(-size // 512) if stat.blocks is None or inode.has_pending else stat.blocks
         uid, gid = self._permissions.shown_uid(stat), self._permissions.shown_gid(stat)
-        valid_for = self._freshness.kernel_timeout(math.inf if inode.has_pending else inode.expires)
+        expires = math.inf if inode.has_pending else inode.expires
+        valid_for = self._leases.for_inode(inode) or self._freshness.kernel_timeout(expires)
         self._kernel.note_attributes(inode, size, may_keep=valid_for > 0)
         times = stat.mtime_ns, stat.ctime_ns or stat.mtime_ns
         return Attributes(inode.ino, stat.mode, links, uid, gid, size, blocks, *times, valid_for, target)

@@ -98,7 +98,9 @@ class Creating:
         await self._locks.link(inode, self._pending.changes.submit(change, subjects, None, is_waited=True))
         if not shares_inode:
             place.directory.show_change(self._tree.times.now_ns(), modified=True)
-        return await self._lookup.lookup(place)
+        if linked := await self._lookup.lookup(place):
+            return linked
+        raise os_error(errno.ENOENT)
 
     async def _make(self, op: Op, place: Place, mode: int, target: bytes | None = None) -> Inode:
         await self._require_vacant(place)

@@ -11,8 +11,6 @@ from sandboxmount.vfs.calls.reading import Reading
 from sandboxmount.vfs.pending import Pending
 from sandboxmount.vfs.tree import FileHandle, Inode, Tree
 
-_FOR_EXEC = 0x20  # The kernel's own flag, on the open behind execve.
-
 
 class Files:
     def __init__(self, tree: Tree, pending: Pending, lookup: Lookup, reading: Reading) -> None:
@@ -24,7 +22,7 @@ class Files:
     async def open(self, inode: Inode, flags: int, is_just_seen: bool = False) -> FileHandle:
         handle = FileHandle(inode, flags, inode.remote_version)
         is_reader, truncates = handle.is_reader, handle.truncates
-        wanted = (os.R_OK if is_reader else 0) | (os.X_OK if flags & _FOR_EXEC else 0)
+        wanted = (os.R_OK if is_reader else 0) | (os.X_OK if handle.is_for_exec else 0)
         if handle.is_writer or truncates:
             wanted |= os.W_OK
             await self._pending.wait_for_room(frees_room=truncates and inode.has_pending)

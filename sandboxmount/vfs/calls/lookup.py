@@ -25,7 +25,7 @@ class Lookup:
     _staleness: Staleness
     _permissions: Permissions
 
-    async def lookup(self, place: Place) -> Inode:
+    async def lookup(self, place: Place) -> Inode | None:
         directory, name = place
         self._permissions.require(directory.shown, os.X_OK)
         if name in (b".", b".."):
@@ -36,8 +36,6 @@ class Lookup:
             # The kernel refuses O_EXCL on our word alone, and the sandbox may have released the lock.
             self._staleness.entry_unknown(place.path)
             inode = await self._names.find(place)
-        if inode is None:
-            raise os_error(errno.ENOENT)
         return inode
 
     async def refresh(self, inode: Inode, *, by_name: bool = False) -> None:

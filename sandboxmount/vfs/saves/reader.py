@@ -19,10 +19,11 @@ _KEEP_NO_TEXT = _SHELLS | {b"git"}
 class Reader:
     """A process that has neither read nor made a file means to overwrite it, as `cp` does, so that is no save."""
 
-    __slots__ = ("_process", "_sandbox_time_ns", "_seen", "group")
+    __slots__ = ("_process", "_sandbox_time_ns", "_seen", "group", "takes_no_record_locks")
 
     def __init__(self, caller: int, seen: SeenVersions, sandbox_time_ns: Callable[[], int]) -> None:
         self.group = callers.group_of(caller)
+        self.takes_no_record_locks = callers.takes_no_record_locks(caller)
         self._process = callers.process_of(caller)
         self._seen = seen
         self._sandbox_time_ns = sandbox_time_ns

@@ -13,6 +13,8 @@ from sandboxmount.vfs.tree.revision import Revision
 if TYPE_CHECKING:
     from sandboxmount.vfs.tree.inode import Inode
 
+_FOR_EXEC = 0x20  # The kernel's own flag, on the open behind execve.
+
 
 @dataclass(eq=False, slots=True)
 class FileHandle:
@@ -37,6 +39,10 @@ class FileHandle:
     @property
     def is_appender(self) -> bool:
         return self.is_writer and bool(self.flags & os.O_APPEND)
+
+    @property
+    def is_for_exec(self) -> bool:
+        return bool(self.flags & _FOR_EXEC)
 
     @property
     def truncates(self) -> bool:

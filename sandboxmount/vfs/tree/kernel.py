@@ -1,17 +1,18 @@
 """What the kernel holds of each inode, and telling it to forget that.
 
-    It holds    Until                                      We take it back with
-    a name      the timeout in our reply, of at most 1 s   nothing, since that could deadlock
-    attributes  the same timeout                           `forget_attributes`
-    pages       it sees a new size or mtime                `outdate_pages`, or `drop_pages` if the file stays open
+    It holds          Until                          We take it back with
+    a name or a miss  the timeout in our reply       `forget_names`, if that was more than a second
+    attributes        the same timeout               `forget_attributes`
+    pages             it sees a new size or mtime    `outdate_pages`, or `drop_pages` if the file stays open
+    a listing         likewise                       `outdate_pages`, or `forget_names` if the directory stays open
 
-It holds no misses and no listings. Anyone may tell `Kernel` what the kernel was given. Only the tree and
-`vfs/staleness.py` decide that it is out of date.
+Anyone may tell `Kernel` what the kernel was given. Only the tree, `vfs/staleness.py` and `vfs/leases` decide that it
+is out of date.
 """
 
 import errno
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
@@ -19,7 +20,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import cachetools
 import trio
 
-from sandboxmount.vfs.api import KernelListener
+from sandboxmount.vfs.api import KernelAbilities, KernelListener
 from sandboxmount.vfs.tree.handles import FileHandle
 
 if TYPE_CHECKING:
@@ -36,6 +37,8 @@ class KernelCache:
 
     has_attributes: bool = False  # It was allowed to keep them since it was last told to forget them.
     version_changed: bool = False  # Since it was last told to forget them.
+    has_leased_stat: bool = False  # It may keep them for more than a second.
+    was_leased: bool = False  # Its name may be kept that long, wherever we have moved it since.
     told_size: int = 0
     page_generation: int = 1  # Rises whenever its pages become out of date.
     clean_generation: int = 0  # It is known to hold no page from before this generation.
@@ -60,7 +63,21 @@ class Kernel:
         self._fresh_lookups = cachetools.TTLCache[int, "Inode"](_MOST_CALLERS, _SAME_CALL_SECONDS, trio.current_time)
         self._refusals = cachetools.LRUCache[int, _Refusal](_MOST_CALLERS)
 
+    @property
+    def abilities(self) -> KernelAbilities:
+        return self.listener.abilities if self.listener else KernelAbilities()
+
     # What it was given.
+
+    def may_keep_stat(self, inode: "Inode") -> bool:
+        """For more than a second. Only a getattr gives us the chance to renew the pages of a file that stays open."""
+        return not inode.handles or inode.kernel_cache.pages_expire == math.inf
+
+    def note_leased(self, inode: "Inode") -> None:
+        inode.kernel_cache.was_leased = inode.kernel_cache.has_leased_stat = True
+
+    def was_leased(self, inode: "Inode") -> bool:
+        return inode.kernel_cache.was_leased
 
     def note_attributes(self, inode: "Inode", size: int, *, may_keep: bool) -> None:
         inode.kernel_cache.told_size = size
@@ -69,7 +86,7 @@ class Kernel:
     def note_open(self, handle: FileHandle) -> bool:
         """Whether it may go on using the pages that it cached before this open."""
         held = handle.inode.kernel_cache
-        if held.version_changed:
+        if held.version_changed or (held.has_leased_stat and held.pages_expire < math.inf):
             self.forget_attributes(handle.inode)  # It does not ask for the size again at open.
         self._opens[handle] = _Open(held.page_generation, trio.current_time())
         return held.clean_generation == held.page_generation
@@ -79,13 +96,23 @@ class Kernel:
 
         Only a later request on that handle proves that it has. Until then, a second opener must drop them too.
         """
-        held, opened = handle.inode.kernel_cache, self._opens[handle]
-        held.clean_generation = max(held.clean_generation, opened.page_generation)
+        opened = self._opens[handle]
+        self.note_pages_dropped(handle.inode, opened.page_generation)
         opened.read_at = math.inf
+
+    def note_pages_dropped(self, inode: "Inode", generation: int) -> None:
+        inode.kernel_cache.clean_generation = max(inode.kernel_cache.clean_generation, generation)
+
+    def page_state(self, inode: "Inode") -> tuple[int, bool]:
+        """Their generation, and whether it is known to hold none from an earlier one."""
+        held = inode.kernel_cache
+        return held.page_generation, held.clean_generation == held.page_generation
 
     def note_read_ended(self, handle: FileHandle, pages_expire: float) -> None:
         held = handle.inode.kernel_cache
         held.pages_expire = min(held.pages_expire, pages_expire)
+        if held.has_leased_stat and pages_expire < math.inf:
+            self.forget_attributes(handle.inode)
         if opened := self._opens.get(handle):
             opened.read_at = trio.current_time()
 
@@ -100,7 +127,17 @@ class Kernel:
         inode.expires, held = -math.inf, inode.kernel_cache
         if self.listener and inode.lookups and (held.has_attributes or held.version_changed):
             self.listener.attributes_changed(inode.ino)
-        held.has_attributes = held.version_changed = False
+        held.has_attributes = held.has_leased_stat = held.version_changed = False
+
+    def forget_names(self, directory: "Inode", names: Iterable[bytes]) -> None:
+        if not self.abilities.expires_names:
+            names = [name for name in names if not _may_be_working_directory(directory.child(name))]
+        if self.listener and directory.lookups and names:
+            self.listener.names_changed(directory.ino, names)
+
+    async def wait_until_told(self) -> None:
+        if self.listener:
+            await self.listener.wait_until_told()
 
     def outdate_version(self, inode: "Inode") -> None:
         """The next open has the kernel drop both pages and attributes."""
@@ -137,10 +174,10 @@ class Kernel:
             await self.listener.pages_changed(inode.ino)
 
     async def drop_outdated_pages(self, inode: "Inode") -> None:
-        held, generation = inode.kernel_cache, inode.kernel_cache.page_generation
-        if held.clean_generation < generation:
+        generation, is_clean = self.page_state(inode)
+        if not is_clean:
             await self.drop_pages(inode)
-            held.clean_generation = max(held.clean_generation, generation)
+            self.note_pages_dropped(inode, generation)
 
     # Which requests belong to one system call. `caller` is the thread that made it.
 
@@ -181,3 +218,7 @@ class Kernel:
             raise
         finally:
             inode.stale_retries -= is_retry
+
+
+def _may_be_working_directory(inode: "Inode | None") -> bool:
+    return inode is not None and inode.shown.is_directory

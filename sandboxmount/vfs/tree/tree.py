@@ -4,7 +4,7 @@ import errno
 import itertools
 import math
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from stat import S_ISDIR
 
@@ -39,6 +39,8 @@ class Tree:
         self.read_guards = ReadGuards()
         self.kept = Kept()
         self.kernel = Kernel()
+        # Called while the name leads to the inode: after we have given it, and before it is taken away.
+        self.on_name_changed: Callable[[Place, Inode], None] = lambda place, inode: None
         self._inodes = {ROOT: self.root}
         self._numbers = InodeNumbers(self._inodes, has_inodes=abilities.has_inodes)
         self._hard_links = HardLinks(has_inodes=abilities.has_inodes)
@@ -158,6 +160,7 @@ class Tree:
 
     def add_name(self, inode: Inode, place: Place) -> None:
         self._attach(inode, place)
+        self.on_name_changed(place, inode)
         _show_link_change(self.times.now_ns(), inode, place, 1)
 
     def remove_name(self, inode: Inode, place: Place) -> None:
@@ -310,6 +313,7 @@ class Tree:
 
     def _detach(self, place: Place, if_last_name: NameState) -> Inode:
         assert place.directory.children is not None
+        self.on_name_changed(place, place.directory.children[place.name])
         inode = place.directory.children.pop(place.name)
         self.kept.discard(inode)
         if inode.other_names and place in inode.other_names:

@@ -31,6 +31,7 @@ class Inotify:
         self, inner: Filesystem, follow: Callable[[], AbstractContextManager[InodeEvents]], mountpoint: bytes
     ) -> None:
         self._watchers = Watchers()
+        self.note_unseen_use = self._watchers.note_unseen_use
         self.fs = ChildAnswers(inner, self._watchers.note_caller)
         self.has_failed = False  # The last event could not be raised.
         self._follow = follow

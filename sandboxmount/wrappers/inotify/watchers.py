@@ -33,9 +33,10 @@ class Watchers:
         self.unnoticed_for = 0.0  # How long ago a watch that the last search found may have been added.
         self._callers: set[int] = set()
         self._called = Signal()
-        self._full_search_at = -math.inf
+        self._searched_all_at = -math.inf
+        self._has_unseen_use = False
         # Only the searching thread writes these.
-        self._rest = 0.0
+        self._rest = self._rest_after_full_search = 0.0
         self._pids: set[int] = set()
         self._suspects: dict[int, float] = {}  # Until when each is read at every search.
 
@@ -44,15 +45,20 @@ class Watchers:
             self._called.notify()
         self._callers.add(thread)
 
+    def note_unseen_use(self) -> None:
+        """Something has changed for which the kernel was answering, so any program may have begun to watch it."""
+        self._has_unseen_use = True
+
     async def search_when_due(self, device: int) -> Watched:
         with trio.move_on_after(_IDLE_SECONDS):
             await self._called.until(lambda: self._callers)
         await trio.sleep(max(_AFTER_REQUEST_SECONDS, self._rest))
         threads, self._callers = self._callers, set()
-        now = trio.current_time()
-        if is_full := now >= self._full_search_at:
-            self._full_search_at = now + _FULL_SEARCH_SECONDS
-        self.unnoticed_for = _LONGEST_REST + (_FULL_SEARCH_SECONDS if is_full else 0)
+        since_full = min(trio.current_time() - self._searched_all_at, _FULL_SEARCH_SECONDS)
+        is_early = self._has_unseen_use and since_full >= max(_IDLE_SECONDS, self._rest_after_full_search)
+        if is_full := is_early or since_full == _FULL_SEARCH_SECONDS:
+            self._searched_all_at, self._has_unseen_use = trio.current_time(), False
+        self.unnoticed_for = _LONGEST_REST + (since_full if is_full else 0)
         return await trio.to_thread.run_sync(self._search, device, threads, is_full, abandon_on_cancel=True)
 
     def _search(self, device: int, threads: set[int], is_full: bool) -> Watched:
@@ -65,8 +71,11 @@ class Watchers:
         self._suspects |= dict.fromkeys(suspects, now + _SUSPECT_SECONDS)
         found = {pid: inos for pid in (pids if is_full else self._suspects) if (inos := watched_by(pid, device))}
         self._suspects |= dict.fromkeys(found, now + 2 * _LONGEST_REST + _SUSPECT_SECONDS)
-        if not is_full:
-            self._rest = min(_REST_FACTOR * (time.thread_time() - started), _LONGEST_REST)
+        rest = _REST_FACTOR * (time.thread_time() - started)
+        if is_full:
+            self._rest_after_full_search = rest
+        else:
+            self._rest = min(rest, _LONGEST_REST)
         return found
 
 

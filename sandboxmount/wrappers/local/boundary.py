@@ -14,7 +14,16 @@ from stat import S_ISDIR
 import trio
 
 from sandboxmount.remote import RENAME_EXCHANGE, os_error, outliving_caller, paths
-from sandboxmount.vfs.api import NO_CALLER, AddEntry, Attributes, Filesystem, LinkTarget, NewAttributes, OpenedDirectory
+from sandboxmount.vfs.api import (
+    NO_CALLER,
+    AddEntry,
+    Attributes,
+    Filesystem,
+    KeptMiss,
+    LinkTarget,
+    NewAttributes,
+    OpenedDirectory,
+)
 from sandboxmount.vfs.link_rule import placeholder
 from sandboxmount.wrappers.local.disk import Disk
 from sandboxmount.wrappers.local.inodes import LOCAL_BIT, Inodes
@@ -58,7 +67,10 @@ class LocalDirectories(Routing):
             return self._contained(await self._inner.lookup(caller, parent, name))
         if top := await self._lookup_top(caller, parent, name):
             return top
-        attributes = await self._inner.lookup(caller, parent, name)
+        try:
+            attributes = await self._inner.lookup(caller, parent, name)
+        except KeptMiss as miss:  # Another mount of the same source may make the top directory.
+            raise os_error(errno.ENOENT) from miss
         if S_ISDIR(attributes.mode):
             self._inner.forget(attributes.ino, 1)
             raise os_error(errno.ENOENT)
@@ -175,10 +187,13 @@ class LocalDirectories(Routing):
     # Reading the sandbox's directories.
 
     async def opendir(self, caller: int, ino: int) -> OpenedDirectory:
-        opened = await super().opendir(caller, ino)
-        if not ino & LOCAL_BIT:
-            self._open_directories[opened.handle] = _OpenDirectory(ino)
-        return opened
+        if ino & LOCAL_BIT:
+            return await self._disk.opendir(caller, ino)
+        [path] = await self._paths.of(ino)
+        has_tops = bool(self._mirrors.directories_in(path, self._names_in_order))
+        opened = await self._inner.opendir(caller, ino)
+        self._open_directories[opened.handle] = _OpenDirectory(ino)
+        return opened._replace(caches_listing=False) if has_tops else opened
 
     async def readdir(self, handle: int, offset: int, add: AddEntry) -> None:
         if handle & LOCAL_BIT:

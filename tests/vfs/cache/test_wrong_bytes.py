@@ -9,6 +9,7 @@ import pytest
 import trio
 
 from sandboxmount import vfs
+from sandboxmount.vfs.api import KernelAbilities
 from sandboxmount.vfs.store.chunks import Chunks
 from sandboxmount.vfs.store.index import Index
 from tests.harness import memory
@@ -23,6 +24,8 @@ def inode_of(path):
 
 
 class Kernel:
+    abilities = KernelAbilities()
+
     def __init__(self):
         self.dropped = []
 

@@ -132,6 +132,17 @@ def test_a_watch_on_one_file_hears_of_its_edit_replacement_and_move(make_box):
         listener.until("MOVE_SELF (d/moved)")
 
 
+def test_an_old_program_hears_events_although_the_kernel_answered_all_its_calls(make_box):
+    box = make_box("local")
+    make_files(box.backing, "d/e/f")
+    with scene_of(box) as scene:
+        scene.wait_until_live()
+        scene.sh("fresh; ls -lR; sleep 1")
+        with listening(scene.mount.path, "d/e") as listener:
+            (box.backing / "d/e/f").chmod(0o600)
+            assert listener.until("ATTRIB d/e/f") == ["ATTRIB d/e/f"]
+
+
 def test_an_open_file_reads_the_new_bytes_after_an_edit_that_keeps_its_size(make_box):
     box = make_box("local")
     (box.backing / "f").write_bytes(b"aaaa")

@@ -1,0 +1,109 @@
+"""The filesystem's listener, which passes on to the kernel what is out of date."""
+
+import contextlib
+import fcntl
+import logging
+import marshal
+import os
+import re
+import struct
+import subprocess
+import sys
+from collections import defaultdict, deque
+from collections.abc import Iterable
+from typing import NoReturn
+
+import pyfuse3
+import trio
+
+from sandboxmount.fuse.notifier import script
+from sandboxmount.remote import Signal, background
+from sandboxmount.vfs.api import KernelAbilities, KernelListener
+
+log = logging.getLogger(__name__)
+
+_FUSE_DEV_IOC_CLONE = 0x8004E500
+_PAUSE_AFTER_FAILURE = 0.1
+_EXIT_SECONDS = 2.0
+
+
+class Notifier(KernelListener):
+    """Dropping pages or names on the loop's thread can deadlock against a request that waits for us."""
+
+    def __init__(self) -> None:
+        release = tuple(map(int, re.findall(r"\d+", os.uname().release)[:3]))
+        self.abilities = KernelAbilities(takes_notices=False, expires_names=release >= (6, 2))
+        self.drops_listing_at_open = not (6, 9) <= release < (6, 12, 10)
+        self._unsent = defaultdict[int, list[bytes]](list)
+        self._unconfirmed = deque[bytes]()  # Batches, which a new child is sent again.
+        self._confirmed = 0
+        self._progress = Signal()
+
+    def attributes_changed(self, ino: int) -> None:
+        with contextlib.suppress(OSError):  # The kernel may have forgotten the inode already.
+            pyfuse3.invalidate_inode(ino, attr_only=True)
+
+    async def pages_changed(self, ino: int) -> None:
+        with contextlib.suppress(OSError):
+            await trio.to_thread.run_sync(pyfuse3.invalidate_inode, ino)
+
+    def names_changed(self, directory: int, names: Iterable[bytes]) -> None:
+        if not self._unsent:
+            self._progress.notify()
+        self._unsent[directory] += names
+
+    async def wait_until_told(self) -> None:
+        wanted = self._confirmed + len(self._unconfirmed) + bool(self._unsent)
+        if self._confirmed < wanted:
+            await self._progress.until(lambda: self._confirmed >= wanted)
+
+    async def run(self, session: int, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
+        """With a copy of the session's descriptor in the child, a dead daemon's requests would never end."""
+        with contextlib.ExitStack() as afterwards:
+            try:
+                afterwards.callback(os.close, device := os.open("/dev/fuse", os.O_RDWR | os.O_NONBLOCK))
+                fcntl.ioctl(device, _FUSE_DEV_IOC_CLONE, struct.pack("I", session))
+            except OSError as error:
+                log.warning("the kernel will keep names for only a second: %s", error)
+                task_status.started()
+                return
+            self.abilities = self.abilities._replace(takes_notices=True)
+            task_status.started()
+            await self._progress.until(lambda: self._unsent)
+            while True:
+                try:
+                    await self._serve(device)
+                except OSError as error:
+                    log.warning("the process that tells the kernel of changes cannot be started: %s", error)
+                await trio.sleep(_PAUSE_AFTER_FAILURE)
+
+    async def _serve(self, device: int) -> None:
+        """Returns if the child dies. In a session of its own, it does not get the Ctrl-C that is meant for us."""
+        command, pipe = [sys.executable, "-I", "-S", script.__file__, str(device)], subprocess.PIPE
+        child = await trio.lowlevel.open_process(
+            command, stdin=pipe, stdout=pipe, pass_fds=[device], start_new_session=True
+        )
+        assert child.stdin is not None and child.stdout is not None
+        try:
+            async with background() as nursery:
+                nursery.start_soon(self._send, child.stdin)
+                async for confirmations in child.stdout:
+                    for _ in confirmations:
+                        self._unconfirmed.popleft()
+                    self._confirmed += len(confirmations)
+                    self._progress.notify()
+        finally:
+            with trio.move_on_after(_EXIT_SECONDS, shield=True):
+                await child.stdin.aclose()
+                await child.stdout.aclose()
+                await child.wait()
+
+    async def _send(self, stream: trio.abc.SendStream) -> NoReturn:
+        with contextlib.suppress(trio.BrokenResourceError):
+            await stream.send_all(b"".join(self._unconfirmed))
+            while True:
+                await self._progress.until(lambda: self._unsent)
+                self._unconfirmed.append(batch := marshal.dumps(dict(self._unsent)))
+                self._unsent.clear()
+                await stream.send_all(batch)
+        await trio.sleep_forever()

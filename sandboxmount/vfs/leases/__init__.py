@@ -1,0 +1,11 @@
+"""Lets the kernel answer by itself for as long as the cache believes a directory's listing.
+
+    leases      `Leases`: the names, misses and attributes that it may keep for more than a second
+    listings    `KernelListings`: the listings that it may keep
+
+Without this package the kernel would keep names and attributes for a second, and no misses or listings.
+"""
+
+from sandboxmount.vfs.leases.leases import Leases
+
+__all__ = ["Leases"]

@@ -1,0 +1,279 @@
+"""What the kernel may keep for more than a second, and taking that back.
+
+The kernel's timeouts cannot be extended, and the cache's deadlines often are. So the kernel is given a long one, and
+is told as soon as the cache's answer changes or is no longer believed.
+"""
+
+import errno
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import NoReturn
+
+import trio
+
+from sandboxmount.remote import Signal, Stat, os_error, paths
+from sandboxmount.vfs.api import LISTING, OpenedDirectory
+from sandboxmount.vfs.cache import Cache, Listing, ListingState
+from sandboxmount.vfs.leases.listings import KernelListings
+from sandboxmount.vfs.locks import is_lock
+from sandboxmount.vfs.tree import Inode, Place, Tree
+
+_SHORTEST = 1.0
+_LONGEST = 600.0
+# Every absolute path passes the root. So this is how soon a program that polls counts as use, or finds a dead mount.
+_LONGEST_IN_ROOT = 28.0
+_CHECK_SECONDS = 0.5
+_STORING_SECONDS = 0.02  # A program that was answered has stored the timeout by then, unless the machine is busy.
+_MOST_MISSES = 1024
+_NAME_IS_TAKEN = (errno.EEXIST, errno.ENOTEMPTY, errno.EISDIR, errno.ENOTDIR)
+
+
+@dataclass(eq=False, slots=True)
+class _Lease:
+    """On one directory."""
+
+    path: bytes
+    listing: Listing
+    believed_until: float
+    ends: float  # All of the kernel's timeouts run out then.
+    given_at: float = 0.0
+    names: dict[bytes, Stat | None] = field(default_factory=dict)  # As the kernel was given them.
+
+
+class Leases:
+    """It hears from the listings and the tree of every change, whoever made it.
+
+    A notice is lost if it overtakes the program that is about to store our reply. So it is repeated within a second,
+    and until then the name gets no lease.
+    """
+
+    def __init__(self, tree: Tree, cache: Cache) -> None:
+        self.on_unseen_use: Callable[[], None] = lambda: None
+        self._tree = tree
+        self._kernel = tree.kernel
+        self._cache = cache
+        self._listings = KernelListings(tree.kernel)
+        self._leases: dict[Inode, _Lease] = {}
+        self._repeat_now, self._repeat_next = defaultdict[Inode, set[bytes]](set), defaultdict[Inode, set[bytes]](set)
+        self._overtaking_until = 0.0
+        self._has_work = Signal()
+        tree.on_name_changed = self._on_name_changed
+        cache.listings.listener = self
+
+    # Giving.
+
+    def for_inode(self, inode: Inode) -> float:
+        """How long the kernel may keep its name and attributes, or 0 if it gets no lease."""
+        now, directory, name, shown = trio.current_time(), inode.parent, inode.name, inode.shown
+        if inode.expires - now <= _SHORTEST or directory is None or not self._kernel.may_keep_stat(inode):
+            return 0
+        lease = self._lease_for(directory, name, now)
+        if lease is None or not _shows(inode, lease.listing.entries.get(name)) or directory.child(name) is not inode:
+            return 0
+        if is_lock(paths.join(lease.path, name), is_directory=shown.is_directory):
+            return 0
+        if lease.names.get(name, shown) is None:  # The kernel may not be the one who is asking.
+            self._take_back_one(directory, name)
+            return 0
+        lease.names[name], lease.given_at = shown, now
+        if shown.is_directory and not self._kernel.abilities.expires_names:
+            return _SHORTEST
+        self._kernel.note_leased(inode)
+        return lease.ends - now
+
+    def for_miss(self, place: Place) -> float:
+        """Git makes and removes files in its own directory all the time, and takes their absence for a promise."""
+        now, (directory, name), path = trio.current_time(), place, place.path
+        if not self._kernel.abilities.expires_names or b"/.git/" in path or is_lock(path):
+            return 0
+        lease = self._lease_for(directory, name, now)
+        if lease is None or name in lease.listing.entries or directory.decides_name(name):
+            return 0
+        if len(lease.names) > len(lease.listing.entries) + _MOST_MISSES:
+            return 0
+        lease.names[name], lease.given_at = None, now
+        return lease.ends - now
+
+    def open_directory(self, directory: Inode, handle: int) -> OpenedDirectory:
+        lease = self._lease_for(directory, LISTING, trio.current_time())
+        if lease is None or lease.listing.stale:
+            return OpenedDirectory(handle)
+        lease.names[LISTING] = directory.shown
+        return self._listings.open(directory, handle)
+
+    def note_listed(self, directory: Inode, handle: int, names: Collection[bytes]) -> None:
+        """A kept listing renews none of its entries, so it is worth keeping only if they all have leases."""
+        if (is_current := self._listings.note_read(directory, handle)) is None:
+            return
+        lease = self._leases.get(directory)
+        if not (is_current and lease and all(map(lease.names.get, names))):
+            self._notify(directory, [], is_repeated=True)
+
+    def close_directory(self, directory: Inode, handle: int) -> None:
+        self._listings.close(directory, handle)
+
+    @contextmanager
+    def making(self, place: Place) -> Iterator[None]:
+        """Around a call that makes a name. One that finds it taken must not return while the kernel has it as missing.
+
+        No notice gets through before the call ends, but ESTALE has the kernel look the name up and repeat the call.
+        """
+        lease = self._leases.get(place.directory)
+        was_missing = lease is not None and lease.names.get(place.name, True) is None
+        try:
+            yield
+        except OSError as error:
+            if was_missing and error.errno in _NAME_IS_TAKEN:
+                self._take_back_one(*place)
+                raise os_error(errno.ESTALE) from error
+            raise
+
+    # Taking back. The listings call the first three.
+
+    def on_entry_changed(self, path: bytes, name: bytes) -> None:
+        if self._leases and (directory := self._tree.find(path)) and (lease := self._leases.get(directory)):
+            lease.listing.note_use()  # The kernel may have answered from it until now.
+            self.on_unseen_use()
+            if name in lease.names:
+                self._take_back_one(directory, name)
+            elif LISTING in lease.names:
+                self._take_back(directory, lease, [])
+            self._check(directory, lease)
+
+    def on_listing_changed(self, path: bytes) -> None:
+        if self._leases and (directory := self._tree.find(path)) and (lease := self._leases.get(directory)):
+            self._check(directory, lease)
+
+    def on_tree_expired(self, top: bytes) -> None:
+        if self._leases and (inode := self._tree.find(top)):
+            self._end_below(inode)
+
+    async def wait_until_told(self) -> None:
+        """Return when the kernel has given up all that was taken back so far."""
+        if self._overtaking_until > trio.current_time():
+            await trio.sleep_until(self._overtaking_until)
+            self._repeat(self._repeat_next)
+        await self._kernel.wait_until_told()
+
+    async def run(self) -> NoReturn:
+        while True:
+            await self._has_work.until(lambda: self._leases or self._repeat_now or self._repeat_next)
+            await trio.sleep(_CHECK_SECONDS)
+            self._repeat(self._repeat_now)
+            self._repeat_now, self._repeat_next = self._repeat_next, defaultdict(set)
+            soon = trio.current_time() + _CHECK_SECONDS
+            for directory, lease in [each for each in self._leases.items() if each[1].believed_until <= soon]:
+                self._check(directory, lease)
+
+    def _lease_for(self, directory: Inode, name: bytes, now: float) -> _Lease | None:
+        if (lease := self._leases.get(directory) or self._begin(directory, now)) is None:
+            return None
+        if lease.believed_until - now <= _SHORTEST:
+            self._check(directory, lease)
+        if lease.believed_until - now <= _SHORTEST or name in lease.listing.stale:
+            return None
+        is_repeated = name in self._repeat_now.get(directory, ()) or name in self._repeat_next.get(directory, ())
+        return None if is_repeated else lease
+
+    def _begin(self, directory: Inode, now: float) -> _Lease | None:
+        path = directory.directory_path
+        if path is None or directory.is_local_only or not self._kernel.abilities.takes_notices:
+            return None
+        listing, believed_until = self._believed(path)
+        if listing is None or believed_until - now <= _SHORTEST:
+            return None
+        ends = now + (_LONGEST if directory.parent else _LONGEST_IN_ROOT)
+        lease = self._leases[directory] = _Lease(path, listing, min(believed_until, ends), ends)
+        self._has_work.notify()
+        return lease
+
+    def _believed(self, path: bytes) -> tuple[Listing | None, float]:
+        listing = self._cache.listings.get(path)
+        if listing is None or listing.state is not ListingState.COMPLETE or self._cache.connection.is_offline:
+            return None, 0
+        return listing, self._cache.freshness.listing_expiry(path, listing)
+
+    def _check(self, directory: Inode, lease: _Lease) -> None:
+        """Bring the lease in line with the cache."""
+        listing, believed_until = self._believed(lease.path)
+        lease.believed_until = min(believed_until, lease.ends)
+        if listing is None or lease.believed_until <= trio.current_time() + _CHECK_SECONDS:
+            self._end(directory, lease)
+        elif listing is not lease.listing:
+            lease.listing, entries = listing, listing.entries
+            differing = [name for name, given in lease.names.items() if not _agrees(directory, listing, name, given)]
+            if differing != [LISTING] or not entries.keys() <= lease.names.keys():
+                self._take_back(directory, lease, differing)
+
+    def _on_name_changed(self, place: Place, inode: Inode) -> None:
+        """The kernel moves a name's timeout along with its file, so a new name may have the lease of an old one."""
+        if inode.shown.is_directory and self._leases:
+            self._end_below(inode)
+        lease = self._leases.get(place.directory)
+        if self._kernel.was_leased(inode) or (lease and place.name in lease.names):
+            self._take_back_one(*place)
+        elif lease and LISTING in lease.names:
+            self._take_back(place.directory, lease, [])
+
+    def _end_below(self, top: Inode) -> None:
+        for inode in top.self_and_descendants():
+            if lease := self._leases.get(inode):
+                self._end(inode, lease)
+
+    def _end(self, directory: Inode, lease: _Lease) -> None:
+        del self._leases[directory]
+        lease.believed_until = 0
+        self._take_back(directory, lease, list(lease.names))
+
+    def _take_back_one(self, directory: Inode, name: bytes) -> None:
+        if lease := self._leases.get(directory):
+            self._take_back(directory, lease, [name], is_repeated=True)
+        else:
+            self._notify(directory, [name], is_repeated=True)
+
+    def _take_back(self, directory: Inode, lease: _Lease, names: list[bytes], *, is_repeated: bool = False) -> None:
+        """The listing goes with any of its names."""
+        now = trio.current_time()
+        for name in (*names, LISTING):
+            if lease.names.pop(name, True) is None:
+                self._overtaking_until = max(self._overtaking_until, lease.given_at + _STORING_SECONDS)
+        names = [name for name in names if name != LISTING]
+        self._notify(directory, names, is_repeated=is_repeated or now - lease.given_at < _CHECK_SECONDS)
+
+    def _notify(self, directory: Inode, names: list[bytes], *, is_repeated: bool) -> None:
+        for child in filter(None, map(directory.child, names)):
+            self._kernel.forget_attributes(child)
+        if self._listings.outdate(directory):
+            names = [*names, LISTING]
+        if names:
+            self._kernel.forget_names(directory, names)
+        if names and is_repeated:
+            self._repeat_next[directory].update(names)
+            self._has_work.notify()
+
+    def _repeat(self, notices: dict[Inode, set[bytes]]) -> None:
+        """Where a name can only be dropped, no notice is lost, and a second could hit a new working directory."""
+        for directory, names in notices.items():
+            self._kernel.forget_names(directory, names if self._kernel.abilities.expires_names else names & {LISTING})
+
+
+def _agrees(directory: Inode, listing: Listing, name: bytes, given: Stat | None) -> bool:
+    stat, child = listing.entries.get(name), directory.child(name)
+    if name in listing.stale or name == LISTING:
+        return False
+    if given is None:
+        return stat is None
+    return child is not None and child.shown == given and _shows(child, stat)
+
+
+def _shows(inode: Inode, stat: Stat | None) -> bool:
+    """A file that we have changed is shown with our own times."""
+    shown = inode.shown
+    if stat is None or inode.has_pending or inode.other_names:
+        return False
+    return stat == shown or (
+        stat.version == inode.remote_version
+        and stat._replace(mtime_ns=shown.mtime_ns, ctime_ns=shown.ctime_ns) == shown
+    )
