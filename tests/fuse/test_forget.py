@@ -53,5 +53,5 @@ async def test_a_fault_does_not_stop_the_rest_of_a_batch(box, tmp_path, autojump
     async with unmounted(box, tmp_path) as drive:
         references = [((await drive.fs.lookup(drive.caller, vfs.ROOT, name)).ino, 1) for name in (b"a", b"b", b"c")]
         assert drive.fs.status().inodes == 4
-        await Operations(FailsFirstForget(drive.fs), None, None).forget(references)
+        await Operations(FailsFirstForget(drive.fs), None, None, None).forget(references)
         assert drive.fs.status().inodes == 2

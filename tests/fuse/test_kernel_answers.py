@@ -86,11 +86,16 @@ async def test_the_requests_of_warm_work(repository, tmp_path):
 async def test_a_new_notifier_is_told_what_a_killed_one_was_not(tmp_path):
     async def is_answered_by_kernel():
         mount.fs.counts.clear()
-        await program("os.path.exists('d/h')")
+        await program("os.path.exists('f')")
         return not mount.fs.counts["lookup"]
 
+    async def is_leased():
+        await is_answered_by_kernel()
+        await trio.sleep(1.1)
+        return await is_answered_by_kernel()
+
     async def after_a_refresh(change):
-        await until(is_answered_by_kernel)
+        await until(is_leased)
         change()
         mount.drive.fs.refresh(mount.drive.fs.root)
         await mount.drive.fs.wait_until_shown()
