@@ -237,6 +237,7 @@ class SandboxFilesystem(Filesystem):
 
     def retry_parked(self, numbers: Iterable[int]) -> None:
         self._pending.changes.retry(numbers)
+        self._leases.on_tree_expired(self.root)  # A look at their paths must now wait for them.
 
     def discard_parked(self, numbers: Iterable[int]) -> None:
         self._pending.changes.discard(numbers)

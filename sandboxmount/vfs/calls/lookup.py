@@ -44,6 +44,8 @@ class Lookup:
         An open file keeps its last stat instead, unless the caller came `by_name`. So does a replaced file in a
         call that the kernel will not repeat.
         """
+        if self._tree.kernel.has_leased_stat(inode) and not inode.has_pending:  # A lease ends at any doubt.
+            return
         may_keep_stat = bool(inode.handles) and not by_name
         if may_keep_stat and self._tree.read_guards.is_being_read(inode):
             return

@@ -67,7 +67,8 @@ class Leases:
     def for_inode(self, inode: Inode) -> float:
         """How long the kernel may keep its name and attributes, or 0 if it gets no lease."""
         now, directory, name, shown = trio.current_time(), inode.parent, inode.name, inode.shown
-        if inode.expires - now <= _SHORTEST or directory is None or not self._kernel.may_keep_stat(inode):
+        is_believed = inode.expires - now > _SHORTEST or self._kernel.has_leased_stat(inode)
+        if not (is_believed and directory and self._kernel.may_keep_stat(inode)):
             return 0
         lease = self._lease_for(directory, name, now)
         if lease is None or not _shows(inode, lease.listing.entries.get(name)) or directory.child(name) is not inode:

@@ -12,8 +12,7 @@ is out of date.
 
 import errno
 import math
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, MutableMapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -56,6 +55,23 @@ class _Refusal(NamedTuple):
     was_stat: bool
 
 
+@dataclass(slots=True)
+class _Attempt:
+    refusals: MutableMapping[int, _Refusal]
+    caller: int
+    inode: "Inode"
+    is_stat: bool
+    is_retry: bool
+
+    def __enter__(self) -> None:
+        self.inode.stale_retries += self.is_retry
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        self.inode.stale_retries -= self.is_retry
+        if isinstance(error, OSError) and error.errno == errno.ESTALE and self.inode.shown.is_file:
+            self.refusals[self.caller] = _Refusal(self.inode.path, self.is_stat)
+
+
 class Kernel:
     def __init__(self) -> None:
         self.listener: KernelListener | None = None
@@ -75,6 +91,9 @@ class Kernel:
 
     def note_leased(self, inode: "Inode") -> None:
         inode.kernel_cache.was_leased = inode.kernel_cache.has_leased_stat = True
+
+    def has_leased_stat(self, inode: "Inode") -> bool:
+        return inode.kernel_cache.has_leased_stat
 
     def was_leased(self, inode: "Inode") -> bool:
         return inode.kernel_cache.was_leased
@@ -195,29 +214,20 @@ class Kernel:
         """Whether the thread's last lookup was a fresh one of this inode. It counts only once."""
         return self._fresh_lookups.pop(caller, None) is inode
 
-    @contextmanager
-    def attempt(self, caller: int, inode: "Inode", *, is_stat: bool = False) -> Iterator[None]:
+    def attempt(self, caller: int, inode: "Inode", *, is_stat: bool = False) -> "_Attempt":
         """Around a request for an inode that was reached by name, to recognise the repeat of one that got ESTALE.
 
         The kernel looks the name up again and repeats the call once, and a second ESTALE reaches the program. A file
         that the sandbox replaces all the time is stale again by then, so the repeat is served with the file that its
         lookup found. It is known by its thread and path, because a time limit would be unreliable under load.
         """
-        refusal = self._refusals.get(caller) if inode.shown.is_file else None
+        refusal = self._refusals.get(caller) if self._refusals and inode.shown.is_file else None
         # A stat can be a step on the way to another request. But a lookup may have been the whole of a stat's
         # repeat, so a refused stat says nothing about the request that comes next.
         is_retry = refusal is not None and refusal.path == inode.path and (is_stat or not refusal.was_stat)
         if is_retry and refusal == (inode.path, is_stat):
             self._refusals.pop(caller, None)
-        inode.stale_retries += is_retry
-        try:
-            yield
-        except OSError as error:
-            if error.errno == errno.ESTALE and inode.shown.is_file:
-                self._refusals[caller] = _Refusal(inode.path, is_stat)
-            raise
-        finally:
-            inode.stale_retries -= is_retry
+        return _Attempt(self._refusals, caller, inode, is_stat, is_retry)
 
 
 def _may_be_working_directory(inode: "Inode | None") -> bool:

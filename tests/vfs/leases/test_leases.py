@@ -79,6 +79,8 @@ async def test_a_listing_that_is_renewed_takes_back_only_what_differs(box, tmp_p
             await trio.sleep(10)
             await kernel.walk()
         assert not {b"f", b"g", b"h", b"absent"} & set(kernel.told)
+        kernel.attributes.clear()  # As a reading does, by outdating the atime.
+        assert (await kernel.stat("top/d/f")).valid_for > 1
 
 
 @pytest.mark.parametrize("path", ["top/d/absent.lock", "top/d/server.pid", "top/.git/packed-refs"])
