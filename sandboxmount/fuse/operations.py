@@ -54,6 +54,7 @@ class Operations(pyfuse3.Operations):
     def __init__(self, fs: Filesystem, interrupts: Interrupts, lock_owners: LockOwners, notifier: Notifier) -> None:
         super().__init__()
         self._fs, self._interrupts, self._lock_owners, self._notifier = fs, interrupts, lock_owners, notifier
+        self._opens = 0  # How many have been answered.
 
     @_request(InterruptOn.CTRL_C)
     async def lookup(self, parent: int, name: bytes, context: RequestContext) -> EntryAttributes:
@@ -132,13 +133,32 @@ class Operations(pyfuse3.Operations):
 
     @_request(InterruptOn.CTRL_C)
     async def open(self, ino: int, flags: int, context: RequestContext) -> FileInfo:
-        return _file_info(await self._fs.open(context.pid, ino, flags))
+        opened = await self._fs.open(context.pid, ino, flags)
+        self._opens += 1
+        if opened.prefill_length and not opened.bypasses_pages:
+            opened = await self._prefilled(ino, opened)
+        return _file_info(opened)
+
+    async def _prefilled(self, ino: int, opened: Opened) -> Opened:
+        """A page that another opener is reading stays locked until we answer, so storing it would wait for ever."""
+        opens = self._opens
+        try:
+            with contextlib.suppress(OSError):  # The program's own read will meet the error.
+                data = await self._fs.read(opened.handle, 0, opened.prefill_length)
+                if self._opens == opens:
+                    pyfuse3.notify_store(ino, 0, data)
+                    return opened._replace(keeps_pages=True)
+        except BaseException:
+            await self._fs.release(opened.handle)
+            raise
+        return opened
 
     @_request(InterruptOn.CTRL_C)
     async def create(
         self, parent: int, name: bytes, mode: int, flags: int, context: RequestContext
     ) -> tuple[FileInfo, EntryAttributes]:
         opened, attributes = await self._fs.create(context.pid, parent, name, mode, flags)
+        self._opens += 1
         entry = _entry(attributes)
         return _file_info(opened), entry
 

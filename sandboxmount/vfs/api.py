@@ -65,6 +65,9 @@ class Opened(NamedTuple):
     # The kernel need send no `flush`, from Linux 5.16. That also hides the close which ends a process's fcntl locks
     # on the file, even those taken through another handle.
     skips_flush: bool = False
+    # The kernel has no page of the file, and may be given this many bytes now. That saves a `read`, and the `getattr`
+    # which follows one.
+    prefill_length: int = 0
 
 
 class OpenedDirectory(NamedTuple):

@@ -38,9 +38,10 @@ from sandboxmount.vfs.saves import Readers
 from sandboxmount.vfs.settings import Settings
 from sandboxmount.vfs.staleness import Staleness
 from sandboxmount.vfs.store import Store
-from sandboxmount.vfs.tree import FileHandle, Inode, Place, ShownTimes, Tree
+from sandboxmount.vfs.tree import FileHandle, Inode, Place, ShownTimes, SystemCalls, Tree
 
 _CHECK_SECONDS = 1.0
+_MOST_PREFILLED = 128 << 10
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,7 @@ class SandboxFilesystem(Filesystem):
         times = ShownTimes(remote.translate_ns)
         self._tree = tree = Tree(profile.root, root, times, profile.abilities)
         self._kernel = tree.kernel
+        self._system_calls = SystemCalls()
         store.gone.in_use = self._versions_in_use
         could_write_back = remote.facts.has_staging and not settings.write_back
         self._outbox = Outbox(remote, journal, most_bytes=settings.cache_size, suggests_write_back=could_write_back)
@@ -270,7 +272,7 @@ class SandboxFilesystem(Filesystem):
         if (inode := await self._lookup.lookup(place)) is None:
             valid_for = self._leases.for_miss(place)
             raise KeptMiss(parent, name, valid_for) if valid_for else os_error(errno.ENOENT)
-        is_fresh = inode.shown.size > SMALL_FILE and self._kernel.note_lookup(caller, inode, began)
+        is_fresh = inode.shown.size > SMALL_FILE and self._system_calls.note_lookup(caller, inode, began)
         return self._retained(inode)._replace(valid_for=0) if is_fresh else self._retained(inode)
 
     def forget(self, ino: int, count: int) -> None:
@@ -278,7 +280,7 @@ class SandboxFilesystem(Filesystem):
 
     async def getattr(self, caller: int, ino: int) -> Attributes:
         inode = self._inode(ino)
-        with self._kernel.attempt(caller, inode, is_stat=True):
+        with self._system_calls.attempt(caller, inode, is_stat=True):
             await self._lookup.refresh(inode)
         if inode.handles:
             with self._tree.holding(inode):
@@ -287,13 +289,13 @@ class SandboxFilesystem(Filesystem):
 
     async def setattr(self, caller: int, ino: int, wanted: NewAttributes, handle: int | None) -> Attributes:
         inode = self._inode(ino)
-        with self._kernel.attempt(caller, inode):
+        with self._system_calls.attempt(caller, inode):
             await self._attribute_writer.set(caller, inode, wanted, None if handle is None else self._file(handle))
         return self._attributes_of(inode)
 
     async def access(self, caller: int, ino: int, mode: int) -> None:
         inode = self._inode(ino)
-        with self._kernel.attempt(caller, inode):
+        with self._system_calls.attempt(caller, inode):
             await self._lookup.require_access(inode, mode)
 
     async def readlink(self, caller: int, ino: int) -> LinkTarget:
@@ -333,8 +335,8 @@ class SandboxFilesystem(Filesystem):
 
     async def open(self, caller: int, ino: int, flags: int) -> Opened:
         inode = self._inode(ino)
-        is_just_seen = inode.shown.size > SMALL_FILE and self._kernel.take_fresh_lookup(caller, inode)
-        with self._kernel.attempt(caller, inode):
+        is_just_seen = inode.shown.size > SMALL_FILE and self._system_calls.take_fresh_lookup(caller, inode)
+        with self._system_calls.attempt(caller, inode):
             return self._opened(caller, await self._files.open(inode, flags, is_just_seen))
 
     async def create(self, caller: int, parent: int, name: bytes, mode: int, flags: int) -> tuple[Opened, Attributes]:
@@ -436,6 +438,7 @@ class SandboxFilesystem(Filesystem):
         return self._attributes_of(inode)
 
     def _opened(self, caller: int, handle: FileHandle) -> Opened:
+        is_first = not self._kernel.was_opened(handle.inode)
         may_keep_pages = self._kernel.note_open(handle)
         self._pending.names.successors.note_open(handle)
         awaits_read = self._readers.on_open(reader := self._readers.of(caller), handle)
@@ -445,7 +448,9 @@ class SandboxFilesystem(Filesystem):
         if handle.is_for_exec:
             reader.takes_no_record_locks = False  # It is about to be another program.
         skips_flush = reader.takes_no_record_locks and not (handle.is_writer or handle.flags & os.O_CREAT)
-        return Opened(number, handle.bypasses_pages, may_keep_pages and not awaits_read, skips_flush)
+        size = handle.inode.shown.size  # The open has fetched all of so small a file.
+        prefill_length = size if is_first and skips_flush and not awaits_read and size <= _MOST_PREFILLED else 0
+        return Opened(number, handle.bypasses_pages, may_keep_pages and not awaits_read, skips_flush, prefill_length)
 
 
 @asynccontextmanager

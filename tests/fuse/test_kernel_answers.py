@@ -55,8 +55,8 @@ def repository(tmp_path_factory):
 async def test_the_requests_of_warm_work(repository, tmp_path):
     """No file costs a lookup or a stat. Those that remain are for git's own directory, or end an open."""
 
-    async def requests_of(*command):
-        for _ in range(4):  # A reading outdates the atime, and the next stat then asks.
+    async def requests_of(*command, runs=4):
+        for _ in range(runs):  # A `read` outdates the atime, and the next stat then asks.
             mount.fs.counts.clear()
             # With `cwd`, the fork would wait for this very process to answer.
             await trio.run_process(["env", "-C", mount.path / "r", *command], env=os.environ | GIT, capture_stdout=True)
@@ -75,9 +75,10 @@ async def test_the_requests_of_warm_work(repository, tmp_path):
         assert (counts["opendir"], counts["readdir"]) == (DIRECTORIES + 1, 0)
         assert counts["lookup"] + counts["getattr"] <= 2 + spare
 
-        counts = await requests_of("grep", "-r", "src", "src")
-        assert (counts["open"], counts["read"], counts["flush"]) == (FILES, 0, 0 if CAN_SKIP_FLUSH else FILES)
-        assert counts["lookup"] + counts["getattr"] <= 2 + spare
+        for reads in FILES, 0:  # The first are our own, which fill the pages at each open.
+            counts = await requests_of("grep", "-r", "src", "src", runs=1)
+            assert (counts["open"], counts["read"], counts["flush"]) == (FILES, reads, 0 if CAN_SKIP_FLUSH else FILES)
+            assert counts["lookup"] + counts["getattr"] <= 2 + spare
 
         counts = await requests_of("git", "--no-optional-locks", "status", "--porcelain")
         assert counts["lookup"] + counts["getattr"] + counts["readdir"] + counts["open"] <= 60 + spare, counts

@@ -2,6 +2,7 @@
 
     tree           `Tree`: which inode has which name, and when an inode is freed
     kernel         `Kernel`: the attributes and pages that it has cached, and telling it to forget them
+    system_calls   which of its requests belong to one system call
     inode          one file's record
     identity       whether a new stat describes the same file
     hard_links     finding the inode for another name of a file
@@ -20,6 +21,7 @@ from sandboxmount.vfs.tree.identity import can_adopt_replacement, would_change_v
 from sandboxmount.vfs.tree.inode import Inode, NameState, Place
 from sandboxmount.vfs.tree.kernel import Kernel
 from sandboxmount.vfs.tree.revision import Revision, note_digest
+from sandboxmount.vfs.tree.system_calls import SystemCalls
 from sandboxmount.vfs.tree.times import ShownTimes
 from sandboxmount.vfs.tree.tree import Tree
 
@@ -31,6 +33,7 @@ __all__ = [
     "Place",
     "Revision",
     "ShownTimes",
+    "SystemCalls",
     "Tree",
     "can_adopt_replacement",
     "note_digest",

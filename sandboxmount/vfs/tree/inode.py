@@ -66,7 +66,7 @@ class Inode:
 
     lookups: int = 0  # The kernel's references.
     holds: int = 0  # Our own references, from calls under way.
-    stale_retries: int = 0  # Calls under way that the kernel will not repeat. See `Kernel.attempt`.
+    stale_retries: int = 0  # Calls under way that the kernel will not repeat. See `SystemCalls.attempt`.
     handles: tuple[FileHandle, ...] = ()
     kernel_cache: KernelCache = field(default_factory=KernelCache)
 

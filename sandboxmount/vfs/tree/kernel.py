@@ -10,13 +10,11 @@ Anyone may tell `Kernel` what the kernel was given. Only the tree, `vfs/stalenes
 is out of date.
 """
 
-import errno
 import math
-from collections.abc import Iterable, MutableMapping
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
-import cachetools
 import trio
 
 from sandboxmount.vfs.api import KernelAbilities, KernelListener
@@ -25,8 +23,6 @@ from sandboxmount.vfs.tree.handles import FileHandle
 if TYPE_CHECKING:
     from sandboxmount.vfs.tree.inode import Inode
 
-_MOST_CALLERS = 1000
-_SAME_CALL_SECONDS = 0.05
 _IDLE_SECONDS = 0.25
 
 
@@ -38,6 +34,7 @@ class KernelCache:
     version_changed: bool = False  # Since it was last told to forget them.
     has_leased_stat: bool = False  # It may keep them for more than a second.
     was_leased: bool = False  # Its name may be kept that long, wherever we have moved it since.
+    was_opened: bool = False  # If not, it has no pages.
     told_size: int = 0
     page_generation: int = 1  # Rises whenever its pages become out of date.
     clean_generation: int = 0  # It is known to hold no page from before this generation.
@@ -50,34 +47,10 @@ class _Open:
     read_at: float  # Infinite while a read is being answered.
 
 
-class _Refusal(NamedTuple):
-    path: bytes
-    was_stat: bool
-
-
-@dataclass(slots=True)
-class _Attempt:
-    refusals: MutableMapping[int, _Refusal]
-    caller: int
-    inode: "Inode"
-    is_stat: bool
-    is_retry: bool
-
-    def __enter__(self) -> None:
-        self.inode.stale_retries += self.is_retry
-
-    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        self.inode.stale_retries -= self.is_retry
-        if isinstance(error, OSError) and error.errno == errno.ESTALE and self.inode.shown.is_file:
-            self.refusals[self.caller] = _Refusal(self.inode.path, self.is_stat)
-
-
 class Kernel:
     def __init__(self) -> None:
         self.listener: KernelListener | None = None
         self._opens: dict[FileHandle, _Open] = {}
-        self._fresh_lookups = cachetools.TTLCache[int, "Inode"](_MOST_CALLERS, _SAME_CALL_SECONDS, trio.current_time)
-        self._refusals = cachetools.LRUCache[int, _Refusal](_MOST_CALLERS)
 
     @property
     def abilities(self) -> KernelAbilities:
@@ -102,11 +75,15 @@ class Kernel:
         inode.kernel_cache.told_size = size
         inode.kernel_cache.has_attributes |= may_keep
 
+    def was_opened(self, inode: "Inode") -> bool:
+        return inode.kernel_cache.was_opened
+
     def note_open(self, handle: FileHandle) -> bool:
         """Whether it may go on using the pages that it cached before this open."""
         held = handle.inode.kernel_cache
         if held.version_changed or (held.has_leased_stat and held.pages_expire < math.inf):
             self.forget_attributes(handle.inode)  # It does not ask for the size again at open.
+        held.was_opened = True
         self._opens[handle] = _Open(held.page_generation, trio.current_time())
         return held.clean_generation == held.page_generation
 
@@ -197,37 +174,6 @@ class Kernel:
         if not is_clean:
             await self.drop_pages(inode)
             self.note_pages_dropped(inode, generation)
-
-    # Which requests belong to one system call. `caller` is the thread that made it.
-
-    def note_lookup(self, caller: int, inode: "Inode", began: float) -> bool:
-        """True if the lookup is fresh: the sandbox was asked after it began. The kernel must not cache such a one.
-
-        A later system call then begins with another lookup, so an open that comes with none between is the same call.
-        """
-        self._fresh_lookups.pop(caller, None)
-        if is_fresh := inode.seen_at >= began:
-            self._fresh_lookups[caller] = inode
-        return is_fresh
-
-    def take_fresh_lookup(self, caller: int, inode: "Inode") -> bool:
-        """Whether the thread's last lookup was a fresh one of this inode. It counts only once."""
-        return self._fresh_lookups.pop(caller, None) is inode
-
-    def attempt(self, caller: int, inode: "Inode", *, is_stat: bool = False) -> "_Attempt":
-        """Around a request for an inode that was reached by name, to recognise the repeat of one that got ESTALE.
-
-        The kernel looks the name up again and repeats the call once, and a second ESTALE reaches the program. A file
-        that the sandbox replaces all the time is stale again by then, so the repeat is served with the file that its
-        lookup found. It is known by its thread and path, because a time limit would be unreliable under load.
-        """
-        refusal = self._refusals.get(caller) if self._refusals and inode.shown.is_file else None
-        # A stat can be a step on the way to another request. But a lookup may have been the whole of a stat's
-        # repeat, so a refused stat says nothing about the request that comes next.
-        is_retry = refusal is not None and refusal.path == inode.path and (is_stat or not refusal.was_stat)
-        if is_retry and refusal == (inode.path, is_stat):
-            self._refusals.pop(caller, None)
-        return _Attempt(self._refusals, caller, inode, is_stat, is_retry)
 
 
 def _may_be_working_directory(inode: "Inode | None") -> bool:
