@@ -105,6 +105,7 @@ class Contents:
 
     def mark_stale(self, top: bytes, *, subtree: bool) -> None:
         self._keys.on_hint(top, subtree=subtree)
+        self._store.doubt_guess(top)
 
     def doubt(self, top: bytes) -> None:
         """All that is cached at and below the path expires, however sure its version seems."""

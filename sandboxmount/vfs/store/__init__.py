@@ -6,6 +6,7 @@ store          `Store`: one source's part of the cache, while it is mounted
 directory      all sources together: their size, eviction by use, and clearing
 record         what a mount must know to start with no link, and what is pinned
 content_store  ranges of bytes, by file version
+guesses        prefetched files, which stay in memory
 pieces         the rows that say where those are, when they were used, and whether they are pinned
 chunks         the rows and files that hold the bytes
 gone           dropping the versions that the sandbox no longer has

@@ -20,6 +20,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from sandboxmount.vfs.store.chunks import LARGEST_ROW, Block, checksums
+from sandboxmount.vfs.store.guesses import Guesses
 from sandboxmount.vfs.store.index import Index
 from sandboxmount.vfs.store.pieces import EVERY_MOUNT, NO_MOUNT, Entry, Key, Piece, Pieces
 
@@ -27,8 +28,6 @@ log = logging.getLogger(__name__)
 
 _MOST_IN_MEMORY = 20_000
 _MOST_ADOPTED = 64  # Each is an open file.
-_MOST_GUESSED = 64 << 20
-_ENTRY_BYTES = 512
 _LONGEST_COPY = 1 << 20
 _LAST_OFFSET = (1 << 63) - 1
 
@@ -38,6 +37,7 @@ class ContentStore:
         """`make_room` is told of bytes before they are added. It may save, so no entry may be half edited then."""
         self.limit = limit
         self.table = Pieces(index)
+        self.guesses = Guesses()
         self.to_rewrite: set[int] = set()  # Chunk files that may hold bytes which no piece uses.
         self._index = index
         self._chunks = self.table.chunks
@@ -46,8 +46,6 @@ class ContentStore:
         self._mount_id = secrets.randbits(62) + 1
         self._entries = OrderedDict[Key, Entry]()
         self._unsaved: dict[Key, Entry] = {}
-        self._guesses: deque[tuple[Entry, int]] = deque()  # With the memory that each took.
-        self._guessed_bytes = 0
         self._adopted: deque[tuple[Entry, int, int | None]] = deque()  # With a descriptor, and its chunk if linked.
 
     def cached_up_to(self, key: Key, offset: int, stop: int, *, trusted_only: bool) -> int:
@@ -100,7 +98,7 @@ class ContentStore:
         entry = self._for_writing(key, path, outlasts_mount, is_whole=len(data) == key[1].size)
         self._drop_range(entry, offset, offset + len(data))
         if is_guess and len(data) == key[1].size:
-            self._add_guess(entry, data)
+            self.guesses.add(entry, data)
         elif fits and not is_guess:
             self._add(entry, offset, data)
 
@@ -110,10 +108,15 @@ class ContentStore:
         if pieces and isinstance(guess := pieces[0].source, bytes):
             self._make_room(len(guess))
             entry = self._entry(key)
-            pieces, entry.pieces = entry.pieces, [each for each in entry.pieces if not isinstance(each.source, bytes)]
+            pieces = entry.pieces
+            self.guesses.discard(entry)
             for start, end, _, source in pieces:
                 if isinstance(source, bytes):
                     self._add(entry, start, source[start:end])
+
+    def doubt_guess(self, path: bytes) -> None:
+        if self.guesses.doubt(path):
+            self._on_edit()
 
     def adopt(self, key: Key, path: bytes, file: Path, extents: Collection[tuple[int, int]]) -> None:
         """Take these ranges from a file that is about to lose its name. Long ones are read later. Raises OSError."""
@@ -268,15 +271,6 @@ class ContentStore:
         bisect.insort(entry.pieces, Piece(offset, offset + len(data), offset, block), key=lambda piece: piece.start)
         self.table.used_at[block.chunk] = time.time_ns()
         self._note_edit(entry)
-
-    def _add_guess(self, entry: Entry, data: bytes) -> None:
-        entry.pieces = [Piece(0, len(data), 0, data)] if data else []
-        self._guesses.append((entry, len(data) + _ENTRY_BYTES))
-        self._guessed_bytes += len(data) + _ENTRY_BYTES
-        while self._guessed_bytes > _MOST_GUESSED:
-            oldest, size = self._guesses.popleft()
-            oldest.pieces = [piece for piece in oldest.pieces if not isinstance(piece.source, bytes)]
-            self._guessed_bytes -= size
 
     def _store(self, entry: Entry, piece: Piece, linked: int | None) -> None:
         """Put a block in the piece's place."""

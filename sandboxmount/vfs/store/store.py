@@ -174,6 +174,7 @@ class Store:
         self.save()
         if not self.contents.table.moves:  # A tree that is still at its old path would seem to be gone.
             self.gone.drop(self.load_pins().paths)
+        self.contents.guesses.drop_doubted(self.open_files.is_used)
         if self.contents.has_unsaved:
             self.save()
 

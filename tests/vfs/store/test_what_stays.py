@@ -8,7 +8,7 @@ import pytest
 import trio
 
 from sandboxmount import vfs
-from sandboxmount.vfs.store import content_store
+from sandboxmount.vfs.store import guesses
 from tests.harness.driver import unmounted
 from tests.harness.marks import both_remotes
 from tests.vfs.store.support import (
@@ -57,11 +57,31 @@ async def test_a_prefetched_file_reaches_the_disk_only_once_it_is_wanted(box, tm
 
 
 def test_prefetched_files_take_a_bounded_amount_of_memory(tmp_path, monkeypatch):
-    monkeypatch.setattr(content_store, "_MOST_GUESSED", 10 * KIB)
+    monkeypatch.setattr(guesses, "_MOST_BYTES", 10 * KIB)
     with open_store(tmp_path) as store:
         for number in range(100):
             store.contents.put(key(number), b"/f", 0, b"x", is_guess=True)
         assert [store.contents.holds(key(number)) for number in (0, 99)] == [False, True]
+
+
+@pytest.mark.parametrize("is_open", [False, True])
+async def test_a_prefetched_file_that_they_remove_leaves_memory_unless_it_is_open(
+    box, tmp_path, autojump_clock, monkeypatch, is_open
+):
+    entries, add = {}, guesses.Guesses.add
+    monkeypatch.setattr(
+        guesses.Guesses, "add", lambda self, entry, data: add(self, entries.setdefault(data, entry), data)
+    )
+    await put_old_files(box, NEIGHBOURS | {"d/.env": SECRET})
+    async with unmounted(box, tmp_path) as drive:
+        await read_all(drive, NEIGHBOURS)
+        file = await drive.open("d/.env") if is_open else None
+        (box.files / "d/.env").unlink()
+        await trio.sleep(3)
+        assert bool(entries[SECRET].pieces) == is_open
+        if file:
+            assert await drive.read(file, 0, 100) == SECRET
+            await drive.close(file)
 
 
 GOING = {
