@@ -142,7 +142,8 @@ async def _attach_offline(
         root, owner = os.fsencode(source.path), journal.id if journal else None
         async with remote.connect_later(sandbox, root, connection, last_mount.facts, owner=owner) as late:
             with _open_store(source, settings, patience) as store:
-                async with vfs.open_filesystem(late, remote.Watches(sandbox, late), settings, journal, store) as fs:
+                watches = remote.watches_for(sandbox, late, settings.local_names)
+                async with vfs.open_filesystem(late, watches, settings, journal, store) as fs:
                     yield AttachedSandbox(source, sandbox, connection, fs, settings)
 
 
@@ -201,7 +202,7 @@ async def _open_filesystem(
                     remote.connect(sandbox, os.fsencode(path), connection, owner=owner, force_direct=settings.direct)
                 )
                 store = stack.enter_context(_open_store(source, settings, connection.patience, mounted_as))
-                watches = remote.Watches(sandbox, connected)
+                watches = remote.watches_for(sandbox, connected, settings.local_names)
                 fs = await stack.enter_async_context(vfs.open_filesystem(connected, watches, settings, journal, store))
         except OSError as error:
             if isinstance(error, remote.NoAnswer) or error.errno not in _WRONG_PATH:

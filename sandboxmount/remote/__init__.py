@@ -9,7 +9,8 @@ connection   deadlines, retries, and whether the sandbox can be reached
 patience     how long each wait lasts, by the link's latency
 prober       asking the provider for the sandbox's state, which measures that latency
 offline      for `--offline`: giving up quickly, and connecting late
-watches      which of the sandbox's trees are watched
+script_watches    watching each listed directory from a script of ours
+watches      the provider's watches, for a sandbox that cannot run that
 locks        a file's locks, held in the sandbox
 stager       uploading a large write ahead of its change
 handle       a Kit handle as this layer uses it
@@ -22,6 +23,7 @@ errors, paths, concurrency    small tools that `vfs` uses too
 """
 
 from sandboxmount.remote import paths, rule
+from sandboxmount.remote.batched.watcher import digest_of
 from sandboxmount.remote.changes import (
     RENAME_EXCHANGE,
     RENAME_NOREPLACE,
@@ -47,6 +49,7 @@ from sandboxmount.remote.model import UNKNOWN_ID, Chunk, Entries, Identity, Stat
 from sandboxmount.remote.offline import LateRemote, OfflineConnection
 from sandboxmount.remote.patience import Patience, Wait
 from sandboxmount.remote.remote import Remote
+from sandboxmount.remote.script_watches import watches_for
 from sandboxmount.remote.transport import MAX_READ, Abilities, Profile, SandboxFacts
 from sandboxmount.remote.watches import Watches
 
@@ -95,6 +98,7 @@ __all__ = [
     "connect_later",
     "decode_change",
     "derived_id",
+    "digest_of",
     "encode_change",
     "new_change_id",
     "new_conflict_name",
@@ -103,4 +107,5 @@ __all__ = [
     "outliving_caller",
     "paths",
     "rule",
+    "watches_for",
 ]

@@ -248,7 +248,7 @@ class Connection:
     async def _probe_for_caller(self) -> None:
         await self._probe()
 
-    async def _wait_until_safe_to_send(self) -> None:
+    async def wait_until_safe_to_send(self) -> None:
         """Wait out a rate limit, and send nothing that might restart a stopped sandbox: only the user may do that."""
         pauses = backoff(0.25, _LONGEST_PROBE_PAUSE)
         while True:
@@ -270,7 +270,7 @@ class Connection:
         pauses = backoff(0.05, 2.0)
         unexplained = 0
         while True:
-            await self._wait_until_safe_to_send()
+            await self.wait_until_safe_to_send()
             try:
                 result = await attempt()
             except OSError:

@@ -1,9 +1,10 @@
-"""Watches on the parts of the sandbox that are in use, within a budget."""
+"""The provider's watches on the trees that are in use, within a budget, for a sandbox that cannot run our own."""
 
 import logging
 import math
 import os
 import time
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import NoReturn, Protocol
 
@@ -15,6 +16,7 @@ from sandboxmount.remote import paths
 from sandboxmount.remote.concurrency import Signal, background, backoff
 from sandboxmount.remote.connection import ConnectionState
 from sandboxmount.remote.handle import SandboxHandle
+from sandboxmount.remote.model import Stat
 from sandboxmount.remote.patience import Wait
 from sandboxmount.remote.remote import Remote
 
@@ -36,12 +38,31 @@ _ABOUT_THE_PATH = (kit.ErrorKind.NOT_FOUND, kit.ErrorKind.NOT_A_DIRECTORY, kit.E
 class Observer(Protocol):
     def on_event(self, path: bytes, is_about_name: bool) -> None: ...
 
+    def on_names_changed_in(self, directory: bytes) -> None: ...
+
     def on_events_lost(self, top: bytes) -> None: ...
 
     def on_watch_started(self, top: bytes) -> None: ...
 
     def on_watch_ended(self, top: bytes) -> None:
         """We ended it ourselves. One that fails has lost events instead."""
+
+
+class Checker(Protocol):
+    """Holds the listings that `script_watches` vouches for. Each call is about one directory, and none below it."""
+
+    def needs(self, directory: bytes) -> bool: ...
+
+    def on_watched(self, directory: bytes, digest: str) -> None:
+        """Events tell of what has happened since it had this digest."""
+
+    def on_swept(self, directory: bytes, digest: str, asked: float, *, has_missed: bool) -> None:
+        """It had this digest at some time after `asked`. With `has_missed`, events were lost before that."""
+
+    def on_changed(self, directory: bytes) -> None:
+        """Any of its entries may have changed, or may change, with no event."""
+
+    async def renew_root(self, fetch: Callable[[], Awaitable[Stat]]) -> None: ...
 
 
 @dataclass(eq=False)
@@ -85,12 +106,19 @@ class Watches:
                 return not paths.is_pseudo(directory)
         return False
 
+    def reaches(self, directory: bytes) -> bool:
+        """Whether a listing made now would be watched."""
+        return self.covers(directory, trio.current_time())
+
+    def on_listed(self, directory: bytes, asked: float) -> None:
+        """A listing has arrived, even one that nobody wanted yet."""
+
     def want(self, directory: bytes) -> None:
         if not (self._is_reached(directory) or paths.is_pseudo(directory)) and len(self._wanted) < _MOST_WANTED:
             self._wanted[directory] = None
             self._asked.notify()
 
-    async def run(self, observer: Observer) -> NoReturn:
+    async def run(self, observer: Observer, checker: Checker) -> NoReturn:
         async with trio.open_nursery() as nursery:
             while True:
                 await self._asked.until(lambda: self._wanted)
@@ -156,19 +184,19 @@ class Watches:
             if error.kind in _ABOUT_THE_PATH:
                 self._refused[watch.top] = None
             else:
-                self._back_off(watch)
+                self._back_off(watch.opened_at)
         except Exception:
             log.exception("the watch on %s failed", os.fsdecode(watch.top))
-            self._back_off(watch)
+            self._back_off(watch.opened_at)
         finally:
             self._watches.remove(watch)
         if watch.since < math.inf:
             (observer.on_watch_ended if watch.scope.cancel_called else observer.on_events_lost)(watch.top)
 
-    def _back_off(self, failed: _Watch) -> None:
+    def _back_off(self, opened_at: float) -> None:
         """One cut connection ends every watch, and counts as one failure."""
         now = trio.current_time()
-        if failed.opened_at > self._failed_at:
+        if opened_at > self._failed_at:
             if now - self._not_before > _STEADY:
                 self._pauses = backoff(0.25, 60.0)
             self._failed_at, self._not_before = now, now + next(self._pauses)
@@ -193,6 +221,9 @@ class Watches:
 
     def _take(self, watch: _Watch, event: kit.WatchEvent, observer: Observer) -> None:
         path = os.fsencode(event.path)
+        if paths.may_be_mangled(path):
+            observer.on_events_lost(paths.parent(path.partition(paths.REPLACEMENT_CHARACTER)[0] + b"?"))
+            return
         observer.on_event(path, event.kind is not kit.EventKind.MODIFIED)
         if event.kind is kit.EventKind.CREATED:
             watch.created += 1

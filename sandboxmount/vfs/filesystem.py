@@ -28,7 +28,7 @@ from sandboxmount.vfs.api import (
 )
 from sandboxmount.vfs.cache import SMALL_FILE, Cache, migrate
 from sandboxmount.vfs.events import InodeEvents
-from sandboxmount.vfs.feed import InodeFollower, Renewals, Sources, SubtreeFollower
+from sandboxmount.vfs.feed import Checks, InodeFollower, Renewals, Sources, SubtreeFollower
 from sandboxmount.vfs.leases import Leases
 from sandboxmount.vfs.locks import GuardedFiles, LockFiles, Locks
 from sandboxmount.vfs.outbox import WRITE_BACK_ADVICE, Journal, KeptCopy, Outbox
@@ -142,7 +142,7 @@ class SandboxFilesystem(Filesystem):
             nursery.start_soon(self.pinner.run)
             nursery.start_soon(self._renewals.run)
             nursery.start_soon(self._renewals.look_ahead)
-            nursery.start_soon(self._watches.run, self._staleness)
+            nursery.start_soon(self._watches.run, self._staleness, Checks(self._cache, self._staleness, self._renewals))
 
     def status(self) -> Status:
         connection, profile = self._remote.connection, self._remote.profile

@@ -56,9 +56,6 @@ class Staleness:
         cache, listings, root, directory = self._cache, self._listings, self._tree.root, paths.parent(path)
         if cache.exclusion.covers(directory):
             return
-        if paths.may_be_mangled(path):
-            self.on_events_lost(paths.parent(path.partition(paths.REPLACEMENT_CHARACTER)[0] + b"?"))
-            return
         for client in self._clients:
             client.on_hint(path, is_about_name)
         # The event for our own change needs no fetch now. It might hide another's, so it is checked a moment later.
@@ -67,7 +64,7 @@ class Staleness:
         if not is_ours:
             cache.refetcher.on_event(path)
         if is_about_name and directory:
-            listings.mark_stale(directory, grace=True)
+            self.on_names_changed_in(directory)
         if directory == root.name:
             root.set_expiry(min(root.expires, cache.freshness.stale_from(grace=True)))
         inode = self._tree.find(path)
@@ -86,6 +83,21 @@ class Staleness:
         if inode:
             for each in inode.self_and_descendants() if is_about_name else [inode]:
                 self._kernel.forget_attributes(each)
+
+    def on_names_changed_in(self, directory: bytes) -> None:
+        """That has moved its own times."""
+        self._listings.mark_stale(directory, grace=True)
+
+    def on_directory_changed(self, directory: bytes, *, lost_hints: bool = False) -> None:
+        """Any of its entries may have changed. What is below those is watched by itself."""
+        self._listings.expire_directory(directory, grace=self._listings.did_we_just_change(directory))
+        inode = self._tree.find(directory)
+        for child in (inode.children or {}).values() if inode else ():
+            self._kernel.forget_attributes(child)
+        for client in self._clients:
+            client.on_hint(paths.join(directory, b"?"), False)
+            if lost_hints:
+                client.on_expired(directory, lost_hints=True)
 
     def on_events_lost(self, top: bytes) -> None:
         self.on_watch_ended(top)

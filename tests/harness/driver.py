@@ -59,7 +59,13 @@ async def _connected(box, root, settings, journal, last_mount):
     options = {"timeout": settings.timeout, "idle": settings.idle, "start": settings.start}
     if isinstance(box, memory.Box):
         async with memory.connect(
-            box, root, direct=settings.direct, offline=settings.offline, facts=facts, **options
+            box,
+            root,
+            direct=settings.direct,
+            offline=settings.offline,
+            facts=facts,
+            skip=settings.local_names,
+            **options,
         ) as both:
             yield both
         return
@@ -74,7 +80,7 @@ async def _connected(box, root, settings, journal, last_mount):
             else:
                 connecting = remote.connect(*arguments, owner=journal.id, force_direct=settings.direct)
             async with connecting as connected:
-                yield connected, remote.Watches(sandbox, connected)
+                yield connected, remote.watches_for(sandbox, connected, settings.local_names)
 
 
 class File(NamedTuple):

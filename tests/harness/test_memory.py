@@ -47,8 +47,8 @@ class Observer(list):
 
 @contextlib.asynccontextmanager
 async def watching(box):
-    async with memory.connect(box) as (_, watches), background() as nursery:
-        nursery.start_soon(watches.run, observer := Observer())
+    async with memory.connect(box, direct=True) as (_, watches), background() as nursery:
+        nursery.start_soon(watches.run, observer := Observer(), None)
         watches.want(TOP)
         yield observer
 

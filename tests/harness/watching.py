@@ -1,5 +1,7 @@
 """Bringing an unmounted filesystem under a watch, and waiting for what its events show."""
 
+import trio
+
 from tests.harness.waiting import until
 
 NEVER = 600  # As a `ttl`, it leaves events as the only way for a change to show.
@@ -16,6 +18,7 @@ async def watched(drive, *directories):
     drive.fs.refresh(drive.fs.root)
     for directory in ("", *directories):
         await drive.listdir(directory)
+    await trio.sleep(0.1)  # Our script watches a directory once it has been listed.
 
 
 async def shows(drive, directory, name, seconds=10):

@@ -1,4 +1,4 @@
-"""Which directories are watched, and what happens when a watch fails."""
+"""Which directories the provider is asked to watch, and what happens when a watch fails."""
 
 import contextlib
 import time
@@ -50,8 +50,8 @@ class Watcher:
 
 @contextlib.asynccontextmanager
 async def watching(box, root=""):
-    async with memory.connect(box, root) as (_, watches), background() as nursery:
-        nursery.start_soon(watches.run, watcher := Watcher(box, watches))
+    async with memory.connect(box, root, direct=True) as (_, watches), background() as nursery:
+        nursery.start_soon(watches.run, watcher := Watcher(box, watches), None)
         yield watcher
 
 

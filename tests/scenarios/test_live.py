@@ -1,6 +1,9 @@
 """Change events, what happens when they are lost, and sleep."""
 
+import contextlib
+import glob
 import os
+from pathlib import Path
 
 import pytest
 
@@ -34,22 +37,46 @@ def assert_the_view_recovers(scene, **loss):
 
 
 @pytest.mark.needs("daytona")
+@pytest.mark.mount("--remote=direct")
 def test_an_overflow_does_not_leave_a_stale_view(scene):
     assert_the_view_recovers(scene, overflow=True)
 
 
 @pytest.mark.needs("standin")
 @pytest.mark.also_on("daytona", "modal")
+@pytest.mark.mount("--remote=direct")
 def test_a_dropped_watch_does_not_leave_a_stale_view(scene):
     assert_the_view_recovers(scene, drop_watches=True)
 
 
 @pytest.mark.needs("standin")
 @pytest.mark.also_on("daytona", "modal")
-@pytest.mark.mount("--idle=1")
+@pytest.mark.mount("--idle=1", "--remote=direct")
 def test_an_unused_mount_closes_its_watch_and_resumes_unnoticed(scene):
     wait_for(lambda: os.listdir(scene.mount.path) == [] and scene.box.control()["open_watches"])
     wait_for(lambda: not scene.box.control()["open_watches"])
     (scene.box.backing / "new").touch()
     assert os.listdir(scene.mount.path) == ["new"]
     wait_for(lambda: os.listdir(scene.mount.path) and scene.box.control()["open_watches"])
+
+
+def watch_scripts(scene):
+    """The processes on this machine that have an inotify watch on the sandbox's root."""
+    mark, found = f" ino:{scene.box.backing.stat().st_ino:x} ", []
+    for file in glob.glob("/proc/[0-9]*/cmdline"):
+        with contextlib.suppress(OSError):
+            if Path(file).read_bytes().endswith(b"\0watch\0"):
+                found += [file for each in Path(file).with_name("fdinfo").iterdir() if mark in each.read_text()]
+    return found
+
+
+@pytest.mark.needs("batched", "events")
+@pytest.mark.also_on("daytona", "modal", "ssh")
+@pytest.mark.mount("--idle=2")
+def test_the_watch_script_exits_when_the_mount_sleeps_and_when_it_ends(scene):
+    wait_for(lambda: os.listdir(scene.mount.path) == [] and watch_scripts(scene))
+    wait_for(lambda: not watch_scripts(scene))
+    (scene.box.backing / "new").touch()
+    wait_for(lambda: os.listdir(scene.mount.path) == ["new"] and watch_scripts(scene))
+    assert scene.mount.cli("unmount", scene.mount.path).returncode == 0
+    wait_for(lambda: not watch_scripts(scene))

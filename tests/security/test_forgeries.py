@@ -127,7 +127,7 @@ def test_escapes_reach_neither_the_log_nor_a_terminal(make_box):
 
 def test_an_error_from_the_sandbox_is_escaped(make_box):
     box = make_box("daytona")
-    with scene_of(box, "--verbose") as scene:
+    with scene_of(box, "--verbose", "--remote=direct") as scene:
         error = json.dumps({"message": f"refused{ESCAPES}"})
         box.control(drop_watches=True, forge={"route": "GET /files/watch", "text": f"event: error\ndata: {error}\n\n"})
         scene.eventually(f'ls; grep -q refused "{scene.mount.log}"', 10)
@@ -145,7 +145,7 @@ def test_forged_events_change_nothing(make_box):
     places = ["", "/d", "/d/f", "/d/f/g", "/ghost", "/" + "x" * 3000, "/d" * 2000, f"/{ESCAPES}", "/\ufffd/\ufffd"]
     inside = [(kind, f"/workspace{place}") for place in places for kind in ("Create", "Modify", "Rename", "Remove")]
     outside = [("Remove", path) for path in ("/", "/workspace/../x", "relative", "/workspace/\0", "/workspace/\ud800")]
-    with scene_of(box, "--verbose") as scene:
+    with scene_of(box, "--verbose", "--remote=direct") as scene:
         for events in (inside[4:], inside, outside):
             box.control(drop_watches=True, forge={"route": "Watch", "text": modal_events(*events), "repeat": 20})
             while box.control()["faults_pending"]:
@@ -159,7 +159,7 @@ def test_forged_events_change_nothing(make_box):
 
 async def test_costly_events_cannot_hold_the_mount(tmp_path, autojump_clock):
     """An event with an unreadable name casts doubt on all that is cached around it."""
-    box = memory.Box()
+    box = memory.Box(inotify=False)
     for number in range(5_000):
         (box.files / str(number)).touch()
     async with unmounted(box, tmp_path, ttl=NEVER) as drive:

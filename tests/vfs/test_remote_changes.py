@@ -114,8 +114,12 @@ async def test_every_kind_of_change_is_pushed_by_a_real_watch(make_box, tmp_path
     await assert_every_kind_of_change_is_pushed(box, box.backing, tmp_path)
 
 
-@pytest.mark.parametrize("loss", ["overflow", "end", "mangled name"])
-async def test_lost_events_leave_no_stale_view(loss, box, tmp_path, autojump_clock):
+@pytest.mark.parametrize(
+    ("loss", "inotify"),
+    [("overflow", True), ("end", True), ("overflow", False), ("end", False), ("mangled name", False)],
+)
+async def test_lost_events_leave_no_stale_view(loss, inotify, box, tmp_path, autojump_clock):
+    box.has_inotify = inotify
     make_files(box.files, "d/")
     async with unmounted(box, tmp_path, ttl=NEVER) as drive:
         await watched(drive, "d")

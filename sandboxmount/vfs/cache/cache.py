@@ -37,7 +37,7 @@ class Cache:
         self, remote: Remote, watches: Watches, store: Store, nursery: trio.Nursery, settings: Settings
     ) -> None:
         self.freshness = freshness = Freshness(
-            settings.ttl, watches.covers, counts_links=remote.profile.abilities.counts_links
+            settings.ttl, watches, counts_links=remote.profile.abilities.counts_links
         )
         self.exclusion = exclusion = Exclusion(remote.profile.root, settings.local_names)
         self.connection = remote.connection
@@ -45,8 +45,8 @@ class Cache:
         self.listings = listings = Listings(freshness, store.listings)
         self.contents = contents = Contents(store, remote, freshness, nursery)
         self.walks = walks = ListingPrefetcher(listings, freshness, exclusion)
-        self.names = Lister(remote, listings, freshness, exclusion, walks, watches.want, nursery)
-        self.root = RootStat(remote.profile.root, self.names, freshness, nursery)
+        self.names = Lister(remote, listings, freshness, exclusion, walks, watches, nursery)
+        self.root = RootStat(remote.profile.root, self.names, listings, freshness, nursery)
         self.downloads = Downloads(remote, contents, listings, GrowingFiles(freshness.grace), nursery)
         self.appends = Appends(remote, contents, listings, store)
         self.prefetcher = FilePrefetcher(remote, listings, walks, contents, nursery)

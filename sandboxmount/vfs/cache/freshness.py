@@ -2,11 +2,10 @@
 
 import errno
 import math
-from collections.abc import Callable
 
 import trio
 
-from sandboxmount.remote import Chunk, Stat
+from sandboxmount.remote import Chunk, Stat, Watches
 from sandboxmount.vfs.cache.listing import Listing, ListingState
 
 ECHO_SECONDS = 0.5  # An event this soon after our own change to a path is taken to be about that change.
@@ -21,13 +20,12 @@ _SETTLING_SECONDS = 60.0  # By then a write has ended, and a store through a map
 
 
 class Freshness:
-    def __init__(self, ttl: float, is_watched: Callable[[bytes, float], bool], *, counts_links: bool = True) -> None:
-        """`is_watched` says whether we hear of every change made in a directory after a given time."""
+    def __init__(self, ttl: float, watches: Watches, *, counts_links: bool = True) -> None:
         self._counts_links = counts_links
         self.grace = min(ttl, _LONGEST_GRACE)  # How long something that is probably still right is believed.
         self._ttl = ttl
         self._kernel_timeout = min(ttl, _LONGEST_KERNEL_TIMEOUT)
-        self._is_watched = is_watched
+        self._watches = watches
 
     def stale_from(self, *, grace: bool) -> float:
         return trio.current_time() + (self.grace if grace else 0)
@@ -41,9 +39,10 @@ class Freshness:
     def expiry_of_names(self, path: bytes, listing: Listing) -> float:
         if listing.error == errno.EOVERFLOW:
             return listing.arrived + _TOO_LARGE_SECONDS
-        is_watched = listing.state is ListingState.COMPLETE and self._is_watched(path, listing.asked)
-        life = max(self._ttl, _WATCHED_SECONDS) if is_watched else self._ttl
-        return min(listing.expires_by, listing.arrived + life)
+        expiry = listing.arrived + self._ttl
+        if listing.state is ListingState.COMPLETE and self._watches.covers(path, listing.matched_at):
+            expiry = max(expiry, listing.renewed_at + _WATCHED_SECONDS)
+        return min(listing.expires_by, expiry)
 
     def name_expiry(self, listing: Listing, name: bytes, listing_expiry: float) -> float:
         expiry = listing_expiry if listing.state is ListingState.COMPLETE else -math.inf
@@ -52,11 +51,11 @@ class Freshness:
         return min(expiry, listing.stale[name].effective) if name in listing.stale else expiry
 
     def is_watched(self, directory: bytes) -> bool:
-        return self._is_watched(directory, trio.current_time())
+        return self._watches.reaches(directory)
 
     def watched_until(self, directory: bytes, seen_at: float) -> float:
         """How long a watch vouches for what was seen in the directory at that time."""
-        return seen_at + _WATCHED_SECONDS if self._is_watched(directory, seen_at) else -math.inf
+        return seen_at + _WATCHED_SECONDS if self._watches.covers(directory, seen_at) else -math.inf
 
     def expiry_after_delivery(self) -> float:
         return trio.current_time() + self._ttl

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import trio
 
-from sandboxmount.remote import Entries, NoAnswer, Remote, Signal, Stat, os_error, paths
+from sandboxmount.remote import Entries, NoAnswer, Remote, Signal, Stat, Watches, os_error, paths
 from sandboxmount.vfs.cache.exclusion import Exclusion
 from sandboxmount.vfs.cache.freshness import Freshness
 from sandboxmount.vfs.cache.listing import Listing, ListingState
@@ -56,7 +56,7 @@ class Lister:
     _freshness: Freshness
     _exclusion: Exclusion
     _prefetcher: ListingPrefetcher
-    _want_watch: Callable[[bytes], None]
+    _watches: Watches
     _nursery: trio.Nursery
     _scans: set[_Scan] = field(default_factory=set)
     _stats_coming: set[bytes] = field(default_factory=set)
@@ -163,7 +163,7 @@ class Lister:
         failed: dict[bytes, OSError | None] = {}
         if stale := [path for path, listing in listed.items() if listing is None]:
             for path in stale:
-                self._want_watch(path)
+                self._watches.want(path)
             scan = self._start(stale[0], ScanPlan(stale[1:], _RENEWAL_BUDGET, descend=False))
             await self._progress.until(lambda: scan.error)
             if isinstance(scan.error, NoAnswer):
@@ -195,7 +195,7 @@ class Lister:
         return listing
 
     async def _fetch(self, path: bytes, *, is_read_whole: bool) -> Listing:
-        self._want_watch(path)
+        self._watches.want(path)
         # The first may be another caller's scan, which is free to leave this directory out.
         scan = next((scan for scan in self._scans if scan.may_bring(path)), None)
         while True:
@@ -222,6 +222,8 @@ class Lister:
 
         def found(path: bytes, entries: Entries, error: int = 0) -> None:
             scan.listed[path] = self._listings.put_scanned(path, entries, scan.edits, error)
+            if not error:
+                self._watches.on_listed(path, scan.edits.asked)
             self._progress.notify()
 
         fetch = self._remote.scan([directory, *plan.extras], plan.budget, plan.descend, found, self._exclusion.names)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import trio
 
-from sandboxmount.remote import Entries, Stat
+from sandboxmount.remote import Entries, Stat, digest_of
 
 _MOST_STALE_NAMES = 256
 
@@ -26,8 +26,8 @@ class Listing:
     """One scan's entries, kept up by our own changes and by stats of single names. Times are trio's."""
 
     __slots__ = (
-        "_sorted", "arrived", "asked", "entries", "error", "expires_by", "has_hard_links", "single_stats", "stale",
-        "state", "updated", "used_at",
+        "_digest", "_sorted", "arrived", "asked", "entries", "error", "expires_by", "has_hard_links", "matched_at",
+        "renewed_at", "single_stats", "stale", "state", "updated", "used_at",
     )  # fmt: skip
 
     def __init__(
@@ -39,12 +39,20 @@ class Listing:
         self.error = error  # Why it is unlistable.
         self.asked = asked  # It shows everything that happened before this.
         self.arrived = trio.current_time()
+        self.matched_at = asked  # A watch that began by this time has missed nothing that it lacks.
+        self.renewed_at = self.arrived  # Its life under a watch counts from this.
         self.expires_by = math.inf  # Whether it is watched or not.
         self.updated: dict[bytes, float] = {}  # Names that are known from later than `asked`.
         self.stale: dict[bytes, StaleMark] = {}  # Names that may have changed.
         self.single_stats = 0  # How many names were asked about in place of a new scan.
         self.used_at = -math.inf
         self._sorted: tuple[list[bytes], list[bytes]] | None = None
+        self._digest = ""
+
+    @property
+    def digest(self) -> str:
+        self._digest = self._digest or digest_of(self.entries)
+        return self._digest
 
     @property
     def names(self) -> list[bytes]:
@@ -63,6 +71,8 @@ class Listing:
     def record(self, name: bytes, stat: Stat | None, at: float, grace: float | None = None) -> None:
         """With `grace`, this is the reply to our own change, which may be older than an event that came first."""
         before = self.entries.get(name)
+        if stat != before:
+            self._digest = ""
         if stat is None:
             self.entries.pop(name, None)
         else:

@@ -78,6 +78,10 @@ class Listings:
         """Whether it is fresh or not."""
         return self._listings.get(path)
 
+    def peek(self, path: bytes) -> Listing | None:
+        """As `get`, but it does not count as use when room is needed."""
+        return cachetools.Cache.__getitem__(self._listings, path) if path in self._listings else None
+
     def get_fresh(self, path: bytes) -> Listing | None:
         listing = self._listings.get(path)
         return listing if listing and self._freshness.listing_expiry(path, listing) > trio.current_time() else None
@@ -201,8 +205,11 @@ class Listings:
 
     def expire_around(self, gone: bytes) -> None:
         """A file was listed, and has turned out to be gone. One beside it that names it has probably changed first."""
-        now = trio.current_time()
-        self._edit(*paths.split(gone), lambda listing: listing.expire(now))
+        self.expire_directory(paths.parent(gone))
+
+    def expire_directory(self, directory: bytes, *, grace: bool = False) -> None:
+        at = self._freshness.stale_from(grace=grace)
+        self._edit(directory, b"?", lambda listing: listing.expire(at))
 
     def expire_tree(self, top: bytes, *, grace: bool = False) -> None:
         at = self._freshness.stale_from(grace=grace)

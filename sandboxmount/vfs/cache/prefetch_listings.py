@@ -90,7 +90,7 @@ class ListingPrefetcher:
         """Only watched ones. Nothing is known to have changed in them, but a watch can die in silence."""
         now, due, room = trio.current_time(), [], _LARGEST_BUDGET
         for path, listing in self._used_lately(top):
-            is_watched = self._freshness.watched_until(path, listing.asked) > now
+            is_watched = self._freshness.watched_until(path, listing.matched_at) > now
             is_expiring = now < self._freshness.listing_expiry(path, listing) < before
             if is_watched and is_expiring and len(listing.entries) <= room:
                 due.append(path)

@@ -9,16 +9,18 @@ Each file imports only those on the lines below it:
     inodes       Follows the inodes that local programs watch, for inotify
     subtree      Follows all that is below a directory, for `sandboxmount changes`
     follower     Their base class: polls what it follows, and reports the differences
+    checks       Compares listings with the digests that our script's watch reports
     renewals     Keeps the listings in use from expiring
     refresher    The one loop that lists directories unasked. Followers, renewals and pins are its clients
     differences  Turns the differences between snapshots and listings into events
     snapshots    The followed directories, as last reported
 """
 
+from sandboxmount.vfs.feed.checks import Checks
 from sandboxmount.vfs.feed.follower import Sources
 from sandboxmount.vfs.feed.inodes import InodeFollower
 from sandboxmount.vfs.feed.refresher import Refresher
 from sandboxmount.vfs.feed.renewals import Renewals
 from sandboxmount.vfs.feed.subtree import SubtreeFollower
 
-__all__ = ["InodeFollower", "Refresher", "Renewals", "Sources", "SubtreeFollower"]
+__all__ = ["Checks", "InodeFollower", "Refresher", "Renewals", "Sources", "SubtreeFollower"]

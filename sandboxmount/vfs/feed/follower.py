@@ -100,6 +100,11 @@ class Follower(Refresher):
             self._snapshots.put(directory, entries if self._snapshots.has_room(directory, len(entries or ())) else None)
             self.list_soon(directory)
 
+    def _list_moved(self, top: bytes) -> None:
+        """At its new path, a directory may be watched only once it has been listed."""
+        for directory in self._snapshots.below(top):
+            self.list_soon(directory)
+
     def _poll_in(self, seconds: float, directory: bytes) -> None:
         self.list_at(directory, trio.current_time() + seconds)
 

@@ -81,7 +81,7 @@ class InodeFollower(Follower, InodeEvents):
             if not change.flags & RENAME_EXCHANGE:
                 self._record(change.path, None)
             self._has_renamed = True
-            self.on_expired(path)
+            self._list_moved(path)
         if change.op in (Op.UNLINK, Op.RMDIR):
             self._record(path, None)
         elif outcome.stat and not (before and _hides_anothers_change(change, outcome, before)):

@@ -42,6 +42,10 @@ class Renewals(Refresher):
         elif change.op is Op.RMDIR:
             self.cancel(change.path)
 
+    def renew(self, directory: bytes) -> None:
+        self._forced.add(directory)
+        self.list_soon(directory)
+
     async def run(self) -> NoReturn:
         while True:
             due, has_failed = await self.until_due(), True
@@ -59,8 +63,7 @@ class Renewals(Refresher):
             if not self._remote.connection.is_asleep:  # A sleeping mount has no watches.
                 before = trio.current_time() + 2 * _LOOK_SECONDS
                 for directory in self._cache.walks.expiring_in_use(self._remote.profile.root, before)[: self._most]:
-                    self._forced.add(directory)
-                    self.list_soon(directory)
+                    self.renew(directory)
 
     def _note_our_change(self, directory: bytes, *, is_new: bool = False) -> None:
         """The events for our own changes might hide another's, so they too leave a listing stale after a moment.

@@ -25,8 +25,10 @@ class SubtreeFollower(Follower):
         for event in events:
             if event.stat.is_directory and event.kind is FileEventKind.CREATED:
                 self._follow(event.path, {})
+            elif event.stat.is_directory and event.kind is FileEventKind.RENAMED:
+                self._list_moved(event.path)
             elif event.stat.is_directory and event.kind is not FileEventKind.REMOVED:
-                self.on_expired(event.path)  # It has a new path, or may have become readable.
+                self.on_expired(event.path)  # It may have become readable.
         return events
 
     def on_delivered(self, change: Change, outcome: Outcome) -> None:

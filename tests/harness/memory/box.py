@@ -16,13 +16,14 @@ from sandboxmount.remote import (
     Op,
     Remote,
     User,
-    Watches,
     background,
+    watches_for,
 )
 from tests.harness.memory.disk import Disk
 from tests.harness.memory.network import Network
 from tests.harness.memory.path import MemoryPath
 from tests.harness.memory.transport import MemoryTransport
+from tests.harness.memory.watch_script import spawn_watch_script
 from tests.harness.memory.watches import WatchService
 
 ROOT = User(0, 0)
@@ -37,6 +38,7 @@ class Box:
 
     `whole_seconds` rounds the mtimes that the Direct remote sees. `reuse_inodes` gives a new file the lowest free
     number, as ext4 does. File times count from `epoch_ns`, whose default makes every file old by this machine's clock.
+    Without `inotify`, our script cannot watch, so the Batched remote too uses the provider's watches.
     `rtt` is in seconds, and `traits` go to `kit.Traits`.
     """
 
@@ -44,6 +46,7 @@ class Box:
         self,
         *,
         watches="automatic",
+        inotify=True,
         rtt=0,
         user=ROOT,
         whole_seconds=False,
@@ -54,6 +57,7 @@ class Box:
         self.status = State.RUNNING
         self.traits = Traits(**{"watch_confirms_start": True, **traits})
         self.whole_seconds = whole_seconds
+        self.has_inotify = inotify
         self.network = Network(rtt)
         self.watches = WatchService(watches, self.network)
         self.disk = Disk(user, self.watches.announce, reuse_inodes, epoch_ns)
@@ -115,6 +119,12 @@ class KitSandbox:
     async def start(self, timeout):
         await self._ask(self._box.resume, timeout)
 
+    def clone(self):
+        return self
+
+    def spawn(self, argv, timeout):
+        return spawn_watch_script(self._box, argv)
+
     def watch(self, path, recursive, lifetime):
         def check():
             self._box.receive_request()
@@ -133,7 +143,7 @@ class KitSandbox:
 
 
 @contextlib.asynccontextmanager
-async def connect(box, root="", *, direct=False, timeout=30, idle=0, start=False, offline=False, facts=None):
+async def connect(box, root="", *, direct=False, timeout=30, idle=0, start=False, offline=False, facts=None, skip=()):
     """Yield a `Remote` and its `Watches`, which the caller runs. `root` is absolute, or relative to `box.files`.
 
     With `facts`, it starts offline.
@@ -155,5 +165,5 @@ async def connect(box, root="", *, direct=False, timeout=30, idle=0, start=False
             remote = LateRemote(facts, greet_late, connection, facts.root)
         else:
             remote = Remote(await connection.call(lambda: box.network.round_trip(greet)), connection, None)
-        yield remote, Watches(sandbox, remote)
+        yield remote, watches_for(sandbox, remote, skip)
         await remote.close()

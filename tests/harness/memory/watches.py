@@ -21,16 +21,27 @@ class Stream:
         self._events = []
         self._error = None
         self._changed = Signal()
+        self._on_event = self._on_end = None
+
+    def pass_to(self, on_event, on_end):
+        """For a reader in the sandbox, which hears at once."""
+        self._on_event, self._on_end = on_event, on_end
 
     def reaches(self, path):
         return paths.within(path, self.top) if self.recursive else self.top in (path, paths.parent(path))
 
     def send(self, kind, path):
-        if not (self.is_dead or self._network.is_down):
+        if self.is_dead or self._network.is_down:
+            return
+        if self._on_event:
+            self._on_event(kind, path)
+        else:
             self._events.append(WatchEvent(kind, os.fsdecode(path)))
             self._changed.notify()
 
     def end(self, error):
+        if self._on_end:
+            self._on_end(error)
         self._error = error
         self._changed.notify()
 
@@ -58,6 +69,7 @@ class WatchService:
             raise ValueError(f"{mode!r} is none of {MODES}")
         self.mode = mode
         self.open = []
+        self.script = None  # The last `WatchScript` that was started.
         self.requests = []  # The top of each watch that was asked for.
         self.withheld = []  # Pairs of a kind and a path.
         self._network = network

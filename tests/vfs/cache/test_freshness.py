@@ -1,4 +1,4 @@
-"""How long a listing is believed, with a watch and without."""
+"""How long a listing is believed, with the provider's watch and without."""
 
 import errno
 
@@ -13,6 +13,12 @@ from tests.harness.waiting import until
 from tests.harness.watching import shows, watched
 
 TTL = 0.1
+
+
+@pytest.fixture
+def box():
+    """`feed/test_checks.py` covers the watch of our own script."""
+    return memory.Box(rtt=0.001, inotify=False)
 
 
 async def test_a_watched_tree_at_rest_costs_no_calls(box, tmp_path, autojump_clock):
@@ -44,7 +50,7 @@ async def test_watched_directories_are_renewed_ahead_only_while_in_use(box, tmp_
 async def test_a_silently_dead_watch_hides_a_change_for_30_s_at_most_and_is_replaced(
     confirms_start, tmp_path, autojump_clock
 ):
-    box = memory.Box(rtt=0.001, watch_confirms_start=confirms_start)
+    box = memory.Box(rtt=0.001, inotify=False, watch_confirms_start=confirms_start)
     async with unmounted(box, tmp_path, ttl=TTL, idle=0) as drive:
         await watched(drive)
         box.watches.kill_silently()

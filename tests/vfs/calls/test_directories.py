@@ -35,6 +35,7 @@ async def test_a_stat_of_the_root_does_not_wait_for_a_dead_link(box, tmp_path, a
 
 
 async def test_an_older_listing_hides_no_name_of_one_that_is_not_kept(box, tmp_path, autojump_clock, monkeypatch):
+    box.watches.mode = "off"
     make_files(box.files, "old")
     async with unmounted(box, tmp_path) as drive:
         await drive.listdir()

@@ -38,8 +38,10 @@ async def test_with_no_follower_a_hint_costs_no_call(box, tmp_path, autojump_clo
             pass
         box.network.calls.clear()
         make_files(box.files, "f")
-        await trio.sleep(100)
+        await trio.sleep(5)
         assert box.network.calls == []
+        await trio.sleep(100)
+        assert len(box.network.calls) == 1  # A sweep has it listed again, so that the other names stay believed.
 
 
 async def test_the_mount_shows_a_change_before_it_is_reported(tmp_path, autojump_clock):

@@ -111,6 +111,7 @@ async def warm(box, state, *misses, expires_names=True, **settings):
         await watched(drive)
         kernel = Kernel(drive.fs, expires_names)
         await kernel.walk()
+        await trio.sleep(0.1)  # Each directory's watch follows its first listing.
         for path in misses:
             assert await kernel.stat(path) is None
         kernel.requests = 0

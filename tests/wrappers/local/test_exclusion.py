@@ -55,6 +55,7 @@ async def test_events_below_one_are_dropped(box, tmp_path, autojump_clock):
 
 
 async def test_one_too_large_for_a_watch_leaves_its_siblings_watched(box, tmp_path, autojump_clock):
+    box.has_inotify = False
     for number in range(4096):
         (box.files / f"node_modules/{number}").mkdir(parents=True)
     (box.files / "src/deep").mkdir(parents=True)

@@ -21,6 +21,10 @@ def serve() -> int:
         from . import holder
 
         return holder.serve()
+    if sys.argv[2:3] == [protocol.WATCH]:
+        from . import watcher
+
+        return watcher.serve(sys.argv[3:])
     requests = channel.Requests()
     reply: channel.Reply | None = None
     first_delay = float(sys.argv[2]) if sys.argv[2:] else 0  # On a slow link, the first request takes this much longer.
