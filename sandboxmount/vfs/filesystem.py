@@ -280,6 +280,8 @@ class SandboxFilesystem(Filesystem):
 
     async def getattr(self, caller: int, ino: int) -> Attributes:
         inode = self._inode(ino)
+        if inode.handles and self._reading.is_following_appends(caller, inode):
+            return self._attributes_of(inode)
         with self._system_calls.attempt(caller, inode, is_stat=True):
             await self._lookup.refresh(inode)
         if inode.handles:
@@ -438,6 +440,7 @@ class SandboxFilesystem(Filesystem):
         return self._attributes_of(inode)
 
     def _opened(self, caller: int, handle: FileHandle) -> Opened:
+        handle.opener = caller
         is_first = not self._kernel.was_opened(handle.inode)
         may_keep_pages = self._kernel.note_open(handle)
         self._pending.names.successors.note_open(handle)

@@ -20,6 +20,9 @@ _SMALLEST_PIECE = 256 << 10
 _WIDEST_WINDOW = 20 << 20
 _MOST_AHEAD = 40 << 20  # For all readers together.
 _WINDOW_PER_BYTE_READ = 8
+_BYTES_READ_PER_PIECE = 16
+_USUAL_PIECE = 1280 << 10  # Too long for Daytona's process output, which is slower than a download.
+_LANES = 5  # Pieces of one file that are on their way at once.
 _MOST_OUTDATED = 256
 
 
@@ -42,6 +45,17 @@ class _Download:
     error: OSError | None = None
 
 
+@dataclass
+class _Window:
+    """What is still to be asked for, ahead of a reader."""
+
+    file: RemoteFile
+    start: int
+    stop: int
+    piece: int
+    opened_at: float
+
+
 class Downloads:
     """Readers who need the same range share one download."""
 
@@ -55,6 +69,7 @@ class Downloads:
         self._nursery = nursery
         self._running: dict[bytes, list[_Download]] = {}
         self._running_bytes = 0
+        self._windows: dict[bytes, _Window] = {}  # Only for paths that have a download running.
         self._outdated = cachetools.LRUCache[Key, None](_MOST_OUTDATED)  # Versions that the sandbox no longer has.
 
     async def read(self, file: RemoteFile, start: int, stop: int, opened_at: float = math.inf) -> Downloaded:
@@ -88,20 +103,32 @@ class Downloads:
 
     def read_ahead(self, file: RemoteFile, position: int, sequential_bytes: int, opened_at: float = math.inf) -> None:
         """Keep a window on its way that grows with how much has been read in sequence."""
+        width = min(_WINDOW_PER_BYTE_READ * sequential_bytes, _WIDEST_WINDOW, self._contents.limit // 4)
+        width = self._growing.narrowed(file.path, width)
+        # Pieces share the link, so large ones hold up the one that the reader needs next. Only a long read gains.
+        longest = min(max(sequential_bytes // _BYTES_READ_PER_PIECE, _USUAL_PIECE), MAX_READ)
+        piece = min(max(width // 4, _SMALLEST_PIECE), longest)
+        self._fill(_Window(file, position, min(position + width, file.stat.size), piece, opened_at))
+
+    def has_seen_only_appends(self, file: RemoteFile) -> bool:
+        return self._growing.has_seen_only_appends(file)
+
+    def _fill(self, window: _Window) -> None:
+        file, stop, opened_at = window.file, window.stop, window.opened_at
         if self._contents.key(file) in self._outdated:
             return
-        window = min(_WINDOW_PER_BYTE_READ * sequential_bytes, _WIDEST_WINDOW, self._contents.limit // 4)
-        window = self._growing.narrowed(file.path, window)
-        piece, size = min(max(window // 4, _SMALLEST_PIECE), MAX_READ), file.stat.size
-        horizon = min(position + window, size)
-        while position < horizon and self._running_bytes < _MOST_AHEAD:
-            position = self._contents.cached_up_to(file, position, horizon)
-            if ahead := self._covering(file, position, opened_at) or self._growing.piece_at(file, position, opened_at):
-                position = ahead.stop
-            elif position < horizon and min(position + piece, size) <= horizon:
-                position = self._start(file, position, position + piece).stop
+        while self._running_bytes < _MOST_AHEAD and len(self._running.get(file.path, ())) < _LANES:
+            start = window.start = self._contents.cached_up_to(file, window.start, stop)
+            if start >= stop:
+                break
+            if ahead := self._covering(file, start, opened_at) or self._growing.piece_at(file, start, opened_at):
+                window.start = min(ahead.stop, stop)
+            elif min(start + window.piece, file.stat.size) <= stop:
+                window.start = min(self._start(file, start, start + window.piece).stop, stop)
             else:
-                return
+                break
+        if file.path in self._running:
+            self._windows[file.path] = window
 
     def _read_across_append(self, file: RemoteFile, start: int, stop: int, opened_at: float) -> Downloaded | None:
         """Bytes that were read ahead from a longer or shorter version of a growing file."""
@@ -136,6 +163,9 @@ class Downloads:
         if not self._running[path]:
             del self._running[path]
         download.done.set()
+        # The reader may be waiting for an earlier piece, and the link must not fall idle meanwhile.
+        if (window := self._windows.pop(path, None)) and not download.error:
+            self._fill(window)
 
     async def _fetch(self, download: _Download) -> None:
         (path, expected), start = download.file, download.start

@@ -69,6 +69,14 @@ class GrowingFiles:
                 return None
         return None
 
+    def has_seen_only_appends(self, file: RemoteFile) -> bool:
+        """Whether pieces have just arrived, and show no change to the file other than appends."""
+        pieces = known.pieces if (known := self._files.get(file.path)) else ()
+        stats = [piece.stat for piece in pieces if trio.current_time() - piece.arrived < self._life]
+        return bool(stats) and all(
+            stat.version == file.stat.version or differ_by_appends(stat, file.stat) for stat in stats
+        )
+
     def narrowed(self, path: bytes, window: int) -> int:
         known = self._files.get(path)
         return min(window, known.window) if known and trio.current_time() < known.narrow_until else window

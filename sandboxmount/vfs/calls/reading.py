@@ -7,6 +7,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple
 
+import trio
+
 from sandboxmount.remote import MAX_READ, NoAnswer, Stat, Version, os_error
 from sandboxmount.vfs.cache import SMALL_FILE, Cache, RemoteFile
 from sandboxmount.vfs.calls.lookup import Lookup
@@ -23,6 +25,7 @@ _NOT_THAT_FILE = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.
 class _Sequence(NamedTuple):
     length: int = 0  # How much was read in sequence, which sets the size of the read-ahead.
     end: int = 0
+    read_at: float = -math.inf  # When a read last began or ended.
 
 
 class Reading:
@@ -69,6 +72,24 @@ class Reading:
                 if not self._cache.last_seen_bytes(file, 0, 1):
                     raise
 
+    def is_following_appends(self, caller: int, inode: Inode) -> bool:
+        """Whether the thread is busy reading through a file that may be growing, and is far from its end.
+
+        The kernel asks for the size after every append, and a round trip for each would leave the reader no time.
+        The ranges that it reads bring the size instead. Anyone else who asks gets the sandbox's answer.
+        """
+        freshness = self._cache.freshness
+        sequences = (self._sequences.get(each, _Sequence()) for each in inode.handles if each.opener == caller)
+        return (
+            any(
+                freshness.is_from_same_call(each.read_at) and each.end + MAX_READ < inode.shown.size
+                for each in sequences
+            )
+            and inode.expires <= trio.current_time() < inode.seen_at + freshness.grace
+            and self._streamed_since(inode) < math.inf
+            and self._cache.downloads.has_seen_only_appends(self._remote_file(inode))
+        )
+
     async def renew_open_file(self, inode: Inode) -> None:
         """At getattr, which the kernel sends before a read once the attributes have expired."""
         if not self._staleness.may_renew_pages(inode):
@@ -111,6 +132,8 @@ class Reading:
                 self._note_sequence(handle, offset, length)
             return await self._read_shown(inode, offset, offset + length)
         finally:
+            if sequence := self._sequences.get(handle):
+                self._sequences[handle] = sequence._replace(read_at=trio.current_time())
             self._kernel.note_read_ended(handle, self._cache.contents.expiry(self._remote_file(inode)))
 
     def release(self, handle: FileHandle) -> None:
@@ -168,10 +191,10 @@ class Reading:
                 return
 
     def _note_sequence(self, handle: FileHandle, offset: int, length: int) -> None:
-        before, end = self._sequences.get(handle, _Sequence())
+        before, end, _ = self._sequences.get(handle, _Sequence())
         if not -_SEQUENCE_SLACK <= offset - end <= min(before, _SEQUENCE_SLACK):
             before = end = 0
-        self._sequences[handle] = _Sequence(before + length, max(end, offset + length))
+        self._sequences[handle] = _Sequence(before + length, max(end, offset + length), trio.current_time())
         if before + length >= _SHORTEST_SEQUENCE:
             self._read_ahead(handle.inode, offset, before + length)
 

@@ -26,6 +26,7 @@ class FileHandle:
     # Its open, or our last change to the file. What is read must show all that happened before this.
     current_since: float = field(default_factory=trio.current_time)
     is_generated: bool = False  # The file is in /proc or the like, where the size says nothing about the contents.
+    opener: int | None = None  # The thread that opened it.
     guarded_until: float = -math.inf  # See `ReadGuards`.
 
     @property
