@@ -111,11 +111,20 @@ def _connection(
 async def _attach_online(
     source: Source, settings: vfs.Settings, patience: remote.Patience, on_answer: Callable[[Source], None]
 ) -> AsyncIterator[AttachedSandbox]:
-    async with open_sandbox(source, settings.timeout) as sandbox:
-        await trio.lowlevel.checkpoint_if_cancelled()  # A caller who has given up must keep the record that it has.
-        on_answer(by_id := replace(source, sandbox=sandbox.id))
+    is_checked = trio.Event()
+
+    async def check_state() -> None:
         await ensure_running(sandbox, start=settings.start, timeout=settings.timeout, patience=patience)
         on_answer(by_id)
+        is_checked.set()
+
+    async with open_sandbox(source, settings.timeout) as sandbox, remote.background() as nursery:
+        await trio.lowlevel.checkpoint_if_cancelled()  # A caller who has given up must keep the record that it has.
+        on_answer(by_id := replace(source, sandbox=sandbox.id))
+        if sandbox.was_running:
+            nursery.start_soon(check_state)  # It also measures the link, but connecting need not wait for that.
+        else:
+            await check_state()
         if warning := deletion_warning(sandbox):
             log.warning("%s", warning)
         connection = _connection(sandbox, settings, patience)
@@ -123,6 +132,7 @@ async def _attach_online(
             contextlib.nullcontext() if settings.read_only else _open_journal(by_id) as journal,
             _open_filesystem(sandbox, connection, source.path, settings, journal, mounted_as=source) as fs,
         ):
+            await is_checked.wait()
             yield AttachedSandbox(by_id, sandbox, connection, fs, settings)
 
 

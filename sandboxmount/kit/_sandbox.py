@@ -46,6 +46,11 @@ class Sandbox:
         return self._backend.traits
 
     @property
+    def was_running(self) -> bool:
+        """True if `Client.get` saw it running. Otherwise only `state` can tell."""
+        return self._backend.was_running
+
+    @property
     def native(self) -> Any:
         """The SDK's own sandbox object, or None if the provider has no SDK. Await its methods through `call_native`."""
         return self._backend.native

@@ -63,6 +63,7 @@ class Profile:
     limits: tuple[str, ...] = ()  # What this transport cannot do, as `status` shows it.
     deadline_error: float = 0.0  # Seconds after `expires` for which a change may still begin: see `Clock`.
     tells_time: bool = True  # If not, this machine's clock stands in for the sandbox's.
+    root_stat: Stat | None = None  # As it was on connecting, if that took no call of its own.
 
     @property
     def facts(self) -> SandboxFacts:

@@ -462,7 +462,8 @@ async def open_filesystem(
 ) -> AsyncIterator[SandboxFilesystem]:
     """What the journal holds is delivered in the background. Leaving delivers nothing more, so `sync` first."""
     is_offline = remote.connection.is_offline
-    root = store.record.root if store.record and is_offline else await remote.stat(remote.profile.root)
+    known = store.record.root if store.record and is_offline else remote.profile.root_stat
+    root = known or await remote.stat(remote.profile.root)
     if not root.is_directory:
         raise os_error(errno.ENOTDIR)
     migrate(store)

@@ -143,6 +143,8 @@ class Backend(ABC):
     files: Files
     traits: Traits
     native: object
+    was_running = False
+    """Whether `Provider.get` saw it running. False if it did not look."""
     process_ends_at_exit = False
     """Whether a process is over when it exits, even if a background job holds its output open."""
 

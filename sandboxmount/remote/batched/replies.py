@@ -62,9 +62,9 @@ def _stat(sent: Any) -> Stat:
     return stat
 
 
-def stat(head: Head) -> Stat:
+def stat(head: Head, key: str = "stat") -> Stat:
     with parsing():
-        return _stat(head["stat"])
+        return _stat(head[key])
 
 
 def usage(head: Head) -> Usage:

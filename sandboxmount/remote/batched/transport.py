@@ -41,13 +41,16 @@ async def connect(pool: Pool, root: bytes, owner: str, patience: Patience, nurse
     try:
         head, _ = await _call(workers, Request(requests.hello(root, owner)))
         root, user, context.staging = replies.greeting(head, owner)
+        root_stat = replies.stat(head, "root_stat")
     except Exited:
         raise  # Killed, or not reached in time. Another attempt may do better.
     except BadReply as error:
         log.debug("the batch script cannot run: %s", error)
         return None
     limits = () if context.staging else (_NO_STAGING,)
-    profile = Profile("batched", root, user, context.staging, _INLINE_LIMIT, _BATCH_SIZE, _LANES, limits)
+    profile = Profile(
+        "batched", root, user, context.staging, _INLINE_LIMIT, _BATCH_SIZE, _LANES, limits, root_stat=root_stat
+    )
     return BatchedTransport(profile, workers, context.clock, Holders(pool, nursery))
 
 

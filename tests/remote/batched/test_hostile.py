@@ -19,6 +19,7 @@ from tests.remote.batched.forgery import DIRECTORY, described, early, fields, la
 pytestmark = pytest.mark.remotes("python-local")
 
 GREETING = {"serial": 0, "clock": 1.0, "root": "/r", "user": [0, 0], "staging": "/nonexistent/sandboxmount-0/me"}
+GREETING["root_stat"] = described(mode=DIRECTORY)
 FILE = Stat(0o100644, 3, 0)
 ESCAPES = "\x1b]0;title\x07\x9b2J\r\n"
 NEXT_REQUEST = "dd bs=65536 count=1 of=/dev/null 2>/dev/null"

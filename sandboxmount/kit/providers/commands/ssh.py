@@ -20,6 +20,8 @@ _REQUIRED = {"stdinnull": "no", "sessiontype": "default", "forkafterauthenticati
 
 
 class SshBackend(CommandBackend):
+    was_running = True  # It has just let us log in.
+
     def __init__(self, sandbox_id: str, connections: Connections) -> None:
         super().__init__(sandbox_id, connections.launch)
         self._connections = connections

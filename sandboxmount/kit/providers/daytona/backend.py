@@ -62,6 +62,7 @@ class DaytonaBackend(Backend):
         self.id = sandbox.id
         self.files = DaytonaFiles(self._handle)
         self.traits = _traits(sandbox)
+        self.was_running = _state_of(sandbox) is State.RUNNING
 
     async def state(self) -> State:
         try:

@@ -138,6 +138,7 @@ class ModalProvider(Provider):
         if state is State.GONE:
             raise no_such_sandbox(sandbox_id, ", or it has finished")
         backend.traits = Traits(deletes_at=deletes_at)
+        backend.was_running = state is State.RUNNING
         return backend
 
     async def _deletion_time(self, sandbox_id: str) -> datetime | None:

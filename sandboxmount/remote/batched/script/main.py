@@ -72,8 +72,10 @@ def _hello(request: Head) -> Head:
         raise stats.failure(errno.ENOTDIR)
     os.stat(root + b"/.")  # Fails unless it can be searched.
     directory = staging.set_up(request["owner"].encode("latin-1"))
+    root = b"/" + os.path.realpath(root).lstrip(b"/")
     return {
-        "root": (b"/" + os.path.realpath(root).lstrip(b"/")).decode("latin-1"),
+        "root": root.decode("latin-1"),
+        "root_stat": stats.describe(root),
         "user": [os.geteuid(), os.getegid(), *os.getgroups()],
         "staging": directory and directory.decode("latin-1"),
     }
