@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 import trio
 
 from sandboxmount.remote import batched, direct
+from sandboxmount.remote.batched.transport import BatchedTransport
 from sandboxmount.remote.concurrency import background
 from sandboxmount.remote.connection import Connection
 from sandboxmount.remote.handle import SandboxHandle
@@ -67,4 +68,5 @@ async def connect_later(
 
 def _stager(transport: Transport, pool: Pool, connection: Connection, nursery: trio.Nursery) -> Stager | None:
     staging = transport.profile.staging
-    return Stager(staging, pool, connection, nursery) if staging else None
+    assemble = transport.assemble if isinstance(transport, BatchedTransport) else None
+    return Stager(staging, pool, connection, nursery, assemble) if staging else None

@@ -189,7 +189,7 @@ class Remote:
         payload = Payload(spool, change.extents)
         if self._stager is None or change.length <= self.profile.inline_limit:
             return Step(change, payload)
-        return Step(change, payload, await self._stager.stage(payload))
+        return Step(change, payload, await self._stager.stage(change, payload))
 
     async def _apply(self, steps: list[Step]) -> list[Outcome]:
         forget = self._take_unneeded_names()

@@ -2,13 +2,16 @@
 
 import os
 import secrets
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import trio
 
 from sandboxmount.remote import paths
-from sandboxmount.remote.changes import Payload
+from sandboxmount.remote.changes import Change, Payload
 from sandboxmount.remote.concurrency import Signal
 from sandboxmount.remote.connection import Connection
 from sandboxmount.remote.errors import NoAnswer, file_errors
@@ -17,6 +20,10 @@ from sandboxmount.remote.transport import Part, read_exactly
 
 PART_SIZE = 4 << 20
 _LANES = 5
+_MOST_ASSEMBLED = 16  # Parts in one call.
+
+Assemble = Callable[[Change, Sequence[Part], int], Awaitable[bool]]
+"""One attempt at joining a new file's parts from an index on, ahead of its change. False if it must be tried again."""
 
 
 @dataclass(eq=False)
@@ -27,6 +34,7 @@ class _Upload:
     id: str = field(default_factory=lambda: secrets.token_hex(10))
     started: int = 0  # How many parts have been started.
     failed: list[int] = field(default_factory=list)  # The indexes of parts to send again.
+    arrived: set[int] = field(default_factory=set)  # Likewise of those that the sandbox has.
     written_ns: int = 0  # The file's mtime when it became final.
     running: set[trio.CancelScope] = field(default_factory=set)
     error: OSError | None = None
@@ -52,7 +60,15 @@ class _Upload:
 class Stager:
     """Keeps one upload for each spool file, until it is used or abandoned."""
 
-    def __init__(self, directory: bytes, pool: Pool, connection: Connection, nursery: trio.Nursery) -> None:
+    def __init__(
+        self,
+        directory: bytes,
+        pool: Pool,
+        connection: Connection,
+        nursery: trio.Nursery,
+        assemble: Assemble | None = None,
+    ) -> None:
+        self._assemble = assemble
         self._directory = directory
         self._pool = pool
         self._connection = connection
@@ -72,7 +88,7 @@ class Stager:
         upload.payload, upload.length = payload, length
         self._start_senders(upload)
 
-    async def stage(self, payload: Payload) -> tuple[Part, ...]:
+    async def stage(self, change: Change, payload: Payload) -> tuple[Part, ...]:
         """After a NoAnswer, staging the same payload again sends only the parts that are missing."""
         length = sum(end - start for start, end in payload.extents)
         written_ns = payload.file.stat().st_mtime_ns
@@ -83,6 +99,9 @@ class Stager:
         upload.payload, upload.length, upload.written_ns, upload.final = payload, length, written_ns, True
         upload.error = None
         self._start_senders(upload)
+        if self._assemble and change.create and change.mode is not None and change.extents == ((0, change.size),):
+            with suppress(OSError):  # The change itself can copy every part.
+                await self._assemble_meanwhile(self._assemble, change, upload)
         await self._progress.until(lambda: upload.error or not upload.running)
         if upload.error:
             if not isinstance(upload.error, NoAnswer):
@@ -98,6 +117,18 @@ class Stager:
             self.unused_parts += (upload.part(index).name for index in range(upload.started))
             for scope in upload.running:
                 scope.cancel()
+
+    async def _assemble_meanwhile(self, assemble: Assemble, change: Change, upload: _Upload) -> None:
+        """This ends once every part is on its way, so that the change does not wait for it."""
+        joined = 0
+        while upload.waiting and upload.running and not upload.error:
+            count = next(index for index in range(joined, upload.started + 1) if index not in upload.arrived)
+            parts = [upload.part(index) for index in range(min(count, joined + _MOST_ASSEMBLED))]
+            attempt = partial(assemble, change, parts, joined)
+            if count > joined and await self._connection.call(attempt, PART_SIZE, is_upload=True):
+                joined = len(parts)
+            elif upload.running:
+                await self._progress.wait()
 
     def _start_senders(self, upload: _Upload) -> None:
         for _ in range(min(upload.waiting, _LANES - len(upload.running))):
@@ -117,6 +148,9 @@ class Stager:
                             except OSError as error:
                                 upload.failed.append(index)
                                 upload.error = error
+                            else:
+                                upload.arrived.add(index)
+                                self._progress.notify()
         finally:
             upload.running.remove(scope)
             self._progress.notify()

@@ -4,10 +4,11 @@ from collections.abc import Collection, Sequence
 
 from sandboxmount.remote import rule
 from sandboxmount.remote.batched.worker import Head
+from sandboxmount.remote.changes import Change
 from sandboxmount.remote.encoding import encode_change
 from sandboxmount.remote.locks import LockRequest
 from sandboxmount.remote.model import MAX_DIRECTORY_ENTRIES
-from sandboxmount.remote.transport import Step
+from sandboxmount.remote.transport import Part, Step
 
 
 def hello(root: bytes, owner: str) -> Head:
@@ -53,6 +54,17 @@ def count(path: bytes, limit: int) -> Head:
 def apply(steps: Sequence[Step], expires: float, forget: Sequence[str]) -> Head:
     """`expires` is on the sandbox's clock."""
     return {"call": "apply", "steps": [_step(step) for step in steps], "expires": expires, "forget": list(forget)}
+
+
+def assemble(change: Change, parts: Sequence[Part], start: int) -> Head:
+    return {
+        "call": "assemble",
+        "path": _text(change.path),
+        "mode": (change.mode or 0) & 0o7777,
+        "size": change.size,
+        "parts": [(part.name, part.length) for part in parts],
+        "start": start,
+    }
 
 
 def tidy(forget: Sequence[str]) -> Head:

@@ -12,13 +12,13 @@ from sandboxmount.remote.batched.listings import Scan
 from sandboxmount.remote.batched.script.protocol import MAX_REQUEST_BLOB
 from sandboxmount.remote.batched.worker import Exited, Head, OnFrame, Request, WorkerContext
 from sandboxmount.remote.batched.workers import Workers
-from sandboxmount.remote.changes import Outcome
+from sandboxmount.remote.changes import Change, Outcome
 from sandboxmount.remote.clock import Clock
 from sandboxmount.remote.errors import BadReply, RequestEnded, StagingLost, file_errno, os_error
 from sandboxmount.remote.model import Chunk, Identity, Stat, Usage
 from sandboxmount.remote.patience import Patience
 from sandboxmount.remote.pool import Pool
-from sandboxmount.remote.transport import MAX_READ, OnFile, OnListing, Profile, Step, Transport
+from sandboxmount.remote.transport import MAX_READ, OnFile, OnListing, Part, Profile, Step, Transport
 
 log = logging.getLogger(__name__)
 
@@ -125,6 +125,10 @@ class BatchedTransport:
         head, _ = await _call(self._workers, Request(requests.count(path, limit), bulk=True))
         return replies.number(head.get("count"), limit)
 
+    async def assemble(self, change: Change, parts: Sequence[Part], start: int) -> bool:
+        head, _ = await _call(self._workers, Request(requests.assemble(change, parts, start), assembly=parts[0].name))
+        return head.get("added") is True
+
     async def apply(self, steps: Sequence[Step], expires: float, forget: Sequence[str]) -> list[Outcome]:
         inline: list[bytes] = []
         room = MAX_REQUEST_BLOB
@@ -141,7 +145,8 @@ class BatchedTransport:
         sent = steps[: len(inline)]
         outcomes = replies.Outcomes(sent)
         head = requests.apply(sent, self._clock.in_sandbox(expires), forget)
-        request = Request(head, b"".join(inline), limit=len(sent) * _BYTES_PER_OUTCOME)
+        assembly = next((step.parts[0].name for step in sent if step.parts), None)
+        request = Request(head, b"".join(inline), limit=len(sent) * _BYTES_PER_OUTCOME, assembly=assembly)
         try:
             last, blob = await _call(self._workers, request, outcomes.add)
         except OSError as error:  # It is no change's outcome, so what was done is unknown.

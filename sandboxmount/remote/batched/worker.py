@@ -38,6 +38,7 @@ class Request:
     blob: bytes = b""
     limit: int = 0  # Bytes that the reply may hold, uncompressed, beyond a mebibyte.
     bulk: bool = False
+    assembly: str | None = None  # The first part of a file that one script may have begun to assemble.
 
 
 @dataclass
@@ -67,6 +68,7 @@ class Exited(RequestEnded):
 class Worker:
     def __init__(self, process: kit.Process, context: WorkerContext) -> None:
         self.served = 0
+        self.assembly: str | None = None  # See `Request`.
         self.bytes_transferred = 0  # Bytes through stdin and stdout, which the provider may be keeping.
         self.heard_at = trio.current_time()
         self._process = process
@@ -90,6 +92,8 @@ class Worker:
             raise BadReply("the reply does not end properly")
         self._context.clock.observe(clock, sent_at, self.heard_at)
         self.served += 1
+        if head.get("added") is True:
+            self.assembly = request.assembly
         return head, blob
 
     async def _send(self, request: Request) -> float:

@@ -62,7 +62,7 @@ class Workers:
             tries, first_wait = 0, self._patience.seconds(Wait.FIRST_REQUEST)
             while True:
                 tries += 1
-                worker = await self._take(first_wait)
+                worker = await self._take(first_wait, request.assembly)
                 try:
                     last = await worker.exchange(request, on_early_frame)
                 except Exited as exited:
@@ -82,11 +82,13 @@ class Workers:
                     self._release(worker)
                     return last
 
-    async def _take(self, first_wait: float) -> Worker:
+    async def _take(self, first_wait: float, assembly: str | None) -> Worker:
         """Return the first worker that becomes idle or finishes starting."""
         self._waiting += 1
         try:
             while True:
+                if assembly:
+                    self._idle.sort(key=lambda each: each.assembly == assembly)
                 while self._idle:
                     worker = self._idle.pop()
                     if trio.current_time() < worker.heard_at + _FRESH_FOR:

@@ -39,6 +39,8 @@ def serve() -> int:
             except OSError as error:
                 last = {"errno": error.errno}, b""
             reply.finish(*last)
+            if assembly := sys.modules.get(f"{__package__}.assembly"):
+                assembly.drop_if_abandoned()
     finally:
         if reply is not None:
             reply.clean_up()
@@ -55,6 +57,10 @@ def _answer(request: Head, blob: bytes, reply: channel.Reply) -> Frame:
         from . import changes
 
         return changes.apply(request, blob, reply)
+    if call == "assemble":
+        from . import assembly
+
+        return assembly.assemble(request), b""
     if call == "scan":
         return listing.scan(request, reply)
     if call == "pack":

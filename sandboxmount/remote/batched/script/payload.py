@@ -13,27 +13,27 @@ if TYPE_CHECKING:
 class Payload:
     def __init__(self, inline: memoryview, directory: bytes | None, parts: list[tuple[str, int]]) -> None:
         self._inline = inline
-        self._parts = [
+        self.parts = [
             (os.path.join(directory, os.path.basename(name.encode())), length) for name, length in parts if directory
         ]
         self.consumes_parts = False  # Remove each part as it is read, to make room for its bytes.
 
     def is_complete(self, length: int) -> bool:
         try:
-            if any(os.lstat(path).st_size != size for path, size in self._parts):
+            if any(os.lstat(path).st_size != size for path, size in self.parts):
                 return False
         except OSError:
             return False
-        return len(self._inline) + sum(size for _, size in self._parts) == length
+        return len(self._inline) + sum(size for _, size in self.parts) == length
 
     def staged_on(self, device: int) -> int:
         """How many bytes removing the parts would free there."""
-        return sum(size for path, size in self._parts if os.lstat(path).st_dev == device)
+        return sum(size for path, size in self.parts if os.lstat(path).st_dev == device)
 
     def pieces(self, start: int = 0) -> Iterator[memoryview]:
         if start < len(self._inline):
             yield self._inline[start:]
-        for path, size in self._parts:
+        for path, size in self.parts:
             if start < size:
                 with open(path, "rb", buffering=0) as part:
                     data = part.read()
@@ -55,6 +55,6 @@ class Payload:
                 offset += count
 
     def discard(self) -> None:
-        for path, _ in self._parts:
+        for path, _ in self.parts:
             with suppress(OSError):
                 os.unlink(path)

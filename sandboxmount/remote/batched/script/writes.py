@@ -7,7 +7,7 @@ import os
 from contextlib import contextmanager, suppress
 from stat import S_ISREG
 
-from . import appends, attributes, contents, excludes, interrupted, plans, stats
+from . import appends, assembly, attributes, contents, excludes, interrupted, plans, stats
 from .reading import open_regular, require_regular
 from .step import Effect
 
@@ -60,6 +60,9 @@ def write(step: Step, payload: Payload, receipt: Receipt, versions: Versions) ->
 
 def _create(step: Step, payload: Payload, receipt: Receipt, versions: Versions) -> Effect:
     receipt.try_begin({"plan": "create", "based": True, "mode": step.mode_or(_DEFAULT_MODE)})
+    if assembly.complete(step.path, step, payload, step.mode_or(_DEFAULT_MODE)):
+        attributes.set_what_is_allowed(step.path, step)
+        return Effect(step.path, applied_on_base=True)
     contents.require_room(step.path, step.length, payload)
     try:
         _make(step.path, step, payload, step.mode_or(_DEFAULT_MODE))
