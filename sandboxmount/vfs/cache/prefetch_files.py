@@ -4,7 +4,7 @@ import bisect
 from collections import deque
 from collections.abc import Iterator
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from typing import NamedTuple
 
 import trio
@@ -100,7 +100,10 @@ class FilePrefetcher:
     def _plan(self, first: RemoteFile) -> list[RemoteFile]:
         if (allowance := self._allowance(first.path)) is None:
             return []
-        files = self._fill([first], self._around(first.path, allowance.top, goes_back=True), allowance)
+        # Behind a long walk in order there is only what it has read, or has passed over.
+        steps = [path.split(b"/") for _, path in self._opens]
+        is_in_order = len(steps) == self._opens.maxlen and all(one < other for one, other in pairwise(steps))
+        files = self._fill([first], self._around(first.path, allowance.top, goes_back=not is_in_order), allowance)
         return files if len(files) > 1 else []
 
     def _allowance(self, opened: bytes) -> _Allowance | None:
