@@ -9,8 +9,6 @@ import secrets
 from dataclasses import dataclass, field
 from typing import Protocol
 
-import cachetools
-
 from sandboxmount.remote import RENAME_EXCHANGE, Change, Op, Version, paths
 from sandboxmount.vfs.cache.path_map import PathMap
 from sandboxmount.vfs.store import ContentStore, FileIds, Key
@@ -43,7 +41,7 @@ class ByName:
 
     def __init__(self, stored_ids: FileIds) -> None:
         self._stored_ids = stored_ids
-        self._ids = cachetools.FIFOCache[bytes, int](_MOST_DIRECTORIES)
+        self._ids: dict[bytes, int] = {}
 
     def key(self, path: bytes, device: int, version: Version) -> Key:
         directory, _, name = path.rpartition(b"/")
@@ -69,6 +67,10 @@ class ByName:
 
     def _id_of(self, directory: bytes) -> int:
         """It is derived from its parent's, so only those that we have renamed need one stored."""
+        if (found := self._ids.get(directory)) is not None:
+            return found
+        if len(self._ids) >= _MOST_DIRECTORIES:
+            self._ids.clear()
         unknown = []
         while directory and directory not in self._ids:
             unknown.append(directory)
