@@ -80,8 +80,8 @@ def is_copier(thread: int) -> bool:
 
 
 def takes_no_record_locks(thread: int) -> bool:
-    """Whether it runs one of the usual programs that are known not to. Always safe."""
-    return program_of(thread) in _PLAIN_READERS
+    """Whether it runs one of the usual programs that are known not to. Safe as `process_of` is."""
+    return executable_of(thread) in _PLAIN_READERS
 
 
 def executable_of(pid: int) -> bytes:

@@ -65,7 +65,7 @@ async def mounted(
             shim.attach(interrupts.on_interrupt, locks.on_request if handles_locks else None)
             _mount(Operations(fs, interrupts, owners, notifier), mountpoint, options)
             afterwards.callback(lambda: pyfuse3.close(unmount=session._holds_mountpoint))
-            await nursery.start(notifier.run, shim.session_descriptor())
+            nursery.start_soon(notifier.run, shim.session_descriptor())
             fs.subscribe(notifier)
             afterwards.callback(fs.subscribe, None)
             nursery.start_soon(session._serve, wait)

@@ -80,13 +80,8 @@ class OpenedDirectory(NamedTuple):
 AddEntry = Callable[[bytes, Attributes, int], bool]
 
 
-class KernelAbilities(NamedTuple):
-    takes_notices: bool = False  # If not, it cannot be told of names.
-    expires_names: bool = False  # If not, it drops a name that it is told of, and a working directory there is lost.
-
-
 class KernelListener(Protocol):
-    abilities: KernelAbilities
+    expires_names: bool  # Whether `names_changed` has any effect for now.
 
     def attributes_changed(self, ino: int) -> None:
         """The kernel must forget the inode's attributes. This may be called from within any request."""

@@ -95,7 +95,6 @@ class SandboxFilesystem(Filesystem):
         self._outbox = Outbox(remote, journal, most_bytes=settings.cache_size, suggests_write_back=could_write_back)
         # With nowhere to keep receipts, a sandbox also refuses most changes, and callers must hear of that.
         calls_wait = not settings.write_back or not remote.facts.has_staging
-        self._leases = leases = Leases(tree, cache)
         self._renewals = Renewals(remote, cache)
         self._staleness = staleness = Staleness(tree, cache, self._renewals)
         self._pending = pending = Pending(remote, tree, cache, self._outbox, staleness, calls_wait=calls_wait)
@@ -105,6 +104,7 @@ class SandboxFilesystem(Filesystem):
         self._readers = Readers(pending, remote.time_ns)
 
         permissions = calls.Permissions(profile.user, settings)
+        self._leases = leases = Leases(tree, cache, permissions.may_search)
         lock_files = LockFiles(tree, cache, pending, self._outbox)
         self._lookup = lookup = calls.Lookup(tree, cache, pending.names, staleness, permissions)
         self._symlinks = calls.Symlinks(cache, pending.names, lookup, remote.root_as_given, raw=settings.raw_symlinks)
@@ -118,7 +118,7 @@ class SandboxFilesystem(Filesystem):
             pending, self._reading, permissions, lock_files, self._readers.removals, profile.abilities
         )
         renew, same_job = self._reading.renew_now, self._readers.of_same_job
-        guarded = GuardedFiles(tree, cache, pending, self._outbox, staleness, renew, same_job, leases.wait_until_told)
+        guarded = GuardedFiles(tree, cache, pending, self._outbox, staleness, renew, same_job)
         self._locks = Locks(remote, guarded, lock_files)
         self._feed_sources = Sources(remote, cache, tree, self._outbox, pending, lookup, staleness)
 
@@ -208,7 +208,7 @@ class SandboxFilesystem(Filesystem):
         await self._readers.removals.settle()
         await self._pending.writes.sync(self._tree.root)
         await self._locks.wait_released()
-        await self._leases.wait_until_told()
+        await self._kernel.wait_until_told()
 
     def refresh(self, path: bytes) -> None:
         """Stop believing what is cached at and below this path in the sandbox."""
@@ -216,7 +216,7 @@ class SandboxFilesystem(Filesystem):
 
     async def wait_until_shown(self) -> None:
         """Return when the kernel no longer answers from anything that the cache has stopped believing."""
-        await self._leases.wait_until_told()
+        await self._kernel.wait_until_told()
 
     def doubt_contents(self, path: bytes) -> None:
         """Fetch the bytes of files at and below this path again, even if their versions are the same."""
@@ -304,22 +304,18 @@ class SandboxFilesystem(Filesystem):
         return await self._symlinks.readlink(self._inode(ino))
 
     async def mknod(self, caller: int, parent: int, name: bytes, mode: int) -> Attributes:
-        with self._leases.making(place := self._place(parent, name)):
-            return self._retained(await self._creating.mknod(place, mode))
+        return self._retained(await self._creating.mknod(self._place(parent, name), mode))
 
     async def mkdir(self, caller: int, parent: int, name: bytes, mode: int) -> Attributes:
-        with self._leases.making(place := self._place(parent, name)):
-            return self._retained(await self._creating.mkdir(place, mode))
+        return self._retained(await self._creating.mkdir(self._place(parent, name), mode))
 
     async def symlink(self, caller: int, parent: int, name: bytes, target: bytes) -> Attributes:
-        with self._leases.making(place := self._place(parent, name)):
-            return self._retained(await self._creating.symlink(place, target))
+        return self._retained(await self._creating.symlink(self._place(parent, name), target))
 
     async def link(self, caller: int, ino: int, parent: int, name: bytes) -> Attributes:
         inode, place = self._inode(ino), self._place(parent, name)
         old_path = inode.path
-        with self._leases.making(place):
-            linked = await self._creating.link(inode, place)
+        linked = await self._creating.link(inode, place)
         self._readers.removals.note_filled(place.path)
         self._readers.of(caller).note_linked(inode, old_path, place.path)
         return self._retained(linked)
@@ -332,8 +328,7 @@ class SandboxFilesystem(Filesystem):
 
     async def rename(self, caller: int, parent: int, name: bytes, new_parent: int, new_name: bytes, flags: int) -> None:
         source, target = self._place(parent, name), self._place(new_parent, new_name)
-        with self._leases.making(target):
-            await self._names.rename(self._readers.of(caller), source, target, flags)
+        await self._names.rename(self._readers.of(caller), source, target, flags)
 
     async def open(self, caller: int, ino: int, flags: int) -> Opened:
         inode = self._inode(ino)
@@ -342,8 +337,7 @@ class SandboxFilesystem(Filesystem):
             return self._opened(caller, await self._files.open(inode, flags, is_just_seen))
 
     async def create(self, caller: int, parent: int, name: bytes, mode: int, flags: int) -> tuple[Opened, Attributes]:
-        with self._leases.making(place := self._place(parent, name)):
-            handle = await self._creating.create(place, mode, flags, self._files.open)
+        handle = await self._creating.create(self._place(parent, name), mode, flags, self._files.open)
         return self._opened(caller, handle), self._retained(handle.inode)
 
     async def read(self, handle: int, offset: int, length: int) -> bytes:

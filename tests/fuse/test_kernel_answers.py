@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import trio
 
+from sandboxmount.fuse.notifier import script
 from sandboxmount.wrappers.forwarding import REQUESTS, Forwarding
 from tests.fuse.programs import mount_of
 from tests.fuse.test_open_flags import CAN_SKIP_FLUSH, version
@@ -20,7 +21,7 @@ from tests.harness.waiting import until, wait_for
 from tests.harness.watching import NEVER
 
 DIRECTORIES, FILES = 10, 100
-EXPIRES_NAMES = version(platform.release()) >= (6, 2)
+with_leases = pytest.mark.skipif(version(platform.release()) < (6, 2), reason="this kernel gets no leases")
 
 
 class Counting(Forwarding):
@@ -47,11 +48,12 @@ def notifiers(pid):
 def repository(tmp_path_factory):
     top = tmp_path_factory.mktemp("repository")
     make_files(top, *(f"src/{number % DIRECTORIES}/{number}" for number in range(FILES)))
-    script = "find src -type f -exec touch -d @1700000000 {} +; git init -q --template=; git add .; git commit -qm all"
-    subprocess.run(["sh", "-ec", f"{script}; git gc -q"], cwd=top, env=os.environ | GIT, check=True)
+    steps = "find src -type f -exec touch -d @1700000000 {} +; git init -q --template=; git add .; git commit -qm all"
+    subprocess.run(["sh", "-ec", f"{steps}; git gc -q"], cwd=top, env=os.environ | GIT, check=True)
     return top
 
 
+@with_leases
 async def test_the_requests_of_warm_work(repository, tmp_path):
     """No file costs a lookup or a stat. Those that remain are for git's own directory, or end an open."""
 
@@ -69,21 +71,22 @@ async def test_the_requests_of_warm_work(repository, tmp_path):
         (mount.files / "r/.git/refs/heads").mkdir(parents=True, exist_ok=True)
         (mount.files / "r/.git/config").append(b"[core]\ncheckStat=minimal\ntrustctime=false\n")
         await mount.wait_until_live()
-        spare = 0 if EXPIRES_NAMES else 3 * DIRECTORIES  # There, directories' names and misses are asked about.
+        await until(lambda: mount.drive.fs._kernel.expires_names)
 
         counts = await requests_of("ls", "-lR", "src")
         assert (counts["opendir"], counts["readdir"]) == (DIRECTORIES + 1, 0)
-        assert counts["lookup"] + counts["getattr"] <= 2 + spare
+        assert counts["lookup"] + counts["getattr"] <= 2
 
         for reads in FILES, 0:  # The first are our own, which fill the pages at each open.
             counts = await requests_of("grep", "-r", "src", "src", runs=1)
             assert (counts["open"], counts["read"], counts["flush"]) == (FILES, reads, 0 if CAN_SKIP_FLUSH else FILES)
-            assert counts["lookup"] + counts["getattr"] <= 2 + spare
+            assert counts["lookup"] + counts["getattr"] <= 2
 
         counts = await requests_of("git", "--no-optional-locks", "status", "--porcelain")
-        assert counts["lookup"] + counts["getattr"] + counts["readdir"] + counts["open"] <= 60 + spare, counts
+        assert counts["lookup"] + counts["getattr"] + counts["readdir"] + counts["open"] <= 60, counts
 
 
+@with_leases
 async def test_a_new_notifier_is_told_what_a_killed_one_was_not(tmp_path):
     async def is_answered_by_kernel():
         mount.fs.counts.clear()
@@ -112,6 +115,22 @@ async def test_a_new_notifier_is_told_what_a_killed_one_was_not(tmp_path):
     assert notifiers(os.getpid()) == []
 
 
+async def test_a_notifier_that_cannot_start_hangs_nobody(tmp_path, monkeypatch):
+    async with mount_of(Counting, tmp_path) as mount:
+        await mount.wait_until_live()
+        program = await mount.program()
+        await trio.sleep(0.5)
+        assert await program("os.stat('d/h').st_nlink") == 1
+        monkeypatch.setattr(script, "__file__", "/nonexistent")
+        for child in notifiers(os.getpid()):
+            os.kill(child, signal.SIGKILL)
+        (mount.files / "d/h").unlink()
+        mount.drive.fs.refresh(mount.drive.fs.root)
+        await mount.drive.fs.wait_until_shown()
+        assert await program("os.stat('d/h').st_nlink") == "ENOENT"
+
+
+@with_leases
 def test_a_killed_daemon_hangs_nobody_while_a_notice_waits_for_a_directory(make_box, tmp_path):
     """The daemon never reads the mkdir that holds the directory's lock."""
     box = make_box("local")
@@ -147,9 +166,9 @@ def test_changes_show_at_once_in_a_warm_tree_and_no_working_directory_is_lost(op
         scene.wait_until_live()
         scene.sh("""
             fresh; cd top/d; warm() { ls -lR ..; test ! -e "$1"; ls -lR ..; }
-            warm made; exec 3<f
-            sandboxmount exec -- sh -c 'touch made; rm gone; echo replaced >t; mv t f'
-            test -e made -a ! -e gone; holds f replaced; test "$(ls | xargs)" = 'f made'
+            warm made; test ! -e .ignore; exec 3<f
+            sandboxmount exec -- sh -c 'touch made .ignore; rm gone; echo replaced >t; mv t f'
+            test -e made -a -e .ignore -a ! -e gone; holds f replaced; test "$(ls | xargs)" = 'f made'
             warm moved; mv ../e moved; test -e moved/g -a ! -e ../e; test "$(ls .. | xargs)" = d; settle
             warm late; touch "$R/top/d/late"; soon test -e late; ls | grep -x late
             test "$(env pwd -P)" = "$M/top/d"

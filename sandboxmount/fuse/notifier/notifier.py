@@ -18,12 +18,14 @@ import trio
 
 from sandboxmount.fuse.notifier import script
 from sandboxmount.remote import Signal, background
-from sandboxmount.vfs.api import KernelAbilities, KernelListener
+from sandboxmount.vfs.api import KernelListener
 
 log = logging.getLogger(__name__)
 
 _FUSE_DEV_IOC_CLONE = 0x8004E500
 _PAUSE_AFTER_FAILURE = 0.1
+_TRIES = 3
+_PAUSE_AFTER_TRIES = 5.0
 _EXIT_SECONDS = 2.0
 
 
@@ -32,11 +34,14 @@ class Notifier(KernelListener):
 
     def __init__(self) -> None:
         release = tuple(map(int, re.findall(r"\d+", os.uname().release)[:3]))
-        self.abilities = KernelAbilities(takes_notices=False, expires_names=release >= (6, 2))
+        # An older kernel can only drop a name, which loses a working directory and unmounts what is mounted there.
+        self._can_expire = release >= (6, 2)
+        self.expires_names = False
         self.drops_listing_at_open = not (6, 9) <= release < (6, 12, 10)
         self._unsent = defaultdict[int, list[bytes]](list)
         self._unconfirmed = deque[bytes]()  # Batches, which a new child is sent again.
         self._confirmed = 0
+        self._failures = 0  # Children in a row that have confirmed nothing.
         self._progress = Signal()
 
     def attributes_changed(self, ino: int) -> None:
@@ -54,28 +59,26 @@ class Notifier(KernelListener):
 
     async def wait_until_told(self) -> None:
         wanted = self._confirmed + len(self._unconfirmed) + bool(self._unsent)
-        if self._confirmed < wanted:
-            await self._progress.until(lambda: self._confirmed >= wanted)
+        if self._confirmed < wanted and self.expires_names:
+            await self._progress.until(lambda: self._confirmed >= wanted or not self.expires_names)
 
-    async def run(self, session: int, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
+    async def run(self, session: int) -> None:
         """With a copy of the session's descriptor in the child, a dead daemon's requests would never end."""
-        with contextlib.ExitStack() as afterwards:
+        while self._can_expire:
+            problem = "it has died"
             try:
-                afterwards.callback(os.close, device := os.open("/dev/fuse", os.O_RDWR | os.O_NONBLOCK))
-                fcntl.ioctl(device, _FUSE_DEV_IOC_CLONE, struct.pack("I", session))
+                with open("/dev/fuse", "r+b", buffering=0) as device:
+                    os.set_blocking(device.fileno(), False)
+                    fcntl.ioctl(device, _FUSE_DEV_IOC_CLONE, struct.pack("I", session))
+                    await self._serve(device.fileno())
             except OSError as error:
-                log.warning("the kernel will keep names for only a second: %s", error)
-                task_status.started()
-                return
-            self.abilities = self.abilities._replace(takes_notices=True)
-            task_status.started()
-            await self._progress.until(lambda: self._unsent)
-            while True:
-                try:
-                    await self._serve(device)
-                except OSError as error:
-                    log.warning("the process that tells the kernel of changes cannot be started: %s", error)
-                await trio.sleep(_PAUSE_AFTER_FAILURE)
+                problem = str(error)
+            self._failures += 1
+            if self._failures == _TRIES:  # A name that is wrong still gets ESTALE, since its attributes are dropped.
+                log.warning("warm work is slower, with no process to tell the kernel of changes: %s", problem)
+                self.expires_names = False
+                self._progress.notify()
+            await trio.sleep(_PAUSE_AFTER_FAILURE if self._failures < _TRIES else _PAUSE_AFTER_TRIES)
 
     async def _serve(self, device: int) -> None:
         """Returns if the child dies. In a session of its own, it does not get the Ctrl-C that is meant for us."""
@@ -91,6 +94,7 @@ class Notifier(KernelListener):
                     for _ in confirmations:
                         self._unconfirmed.popleft()
                     self._confirmed += len(confirmations)
+                    self._failures, self.expires_names = 0, True
                     self._progress.notify()
         finally:
             with trio.move_on_after(_EXIT_SECONDS, shield=True):
@@ -100,6 +104,8 @@ class Notifier(KernelListener):
 
     async def _send(self, stream: trio.abc.SendStream) -> NoReturn:
         with contextlib.suppress(trio.BrokenResourceError):
+            if not self._unconfirmed:
+                self._unconfirmed.append(marshal.dumps({}))  # Its confirmation shows that the child works.
             await stream.send_all(b"".join(self._unconfirmed))
             while True:
                 await self._progress.until(lambda: self._unsent)

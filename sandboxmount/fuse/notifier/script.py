@@ -19,7 +19,7 @@ import threading
 from concurrent import futures
 
 _INVAL_INODE, _INVAL_ENTRY, _INC_EPOCH = 2, 3, 8
-_EXPIRE_ONLY = 1  # Before Linux 6.2 this falls in padding, and the name is dropped.
+_EXPIRE_ONLY = 1
 _HEADER = struct.Struct("IiQ")
 _THREADS = 16
 _LONGEST_REQUEST = 2 << 20

@@ -24,6 +24,9 @@ class Permissions:
         shift = 6 if stat.uid == self._user.uid else 3 if self._is_member(stat.gid) else 0
         return stat.mode >> shift & wanted == wanted
 
+    def may_search(self, directory: Stat) -> bool:
+        return self._allows(directory, os.X_OK)
+
     def require(self, stat: Stat, wanted: int) -> None:
         if wanted & os.W_OK:
             self.require_writable_mount()

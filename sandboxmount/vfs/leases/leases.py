@@ -4,16 +4,14 @@ The kernel's timeouts cannot be extended, and the cache's deadlines often are. S
 is told as soon as the cache's answer changes or is no longer believed.
 """
 
-import errno
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import NoReturn
 
 import trio
 
-from sandboxmount.remote import Signal, Stat, os_error, paths
+from sandboxmount.remote import Signal, Stat, paths
 from sandboxmount.vfs.api import LISTING, OpenedDirectory
 from sandboxmount.vfs.cache import Cache, Listing, ListingState
 from sandboxmount.vfs.leases.listings import KernelListings
@@ -25,9 +23,9 @@ _LONGEST = 600.0
 # Every absolute path passes the root. So this is how soon a program that polls counts as use, or finds a dead mount.
 _LONGEST_IN_ROOT = 28.0
 _CHECK_SECONDS = 0.5
-_STORING_SECONDS = 0.02  # A program that was answered has stored the timeout by then, unless the machine is busy.
-_MOST_MISSES = 1024
-_NAME_IS_TAKEN = (errno.EEXIST, errno.ENOTEMPTY, errno.EISDIR, errno.ENOTDIR)
+# Git and search tools look for these in every directory. No other miss is kept: a notice waits for any call that has
+# its directory locked, so whoever has just made `NAME.lock` would not find a `NAME` that its last holder left.
+_KEPT_MISSES = frozenset(b".gitignore .gitattributes .ignore .rgignore .fdignore .editorconfig".split())
 
 
 @dataclass(eq=False, slots=True)
@@ -49,15 +47,15 @@ class Leases:
     and until then the name gets no lease.
     """
 
-    def __init__(self, tree: Tree, cache: Cache) -> None:
+    def __init__(self, tree: Tree, cache: Cache, may_search: Callable[[Stat], bool]) -> None:
         self.on_unseen_use: Callable[[], None] = lambda: None
         self._tree = tree
         self._kernel = tree.kernel
         self._cache = cache
+        self._may_search = may_search
         self._listings = KernelListings(tree.kernel)
         self._leases: dict[Inode, _Lease] = {}
         self._repeat_now, self._repeat_next = defaultdict[Inode, set[bytes]](set), defaultdict[Inode, set[bytes]](set)
-        self._overtaking_until = 0.0
         self._has_work = Signal()
         tree.on_name_changed = self._on_name_changed
         cache.listings.listener = self
@@ -67,6 +65,8 @@ class Leases:
     def for_inode(self, inode: Inode) -> float:
         """How long the kernel may keep its name and attributes, or 0 if it gets no lease."""
         now, directory, name, shown = trio.current_time(), inode.parent, inode.name, inode.shown
+        if inode in self._leases and not self._may_search(shown):
+            self._end(inode, self._leases[inode])
         is_believed = inode.expires - now > _SHORTEST or self._kernel.has_leased_stat(inode)
         if not (is_believed and directory and self._kernel.may_keep_stat(inode)):
             return 0
@@ -79,20 +79,16 @@ class Leases:
             self._take_back_one(directory, name)
             return 0
         lease.names[name], lease.given_at = shown, now
-        if shown.is_directory and not self._kernel.abilities.expires_names:
-            return _SHORTEST
+        # We would not see a program begin to watch it, and could not tell afterwards what that one had missed.
+        if shown.is_directory and not (inode in self._leases or self._begin(inode, now)):
+            return 0
         self._kernel.note_leased(inode)
         return lease.ends - now
 
     def for_miss(self, place: Place) -> float:
-        """Git makes and removes files in its own directory all the time, and takes their absence for a promise."""
-        now, (directory, name), path = trio.current_time(), place, place.path
-        if not self._kernel.abilities.expires_names or b"/.git/" in path or is_lock(path):
-            return 0
-        lease = self._lease_for(directory, name, now)
+        now, (directory, name) = trio.current_time(), place
+        lease = self._lease_for(directory, name, now) if name in _KEPT_MISSES else None
         if lease is None or name in lease.listing.entries or directory.decides_name(name):
-            return 0
-        if len(lease.names) > len(lease.listing.entries) + _MOST_MISSES:
             return 0
         lease.names[name], lease.given_at = None, now
         return lease.ends - now
@@ -115,22 +111,6 @@ class Leases:
     def close_directory(self, directory: Inode, handle: int) -> None:
         self._listings.close(directory, handle)
 
-    @contextmanager
-    def making(self, place: Place) -> Iterator[None]:
-        """Around a call that makes a name. One that finds it taken must not return while the kernel has it as missing.
-
-        No notice gets through before the call ends, but ESTALE has the kernel look the name up and repeat the call.
-        """
-        lease = self._leases.get(place.directory)
-        was_missing = lease is not None and lease.names.get(place.name, True) is None
-        try:
-            yield
-        except OSError as error:
-            if was_missing and error.errno in _NAME_IS_TAKEN:
-                self._take_back_one(*place)
-                raise os_error(errno.ESTALE) from error
-            raise
-
     # Taking back. The listings call the first three.
 
     def on_entry_changed(self, path: bytes, name: bytes) -> None:
@@ -151,18 +131,12 @@ class Leases:
         if self._leases and (inode := self._tree.find(top)):
             self._end_below(inode)
 
-    async def wait_until_told(self) -> None:
-        """Return when the kernel has given up all that was taken back so far."""
-        if self._overtaking_until > trio.current_time():
-            await trio.sleep_until(self._overtaking_until)
-            self._repeat(self._repeat_next)
-        await self._kernel.wait_until_told()
-
     async def run(self) -> NoReturn:
         while True:
             await self._has_work.until(lambda: self._leases or self._repeat_now or self._repeat_next)
             await trio.sleep(_CHECK_SECONDS)
-            self._repeat(self._repeat_now)
+            for directory, names in self._repeat_now.items():
+                self._kernel.forget_names(directory, names)
             self._repeat_now, self._repeat_next = self._repeat_next, defaultdict(set)
             soon = trio.current_time() + _CHECK_SECONDS
             for directory, lease in [each for each in self._leases.items() if each[1].believed_until <= soon]:
@@ -180,10 +154,10 @@ class Leases:
 
     def _begin(self, directory: Inode, now: float) -> _Lease | None:
         path = directory.directory_path
-        if path is None or directory.is_local_only or not self._kernel.abilities.takes_notices:
+        if path is None or directory.is_local_only or not self._kernel.expires_names:
             return None
         listing, believed_until = self._believed(path)
-        if listing is None or believed_until - now <= _SHORTEST:
+        if listing is None or believed_until - now <= _SHORTEST or not self._may_search(directory.shown):
             return None
         ends = now + (_LONGEST if directory.parent else _LONGEST_IN_ROOT)
         lease = self._leases[directory] = _Lease(path, listing, min(believed_until, ends), ends)
@@ -227,6 +201,8 @@ class Leases:
         del self._leases[directory]
         lease.believed_until = 0
         self._take_back(directory, lease, list(lease.names))
+        if directory.parent and (above := self._leases.get(directory.parent)) and directory.name in above.names:
+            self._take_back(directory.parent, above, [directory.name])
 
     def _take_back_one(self, directory: Inode, name: bytes) -> None:
         if lease := self._leases.get(directory):
@@ -236,12 +212,10 @@ class Leases:
 
     def _take_back(self, directory: Inode, lease: _Lease, names: list[bytes], *, is_repeated: bool = False) -> None:
         """The listing goes with any of its names."""
-        now = trio.current_time()
         for name in (*names, LISTING):
-            if lease.names.pop(name, True) is None:
-                self._overtaking_until = max(self._overtaking_until, lease.given_at + _STORING_SECONDS)
-        names = [name for name in names if name != LISTING]
-        self._notify(directory, names, is_repeated=is_repeated or now - lease.given_at < _CHECK_SECONDS)
+            lease.names.pop(name, None)
+        is_repeated |= trio.current_time() - lease.given_at < _CHECK_SECONDS
+        self._notify(directory, [name for name in names if name != LISTING], is_repeated=is_repeated)
 
     def _notify(self, directory: Inode, names: list[bytes], *, is_repeated: bool) -> None:
         for child in filter(None, map(directory.child, names)):
@@ -253,11 +227,6 @@ class Leases:
         if names and is_repeated:
             self._repeat_next[directory].update(names)
             self._has_work.notify()
-
-    def _repeat(self, notices: dict[Inode, set[bytes]]) -> None:
-        """Where a name can only be dropped, no notice is lost, and a second could hit a new working directory."""
-        for directory, names in notices.items():
-            self._kernel.forget_names(directory, names if self._kernel.abilities.expires_names else names & {LISTING})
 
 
 def _agrees(directory: Inode, listing: Listing, name: bytes, given: Stat | None) -> bool:

@@ -29,7 +29,6 @@ class GuardedFiles:
     staleness: Staleness
     renew: Callable[[Inode], Awaitable[None]]  # Brings an open file's stat and bytes up to date.
     same_job: Callable[[FileHandle], list[FileHandle]]  # The handles that this one's process group has opened.
-    wait_until_told: Callable[[], Awaitable[None]]  # Returns when the kernel has given up the names that are stale.
 
     async def show(self, handle: FileHandle, seen: dict[bytes, Stat | None], asked: float, paths: Paths) -> None:
         """`seen` is what some paths had at the grant of a lock that was asked for at that time."""
@@ -45,7 +44,7 @@ class GuardedFiles:
                 errors.append(error)
 
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(self.wait_until_told)
+            nursery.start_soon(self.tree.kernel.wait_until_told)
             for inode in {each.inode for each in handles}:
                 nursery.start_soon(renew, inode)
         if errors:
@@ -60,7 +59,7 @@ class GuardedFiles:
         self.tree.observe(inode, stat if stat and is_same else inode.shown._replace(links=0), trio.current_time())
         self.staleness.attributes_changed(inode)
         await trio.sleep(self.cache.freshness.grace)
-        await self.wait_until_told()
+        await self.tree.kernel.wait_until_told()
 
     def have_changed(self, seen: dict[bytes, Stat | None]) -> bool:
         """Whether someone else has changed any of these files since a program here opened it."""

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from sandboxmount.vfs.api import KernelAbilities, KernelListener
+from sandboxmount.vfs.api import KernelListener
 from sandboxmount.vfs.tree.handles import FileHandle
 
 if TYPE_CHECKING:
@@ -53,8 +53,8 @@ class Kernel:
         self._opens: dict[FileHandle, _Open] = {}
 
     @property
-    def abilities(self) -> KernelAbilities:
-        return self.listener.abilities if self.listener else KernelAbilities()
+    def expires_names(self) -> bool:
+        return self.listener is not None and self.listener.expires_names
 
     # What it was given.
 
@@ -126,9 +126,7 @@ class Kernel:
         held.has_attributes = held.has_leased_stat = held.version_changed = False
 
     def forget_names(self, directory: "Inode", names: Iterable[bytes]) -> None:
-        if not self.abilities.expires_names:
-            names = [name for name in names if not _may_be_working_directory(directory.child(name))]
-        if self.listener and directory.lookups and names:
+        if self.listener and directory.lookups:
             self.listener.names_changed(directory.ino, names)
 
     async def wait_until_told(self) -> None:
@@ -174,7 +172,3 @@ class Kernel:
         if not is_clean:
             await self.drop_pages(inode)
             self.note_pages_dropped(inode, generation)
-
-
-def _may_be_working_directory(inode: "Inode | None") -> bool:
-    return inode is not None and inode.shown.is_directory

@@ -9,7 +9,6 @@ import pytest
 import trio
 
 from sandboxmount import vfs
-from sandboxmount.vfs.api import KernelAbilities
 from sandboxmount.vfs.store.chunks import Chunks
 from sandboxmount.vfs.store.index import Index
 from tests.harness import memory
@@ -24,7 +23,7 @@ def inode_of(path):
 
 
 class Kernel:
-    abilities = KernelAbilities()
+    expires_names = False
 
     def __init__(self):
         self.dropped = []

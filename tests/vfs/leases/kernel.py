@@ -7,7 +7,7 @@ import stat
 import trio
 
 from sandboxmount import vfs
-from sandboxmount.vfs.api import LISTING, KeptMiss, KernelAbilities
+from sandboxmount.vfs.api import LISTING, KeptMiss
 from tests.harness.driver import unmounted
 from tests.harness.watching import watched
 
@@ -17,8 +17,8 @@ CALLER = os.getpid()
 class Kernel:
     """It never forgets an inode. `requests` counts lookups, getattrs and listings."""
 
-    def __init__(self, fs, expires_names):
-        self.fs, self.abilities = fs, KernelAbilities(takes_notices=True, expires_names=expires_names)
+    def __init__(self, fs):
+        self.fs, self.expires_names = fs, True
         self.names, self.attributes, self.listings = {}, {}, {}
         self.requests = 0
         self.told = []
@@ -105,13 +105,14 @@ class Kernel:
 
 
 @contextlib.asynccontextmanager
-async def warm(box, state, *misses, expires_names=True, **settings):
+async def warm(box, state, *misses, **settings):
     """Yields a driver, and a kernel that has seen the whole tree under a watch."""
     async with unmounted(box, state, **settings) as drive:
         await watched(drive)
-        kernel = Kernel(drive.fs, expires_names)
-        await kernel.walk()
-        await trio.sleep(0.1)  # Each directory's watch follows its first listing.
+        kernel = Kernel(drive.fs)
+        for _ in range(2):  # A directory's name has a lease only once the directory has been listed.
+            await kernel.walk()
+            await trio.sleep(1.1)
         for path in misses:
             assert await kernel.stat(path) is None
         kernel.requests = 0

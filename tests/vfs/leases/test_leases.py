@@ -1,7 +1,6 @@
 """The kernel answers for as long as the cache would give the same answer, and no longer."""
 
 import contextlib
-import errno
 import os
 import random
 import stat
@@ -10,7 +9,7 @@ import pytest
 import trio
 
 from sandboxmount.vfs.api import LISTING
-from tests.harness.memory import Box
+from tests.harness.memory import NOBODY, Box
 from tests.harness.trees import make_files
 from tests.vfs.cache.test_wrong_bytes import inode_of
 from tests.vfs.leases.kernel import CALLER, warm
@@ -35,9 +34,9 @@ def truth(directory, top=""):
 
 
 async def test_a_warm_tree_costs_only_the_root_s_own_stat(box, tmp_path, autojump_clock):
-    async with warm(box, tmp_path, "top/d/absent") as (_, kernel):
+    async with warm(box, tmp_path, "top/d/.gitignore") as (_, kernel):
         await trio.sleep(10)
-        assert (await kernel.walk(), await kernel.stat("top/d/absent")) == (truth(box.files), None)
+        assert (await kernel.walk(), await kernel.stat("top/d/.gitignore")) == (truth(box.files), None)
         assert kernel.requests == 1
 
 
@@ -51,43 +50,59 @@ async def test_a_change_takes_back_only_its_own_name_and_listing(box, tmp_path, 
 
 @pytest.mark.parametrize("ending", ["refresh", "lost", "ended", "sleep"])
 async def test_what_ends_the_cache_s_belief_ends_the_kernel_s(ending, box, tmp_path, autojump_clock):
-    async with warm(box, tmp_path, "top/d/new", idle=5) as (drive, kernel):
+    async with warm(box, tmp_path, "top/d/.ignore", idle=5) as (drive, kernel):
         box.watches.mode = "muted"
-        (box.files / "top/d/new").touch()
+        (box.files / "top/d/.ignore").touch()
         (box.files / "top/d/f").replace_with(b"another")
         (box.files / "top/e").rmtree()
         acts = {"refresh": lambda: drive.fs.refresh(drive.fs.root), "lost": box.watches.lose, "ended": box.watches.end}
         acts.get(ending, lambda: None)()
         await trio.sleep(7 if ending == "sleep" else EVENT)
-        assert await kernel.stat("top/d/new") and not await kernel.stat("top/e/h")
+        assert await kernel.stat("top/d/.ignore") and not await kernel.stat("top/e/h")
         assert await kernel.walk() == truth(box.files)
 
 
 async def test_a_change_with_no_event_shows_within_30_seconds(box, tmp_path, autojump_clock):
-    async with warm(box, tmp_path, "top/d/new") as (_, kernel):
+    async with warm(box, tmp_path, "top/d/.ignore") as (_, kernel):
         box.watches.kill_silently()
-        (box.files / "top/d/new").touch()
+        (box.files / "top/d/.ignore").touch()
         (box.files / "top/e/h").chmod(0o600)
         await trio.sleep(29)
-        assert await kernel.stat("top/d/new")
+        assert await kernel.stat("top/d/.ignore")
         assert (await kernel.stat("top/e/h")).mode & 0o777 == 0o600
 
 
 async def test_a_listing_that_is_renewed_takes_back_only_what_differs(box, tmp_path, autojump_clock):
-    async with warm(box, tmp_path, "top/d/absent") as (_, kernel):
+    async with warm(box, tmp_path, "top/d/.gitignore") as (_, kernel):
         for _ in range(6):
             await trio.sleep(10)
             await kernel.walk()
-        assert not {b"f", b"g", b"h", b"absent"} & set(kernel.told)
+        assert not {b"f", b"g", b"h", b".gitignore"} & set(kernel.told)
         kernel.attributes.clear()  # As a reading does, by outdating the atime.
         assert (await kernel.stat("top/d/f")).valid_for > 1
 
 
-@pytest.mark.parametrize("path", ["top/d/absent.lock", "top/d/server.pid", "top/.git/packed-refs"])
-async def test_some_misses_are_always_asked_about(path, box, tmp_path, autojump_clock):
-    (box.files / "top/.git").mkdir()
-    async with warm(box, tmp_path, path) as (_, kernel):
-        assert (await kernel.stat(path), kernel.requests) == (None, 1)
+async def test_the_file_that_a_lock_file_may_guard_is_never_kept_as_missing(box, tmp_path, autojump_clock):
+    async with warm(box, tmp_path, "top/d/state") as (_, kernel):
+        assert (await kernel.stat("top/d/state"), kernel.requests) == (None, 1)
+
+
+@pytest.mark.parametrize("is_ours", [True, False])
+async def test_a_directory_that_may_no_longer_be_searched_hides_its_files(is_ours, tmp_path, autojump_clock):
+    make_files((box := Box(rtt=0.001, user=NOBODY)).files, "top/d/f")
+    async with warm(box, tmp_path) as (drive, kernel):
+        await drive.set("top/d", mode=0o600) if is_ours else (box.files / "top/d").chmod(0o600)
+        await trio.sleep(EVENT)
+        with pytest.raises(PermissionError):
+            await kernel.stat("top/d/f")
+
+
+async def test_a_directory_s_name_is_leased_only_while_its_listing_is_believed(box, tmp_path, autojump_clock):
+    async with warm(box, tmp_path) as (drive, kernel):
+        assert (await kernel.stat("top/d")).valid_for > 1
+        drive.fs.refresh(bytes(box.files / "top/d"))
+        await trio.sleep(2)
+        assert (await kernel.stat("top/d")).valid_for <= 1
 
 
 async def test_another_s_lock_file_is_kept_for_only_a_second(box, tmp_path, autojump_clock):
@@ -97,50 +112,26 @@ async def test_another_s_lock_file_is_kept_for_only_a_second(box, tmp_path, auto
 
 
 async def test_a_notice_is_repeated_since_it_can_overtake_a_reply(box, tmp_path, autojump_clock):
-    async with warm(box, tmp_path, "top/d/new") as (_, kernel):
+    async with warm(box, tmp_path, "top/d/.ignore") as (_, kernel):
         overtaken = dict(kernel.names)
-        (box.files / "top/d/new").touch()
+        (box.files / "top/d/.ignore").touch()
         await trio.sleep(EVENT)
         kernel.names = overtaken
         await trio.sleep(1)
-        assert await kernel.stat("top/d/new")
-
-
-async def test_a_refresh_waits_to_repeat_the_notice_for_a_miss_that_was_just_given(box, tmp_path, autojump_clock):
-    async with warm(box, tmp_path, "top/d/new") as (drive, kernel):
-        overtaken = dict(kernel.names)
-        box.watches.mode = "muted"
-        (box.files / "top/d/new").touch()
-        drive.fs.refresh(drive.fs.root)
-        kernel.names = overtaken
-        await drive.fs.wait_until_shown()
-        assert await kernel.stat("top/d/new")
-
-
-async def test_a_name_that_turns_out_to_be_taken_is_looked_up_again_once(box, tmp_path, autojump_clock):
-    async with warm(box, tmp_path, "top/d/new") as (drive, kernel):
-        box.watches.mode, errors = "muted", []
-        for _ in range(2):
-            (box.files / "top/d/new").mkdir()
-            with pytest.raises(OSError) as raised:
-                await drive.mkdir("top/d/new")
-            errors.append(raised.value.errno)
-            (box.files / "top/d/new").rmdir()
-            assert await kernel.stat("top/d/new") is None
-        assert errors == [errno.ESTALE, errno.EEXIST]
+        assert await kernel.stat("top/d/.ignore")
 
 
 async def test_an_older_handle_cannot_leave_its_names_in_the_kernel(box, tmp_path, autojump_clock):
     async with warm(box, tmp_path) as (drive, kernel):
         ino = (await kernel.stat("top/d")).ino
         older = await drive.fs.opendir(CALLER, ino)
-        (box.files / "top/d/new").touch()
+        (box.files / "top/d/.ignore").touch()
         await trio.sleep(3)
         assert LISTING in kernel.told
         kernel.listings[ino] = ["f", "g"]
-        assert await kernel.listdir("top/d") == ["f", "g", "new"]
+        assert await kernel.listdir("top/d") == [".ignore", "f", "g"]
         await drive.fs.releasedir(older.handle)
-        assert await kernel.listdir("top/d") == ["f", "g", "new"]
+        assert await kernel.listdir("top/d") == [".ignore", "f", "g"]
 
 
 async def test_an_open_file_whose_bytes_may_change_unseen_is_asked_about_each_second(box, tmp_path, autojump_clock):
@@ -151,21 +142,12 @@ async def test_an_open_file_whose_bytes_may_change_unseen_is_asked_about_each_se
         assert (await kernel.stat("top/d/f")).valid_for <= 1
 
 
-async def test_a_kernel_that_would_drop_a_name_is_never_told_of_a_directory_s(box, tmp_path, autojump_clock):
-    async with warm(box, tmp_path, "top/d/absent", expires_names=False) as (drive, kernel):
-        assert (await kernel.stat("top/d")).valid_for <= 1 < (await kernel.stat("top/d/f")).valid_for
-        drive.fs.refresh(drive.fs.root)
-        await trio.sleep(2)
-        assert sorted(kernel.told) == [b"f", b"g", b"h"]
-
-
-@pytest.mark.parametrize("expires_names", [True, False])
 @pytest.mark.parametrize("write_back", [False, True])
-@pytest.mark.parametrize("seed", range(4))
-async def test_random_changes_on_both_sides(seed, write_back, expires_names, box, tmp_path, autojump_clock):
+@pytest.mark.parametrize("seed", range(6))
+async def test_random_changes_on_both_sides(seed, write_back, box, tmp_path, autojump_clock):
     """The kernel is not even shown our own calls, so each of them must be taken back too."""
     chance = random.Random(seed)
-    places = [f"top/{a}{b}" for a in "de" for b in ("", "/f", "/g", "/f/f", "/g/f")]
+    places = [f"top/{a}{b}" for a in "de" for b in ("", "/f", "/.ignore", "/f/f", "/f/.ignore")]
 
     async def change():
         one, other, data = chance.choice(places), chance.choice(places), b"x" * chance.randrange(50)
@@ -179,7 +161,7 @@ async def test_random_changes_on_both_sides(seed, write_back, expires_names, box
         elif not (other.startswith(one) or one.startswith(other)):
             await chance.choice(ours)(one)
 
-    async with warm(box, tmp_path, write_back=write_back, expires_names=expires_names) as (drive, kernel):
+    async with warm(box, tmp_path, write_back=write_back) as (drive, kernel):
         for _ in range(80):
             with contextlib.suppress(OSError):
                 await change()

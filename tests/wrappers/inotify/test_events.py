@@ -132,13 +132,15 @@ def test_a_watch_on_one_file_hears_of_its_edit_replacement_and_move(make_box):
         listener.until("MOVE_SELF (d/moved)")
 
 
-def test_an_old_program_hears_events_although_the_kernel_answered_all_its_calls(make_box):
+@pytest.mark.parametrize("look", ["ls -lR", "ls -l d"])
+def test_an_old_program_hears_events_although_the_kernel_answers_for_what_was_listed(look, make_box):
     box = make_box("local")
     make_files(box.backing, "d/e/f")
     with scene_of(box) as scene:
         scene.wait_until_live()
-        scene.sh("fresh; ls -lR; sleep 1")
+        scene.sh(f"fresh; {look}; fresh; {look}; fresh")
         with listening(scene.mount.path, "d/e") as listener:
+            wait_for(lambda: look == "ls -lR" or status(scene.mount)["watchers"])
             (box.backing / "d/e/f").chmod(0o600)
             assert listener.until("ATTRIB d/e/f") == ["ATTRIB d/e/f"]
 
