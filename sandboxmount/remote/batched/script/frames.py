@@ -76,8 +76,11 @@ class Decoder:
         self.awaited = HEADER_SIZE + body_size
         if len(self._buffer) < self.awaited:
             return None
-        frame = memoryview(self._buffer[: self.awaited])
-        del self._buffer[: self.awaited]  # Unlike slicing, this does not copy the frames behind it.
+        if len(self._buffer) == self.awaited:  # A large frame mostly comes alone, and then needs no copy.
+            frame, self._buffer = memoryview(self._buffer), bytearray()
+        else:
+            frame = memoryview(self._buffer[: self.awaited])
+            del self._buffer[: self.awaited]  # Unlike slicing, this does not copy the frames behind it.
         self.awaited = 0
         self.decoded += size
         body = frame[HEADER_SIZE:]
