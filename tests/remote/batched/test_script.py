@@ -172,3 +172,8 @@ def test_the_script_exits_when_its_input_ends():
     assert subprocess.run(command, input=b"", check=False).returncode == protocol.EXIT_UNASKED
     request = frames.encode({"call": "stat", "serial": 0, "path": "/"})
     assert subprocess.run(command, input=request, capture_output=True, check=False).returncode == 0
+
+
+@pytest.mark.remotes("python-local")
+async def test_the_greeting_brings_the_roots_stat(site):
+    assert site.remote.profile.root_stat.identity == (await site.stat("")).identity
