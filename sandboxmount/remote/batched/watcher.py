@@ -107,7 +107,8 @@ def parse_report(head: Head) -> Report:
         replies.require(all(paths.is_name(name) or not name for _, name, _ in events), "a malformed name")
         touched = [(int(number), name.encode("latin-1")) for number, name in head.get("touched", ())]
         replies.require(all(paths.is_name(name) for _, name in touched), "a malformed name")
-        digests = [(int(number), str(digest[:_DIGEST_LENGTH])) for number, digest in head.get("digests", ())]
+        digests = [(int(number), digest[:_DIGEST_LENGTH]) for number, digest in head.get("digests", ())]
+        replies.require(all(isinstance(digest, str) for _, digest in digests), "a malformed digest")
         stats = [replies.stat(head) if head["stat"] else None] if "stat" in head else []
         flags = "overflowed" in head, "swept" in head
         return Report(events, touched, numbers("changed"), numbers("ended"), numbers("refused"), digests, *flags, stats)

@@ -128,6 +128,21 @@ def test_a_move_far_above_is_found_by_a_sweep(tmp_path):
         assert running.sweep() == {"events": [[1, "", True]], "ended": [1]}
 
 
+@pytest.mark.parametrize("how", ["removed while open", "moved from far above"])
+def test_a_replaced_root_is_heard_of_with_no_sweep(how, tmp_path, kernel):
+    root, watched = tmp_path / "a/b/root", Watched(kernel, set())
+    root.mkdir(parents=True)
+    list(watched.add(1, bytes(root)))
+    watched.take_news()
+    with os.scandir(root):  # As a shell's working directory would, this holds back the directory's own event.
+        root.rmdir() if how == "removed while open" else (tmp_path / "a").rename(tmp_path / "away")
+        make_files(tmp_path, "a/b/root/", "unrelated")
+        while select.select([kernel.descriptor], [], [], 0)[0]:
+            for event in kernel.read():
+                watched.take_event(*event)
+    assert (watched.news.report(), watches_held(kernel)) == ({"events": [(1, "", True)], "ended": [1]}, 0)
+
+
 def test_a_flood_is_reported_as_its_directory_and_drowns_no_other_event(tmp_path):
     make_files(tmp_path, "src/", "flooded/sub/")
     with started(tmp_path) as running:
@@ -166,7 +181,8 @@ def test_a_directory_that_would_pass_its_share_is_refused_and_keeps_no_watch(tmp
     watched = Watched(kernel, set())
     for number, name in enumerate(("wide", "small"), 1):
         list(watched.add(number, bytes(tmp_path / name)))
-    assert (watched.news.refused, list(watched.news.digests), watches_held(kernel)) == ([1], [2], 1)
+    assert (watched.news.refused, list(watched.news.digests)) == ([1], [2])
+    assert watches_held(kernel) == 1 + sum(os.access(each, os.R_OK) for each in (tmp_path / "small").parents)
 
 
 def test_a_directory_that_there_is_no_time_for_stays_watched_with_no_digest(tmp_path, kernel, monkeypatch):
@@ -223,6 +239,7 @@ def test_through_random_changes_every_new_digest_has_an_event_and_no_watch_is_le
         {"touched": [[1, ".."]]},
         {"ended": [[1]]},
         {"digests": [[1, None]]},
+        {"digests": [[1, ["a list can hide any length"]]]},
         {"stat": [1, 2]},
     ],
 )

@@ -1,13 +1,15 @@
 """The directories that the mount has asked us to watch, and what there is to tell it about them.
 
 The mount gives each a number. A listing also holds the times of its subdirectories, which move with no event in the
-directory itself. So the subdirectories are watched too, with no number, and only for their names.
+directory itself. So the subdirectories are watched too, with no number, and only for their names. So are the
+directories above, since one hears nothing of a move further up, nor of its own removal while a program has it open.
 """
 
 from __future__ import annotations
 
 import errno
 import os
+from contextlib import suppress
 
 from . import inotify, protocol, stats
 
@@ -93,6 +95,9 @@ class Watched:
         """Watch the directory and then report its digest, in short steps."""
         directory = self._top
         for name in filter(None, path.split(b"/")):
+            if not directory.watch:
+                with suppress(OSError):  # A sweep finds what this would have told.
+                    self._watch(directory, _FOR_NAMES)
             directory = directory.child(name)
         try:
             self._watch(directory, _FOR_ALL)
@@ -168,7 +173,7 @@ class Watched:
                 self._report_own(directory, False)
             elif directory.number:
                 self.news.add_event(directory.number, name, bool(mask & inotify.NAMED))
-            elif mask & inotify.NAMED and directory.parent:
+            elif mask & inotify.NAMED and directory.parent and directory.parent.number:
                 self.news.touched.add((directory.parent.number, directory.name))
             if mask & inotify.NAMED and name in directory.children:
                 self._replace(directory.children[name])
@@ -235,13 +240,16 @@ class Watched:
 
     def _prune(self, directory: Directory) -> None:
         """Give up its watch and its place in the tree, if nothing needs them."""
-        parent = directory.parent
-        if not (directory.number or (parent and parent.number)):
+        while not (directory.number or directory.children):
+            parent = directory.parent
+            if directory.watch and parent and parent.number:
+                return
             self._unwatch(directory)
-        while parent and not (directory.watch or directory.children):
+            if parent is None:
+                return
             if parent.children.get(directory.name) is directory:
                 del parent.children[directory.name]
-            directory, parent = parent, parent.parent
+            directory = parent
 
     def _unwatch(self, directory: Directory) -> None:
         watch, directory.watch = directory.watch, 0
