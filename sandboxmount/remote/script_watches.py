@@ -219,7 +219,9 @@ class ScriptWatches(Watches):
 
     @property
     def is_live(self) -> bool:
-        return self._session.has_answered if self._session else super().is_live
+        if not self._session:
+            return super().is_live
+        return any(directory.has_begun for directory in self._session.directories.values())
 
     def covers(self, directory: bytes, since: float) -> bool:
         if not self._session:

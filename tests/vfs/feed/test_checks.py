@@ -10,6 +10,7 @@ from sandboxmount.kit import EventKind
 from sandboxmount.remote import script_watches
 from tests.harness import memory
 from tests.harness.driver import unmounted
+from tests.harness.memory.watch_script import WatchScript
 from tests.harness.trees import make_files
 from tests.harness.waiting import until
 from tests.harness.watching import NEVER, shows, watched
@@ -107,6 +108,18 @@ async def test_a_silent_script_renews_nothing_and_is_replaced(box, tmp_path, aut
         await watched(drive)
         make_files(box.files, "announced")
         await shows(drive, "", "announced", seconds=1)
+
+
+async def test_a_script_that_can_watch_nothing_is_not_called_live(box, tmp_path, autojump_clock, monkeypatch):
+    def refuse(self, path):
+        raise PermissionError
+
+    monkeypatch.setattr(WatchScript, "_entries", refuse)  # It reports a full table of watches in the same way.
+    async with unmounted(box, tmp_path, ttl=TTL) as drive:
+        await drive.listdir()
+        await trio.sleep(1)
+        make_files(box.files, "new")
+        assert (await drive.listdir(), len(box.watches.open), drive.fs.status().freshness) == (["new"], 1, "ttl")
 
 
 async def test_a_missing_report_ends_the_watch(box, tmp_path, autojump_clock):
