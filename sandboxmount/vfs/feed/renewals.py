@@ -6,7 +6,7 @@ from typing import NoReturn
 import cachetools
 import trio
 
-from sandboxmount.remote import Change, NoAnswer, Op, Outcome, Remote, paths
+from sandboxmount.remote import Change, Entries, NoAnswer, Op, Outcome, Remote, paths
 from sandboxmount.vfs.cache import ECHO_SECONDS, Cache
 from sandboxmount.vfs.feed.refresher import Refresher
 
@@ -22,7 +22,7 @@ class Renewals(Refresher):
 
     def __init__(self, remote: Remote, cache: Cache) -> None:
         super().__init__(remote, cache)
-        self._forced: set[bytes] = set()  # Those to list although they are fresh.
+        self._forced: dict[bytes, float] = {}  # Those to list although they are fresh, and since when.
         self._unwatched = cachetools.TTLCache[bytes, None](self._most, _WATCH_START_SECONDS, trio.current_time)
 
     def on_hint(self, path: bytes, is_about_name: bool) -> None:
@@ -43,19 +43,24 @@ class Renewals(Refresher):
             self.cancel(change.path)
 
     def renew(self, directory: bytes) -> None:
-        self._forced.add(directory)
+        self._forced[directory] = trio.current_time()
         self.list_soon(directory)
 
     async def run(self) -> NoReturn:
         while True:
             due, has_failed = await self.until_due(), True
-            started = trio.current_time()
+            started, found = trio.current_time(), dict[bytes, Entries | OSError]()
             with suppress(NoAnswer):
-                has_failed = any(isinstance(each, OSError) for each in (await self.relist(due, self._forced)).values())
+                found = await self.relist(due, self._forced)
+                has_failed = any(isinstance(each, OSError) for each in found.values())
             if has_failed:  # Nobody waits for the rest. If we have moved one, those near it have probably moved too.
                 self._urgent.clear()
                 self.cancel(*(path for path, at in self._timed.items() if at <= started))
-            self._forced &= {*self._urgent, *self._timed}
+            self._forced = {
+                path: since
+                for path, since in self._forced.items()
+                if (path in self._urgent or path in self._timed) and (path not in found or since > started)
+            }
 
     async def look_ahead(self) -> NoReturn:
         while True:
@@ -77,7 +82,7 @@ class Renewals(Refresher):
         elif directory in self._forced and directory in self._timed:
             pass  # Its time is set by the first of our changes.
         elif is_new or self._cache.names.is_cheap_to_list(directory):
-            self._forced.add(directory)
+            self._forced[directory] = trio.current_time()
             self.list_at(directory, trio.current_time() + ECHO_SECONDS)
         else:
             self.list_at(directory, self._cache.freshness.stale_from(grace=True))
