@@ -29,6 +29,7 @@ class GoneVersions:
         """Only what has been saved is found."""
         contents, seen = self._contents, self._listings.take_seen()
         self._keep_returned(seen)
+        self._doubt_guesses(seen)
         for path, key, stat in _find_gone(contents.table, self._listings, seen):
             if stat and stat.is_file:
                 is_later_than_listing = key[1].ctime_ns > stat.ctime_ns and contents.is_in_memory(key)
@@ -41,6 +42,14 @@ class GoneVersions:
         for key in [key for key in self.waiting if not (contents.holds(key) and self._open_files.is_used(key[1]))]:
             del self.waiting[key]
             contents.drop(key)
+
+    def _doubt_guesses(self, seen: _Seen) -> None:
+        guesses = self._contents.guesses
+        for directory, names in seen.items():
+            if names is None and (held := guesses.in_directory(directory)):
+                entries = self._listings.get(directory) or {}
+                for name in [name for name, entry in held.items() if _is_gone(entry.key[1], entries.get(name))]:
+                    guesses.doubt(paths.join(directory, name))
 
     def _keep_returned(self, seen: _Seen) -> None:
         for key, path in list(self.waiting.items()):

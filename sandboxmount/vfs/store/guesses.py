@@ -1,9 +1,9 @@
 """The files that were only prefetched, and the memory that they take."""
 
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
-from sandboxmount.remote import Version
+from sandboxmount.remote import Version, paths
 from sandboxmount.vfs.store.pieces import Entry, Piece
 
 _MOST_BYTES = 64 << 20
@@ -11,11 +11,11 @@ _ENTRY_BYTES = 512
 
 
 class Guesses:
-    """No row names a guess, so `gone` never finds one. It goes when a hint names its path, or to make room."""
+    """No row names a guess. It goes when a hint names its path, when a listing lacks it, or to make room."""
 
     def __init__(self) -> None:
         self._held = OrderedDict[Entry, tuple[bytes, int]]()  # With the path that each came from, and its memory.
-        self._latest: dict[bytes, Entry] = {}  # By that path.
+        self._latest: dict[bytes, dict[bytes, Entry]] = {}  # By that path's directory and name.
         self._doubted: set[Entry] = set()
         self._bytes = 0
 
@@ -23,7 +23,9 @@ class Guesses:
         self.discard(entry)
         self.doubt(entry.path)
         entry.pieces = [Piece(0, len(data), 0, data)] if data else []
-        self._held[entry], self._latest[entry.path] = (entry.path, len(data) + _ENTRY_BYTES), entry
+        directory, name = paths.split(entry.path)
+        self._held[entry] = entry.path, len(data) + _ENTRY_BYTES
+        self._latest.setdefault(directory, {})[name] = entry
         self._bytes += len(data) + _ENTRY_BYTES
         while self._bytes > _MOST_BYTES:
             self.discard(next(iter(self._held)))
@@ -34,12 +36,19 @@ class Guesses:
             path, size = held
             self._bytes -= size
             self._doubted.discard(entry)
-            if self._latest.get(path) is entry:
-                del self._latest[path]
+            directory, name = paths.split(path)
+            if (names := self._latest.get(directory, {})).get(name) is entry:
+                del names[name]
+                if not names:
+                    del self._latest[directory]
+
+    def in_directory(self, directory: bytes) -> Mapping[bytes, Entry]:
+        return self._latest.get(directory, {})
 
     def doubt(self, path: bytes) -> bool:
         """False if there is none from that path."""
-        if entry := self._latest.get(path):
+        directory, name = paths.split(path)
+        if entry := self.in_directory(directory).get(name):
             self._doubted.add(entry)
         return entry is not None
 
