@@ -3,7 +3,7 @@
 BIN := .venv/bin
 TEST_PACKAGES := bubblewrap busybox curl git openssh-client openssh-server podman procps rsync runc runsc sqlite3 systemd tcsh vim-tiny
 BENCH_PACKAGES := bubblewrap git openssh-client openssh-server openssh-sftp-server rsync sqlite3 sshfs $(if $(shell command -v rclone),,rclone)
-# Tests on a mount mostly wait, so more workers than cores finish sooner. Small chunks keep all busy to the end.
+# Tests on a mount mostly wait, so more workers than cores finish sooner.
 WORKERS ?= $(shell n=$$(($$(nproc) * 3)); echo $$((n < 16 ? n : 16)))
 
 # The tests start hundreds of Python processes, and each would compile our code again.
@@ -20,7 +20,7 @@ demo: setup ## Mount a local sandbox and use it; needs no account
 	@scripts/demo
 
 test: setup-tests ## Run the tests, against stand-ins on this machine
-	$(BIN)/pytest -q -n $(WORKERS) --maxschedchunk=30 $(ARGS)
+	$(BIN)/pytest -q -n $(WORKERS) $(ARGS)
 
 test-lowest: setup-tests ## Run a few mounts with the oldest dependencies that are allowed
 	scripts/test-lowest

@@ -18,6 +18,8 @@ class _Tunnel(socketserver.BaseRequestHandler):
             client.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
         self.server.tunnels += 1
         with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", self.server.target)) as server:
+            # As under TLS, the client speaks first. Its proxy library drops whatever comes with the proxy's reply.
+            server.sendall(client.recv(1 << 16))
             while data := (source := select.select([client, server], [], [])[0][0]).recv(1 << 16):
                 (server if source is client else client).sendall(data)
 

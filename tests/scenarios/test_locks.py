@@ -131,12 +131,13 @@ def test_a_local_directorys_locks_cost_no_round_trip_and_alone_need_no_link(scen
         for take, operation in itertools.product([fcntl.flock, fcntl.lockf] * 50, [fcntl.LOCK_EX, fcntl.LOCK_UN]):
             take(file, operation)
         assert scene.box.requests().total() < 20  # For 200 calls. The watch may make a few meanwhile.
-    with scene.box.link.down():
+    with (scene.mount.path / "f").open() as shared, scene.box.link.down():
         scene.sh(f"""{HOLD}{SESSION}
             hold build/f; fails flock -n build/f true; kill $holder; flock -w 10 build/f true
             sqlite3 build/db "pragma journal_mode=wal; create table t(x); $ADD"; has_rows build/db 200
         """)
-        scene.sh("flock f true 2>&1 | grep 'No locks available'")
+        with pytest.raises(OSError, match="No locks available"):
+            fcntl.flock(shared, fcntl.LOCK_EX)
     wait_for_log(scene, "--locks local")
 
 
