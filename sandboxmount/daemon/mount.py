@@ -93,7 +93,7 @@ class MountDaemon:
         async with kernel_mount(wrapped.fs, config) as (session, entry), background() as while_mounted:
             self._is_starting = False
             if entry:
-                await nursery.start(server.serve, entry, Handlers(attached, wrapped, shutdown, self._log_file))
+                await nursery.start(server.serve, entry, Handlers(attached, wrapped, session, shutdown, self._log_file))
             if entry and wrapped.inotify:
                 while_mounted.start_soon(wrapped.inotify.run, entry.device_number)
             self._report_ready(fs, nursery)

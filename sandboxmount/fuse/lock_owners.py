@@ -63,6 +63,10 @@ class LockOwners:
             await self._unlock(ino, handle, self._begin_ending(ino, unlocks))
         await self._wait_for_closes(ino)
 
+    async def wait_for_all_closes(self) -> None:
+        for ending in [ending for endings in self._endings.values() for ending in endings]:
+            await ending.done.wait()
+
     def _note(self, ino: int, handle: int, lock: Lock) -> None:
         if lock.mode is not LockMode.UNLOCKED:
             unlock = Lock(lock.owner, LockMode.UNLOCKED, is_flock=lock.is_flock)

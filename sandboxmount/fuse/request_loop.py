@@ -18,6 +18,7 @@ from sandboxmount.fuse import task_scope
 
 _LONGEST_RUN = 0.002  # In seconds. Other tasks wait this long, and for one more request and answer.
 _NEXT_REQUEST_SECONDS = 0.0002  # A program that is going through a tree asks again within this time.
+_MOST_TURNS = 100  # Of the loop. Each reads requests for up to `_LONGEST_RUN`.
 
 
 class ReadLock(trio.abc.Instrument):
@@ -60,6 +61,13 @@ class RequestWait:
     def end_run(self) -> None:
         """Another task is to answer the last request, so polling for the next would only delay it."""
         self._gives_way = True
+
+    async def wait_until_read(self) -> None:
+        """Until the requests that the kernel has queued are read. They come in order, and on a busy mount never end."""
+        for _ in range(_MOST_TURNS):
+            if not any(events == select.POLLIN for _, events in self._poll.poll(0)):
+                return
+            await trio.lowlevel.checkpoint()
 
     async def wait_readable(self, descriptor: int) -> None:
         if not self._is_registered:

@@ -28,7 +28,8 @@ class MountError(Exception):
 
 
 class Session:
-    def __init__(self) -> None:
+    def __init__(self, wait: request_loop.RequestWait, owners: LockOwners) -> None:
+        self._wait, self._owners = wait, owners
         self._ended = trio.Event()
         self._holds_mountpoint = True
 
@@ -39,8 +40,13 @@ class Session:
     async def wait_unmounted(self) -> None:
         await self._ended.wait()
 
-    async def _serve(self, wait: request_loop.RequestWait) -> None:
-        with request_loop.installed(wait):
+    async def wait_for_closes(self) -> None:
+        """Until the locks of files that programs have closed are ended. A last `close` does not wait for that."""
+        await self._wait.wait_until_read()
+        await self._owners.wait_for_all_closes()
+
+    async def _serve(self) -> None:
+        with request_loop.installed(self._wait):
             await pyfuse3.main(max_tasks=_MOST_REQUESTS)
         self._ended.set()
 
@@ -56,11 +62,12 @@ async def mounted(
     options = options | {"nosuid", "nodev", "subtype=sandboxmount", f"fsname={_mount_name(name)}"}
     if "allow_other" in options:
         options.add("default_permissions")  # Or the kernel would let everyone act as the sandbox's user.
-    session, wait, notifier = Session(), request_loop.RequestWait(), Notifier()
+    wait, notifier = request_loop.RequestWait(), Notifier()
     # The session must outlast every task that may answer a request.
     with contextlib.ExitStack() as afterwards:
         async with background() as nursery:
             interrupts, owners = Interrupts(nursery), LockOwners(fs, nursery)
+            session = Session(wait, owners)
             locks = LockRequests(owners, interrupts, nursery, wait.end_run)
             shim.attach(interrupts.on_interrupt, locks.on_request if handles_locks else None)
             _mount(Operations(fs, interrupts, owners, notifier), mountpoint, options)
@@ -68,7 +75,7 @@ async def mounted(
             nursery.start_soon(notifier.run, shim.session_descriptor())
             fs.subscribe(notifier)
             afterwards.callback(fs.subscribe, None)
-            nursery.start_soon(session._serve, wait)
+            nursery.start_soon(session._serve)
             yield session
 
 

@@ -78,7 +78,8 @@ async def mount_of(wrapper, tmp_path, handles_locks=True):
     async with unmounted(box, tmp_path) as drive:
         mount = Mount(wrapper(drive.fs), path, drive, box.files)
         try:
-            async with fuse.mounted(mount.fs, path, name="memory", options=set(), handles_locks=handles_locks):
+            mounting = fuse.mounted(mount.fs, path, name="memory", options=set(), handles_locks=handles_locks)
+            async with mounting as mount.session:
                 with trio.fail_after(60):
                     yield mount
         finally:

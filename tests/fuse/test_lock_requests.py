@@ -148,6 +148,19 @@ async def test_an_open_files_locks_end_at_its_last_close(opened):
         assert fs.locks[2:] == [ending(lock) for lock in fs.locks[:2]]
 
 
+async def test_the_session_waits_for_every_unlock_of_a_close_that_has_returned(tmp_path):
+    async with mount_of(Recorder, tmp_path) as mount:
+        program = await mount.program()
+        gate = mount.fs.gates["unlock"] = trio.Event()
+        await program(f"{OPEN}, flock(a, LOCK_EX), lock(a, F_OFD_SETLK, F_WRLCK), os.close(a)")
+        with trio.move_on_after(0.1) as waiting:
+            await mount.session.wait_for_closes()
+        assert waiting.cancelled_caught
+        gate.set()
+        await mount.session.wait_for_closes()
+        assert mount.fs.calls.count("unlock") == 2
+
+
 async def test_a_lock_asked_for_after_a_close_comes_after_its_unlocks(opened):
     async with opened as (fs, program):
         fs.gates["unlock"] = trio.Event()

@@ -26,6 +26,7 @@ from sandboxmount.daemon.requests.status import encode_status
 from sandboxmount.daemon.sandboxes import ensure_running
 from sandboxmount.daemon.shutdown import Shutdown
 from sandboxmount.daemon.wrapping import Wrapped
+from sandboxmount.fuse import Session
 from sandboxmount.remote import background
 
 _MOST_USERS_NAMED = 5
@@ -41,12 +42,15 @@ class Handlers:
     A `path` argument is relative to the mounted directory.
     """
 
-    def __init__(self, attached: AttachedSandbox, wrapped: Wrapped, shutdown: Shutdown, log_file: Path | None) -> None:
+    def __init__(
+        self, attached: AttachedSandbox, wrapped: Wrapped, session: Session, shutdown: Shutdown, log_file: Path | None
+    ) -> None:
         self._attached = attached
         self._wrapped = wrapped
         self._inotify = wrapped.inotify
         self._changes_commands = 0
         self._fs = attached.fs
+        self._session = session
         self._shutdown = shutdown
         self._log_file = log_file
         self._commands: dict[str, RemoteCommand] = {}
@@ -99,6 +103,7 @@ class Handlers:
         return encode_status(self._attached, self._wrapped, self._changes_commands, self._log_file)
 
     async def _sync(self, channel: Channel) -> Message:
+        await self._session.wait_for_closes()
         try:
             await self._attached.connection.despite_outage(self._fs.sync)
         except OSError as error:
