@@ -69,8 +69,11 @@ class Turns:
             self.may_vanish.add(self.buffers[name])
             self.saved.add(text)
             self.buffers[name] = text
-        elif self.box.files.contents().get(f"{name}~") == self.buffers[name]:
-            self.may_vanish.add(self.buffers[name])  # It is the editor's own backup, which its next save replaces.
+            return
+        # A save can fail after the editor itself has removed or overwritten the old text. The new must be kept then.
+        await editor.fs.sync()
+        if any(each.startswith(text) for each in self.box.files.contents().values()):
+            self.may_vanish.add(self.buffers[name])
 
     async def pause(self):
         await trio.sleep(self.rng.choice([0, 0.001, 0.01, 0.03, 0.1, 2]))
