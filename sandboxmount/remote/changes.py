@@ -140,8 +140,8 @@ class Change:
         return sum(end - start for start, end in self.extents)
 
     @property
-    def is_redating(self) -> bool:
-        """Whether this only corrects the date of our own write, and so must leave anyone else's alone."""
+    def amends_our_write(self) -> bool:
+        """Whether this only dates our own write or repeats its mode, and so must leave anyone else's alone."""
         return self.op is Op.SETATTR and self.is_optional
 
     @property

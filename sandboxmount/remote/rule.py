@@ -119,7 +119,7 @@ def _preconditions(change: Change) -> Iterator[Clause]:
     if change.base is None or op in (Op.MKDIR, Op.MKNOD, Op.SYMLINK):
         return
     # Only a change that destroys no file's bytes may go by looks.
-    if op is Op.COPY or (op is Op.SETATTR and not change.is_redating):
+    if op is Op.COPY or (op is Op.SETATTR and not change.amends_our_write):
         yield _stale_unless(SAME_FILE, op is Op.SETATTR and ALIKE)
     elif op is Op.RENAME:
         yield _stale_unless(AT_BASE, ALIKE, change.save and OLDER)

@@ -169,7 +169,7 @@ def _attributes(change: Change) -> dict[str, Value]:
     for name, time_ns in (("atime", change.atime_ns), ("mtime", mtime_ns)):
         attributes[name] = None if time_ns is None else f"{Decimal(time_ns).scaleb(-9):f}"
         # A date of our own choosing must not be made earlier, where only whole seconds can be set.
-        attributes[f"{name}_seconds"] = None if time_ns is None else time_ns // SECOND + change.is_redating
+        attributes[f"{name}_seconds"] = None if time_ns is None else time_ns // SECOND + change.amends_our_write
     return attributes
 
 

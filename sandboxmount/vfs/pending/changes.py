@@ -59,7 +59,7 @@ class Changes:
         replaced_file = other.file_id if (other := subjects.displaced or database) else 0
         spool = layer.spool if layer else None
         queued = self._outbox.submit(change, subjects.inode.file_id, replaced_file, spool, is_waited=is_waited)
-        is_shown = layer is not None or change.is_redating
+        is_shown = layer is not None or change.amends_our_write
         pending = self._by_number[queued.number] = PendingChange(queued, subjects, layer, is_shown)
         if not is_waited:
             self.show(pending)

@@ -117,7 +117,10 @@ class Pending:
         if inode.is_unlinked or (draft and (draft.creates or (draft.layer.is_whole and is_being_written))):
             inode.show_attributes(self._tree.times.now_ns(), *map(values.get, ("mode", "uid", "gid", "mtime_ns")))
         elif inode.is_reachable:
-            await self.perform(Change(Op.SETATTR, inode.path, base=inode.remote_version, **values), inode)
+            # Vim gives a file the mode that it has just made it with. If the sandbox gets in between, nothing is lost.
+            is_repeat = inode.is_local_only and inode.shown.is_file and values == {"mode": inode.shown.mode & 0o7777}
+            change = Change(Op.SETATTR, inode.path, base=inode.remote_version, is_optional=is_repeat, **values)
+            await self.perform(change, inode)
         else:
             raise os_error(errno.ESTALE)
         if draft := self.drafts.get(inode):

@@ -150,3 +150,22 @@ async def test_a_new_ctime_counts_for_a_file_that_is_too_large_for_a_digest(box,
         await trio.sleep(5)
         await editor_on(drive).write_file("p/d/e", b"saved")
         assert await delivered(drive, box.files / "p/d") == {"e": b"saved", "e.replaced": theirs}
+
+
+@pytest.mark.parametrize(("mode", "parked"), [(0o644, 0), (0o755, 1)])
+async def test_a_chmod_of_a_new_file_that_they_replace_is_parked_only_if_it_said_something(
+    box, tmp_path, autojump_clock, mode, parked
+):
+    async def replace_before_the_chmod(call, send):
+        (box.files / "p/new").replace_with(b"theirs")
+        return await send()
+
+    async with unmounted(box, tmp_path, write_back=True) as drive:
+        with box.network.holding("apply", applied=True) as held:
+            await drive.write_file("p/new", b"mine")
+            await held.reached()
+            await drive.set("p/new", mode=mode)
+        with box.network.meddling(replace_before_the_chmod, "apply", times=1):
+            await drive.fs.sync()
+        assert drive.fs.status().parked == parked
+    assert (box.files / "p/new").read_bytes() == b"theirs"
