@@ -47,15 +47,19 @@ class WaitingSequence(Sequence):
     async def recover(self):
         if self.is_down:
             await self.toggle_link_while_mounted()
-        await self.drive.fs.sync()
+        await self.sync()
         parked = [row.number for each in vfs.list_unsent(self.state / "state")[0] for row in each.rows]
         self.counts["parked"] += len(parked)
         self.drive.fs.retry_parked(parked)
-        await self.drive.fs.sync()
+        await self.sync()
         self.has_parked, status = False, self.drive.fs.status()
         self.require_same("leftovers", (status.unsent_changes, status.parked, status.conflicts), (0, 0, ()))
         self.require_same("the sandbox", snapshot(self.box.files), snapshot(self.twin.top))
         await self.compare_trees()
+
+    async def sync(self):
+        """As the command does. A call from the outage can reach its deadline just after the link has returned."""
+        await self.drive.fs._remote.connection.despite_outage(self.drive.fs.sync)
 
     async def step(self):
         pick, choice = self.random.choice, self.random.random()
