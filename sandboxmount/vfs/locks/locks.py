@@ -111,7 +111,7 @@ class Locks(LockRules):
             locks = OfflineLocks(inode, files, table)
             self._granted_offline.notify()
         elif sandbox := self._remote.locked_file():
-            kind = sqlite.kind_of_locks(inode.path, table.all()[0] if table else first)
+            kind = sqlite.kind_of_locks(inode.path, inode.shown.size, table.all()[0] if table else first)
             locks = kind(inode, files, table, sandbox, self._start_task)
         else:
             _refuse("the sandbox has no python3 to hold it")

@@ -23,6 +23,7 @@ _SUFFIXES = (b"-journal", b"-wal", _SHARED_MEMORY)
 
 _PENDING = 0x40000000  # A reader locks this byte, then the readers' range, and then unlocks the byte.
 _FIRST_READER, _LAST_READER = _PENDING + 2, _PENDING + 511
+_SMALLEST_PAGE = 512
 _FIRST_OF_MEMORY = 120
 _IN_USE = Lock(0, LockMode.EXCLUSIVE, 128, 128)  # Of the shared memory. Every connection shares this byte.
 
@@ -36,8 +37,8 @@ def files_of(database: bytes) -> list[bytes]:
     return [database, *(database + suffix for suffix in _SUFFIXES)]
 
 
-def kind_of_locks(path: bytes, first: Lock) -> type[SharedLocks]:
-    if _PENDING <= first.start <= first.end <= _LAST_READER:
+def kind_of_locks(path: bytes, size: int, first: Lock) -> type[SharedLocks]:
+    if _is_sqlites(first) and size % _SMALLEST_PAGE == 0:
         return DatabaseLocks
     is_in_memory = _FIRST_OF_MEMORY <= first.start <= first.end <= _IN_USE.end
     return SharedMemoryLocks if is_in_memory and path.endswith(_SHARED_MEMORY) else SharedLocks
@@ -47,8 +48,10 @@ class DatabaseLocks(SharedLocks):
     """The readers' range is taken along with the byte that precedes it, and a reader does not wait for its release."""
 
     _spare: frozenset[Owner] = frozenset()  # Owners for whom only the sandbox has the readers' range.
+    _has_others = False  # A program has taken a lock that is not SQLite's, and that one may guard anything.
 
     async def set(self, handle: FileHandle, lock: Lock, wait: bool) -> None:
+        self._has_others |= lock.mode is not LockMode.UNLOCKED and not _is_sqlites(lock)
         readers, is_opening = _readers_range(lock), self._is_opening(lock)
         if owner_of(lock) in self._spare:
             self._spare -= {owner_of(lock)}
@@ -65,12 +68,12 @@ class DatabaseLocks(SharedLocks):
         return []
 
     @property
-    def _guarded(self) -> list[bytes]:
-        return files_of(self.inode.path)
+    def _guarded(self) -> list[bytes] | None:
+        return None if self._has_others else files_of(self.inode.path)
 
     @property
     def _is_release_awaited(self) -> bool:
-        return self._has_written and not self.table
+        return self._has_others or (self._has_written and not self.table)
 
     def _in_sandbox(self, lock: Lock) -> list[Lock]:
         return [lock, _readers_range(lock)] if self._is_opening(lock) else [lock]
@@ -131,6 +134,10 @@ class SharedMemoryLocks(SharedLocks):
         self.table.put(lock)
         if was_held and not self.table:
             await self._release(handle, lock)
+
+
+def _is_sqlites(lock: Lock) -> bool:
+    return _PENDING <= lock.start <= lock.end <= _LAST_READER
 
 
 def _readers_range(lock: Lock) -> Lock:

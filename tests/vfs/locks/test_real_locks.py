@@ -199,6 +199,20 @@ async def test_a_reader_of_a_database_holds_only_what_it_has_asked_for(box, tmp_
         assert is_free(path, 0, LAST_BYTE)
 
 
+@pytest.mark.parametrize(("size", "span"), [(5, PENDING), (4096, (1, 3))])
+async def test_a_lock_that_is_not_sqlites_is_no_weaker_for_its_place_or_its_company(box, tmp_path, size, span):
+    path = box.backing / "f"
+    path.write_bytes(bytes(size))
+    async with unmounted(box, tmp_path, ttl=NEVER) as drive, drive.opened("f") as file:
+        await lockf(drive, file, SHARED, *READERS, owner=2)
+        assert await drive.listdir("") == ["f"]
+        (box.backing / "made").touch()
+        await lockf(drive, file, SHARED, *span)
+        assert await drive.listdir("") == ["f", "made"]
+        await lockf(drive, file, UNLOCKED)
+        assert is_free(path, *span)
+
+
 async def test_offline_locks_are_taken_in_the_sandbox_when_the_link_returns_or_are_lost(make_box, tmp_path):
     box = make_box("daytona", rtt_ms=1)
     for name in ("earlier", "free", "taken", "turns"):
