@@ -78,7 +78,7 @@ def _apply_to_listings(listings: Listings, change: Change, outcome: Outcome) -> 
     if change.op is Op.LINK:
         listings.record_our_change(change.path, stat)
     elif is_exchange:
-        if displaced:
+        if displaced and not (stat and displaced.identity == stat.identity):  # A listing may show the result already.
             listings.record_our_change(change.path, displaced)
         listings.mark_stale(change.path)  # The name stays listed, for whoever is reading its directory.
     elif change.op is Op.RENAME:
