@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.model.outages import REFUSED, run_sequences
+from tests.model.outages import REFUSED, Sequence, run_sequences
 from tests.model.waiting import WaitingSequence
 
 
@@ -17,3 +17,15 @@ def test_random_calls_match_a_local_directory_across_outages_and_remounts(direct
 def test_with_default_options_no_byte_of_an_open_file_is_lost_in_an_outage(direct):
     counts = run_sequences(range(12), direct=direct, kind=WaitingSequence)
     assert min(counts[event] for event in ("link down", "parked", "rename", "close", REFUSED)) > 0
+
+
+@pytest.mark.parametrize(
+    ("seed", "kind"),
+    [
+        pytest.param("0 692", Sequence, id="an exchange that a listing shows before its reply"),
+        pytest.param("0 718", WaitingSequence, id="an open file that a retried append makes, and is renamed over"),
+        pytest.param("0 830", WaitingSequence, id="an open file that a retried append makes, and is moved"),
+    ],
+)
+def test_rare_sequences(seed, kind):
+    assert run_sequences([seed], direct=False, kind=kind)["link down"] > 0

@@ -29,6 +29,7 @@ class Results:
     _dates: DateOrder
     _staleness: Staleness
     listeners: list[Callable[[Change, Outcome], None]] = field(default_factory=list)  # They hear of a delivery first.
+    _unmade: dict[int, Inode] = field(default_factory=dict)  # Open files whose creation by an append failed, by id.
 
     def on_delivered(self, queued: QueuedChange, outcome: Outcome) -> None:
         change, pending = queued.change, self._changes.get(queued.number)
@@ -36,9 +37,12 @@ class Results:
             listener(change, outcome)
         self._staleness.on_delivered(change, outcome)
         self._dates.on_delivered(queued, outcome, pending.subjects.inode if pending else None)
+        named_again = self._name_again(queued) if self._unmade else None
         if pending is None:
             if change.op is not Op.COPY:
                 self._cache.apply(change, outcome, queued.row.spool)
+            if named_again:
+                self._tree.confirm(named_again, outcome.stat, as_shown=False, has_unsent_bytes=named_again.has_pending)
             self._end_unshown(queued)
             return
         inode = pending.subjects.inode
@@ -77,11 +81,27 @@ class Results:
                 self._changes.keep_showing(pending)
                 self._changes.locks.on_ended(queued)
                 return
+            if is_open and inode.is_local_only:
+                self._unmade = {key: each for key, each in self._unmade.items() if each.handles}
+                self._unmade[inode.file_id] = inode
         self._changes.forget(queued.number)
         if pending.is_shown:
             self._undo(pending)
         self._changes.locks.on_ended(queued)
         self._free_inodes(pending)
+
+    def _name_again(self, delivered: QueuedChange) -> Inode | None:
+        """An open file lost its name when it could not be made. Now that it has been, its writes must follow it."""
+        inode, change = self._unmade.pop(delivered.row.file, None), delivered.change
+        if not (inode and inode.handles and inode.is_replaced and change.create and change.append):
+            return None
+        directory = inode.parent
+        if not (directory and directory.is_reachable and inode.path == change.path):
+            return None
+        if directory.child(inode.name) or directory.decides_name(inode.name):
+            return None
+        self._tree.add_name(inode, Place(directory, inode.name))
+        return inode
 
     def _apply_to_tree(self, pending: PendingChange, outcome: Outcome) -> None:
         inode, change, stat = pending.subjects.inode, pending.queued.change, outcome.stat
