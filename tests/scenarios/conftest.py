@@ -26,6 +26,11 @@ def _arguments(node, marker):
     return [argument for mark in node.iter_markers(marker) for argument in mark.args]
 
 
+def _extra_seconds(config):
+    """On a target that is asked for by name, some cases do several times as much."""
+    return 2 * CASE_SECONDS if config.getoption("target") else 0
+
+
 def pytest_configure(config):
     config.addinivalue_line("markers", "shares_mount: the scenario needs only a directory of its own in a plain mount")
 
@@ -41,7 +46,8 @@ def pytest_generate_tests(metafunc):
         targets = default_targets(case.name, needs, every_mode=bool(case.get_closest_marker("every_mode")))
         targets = list(dict.fromkeys(targets + applicable(_arguments(case, "also_on"), needs)))
         assert targets, f"{case.name} would run nowhere"
-    cases = [pytest.param(target, marks=pytest.mark.timeout(CASE_SECONDS)) for target in targets or [None]]
+    seconds = CASE_SECONDS + _extra_seconds(metafunc.config)
+    cases = [pytest.param(target, marks=pytest.mark.timeout(seconds)) for target in targets or [None]]
     metafunc.parametrize("scene", cases, indirect=True, ids=str)
 
 
@@ -109,5 +115,6 @@ def scene(request, shared_mount):
         return
     link = LINK | {key: value for mark in case.iter_markers("link") for key, value in mark.kwargs.items()}
     start = not case.get_closest_marker("unmounted")
-    with _new_scene(target, link, _arguments(case, "mount"), _arguments(case, "standin"), start) as scene:
+    options, extra = _arguments(case, "mount"), _arguments(case, "standin")
+    with _new_scene(target, link, options, extra, start, _extra_seconds(case.config)) as scene:
         yield scene
