@@ -20,12 +20,15 @@ def test_with_default_options_no_byte_of_an_open_file_is_lost_in_an_outage(direc
 
 
 @pytest.mark.parametrize(
-    ("seed", "kind"),
+    ("seed", "kind", "direct"),
     [
-        pytest.param("0 692", Sequence, id="an exchange that a listing shows before its reply"),
-        pytest.param("0 718", WaitingSequence, id="an open file that a retried append makes, and is renamed over"),
-        pytest.param("0 830", WaitingSequence, id="an open file that a retried append makes, and is moved"),
+        pytest.param("0 692", Sequence, False, id="an exchange that a listing shows before its reply"),
+        pytest.param(
+            "0 718", WaitingSequence, False, id="an open file that a retried append makes, and is renamed over"
+        ),
+        pytest.param("0 830", WaitingSequence, False, id="an open file that a retried append makes, and is moved"),
+        pytest.param("0 1089", Sequence, True, id="a write after a redating that an earlier mount left unsent"),
     ],
 )
-def test_rare_sequences(seed, kind):
-    assert run_sequences([seed], direct=False, kind=kind)["link down"] > 0
+def test_rare_sequences(seed, kind, direct):
+    assert run_sequences([seed], direct=direct, kind=kind)["link down"] > 0

@@ -31,7 +31,8 @@ class Restorer:
         above_unknown: set[bytes] = set()
         for queued in queue:
             change = queued.change
-            if change.is_optional:
+            # One that amends a write moves the file's version, so the file's later writes must follow on from it.
+            if change.is_optional and not change.amends_our_write:
                 continue
             is_shown = False
             moves_unknown = change.op is Op.RENAME and not above_unknown.isdisjoint(change.paths)
@@ -39,7 +40,7 @@ class Restorer:
             if not (moves_unknown or is_in_unknown or queued.row.is_damaged):
                 with suppress(NoAnswer):
                     is_shown = self._show(queued)
-            if not is_shown:
+            if not (is_shown or change.is_optional):
                 unknown.update(change.paths)
                 above_unknown.update(queued.touched.ancestors)
 
