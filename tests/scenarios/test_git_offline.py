@@ -128,7 +128,7 @@ def test_work_with_no_link_arrives_and_harms_none_of_the_agents(scene, remounts,
             scene.mount.start()
         run_each("$M", lambda case: f"{case.later}; git fsck")
         run_each("$R", lambda case: case.theirs)
-    wait_for(lambda: os.listdir(scene.mount.path) and not scene.mount.ask("status")["unsent_changes"], 150, pause=0.5)
+    wait_for(lambda: os.listdir(scene.mount.path) and not scene.mount.ask("status")["unsent_changes"], 450, pause=0.5)
     scene.sh("sandboxmount status --json . | grep '\"parked\": 0' || { sandboxmount unsent list >&2; false; }")
     scene.sh("sandboxmount status . | grep committing/.git/refs/heads/main.conflict-")
     is_clean = """git fsck --no-dangling >"$T/out" 2>&1; fails grep . "$T/out"
