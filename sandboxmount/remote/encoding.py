@@ -35,8 +35,10 @@ def _extents(value: Any) -> tuple[tuple[int, int], ...]:
 
 
 def _save(value: Any) -> Save:
-    called_at_ns, name, is_unseen = value
-    return Save(_integer(called_at_ns), None if name is None else _bytes(name), _boolean(is_unseen))
+    called_at_ns, name, is_unseen, *moved_to = value
+    return Save(
+        _integer(called_at_ns), None if name is None else _bytes(name), _boolean(is_unseen), *map(_bytes, moved_to)
+    )
 
 
 def _expected(value: Any) -> Expected:
@@ -51,6 +53,8 @@ def _held_lock(value: Any) -> HeldLock:
 
 def _encode(value: Any) -> Any:
     """Bytes become Latin-1 text, which loses nothing."""
+    if isinstance(value, Save) and not value.moved_to:
+        return [_encode(each) for each in value[:-1]]
     if isinstance(value, Save | Expected | HeldLock):
         return [_encode(each) for each in value]
     return value.decode("latin-1") if isinstance(value, bytes) else value

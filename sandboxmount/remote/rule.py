@@ -33,7 +33,7 @@ CREATE = "create"  # Write a new file. If someone else gets there first, observe
 APPEND = "append"  # Add to the end, of a new file if need be.
 BESIDE = "beside"  # Write to the conflict name, on top of a copy of the file unless the write is whole.
 KEEP = "keep"  # First copy what the change destroys to the replaced name, if that is a regular file.
-INHERIT = "inherit"  # First give the renamed file the ACL of the one that it replaces.
+INHERIT = "inherit"  # Give the new file the ACL of the one that it replaces, or that was moved aside for it.
 NOTHING = "nothing"  # Succeed.
 ESTALE, EEXIST, ENOENT = REFUSALS = "ESTALE", "EEXIST", "ENOENT"
 
@@ -66,13 +66,19 @@ def instead_of(change: Change, outcome: Outcome) -> Change | None:
     return change.to_conflict_name() if is_conflict else None
 
 
+def may_give_way(change: Change, outcome: Outcome) -> bool:
+    """Whether a refused change could be the first step of a save."""
+    is_move_aside = change.op is Op.RENAME and change.save and change.conflict_name
+    is_refused = outcome.error == errno.ESTALE and not (change.lock or change.expects)
+    return is_refused and bool(is_move_aside or change.op is Op.UNLINK)
+
+
 def gives_way(change: Change, outcome: Outcome, later: Iterable[Change]) -> bool:
     """Whether a refused change only made room for a save, as Vim's rename to a backup's name does.
 
     It is then dropped, with the removal of that backup. The save finds its name taken, and becomes a conflict copy.
     """
-    is_move_aside = change.op is Op.RENAME and change.save and change.conflict_name
-    if outcome.error != errno.ESTALE or change.lock or change.expects or not (is_move_aside or change.op is Op.UNLINK):
+    if not may_give_way(change, outcome):
         return False
     successor = next((each for each in later if any(paths.within(change.path, path) for path in each.paths)), None)
     if not (successor and successor.conflict_name and successor.paths[-1] == change.path):
@@ -85,7 +91,8 @@ def _write(change: Change) -> Iterator[Clause]:
     if change.append and not must_be_new:
         yield (APPEND,)
         return
-    yield CREATE if change.is_whole or change.append else ESTALE if change.base_is_required else ENOENT, MISSING
+    create = f"{CREATE}+{INHERIT}" if change.save and change.save.moved_to else CREATE
+    yield create if change.is_whole or change.append else ESTALE if change.base_is_required else ENOENT, MISSING
     if change.create:
         is_touch = not (change.size or change.exclusive)
         yield (NOTHING if is_touch else BESIDE if change.conflict_name else EEXIST,)

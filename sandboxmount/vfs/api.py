@@ -92,6 +92,9 @@ class KernelListener(Protocol):
     def names_changed(self, directory: int, names: Iterable[bytes]) -> None:
         """The kernel must look these up again. It is told once no request has the directory locked."""
 
+    def drop_at_exit(self, name: bytes) -> None:
+        """The kernel may keep this name in the root, or what is below it, for long. That must end if we are killed."""
+
     async def wait_until_told(self) -> None:
         """Return when it has been told of all those so far. A request that has a directory locked must not wait."""
 

@@ -101,7 +101,7 @@ class SandboxFilesystem(Filesystem):
         if cache.connection.works_offline:
             pending.restore(profile.user)
         self.pinner = Pinner(remote, cache, store, staleness)
-        self._readers = Readers(pending, remote.time_ns)
+        self._readers = Readers(pending, remote.time_ns, profile.abilities)
 
         permissions = calls.Permissions(profile.user, settings)
         self._leases = leases = Leases(tree, cache, permissions.may_search)
@@ -348,7 +348,7 @@ class SandboxFilesystem(Filesystem):
     async def write(self, handle: int, offset: int, data: bytes) -> None:
         before = (file := self._file(handle)).inode.current_revision()
         await self._pending.writes.write(file, offset, data)
-        self._readers.on_write(file, offset, len(data), before)
+        self._readers.on_write(file, offset, data, before)
 
     async def flush(self, handle: int) -> None:
         await self._files.flush(self._file(handle), self._readers.is_close_checked)

@@ -3,6 +3,7 @@
 import collections
 import os
 import platform
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 import trio
 
+import sandboxmount
 from sandboxmount.fuse.notifier import script
 from sandboxmount.wrappers.forwarding import REQUESTS, Forwarding
 from tests.fuse.programs import mount_of
@@ -156,6 +158,31 @@ def test_a_killed_daemon_hangs_nobody_while_a_notice_waits_for_a_directory(make_
             finally:
                 making.kill()
         wait_for(lambda: not os.path.exists(f"/proc/{child}/fd/0"))
+
+
+@with_leases
+@pytest.mark.parametrize("epoch_notice", [8, 99], ids=["this kernel", "one before 6.16"])
+def test_a_killed_daemons_mount_answers_nothing_from_the_kernels_cache(epoch_notice, make_box, tmp_path, monkeypatch):
+    package = shutil.copytree(Path(sandboxmount.__file__).parent, tmp_path / "copy/sandboxmount")
+    copy = package / "fuse/notifier/script.py"
+    copy.write_text(copy.read_text().replace("_INC_EPOCH = 2, 3, 8", f"_INC_EPOCH = 2, 3, {epoch_notice}"))
+    box = make_box("local")
+    make_files(box.backing, "f", "d/e/f")
+    monkeypatch.setenv("PYTHONPATH", str(package.parent))
+    with mounted(box, tmp_path, [f"--ttl={NEVER}"]) as mount:
+        subprocess.run(["sh", "-c", "sleep 1.5; ls -lR"], cwd=mount.path, check=True, timeout=30)
+        mount.cli("sync", mount.path)
+        [child] = notifiers(mount.daemon.pid)
+        assert os.fsencode(copy) in Path(f"/proc/{child}/cmdline").read_bytes()
+        directory = os.open(mount.path / "d/e", os.O_PATH)
+        try:
+            mount.crash()
+            wait_for(lambda: not os.path.exists(f"/proc/{child}/fd/0"))
+            for path in ("f", mount.path / "f", mount.path / "d/e/f"):
+                with pytest.raises(OSError, match="not connected"):
+                    os.stat(path, dir_fd=directory)
+        finally:
+            os.close(directory)
 
 
 @pytest.mark.parametrize("options", [[], ["--write-back"]])

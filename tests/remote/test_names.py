@@ -250,3 +250,20 @@ async def test_a_save_by_rename_keeps_the_acl_and_another_rename_does_not(site):
     site.put("new")
     await site.do("rename", "new", "file")
     assert (key in os.listxattr(file), site.names()) == (False, ["file"])
+
+
+@pytest.mark.remotes("python", "coreutils")
+@pytest.mark.real_only("the sandbox in memory has no ACLs")
+@pytest.mark.parametrize("by_rename", [False, True])
+async def test_a_save_takes_the_acl_of_the_file_that_it_moved_aside(by_rename, site):
+    entries = ((1, 6, -1), (2, 6, os.getuid()), (4, 0, -1), (16, 6, -1), (32, 0, -1))
+    acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *each) for each in entries)
+    os.setxattr(site.put("file~"), "system.posix_acl_access", acl)
+    save = Save(0, b"kept", moved_to=site.path("file~"))
+    if by_rename:
+        site.put("new", b"saved", 0o660)
+        outcome = await site.do("rename", "new", "file", save=save)
+    else:
+        outcome = await site.write("file", b"saved", create=True, mode=0o660, save=save)
+    assert os.getxattr(site.files / "file", "system.posix_acl_access") == acl
+    assert (site.contents("file"), outcome.stat) == (b"saved", await site.stat("file"))

@@ -40,6 +40,7 @@ class Notifier(KernelListener):
         self.drops_listing_at_open = not (6, 9) <= release < (6, 12, 10)
         self._unsent = defaultdict[int, list[bytes]](list)
         self._unconfirmed = deque[bytes]()  # Batches, which a new child is sent again.
+        self._dropped_at_exit = set[bytes]()
         self._confirmed = 0
         self._failures = 0  # Children in a row that have confirmed nothing.
         self._progress = Signal()
@@ -56,6 +57,11 @@ class Notifier(KernelListener):
         if not self._unsent:
             self._progress.notify()
         self._unsent[directory] += names
+
+    def drop_at_exit(self, name: bytes) -> None:
+        if name not in self._dropped_at_exit:
+            self._dropped_at_exit.add(name)
+            self.names_changed(script.AT_EXIT, [name])
 
     async def wait_until_told(self) -> None:
         wanted = self._confirmed + len(self._unconfirmed) + bool(self._unsent)
@@ -104,8 +110,8 @@ class Notifier(KernelListener):
 
     async def _send(self, stream: trio.abc.SendStream) -> NoReturn:
         with contextlib.suppress(trio.BrokenResourceError):
-            if not self._unconfirmed:
-                self._unconfirmed.append(marshal.dumps({}))  # Its confirmation shows that the child works.
+            # The confirmation of this also shows that the child works.
+            self._unconfirmed.append(marshal.dumps({script.AT_EXIT: list(self._dropped_at_exit)}))
             await stream.send_all(b"".join(self._unconfirmed))
             while True:
                 await self._progress.until(lambda: self._unsent)

@@ -18,6 +18,9 @@ import sys
 import threading
 from concurrent import futures
 
+AT_EXIT = 0  # In place of a directory: names in the root, to drop with all below them once the daemon has gone.
+
+_ROOT = 1
 _INVAL_INODE, _INVAL_ENTRY, _INC_EPOCH = 2, 3, 8
 _EXPIRE_ONLY = 1
 _HEADER = struct.Struct("IiQ")
@@ -44,9 +47,23 @@ class Writer:
                 self._latest[directory] = self._pool.submit(self._write, directory, self._latest.get(directory))
             return self._latest[directory]
 
-    def send(self, code: int, unique: int = 0, body: bytes = b"") -> None:
+    def send(self, code: int, unique: int = 0, body: bytes = b"") -> bool:
         with contextlib.suppress(OSError):  # The kernel may have forgotten it already.
-            os.write(self._device, _HEADER.pack(_HEADER.size + len(body), code, unique) + body)
+            return bool(os.write(self._device, _HEADER.pack(_HEADER.size + len(body), code, unique) + body))
+        return False
+
+    def end_all(self, names_in_root: set[bytes]) -> futures.Future[None]:
+        """So that no program is answered from a dead mount. Before Linux 6.16 it takes a notice for each name."""
+
+        def drop() -> None:
+            if not self.send(_INC_EPOCH):
+                for name in names_in_root:
+                    self._send_name(_ROOT, name, 0)
+
+        return self._pool.submit(drop)
+
+    def _send_name(self, directory: int, name: bytes, flags: int) -> None:
+        self.send(_INVAL_ENTRY, body=struct.pack("QII", directory, len(name), flags) + name + b"\0")
 
     def _write(self, directory: int, earlier: futures.Future[None] | None) -> None:
         if earlier:
@@ -57,7 +74,7 @@ class Writer:
             if name == b".":
                 self.send(_INVAL_INODE, body=struct.pack("Qqq", directory, 0, 0))
             else:
-                self.send(_INVAL_ENTRY, body=struct.pack("QII", directory, len(name), _EXPIRE_ONLY) + name + b"\0")
+                self._send_name(directory, name, _EXPIRE_ONLY)
         with self._lock:
             if directory not in self._waiting:
                 del self._latest[directory]
@@ -76,12 +93,14 @@ def main() -> None:
         comm.write("sandboxmount")  # `pkill python3` is not meant for us.
     writer, batches = Writer(device), queue.SimpleQueue[list[futures.Future[None]] | None]()
     (confirming := threading.Thread(target=_confirm, args=[batches])).start()
+    names_in_root = set[bytes]()
     with contextlib.suppress(EOFError):
         while True:
-            batches.put([writer.add(*each) for each in marshal.load(sys.stdin.buffer).items()])
+            batch = marshal.load(sys.stdin.buffer)
+            names_in_root.update(batch.pop(AT_EXIT, ()))
+            batches.put([writer.add(*each) for each in batch.items()])
+    batches.put([writer.end_all(names_in_root)])
     batches.put(None)
-    # The daemon has gone. From Linux 6.16 this ends every name, so that no program is answered from a dead mount.
-    writer.send(_INC_EPOCH)
     while confirming.is_alive():  # A notice may be waiting behind a request that nobody else will read.
         with contextlib.suppress(OSError):
             if select.select([device], [], [], 0.01)[0]:

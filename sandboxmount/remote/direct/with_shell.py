@@ -63,6 +63,7 @@ class ShellChanges:
             **_attributes(change),
             "called_at": change.save.called_at_ns // MICROSECOND if change.save else None,
             "replaced_path": change.replaced_path,
+            "moved_to": change.save.moved_to if change.save else None,
             **op_arguments,
             "deadline": math.floor(min(self._clock.in_sandbox(expires), _LATEST_DEADLINE) * 1000),
         }

@@ -1,9 +1,11 @@
 """Changes made with Kit's file calls alone. Each check is a call of its own, and receipts live in memory."""
 
 import errno
+import hashlib
 import os
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -90,7 +92,7 @@ class FileCallChanges:
         found = await self._files.find(change.path)
         if found and found.is_directory and change.id in self._begun:
             return Outcome(stat=found, applied_on_base=True)
-        if rule.NOTHING in rule.choose(rule.plan(change), self._observe(change, found)):
+        if rule.NOTHING in rule.choose(rule.plan(change), await self._observe(change, found)):
             return Outcome(stat=found)
         if found:
             raise os_error(errno.EEXIST)
@@ -101,7 +103,7 @@ class FileCallChanges:
 
     async def _remove(self, change: Change) -> Outcome:
         found = await self._files.find(change.path)
-        facts = self._observe(change, found)
+        facts = await self._observe(change, found)
         if rule.INTERRUPTED in facts or (found is None and change.id in self._begun):
             return Outcome()  # What an earlier attempt set out to remove has gone. Any file is someone else's work.
         steps = rule.choose(rule.plan(change), facts)
@@ -125,7 +127,7 @@ class FileCallChanges:
             return outcome
         self._discard_upload(change.id)
         found = await self._files.find(change.path)
-        facts = self._observe(change, found)
+        facts = await self._observe(change, found)
         steps = rule.choose(rule.plan(change), facts)
         if rule.NOTHING in steps:
             return Outcome(stat=found)
@@ -153,17 +155,26 @@ class FileCallChanges:
         self._begun.setdefault(change.id, found)
         return await self._send(upload)
 
-    def _observe(self, change: Change, found: Stat | None) -> set[str]:
+    async def _observe(self, change: Change, found: Stat | None) -> set[str]:
         if found is None:
             return {rule.MISSING}
         facts = {
             rule.FILE: found.is_file,
             rule.DIRECTORY: found.is_directory,
-            rule.AT_BASE: self._is_at_base(found, change),
+            rule.AT_BASE: self._is_at_base(found, change) and await self._has_digest(found, change),
             rule.OLDER: found.is_file and change.save and found.mtime_ns <= change.save.called_at_ns,
             rule.INTERRUPTED: self._was_changed_since_begun(change, found),
         }
         return {fact for fact, holds in facts.items() if holds}
+
+    async def _has_digest(self, found: Stat, change: Change) -> bool:
+        """True also if there is no telling."""
+        if not (change.digest and found.is_file):
+            return True
+        with suppress(PermissionError), tempfile.TemporaryDirectory(prefix="sandboxmount-") as directory:
+            await download(self._files, change.path, found, local := Path(directory, "theirs"))
+            return await trio.to_thread.run_sync(_digest_of, local) == change.digest
+        return True
 
     async def _keep_if_planned(self, steps: list[str], change: Change, found: Stat) -> bool:
         if not (rule.KEEP in steps and found.is_file and change.replaced_path):
@@ -212,6 +223,11 @@ class FileCallChanges:
         if base is None or found.is_directory or base.inode < 0:
             return base is not None and found.is_directory
         return (found.size, found.mtime_ns) == (base.size, self._files.stat_format.round(base.mtime_ns))
+
+
+def _digest_of(local: Path) -> str:
+    with local.open("rb") as file:
+        return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
 
 
 def _edit(local: Path, step: Step) -> None:

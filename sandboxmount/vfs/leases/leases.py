@@ -161,6 +161,7 @@ class Leases:
             return None
         ends = now + (_LONGEST if directory.parent else _LONGEST_IN_ROOT)
         lease = self._leases[directory] = _Lease(path, listing, min(believed_until, ends), ends)
+        self._kernel.note_lease_below(directory)
         self._has_work.notify()
         return lease
 

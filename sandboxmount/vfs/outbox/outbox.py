@@ -130,6 +130,7 @@ class Outbox:
     ) -> QueuedChange:
         """The files are ids, or 0: changes that share one keep their order. Raises OSError, having done nothing."""
         queued = self._queue.add(change, file, replaced_file, spool, is_waited)
+        queued.submitted_at = trio.current_time()
         if is_waited:
             self._sender.send_now()
         else:
@@ -150,6 +151,12 @@ class Outbox:
             self._sender.drop_staged_bytes(queued)
             self._queue.drop(queued)
         self._sender.progress.notify()
+        self._sender.commit()
+
+    def park(self, queued: QueuedChange, error: OSError) -> None:
+        """It has just been submitted, and cannot be sent."""
+        assert queued.is_replaceable
+        self._sender.fail(queued, error)
         self._sender.commit()
 
     def withdraw(self, queued: QueuedChange) -> None:

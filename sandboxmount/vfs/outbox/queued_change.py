@@ -48,6 +48,7 @@ class QueuedChange:
     outlasts_outage: bool = False  # If it gets no answer, its caller stops waiting and it stays queued.
     is_undone: bool = False  # Its file has been removed since, so it takes up no room in the queue.
 
+    submitted_at: float = -math.inf  # If that was in this mount.
     unanswered_tries: int = 0
     last_no_answer: NoAnswer | None = None  # Of its own latest try, or that of a change that it must follow.
     live_until: float = -math.inf  # Until then, a request that carried it may still arrive and be carried out.

@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 _GATHER_SECONDS = 0.02  # A change that nobody waits for is held this long, so that others can share its request.
 _BUSY_GATHER_SECONDS = 0.06  # Likewise while others are on their way. Each request costs as much as ten changes.
+_SAVE_SECONDS = 5.0  # From an editor's moving a file out of the way until it has closed the new one.
 _LOCK_LOST = "it was made under a lock that the sandbox does not hold for it"
 _COMMIT_PAUSE = 1.0  # Between tries at a journal that cannot be written.
 
@@ -52,14 +53,17 @@ class Sender:
         self._sending: set[Batch] = set()
         self._due = -math.inf  # When the queue is next looked at.
         self._rescheduled = Signal()
+        self._submitted = Signal()
         self._held_until = -math.inf  # Changes that got no answer are not sent again before this.
         self._pauses = _pauses()
         self._is_failing = False  # The last reply held an error or a conflict.
 
     def send_soon(self) -> None:
+        self._submitted.notify()
         self._schedule(trio.current_time() + (_BUSY_GATHER_SECONDS if self._sending else _GATHER_SECONDS))
 
     def send_now(self) -> None:
+        self._submitted.notify()
         self._held_until = -math.inf
         self._schedule(-math.inf)
 
@@ -155,6 +159,9 @@ class Sender:
             self._note_no_answer(batch.changes, error)
         else:
             self._pauses = _pauses()
+            for queued, outcome in zip(batch.changes, outcomes, strict=False):
+                if not queued.is_waited and rule.may_give_way(queued.change, outcome):
+                    await self._wait_for_successor(queued)
             self._is_failing = any(outcome.error or outcome.conflict for outcome in outcomes)
             for queued in batch.changes[len(outcomes) :]:  # The sandbox stops at an error or a conflict.
                 queued.state = ChangeState.UNANSWERED
@@ -195,15 +202,21 @@ class Sender:
                 is_unlocked = outcome.error == errno.ENOLCK
                 self.fail(queued, OSError(errno.EIO, _LOCK_LOST) if is_unlocked else os_error(outcome.error), affected)
 
+    def _after(self, queued: QueuedChange) -> Iterator[QueuedChange]:
+        return islice(dropwhile(lambda each: each is not queued, self._queue.queued.values()), 1, None)
+
+    async def _wait_for_successor(self, refused: QueuedChange) -> None:
+        """A refusal can come back while the editor is still writing the file that is to take the name."""
+        with trio.move_on_at(refused.submitted_at + _SAVE_SECONDS):
+            await self._submitted.until(
+                lambda: any(refused.change.path in each.change.paths for each in self._after(refused))
+            )
+
     def _give_way(self, refused: QueuedChange, outcome: Outcome) -> bool:
         """Drop a change that only made room for a save, unless its file is wanted under its new name."""
-
-        def later() -> Iterator[QueuedChange]:
-            return islice(dropwhile(lambda each: each is not refused, self._queue.queued.values()), 1, None)
-
-        if not rule.gives_way(refused.change, outcome, (each.change for each in later())):
+        if not rule.gives_way(refused.change, outcome, (each.change for each in self._after(refused))):
             return False
-        removals = [each for each in later() if each.row.file == refused.row.file]
+        removals = [each for each in self._after(refused) if each.row.file == refused.row.file]
         if any(each.change.op is not Op.UNLINK or each.change.path != refused.change.destination for each in removals):
             return False
         for queued in (*removals, refused):

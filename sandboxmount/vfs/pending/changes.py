@@ -56,7 +56,9 @@ class Changes:
         """Raises OSError, having done nothing."""
         change, database = self.locks.amend(change, subjects.inode)
         change = self._digests.attach(change, subjects, is_waited=is_waited)
-        replaced_file = other.file_id if (other := subjects.displaced or database) else 0
+        # A file that was moved aside must stay until its successor has taken its ACL.
+        moved_aside = self._tree.find(change.save.moved_to) if change.save and change.save.moved_to else None
+        replaced_file = other.file_id if (other := subjects.displaced or database or moved_aside) else 0
         spool = layer.spool if layer else None
         queued = self._outbox.submit(change, subjects.inode.file_id, replaced_file, spool, is_waited=is_waited)
         is_shown = layer is not None or change.amends_our_write

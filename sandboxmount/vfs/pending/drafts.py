@@ -128,6 +128,15 @@ class Drafts:
         self._end(inode)
         return queued
 
+    def park_removed(self, inode: Inode) -> None:
+        """Keep what was written to a removed file, which its other hard links should have had. Raises OSError."""
+        draft = self._drafts[inode]
+        change = self._change_for(inode, draft, may_conflict=True)
+        queued = self._outbox.submit(change, 0, 0, draft.layer.spool, is_waited=False)
+        draft.layer.close()
+        self._end(inode)
+        self._outbox.park(queued, OSError(errno.EIO, "it was written after its removal, and has other hard links"))
+
     def submit_below(self, top: Inode, unless: Callable[[Inode], object] = lambda _: False) -> None:
         """A release may come late or never, so this precedes whatever must see the files as they are shown."""
         drafted = [top] if top.shown.is_file else [each for each in self._drafts if top in each.self_and_ancestors()]

@@ -3,7 +3,8 @@
 import errno
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import trio
@@ -170,10 +171,8 @@ class Writes:
         inode = handle.inode
         is_last = not any(other.is_writer and other is not handle for other in inode.handles)
         if handle in self._files.unflushed or is_last:
-            try:
+            with _logging_loss(inode):
                 self._drafts.submit(inode, is_waited=False)
-            except OSError as error:
-                log.warning("%s was not saved: %s", os.fsdecode(inode.path), error.strerror)
         if is_last:
             if not (inode.is_unlinked or self._is_granted_lock(inode)):
                 self._drafts.discard(inode)
@@ -183,10 +182,19 @@ class Writes:
         """Its last handle has closed, so what was kept only for its handles can go."""
         if inode.has_pending and not self._is_granted_lock(inode):
             if inode.is_unlinked and inode.shown.links and self._drafts.get(inode):
-                log.warning("%s was written after its removal, so its other links lack that", os.fsdecode(inode.path))
+                with _logging_loss(inode):
+                    self._drafts.park_removed(inode)
             self._drafts.discard(inode)
         self._removed.drop(inode)
 
     def _is_granted_lock(self, inode: Inode) -> bool:
         draft = self._drafts.get(inode)
         return bool(draft and draft.lock and inode.has_name)
+
+
+@contextmanager
+def _logging_loss(inode: Inode) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        log.warning("%s was not saved: %s", os.fsdecode(inode.path), error.strerror)

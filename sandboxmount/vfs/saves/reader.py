@@ -56,7 +56,7 @@ class Reader:
         before, revision = self._get(path := inode.path), inode.current_revision()
         if inode.has_name:  # Otherwise the path may be another file's.
             seen = before or Seen(revision, was_read=False)
-            self._put(path, seen._replace(revision=revision, was_moved_away=False, reread=None, until=0))
+            self._put(path, seen._replace(revision=revision, moved_to=None, reread=None, until=0))
         if inode.shown.links > 1 or self._get(inode.ino) or not inode.has_name:
             self._put(inode.ino, Seen(revision))
 
@@ -83,10 +83,15 @@ class Reader:
 
     def save_over(self, path: bytes, inode: Inode | None, current: Revision | None = None) -> Save | None:
         """For a change that destroys the inode's contents, which were `current`, or whatever else is at the path."""
-        if self._get(path) is None:
+        if (seen := self._get(path)) is None:
             return None
         is_unseen = inode is not None and not self._knows(inode, path, current or inode.current_revision())
-        return Save(self._sandbox_time_ns(), new_replaced_name(paths.split(path)[1]), is_unseen)
+        return Save(
+            self._sandbox_time_ns(),
+            new_replaced_name(paths.split(path)[1]),
+            is_unseen,
+            None if inode else seen.moved_to,
+        )
 
     def save_by_rename(self, source: bytes, target: bytes, displaced: Inode | None, flags: int) -> Save | None:
         if is_lock(source):
@@ -98,7 +103,7 @@ class Reader:
         """The source stays on record, since the process may be about to make the file anew."""
         at_source, at_target = self._get(source), self._get(target)
         if at_source:
-            self._put(source, at_source._replace(was_moved_away=True))
+            self._put(source, at_source._replace(moved_to=target))
         was_read = any(seen.was_read for seen in (at_source, at_target) if seen)
         # Putting a temporary file in the place of one that it never read is overwriting, and not making.
         if was_read or at_target or (at_source and was_vacant):
@@ -152,7 +157,7 @@ class Reader:
 
     def _knows(self, inode: Inode, path: bytes, revision: Revision) -> bool:
         records = filter(None, (self._get(path), self._get(inode.ino)))
-        known = next((seen for seen in records if seen.revision.matches(revision) and not seen.was_moved_away), None)
+        known = next((seen for seen in records if seen.revision.matches(revision) and not seen.moved_to), None)
         if known and known.revision.digest:  # The inode may have been freed and made anew since the reading.
             note_digest(inode, known.revision.digest, revision)
         return known is not None

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 
 import trio
 
-from sandboxmount.remote import Save, new_replaced_name
+from sandboxmount.remote import Abilities, Save, new_replaced_name
+from sandboxmount.vfs.cache import SMALL_FILE
 from sandboxmount.vfs.pending import Pending
 from sandboxmount.vfs.saves.reader import Reader
 from sandboxmount.vfs.saves.removals import Removals
+from sandboxmount.vfs.saves.running_digest import RunningDigest
 from sandboxmount.vfs.saves.seen_versions import Reread, SeenVersions
-from sandboxmount.vfs.tree import FileHandle, Revision
+from sandboxmount.vfs.tree import FileHandle, Revision, note_digest
 
 _THREAD_SECONDS = 1.0  # Too short for the kernel to give a thread's id to another.
 
@@ -25,12 +27,15 @@ class _OpenFile:
     awaits_read: bool = False  # The kernel was told to drop its pages, so that we see whether it reads.
     reread: Reread | None = None
     overwritten: int = 0  # How many bytes from the start.
+    digest: RunningDigest | None = None
 
 
 class Readers:
     """A save in place truncates the file, or overwrites all of it. Any other write leaves the rest as it is."""
 
-    def __init__(self, pending: Pending, sandbox_time_ns: Callable[[], int]) -> None:
+    def __init__(self, pending: Pending, sandbox_time_ns: Callable[[], int], abilities: Abilities) -> None:
+        # With no ctime, nothing else tells of a rewrite that keeps the size and mtime.
+        self._digests_large_files = not abilities.has_inodes
         self.removals = Removals(pending)
         self._pending = pending
         self._sandbox_time_ns = sandbox_time_ns
@@ -77,6 +82,11 @@ class Readers:
 
     def on_read(self, handle: FileHandle, offset: int, data: bytes) -> None:
         """The pages that this read fills also serve the other readers, whose reads we then never see."""
+        if self._digests_large_files and (reading := self._open_files.get(handle)):
+            before = handle.inode.current_revision()
+            self._add_to_digest(reading, handle, offset, data, before)
+            if handle.inode.current_revision() is not before:
+                reading.reader.note_read(handle.inode, reading.reread)
         if offset != 0:
             return
         if not handle.is_generated:
@@ -89,12 +99,15 @@ class Readers:
                 if each.is_writer:
                     opened.save = Save(opened.opened_at_ns, new_replaced_name(handle.inode.name))
 
-    def on_write(self, handle: FileHandle, offset: int, length: int, before: Revision) -> None:
+    def on_write(self, handle: FileHandle, offset: int, data: bytes, before: Revision) -> None:
         if (opened := self._open_files.get(handle)) is None:
             return
         opened.reader.note_own_change(handle.inode, before)
+        if self._digests_large_files and not handle.is_appender:
+            opened.digest = opened.digest if opened.digest and opened.digest.length == offset else None
+            self._add_to_digest(opened, handle, offset, data, before)
         if opened.save and not handle.is_appender and offset <= opened.overwritten:
-            opened.overwritten = max(opened.overwritten, offset + length)
+            opened.overwritten = max(opened.overwritten, offset + len(data))
             # Over a version that it has not read, the first bytes count, since an fsync may send them by themselves.
             if opened.save.is_unseen or opened.overwritten >= opened.size_at_open:
                 self._mark_save(opened, handle)
@@ -102,6 +115,8 @@ class Readers:
     def on_truncate(self, handle: FileHandle, before: Revision) -> None:
         if opened := self._open_files.get(handle):
             opened.reader.note_own_change(handle.inode, before)
+            if opened.digest:
+                self._add_to_digest(opened, handle, opened.digest.length, b"", before)
             self._mark_save(opened, handle)
 
     def is_close_checked(self, handle: FileHandle) -> bool:
@@ -117,6 +132,17 @@ class Readers:
 
     def on_release(self, handle: FileHandle) -> None:
         self._open_files.pop(handle, None)
+
+    def _add_to_digest(self, opened: _OpenFile, handle: FileHandle, offset: int, data: bytes, before: Revision) -> None:
+        inode, digest = handle.inode, opened.digest
+        if digest is None or (offset == 0 and digest.length):
+            digest = opened.digest = RunningDigest(before)
+        if digest.revision is not before or digest.length > inode.shown.size or not digest.add(offset, data):
+            opened.digest = None
+            return
+        digest.revision = inode.current_revision()
+        if digest.length == inode.shown.size > SMALL_FILE:
+            note_digest(inode, digest.hexdigest())
 
     def _mark_save(self, opened: _OpenFile, handle: FileHandle) -> None:
         if opened.save:

@@ -23,7 +23,7 @@ class Seen(NamedTuple):
     revision: Revision
     was_read: bool = True  # If not, the process only made the file.
     moved_from: bytes | None = None  # The path that the process took this file from, perhaps to save a new one there.
-    was_moved_away: bool = False  # If the file is here all the same, the rename was parked without its knowing.
+    moved_to: bytes | None = None  # If the file is here all the same, the rename was parked without its knowing.
     reread: Reread | None = None
     until: float = 0  # If the process has removed the file: when that stops counting as the start of a save.
 

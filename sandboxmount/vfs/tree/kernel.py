@@ -64,6 +64,14 @@ class Kernel:
 
     def note_leased(self, inode: "Inode") -> None:
         inode.kernel_cache.was_leased = inode.kernel_cache.has_leased_stat = True
+        if inode.parent and not inode.parent.parent:
+            self.note_lease_below(inode)
+
+    def note_lease_below(self, directory: "Inode") -> None:
+        while directory.parent and directory.parent.parent:
+            directory = directory.parent
+        if self.listener and directory.parent:
+            self.listener.drop_at_exit(directory.name)
 
     def has_leased_stat(self, inode: "Inode") -> bool:
         return inode.kernel_cache.has_leased_stat

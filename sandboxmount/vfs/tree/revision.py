@@ -17,7 +17,7 @@ class Revision:
     """
 
     version: Version | None  # None until the sandbox has these contents.
-    digest: str | None = None  # Of a small file, once it has been read or written here.
+    digest: str | None = None  # Once all of it has been read or written here, if it is small or has no ctime.
 
     def matches(self, other: "Revision") -> bool:
         """A new ctime may stand for new bytes. With a digest, the sandbox can tell when they are to be destroyed."""

@@ -35,6 +35,9 @@ class Kernel:
             self.told.append(name)
             self.listings.pop(directory, None) if name == LISTING else self.names.pop((directory, name), None)
 
+    def drop_at_exit(self, name):
+        pass
+
     async def wait_until_told(self):
         pass
 

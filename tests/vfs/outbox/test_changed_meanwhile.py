@@ -125,19 +125,40 @@ async def test_work_lands_in_a_restored_sandbox_unless_the_bytes_differ(direct, 
 @both_remotes
 @pytest.mark.parametrize("save", [editors.in_place, editors.renaming_over, editors.moving_aside])
 @pytest.mark.parametrize("is_reread", [False, True], ids=["unread", "read by another"])
-async def test_a_rewrite_that_keeps_size_and_mtime_is_kept(is_reread, save, direct, box, tmp_path, autojump_clock):
+@pytest.mark.parametrize("rest", [b"", bytes(SMALL_FILE)], ids=["small", "large"])
+async def test_a_rewrite_that_keeps_size_and_mtime_is_kept(
+    rest, is_reread, save, direct, box, tmp_path, autojump_clock
+):
+    (box.files / "p/d/e").put(b"base" + rest)
     async with unmounted(box, tmp_path, ttl=0, direct=direct) as drive:
         editor = editor_on(drive)
         await editor.read_file("p/d/e")
-        for theirs in (b"THEM", b"AGAIN"):  # The second replaces what the editor has saved, and never read.
+        for theirs in (b"THEM" + rest, b"AGAIN" + rest):  # The second replaces what the editor has saved.
             await trio.sleep(5)
             rewrite_keeping_times(box.files / "p/d/e", theirs)
             await trio.sleep(5)
             if is_reread:
                 await other_program_on(drive).read_file("p/d/e")
-            await save(editor, "p/d/e", b"saved")
-            assert await delivered(drive, box.files / "p/d") == {"e": b"saved", "e.replaced": theirs}
+            await save(editor, "p/d/e", b"saved" + rest)
+            assert await delivered(drive, box.files / "p/d") == {"e": b"saved" + rest, "e.replaced": theirs}
             (box.files / "p/d" / (box.files / "p/d").names()[1]).unlink()
+        await save(editor, "p/d/e", b"last" + rest)
+        assert await delivered(drive, box.files / "p/d") == {"e": b"last" + rest}
+
+
+@both_remotes
+@pytest.mark.parametrize("moves_aside", [True, False], ids=["rename", "unlink"])
+async def test_a_refusal_waits_for_the_rest_of_the_save(moves_aside, direct, box, tmp_path, autojump_clock):
+    async with unmounted(box, tmp_path, write_back=True, direct=direct) as drive:
+        editor = editor_on(drive)
+        await editor.read_file("p/d/e")
+        with box.network.holding("apply"):
+            await (editor.rename("p/d/e", "p/d/e~") if moves_aside else editor.unlink("p/d/e"))
+            await trio.sleep(1.5)
+            (box.files / "p/d/e").write_bytes(b"theirs")
+        await trio.sleep(1)
+        await editor.write_file("p/d/e", b"mine")
+        assert await delivered(drive, box.files / "p/d") == {"e": b"theirs", "e.conflict": b"mine"}
 
 
 async def test_a_new_ctime_counts_for_a_file_that_is_too_large_for_a_digest(box, tmp_path, autojump_clock):

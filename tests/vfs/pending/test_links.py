@@ -79,6 +79,7 @@ async def test_a_write_after_a_removal_reaches_the_other_link_or_fails(
         await drive.write(file, 1, b"NEW")
         error = await errno_of(drive.close(file))
         await drive.fs.sync()
+        assert drive.fs.status().parked == (other == "outside")
     assert (error, box.files.contents()[other]) == ((errno.ESTALE, b"old") if other == "outside" else (0, b"oNEW"))
 
 
@@ -131,3 +132,4 @@ async def test_with_no_inodes_a_write_after_a_removal_fails_if_another_link_miss
         await drive.unlink("a")
         await drive.write(file, 3, b"new")
         assert await errno_of(drive.close(file)) == (errno.ESTALE if is_linked else 0)
+        assert drive.fs.status().parked == is_linked

@@ -38,10 +38,11 @@ def mode_for_copy(path: bytes, mode: int) -> int:
     return mode & 0o777
 
 
-def inherit_acl(step: Step, source: os.stat_result, versions: Versions) -> None:
-    """The renamed file keeps the mode that its program gave it, whose group bits then limit the ACL's entries."""
+def inherit_acl(step: Step, predecessor: bytes, versions: Versions) -> None:
+    """The new file keeps the mode that its program gave it, whose group bits then limit the ACL's entries."""
     with suppress(OSError, AttributeError):  # There is no ACL, or this is not Linux.
-        acl = os.getxattr(step.destination, _ACL, follow_symlinks=False)
+        acl = os.getxattr(predecessor, _ACL, follow_symlinks=False)
+        source = os.lstat(step.path)
         versions.note_ours(source)  # A retry after a kill must not take the new ctime for someone else's change.
         os.setxattr(step.path, _ACL, acl, follow_symlinks=False)
         os.chmod(step.path, S_IMODE(source.st_mode))

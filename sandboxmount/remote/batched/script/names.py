@@ -33,8 +33,8 @@ def perform(step: Step, receipt: Receipt, versions: Versions) -> Effect:
         return _effect(step, False)
     if "keep" in steps:
         plans.keep(step, destination if step.destination else source)
-    if "inherit" in steps and source is not None and {"file", "to_file"} <= facts:
-        attributes.inherit_acl(step, source, versions)
+    if "inherit" in steps and "file" in facts:
+        attributes.inherit_acl(step, step.destination if "to_file" in facts else step.moved_to, versions)
     applied_on_base = step.op in _CREATING_OPS or "based" in facts
     if step.op == "rename" and source is not None:
         excludes.exclude_if_copy(step.destination)

@@ -36,13 +36,16 @@ def observe(step: Step, path: bytes, info: os.stat_result | None, base: Version 
 
 
 def _digest(path: bytes) -> str:
-    import hashlib
+    try:
+        from _md5 import md5  # type: ignore[import-not-found]  # Loading OpenSSL would cost a first save 20 ms.
+    except ImportError:
+        from hashlib import md5
 
-    digest = hashlib.md5()
+    digest = md5()
     with contents.closing(open_regular(path, os.O_RDONLY)) as descriptor:
         while block := os.read(descriptor, 1 << 20):
             digest.update(block)
-    return digest.hexdigest()
+    return str(digest.hexdigest())
 
 
 def choose(step: Step, facts: set[str]) -> list[str]:

@@ -39,9 +39,10 @@ class Step:
         self.extents: list[list[int]] = sent.get("extents", [])
         self.size: int = sent.get("size", 0)
         self.conflict_path = self._beside(sent.get("conflict_name"))
-        called_at_ns, replaced_name, _ = sent.get("save", (None, None, False))
+        called_at_ns, replaced_name, _, *moved_to = sent.get("save", (None, None, False))
         self.called_at_ns: int | None = called_at_ns
         self.replaced_path = self._beside(replaced_name)
+        self.moved_to: bytes = moved_to[0].encode("latin-1") if moved_to else b""
         # The locked file's path, whether with `flock`, the fence, and the two flags of the client's `HeldLock`.
         lock = sent.get("lock")
         self.lock: tuple[bytes, bool, str, bool, bool] | None = lock and (lock[0].encode("latin-1"), *lock[1:])

@@ -48,7 +48,10 @@ def write(step: Step, payload: Payload, receipt: Receipt, versions: Versions) ->
     if "beside" in steps:
         return _save_conflict_copy(step, payload, receipt, theirs)
     if "create" in steps:
-        return _create(step, payload, receipt, versions)
+        effect = _create(step, payload, receipt, versions)
+        if "inherit" in steps and effect.path == step.path:
+            attributes.inherit_acl(step, step.moved_to, versions)
+        return effect
     assert theirs is not None
     require_regular(theirs)
     if "keep" in steps:

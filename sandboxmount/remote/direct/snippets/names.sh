@@ -137,21 +137,12 @@ do_rename() {
     set -- $output
     [ "$1" = "$2" ] || fail 'Invalid cross-device link'
     keep_if_planned "$destination"
-    is_planned inherit && holds file && holds to_file && inherit_acl 2>/dev/null
+    holds to_file && predecessor=$destination || predecessor=$moved_to
+    holds file && inherit_if_planned "$predecessor" 2>/dev/null
     exclude_if_copy "$destination"
     note_source
     move
     succeed_with "$destination"
-}
-
-# The file keeps the mode that its program gave it. BusyBox knows nothing of ACLs.
-inherit_acl() {
-    case $(ls -ld "$destination") in
-    ??????????+*)
-        own_mode=$(stat -c %a "$path") && cp --attributes-only --preserve=mode "$destination" "$path" &&
-            chmod "$own_mode" "$path"
-        ;;
-    esac
 }
 
 # mv words these refusals in its own way.

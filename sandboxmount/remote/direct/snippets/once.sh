@@ -1,6 +1,6 @@
 # Makes one change at most once. `deliver` runs the function named by `op`, which ends in `succeed` or `fail`.
 # Takes op, id, staging, forget, parts, deadline, path, parent, other_parent, base, digest, attributes for
-# `set_attributes`, called_at and replaced_path, which are a `Save`'s, and the `plan`, whose words rule.py defines.
+# `set_attributes`, called_at, replaced_path and moved_to, which are a `Save`'s, and the `plan` from rule.py.
 #
 # The receipt is only ever appended to: "claim PID" by each delivery, "begun MARK" before anything changes,
 # and last "done VERDICT". A delivery acts only when those that claimed before it have died.
@@ -184,6 +184,17 @@ mode_for_copy() {
     case $(ls -ld "$1" 2>/dev/null) in
     ??????????+*) printf %05o $((bits & 0707)) ;;
     *) printf %05o $((bits & 0777)) ;;
+    esac
+}
+
+# Gives `path` the ACL of $1. It keeps the mode that its program gave it. BusyBox knows nothing of ACLs.
+inherit_if_planned() {
+    is_planned inherit || return
+    case $(ls -ld "$1") in
+    ??????????+*)
+        own_mode=$(stat -c %a "$path") && cp --attributes-only --preserve=mode "$1" "$path" &&
+            chmod "$own_mode" "$path"
+        ;;
     esac
 }
 

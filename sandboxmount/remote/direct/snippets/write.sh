@@ -281,6 +281,7 @@ finish_write() {
     made=
     undo 2>/dev/null
     set_attributes try
+    inherit_if_planned "$moved_to" 2>/dev/null
     lstat "$result_path" && [ "$size" = "$1" ] || applied_on_base=0
     succeed
 }
