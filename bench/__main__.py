@@ -5,7 +5,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from bench import chart, events, interactive, jobs, locks, publish, remount, report, warm
+from bench import chart, events, history, interactive, jobs, locks, publish, remount, report, warm
 from bench.compare import compare
 from bench.peers import SFTP_SERVER
 from bench.product import PROVIDERS
@@ -18,6 +18,7 @@ MEASURES = {
     "events": events.latencies,
     "interactive": interactive.interactions,
     "locks": locks.lock_costs,
+    "history": history.history_costs,
     "remount": remount.regreps,
     "start": remount.starts,
 }

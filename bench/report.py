@@ -8,7 +8,7 @@ from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 
-from bench import events, interactive, jobs, locks, peers, recorded, remount, scale, warm
+from bench import events, history, interactive, jobs, locks, peers, recorded, remount, scale, warm
 from bench.product import LINK, PROVIDERS
 from bench.timing import SHORT_S, figure
 
@@ -200,6 +200,18 @@ def _locks_section(costs):
     return [note, _table(["Workload", "First, ms", "Median, ms", "In round trips", "Target", "Met"], rows)]
 
 
+def _history_section(costs):
+    note = (
+        f"`track` of {history.FILES:,} files on a new mount, and `diff` just after {history.EDITS} edits in the sandbox"
+        f" (the median of {history.DIFFS}), each with the command's start. A save is beside one with no history, as the"
+        f" medians of {history.SAVES} by turns. The log grows for {history.LOG_SECONDS} s, and what it adds to the"
+        " history is beside its last size."
+    )
+    rows = [[PROVIDERS[one.provider], *(f"{getattr(one, name):.2f}" for name in history.TARGETS)] for one in costs]
+    heads = ["Provider", "`track`, s", "`diff`, s", "A save, times", "A growing log, times"]
+    return [note, _table(heads, [*rows, ["Target", *history.TARGETS.values()]])]
+
+
 def _remount_section(regreps):
     note = (
         "`grep -r` over 1,000 files on a first mount, and again after a remount. Bytes are all that crossed the link"
@@ -255,6 +267,7 @@ _SECTIONS = {
     "jobs": _jobs_section,
     "events": _events_section,
     "interactive": _interactive_section,
+    "history": _history_section,
     "locks": _locks_section,
     "remount": _remount_section,
     "start": _start_section,

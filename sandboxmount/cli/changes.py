@@ -19,7 +19,8 @@ _COLOURS = {"created": "green", "modified": "yellow", "removed": "red", "renamed
 @click.command("changes", short_help="Print changes as they happen.")
 @click.argument("path", type=values.DIRECTORY, default=".")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
-def command(path: str, as_json: bool) -> int:
+@click.option("--skip-ignored", is_flag=True, help="Leave out .git, and what git would ignore.")
+def command(path: str, as_json: bool, skip_ignored: bool) -> int:
     """Print what changes below the directory PATH as it happens, until Ctrl-C."""
     mount, relative = mount_table.locate(path)
     os.chdir("/")  # Or this command would keep the mount busy.
@@ -32,7 +33,7 @@ def command(path: str, as_json: bool) -> int:
             click.echo(json.dumps(change) if as_json else line_for(change))
 
     try:
-        client.follow(mount, "changes", show, path=relative)
+        client.follow(mount, "changes", show, path=relative, skip_ignored=skip_ignored)
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except BrokenPipeError:

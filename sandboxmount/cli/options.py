@@ -9,6 +9,7 @@ import click
 from sandboxmount.cli import values
 from sandboxmount.common.errors import ExitCode, Failure
 from sandboxmount.control import mount_table
+from sandboxmount.history.limits import Limits
 
 if TYPE_CHECKING:
     from sandboxmount.daemon import MountConfig, Source
@@ -61,7 +62,10 @@ SHARED = [
     _valued("--timeout", _duration(0.1), "How long to wait for the sandbox. [default: 30s]"),
     _valued("--idle", _duration(0), "Go quiet after this long unused; 0 never does. [default: 60s]"),
     _valued("--cache-size", values.CacheSize(), "Disk space for the cache of all sandboxes together. [default: 2G]"),
-    _flag("--temporary-cache", "Keep nothing in the cache after unmounting."),
+    _flag("--temporary-cache", "Keep nothing in the cache after unmounting, and no history."),
+    _valued("--history-days", click.IntRange(1, 3650), "How long versions are kept. [default: 14]"),
+    _valued("--history-size", values.CacheSize(), "Disk space for this source's history. [default: 1G]"),
+    _valued("--history-file-size", values.CacheSize(), "The largest file that the history keeps. [default: 8M]"),
     _valued("--symlinks", click.Choice(["contain", "raw"]), "raw lets links lead out of the mount."),
     _valued("--locks", click.Choice(["shared", "local"]), "local keeps flock and fcntl locks on this machine."),
     _valued("--remote", click.Choice(["auto", "direct"]), "direct does without the sandbox's python3."),
@@ -159,4 +163,6 @@ def make_config(source: "Source", mountpoint: str, choices: Choices) -> "MountCo
     kernel |= {name for name, wanted in (("ro", settings.read_only), ("noexec", settings.untrusted)) if wanted}
     supports_git = not (settings.untrusted or "no_git" in choices)
     path = mount_table.resolve(mountpoint)
-    return MountConfig(source, path, settings, frozenset(kernel), supports_git, "no_events" not in choices)
+    limits = Limits(**{name: choices[f"history_{name}"] for name in Limits._fields if f"history_{name}" in choices})
+    history = limits if settings.keeps_cache else None
+    return MountConfig(source, path, settings, frozenset(kernel), supports_git, "no_events" not in choices, history)

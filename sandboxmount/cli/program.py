@@ -18,6 +18,7 @@ from sandboxmount.cli import (
     enable,
     execute,
     forward,
+    history,
     hook,
     listing,
     mount,
@@ -34,6 +35,7 @@ from sandboxmount.cli import (
 from sandboxmount.cli.output import say_error
 from sandboxmount.common.errors import ExitCode, Failure
 from sandboxmount.common.text import describe
+from sandboxmount.history.store import HistoryError
 
 _COMMANDS = (
     *(mount, unmount, status, sync, unsent, cache),
@@ -92,7 +94,7 @@ class _Program(click.Group):
 
 @click.group(
     cls=_Program,
-    commands=[module.command for module in _COMMANDS],
+    commands=[*(module.command for module in _COMMANDS), *history.COMMANDS],
     help=mount.command.help,
     context_settings={"help_option_names": _HELP, "max_content_width": 100},
 )
@@ -118,6 +120,9 @@ def main() -> NoReturn:
     except Failure as failure:
         say_error(str(failure))
         code = failure.code
+    except HistoryError as error:
+        say_error(str(error))
+        code = ExitCode.FAILED
     except click.Abort:
         code = 128 + signal.SIGINT
     except OSError as error:

@@ -1,5 +1,6 @@
 """`sandboxmount status`"""
 
+import shlex
 from collections.abc import Iterator
 from datetime import datetime
 
@@ -7,9 +8,9 @@ import click
 
 from sandboxmount.cli import values
 from sandboxmount.cli.output import say, say_json, size, table
-from sandboxmount.common.errors import ExitCode
+from sandboxmount.common.errors import ExitCode, Failure
 from sandboxmount.common.text import counted
-from sandboxmount.control import client, mount_table
+from sandboxmount.control import client, deleted, mount_table
 from sandboxmount.control.protocol import Message
 
 _FRESHNESS = {
@@ -31,6 +32,13 @@ _EVENTS = {
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON list, with one object a mount.")
 def command(mountpoint: str | None, as_json: bool) -> int:
     """Show the state of one mount, or of all of yours."""
+    if (
+        mountpoint
+        and not mount_table.at(path := mount_table.resolve(mountpoint))
+        and (source := deleted.source_at(path))
+    ):
+        advice = f"save what this machine has of it with `sandboxmount rescue {shlex.quote(source)} DIRECTORY`"
+        raise Failure(f"the sandbox that was mounted on {path} has been deleted: {advice}", ExitCode.GONE)
     mounts = mount_table.of_this_user() if mountpoint is None else [mount_table.locate(mountpoint)[0]]
     reports = [client.status_of(mount) for mount in mounts]
     if as_json:
@@ -72,6 +80,12 @@ def _rows(report: Message) -> Iterator[tuple[str, str]]:
         yield "Conflict", path
     for path in report["replaced"]:
         yield "Replaced", path
+    if report["conflicts"] or report["replaced"]:
+        yield "Advice", "merge each copy into its file with `sandboxmount resolve PATH`"
+    for path in report["tracked"]:
+        yield "Tracked", path
+    if report["history_error"]:
+        yield "History", report["history_error"]
     for path in report["hidden_from_git"]:
         yield "Hidden", f"git does not obey all of {path}: see `sandboxmount trust`"
     yield "Cache", f"{size(report['cache_bytes'])} of {size(report['cache_limit'])}"

@@ -41,6 +41,14 @@ def local_store(provider: str, sandbox_id: str, root: bytes) -> Path:
     return local_stores() / _name_of_source(provider, sandbox_id, root)
 
 
+def histories() -> Path:
+    return state() / "history"
+
+
+def history(provider: str, sandbox_id: str, root: bytes) -> Path:
+    return histories() / _name_of_source(provider, sandbox_id, root)
+
+
 def git_approvals(provider: str, sandbox_id: str, root: bytes) -> Path:
     return state() / "trust" / _name_of_source(provider, sandbox_id, root)
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from sandboxmount.common.errors import ExitCode, Failure
 
 _TYPE = "fuse.sandboxmount"
+_ADVICE = "`sandboxmount status` lists them"
 
 
 @dataclass(frozen=True)
@@ -91,9 +92,22 @@ def at(path: Path) -> MountEntry | None:
     return next((mount for mount in reversed(read()) if mount.path == path), None)
 
 
-def locate(text: str, advice: str = "`sandboxmount status` lists them") -> tuple[MountEntry, str]:
+def locate(text: str, advice: str = _ADVICE) -> tuple[MountEntry, str]:
     """The mount that holds a path, and the path relative to the mounted directory."""
-    path = resolve(text)
+    return _holder_of(resolve(text), advice)
+
+
+def locate_name(text: str) -> tuple[MountEntry, str]:
+    """As `locate`, but it follows no link inside the mount. The path need not exist."""
+    typed = Path(os.path.expanduser(text))
+    path, mounts = Path("/"), [mount.path for mount in read()]
+    for name in (typed if typed.is_absolute() else _working_directory() / typed).parts[1:]:
+        is_inside = any(map(path.is_relative_to, mounts))
+        path = Path(os.path.normpath(path / name)) if is_inside else resolve(str(path / name))
+    return _holder_of(path) if text else locate(text)
+
+
+def _holder_of(path: Path, advice: str = _ADVICE) -> tuple[MountEntry, str]:
     for candidate in (path, *path.parents):
         if mount := at(candidate):
             return mount, str((mount.root / path.relative_to(candidate)).relative_to("/"))

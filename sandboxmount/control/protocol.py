@@ -9,7 +9,7 @@ A connection carries one request. Each message is a line of JSON.
             {"started": true} once, {"stdout" | "stderr": BASE64} and {"link": "down" | "up"}, for `exec`
             {"forwarding": [LOCAL, PORT]} for each port of `forward`
             {"ready": true} once, and {"changes": [{…}]}, for `changes`
-            {"fetched": [BYTES, OF_BYTES]}, for `pin`
+            {"fetched": [BYTES, OF_BYTES]}, for `pin` and `history`
             and last {"result": …} or {"error": TEXT, "code": EXIT_CODE}
 """
 
@@ -27,7 +27,7 @@ from sandboxmount.control.mount_table import MountEntry
 Message = dict[str, Any]
 
 # Each request has this among its arguments, as `protocol`. Raise it when a request or a reply changes.
-VERSION = 2
+VERSION = 3
 UNVERSIONED = ("sync", "unmount")  # These never change, so that any release can end another's mount.
 
 MAX_MESSAGE_BYTES = 32 << 20

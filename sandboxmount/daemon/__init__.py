@@ -8,6 +8,8 @@ Each file imports only those on the lines below it:
     forwarding/    Carries TCP connections into the sandbox, for `forward`
     process/       Makes the process a Unix service
     wrapping       Puts the wrappers that the options call for around the filesystem
+    rescue         Writes out all that this machine has of a source
+    known_sources  Finds a source among the histories, caches and journals
     attach         Opens a source: its sandbox, journal, cache and filesystem
     shutdown       `Shutdown`: the state that signals and `unmount` share with the daemon
     config         `MountConfig`: what the command line chose
@@ -21,13 +23,16 @@ Commands use the names below, which all work without FUSE, and `mount.run`, whic
 from sandboxmount.daemon.attach import probe, retry_unmounted
 from sandboxmount.daemon.config import MountConfig
 from sandboxmount.daemon.failures import as_failure
+from sandboxmount.daemon.known_sources import find as find_sources
 from sandboxmount.daemon.process.logs import log_to_stderr
 from sandboxmount.daemon.process.preflight import check_can_mount, check_fuse, hidden_files_warning
+from sandboxmount.daemon.rescue import RESCUE_REPORT, rescue
 from sandboxmount.daemon.sandboxes import deletion_warning, ensure_running, open_sandbox
 from sandboxmount.daemon.source import LOCAL, Source, spellings
 
 __all__ = [
     "LOCAL",
+    "RESCUE_REPORT",
     "MountConfig",
     "Source",
     "as_failure",
@@ -35,10 +40,12 @@ __all__ = [
     "check_fuse",
     "deletion_warning",
     "ensure_running",
+    "find_sources",
     "hidden_files_warning",
     "log_to_stderr",
     "open_sandbox",
     "probe",
+    "rescue",
     "retry_unmounted",
     "spellings",
 ]

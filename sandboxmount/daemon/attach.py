@@ -67,7 +67,10 @@ async def attach(source: Source, settings: vfs.Settings) -> AsyncIterator[Attach
                 yield attached
                 return
     assert last_mount is not None
-    async with _attach_offline(last_mount, state, settings, patience) as attached:
+    async with (
+        open_sandbox_later(by_id := Source.parse(last_mount.source), settings.timeout) as sandbox,
+        _attach_offline(sandbox, by_id, last_mount, state, settings, patience) as attached,
+    ):
         yield attached
 
 
@@ -90,6 +93,23 @@ async def retry_unmounted(origin: vfs.Origin, numbers: list[int]) -> None:
             await ensure_running(sandbox, start=False, timeout=settings.timeout)
             async with _open_filesystem(sandbox, _connection(sandbox, settings), origin.root, settings, journal) as fs:
                 await fs.sync()
+
+
+@contextlib.asynccontextmanager
+async def attach_unreachable(last_mount: vfs.Record) -> AsyncIterator[vfs.SandboxFilesystem]:
+    """What is cached, with the queued changes on top. It never tries the sandbox."""
+
+    async def refuse() -> kit.Sandbox:
+        raise kit.SandboxError(kit.ErrorKind.UNREACHABLE, "it is not tried")
+
+    source = Source.parse(last_mount.source)
+    limit = next(each.limit for each in vfs.CacheDirectory(directories.cache()).sources() if each.record == last_mount)
+    settings = vfs.Settings(
+        write_back=True, offline=True, cache_size=limit or vfs.Settings.cache_size, raw_symlinks=True
+    )
+    down, patience = remote.ConnectionState.DOWN, remote.Patience(settings.timeout)
+    async with _attach_offline(remote.LateHandle(refuse), source, last_mount, down, settings, patience) as attached:
+        yield attached.fs
 
 
 def _last_mount(source: Source, settings: vfs.Settings) -> vfs.Record | None:
@@ -138,13 +158,14 @@ async def _attach_online(
 
 @contextlib.asynccontextmanager
 async def _attach_offline(
-    last_mount: vfs.Record, state: remote.ConnectionState, settings: vfs.Settings, patience: remote.Patience
+    sandbox: remote.LateHandle,
+    source: Source,
+    last_mount: vfs.Record,
+    state: remote.ConnectionState,
+    settings: vfs.Settings,
+    patience: remote.Patience,
 ) -> AsyncIterator[AttachedSandbox]:
-    source = Source.parse(last_mount.source)
-    async with (
-        open_sandbox_later(source, settings.timeout) as sandbox,
-        contextlib.nullcontext() if settings.read_only else _open_journal(source) as journal,
-    ):
+    async with contextlib.nullcontext() if settings.read_only else _open_journal(source) as journal:
         connection = remote.OfflineConnection(
             sandbox, timeout=settings.timeout, idle=settings.idle, start=settings.start, patience=patience
         )

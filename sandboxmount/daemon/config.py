@@ -5,6 +5,7 @@ from pathlib import Path
 
 from sandboxmount import vfs
 from sandboxmount.daemon.source import Source
+from sandboxmount.history.limits import Limits
 
 
 @dataclass(frozen=True)
@@ -15,3 +16,4 @@ class MountConfig:
     kernel_options: frozenset[str]
     supports_git: bool
     raises_events: bool
+    history: Limits | None  # None keeps no history.

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from sandboxmount import kit, remote, vfs
 from sandboxmount.common.errors import ExitCode, Failure
 from sandboxmount.common.text import describe
+from sandboxmount.history.store import HistoryError
 
 _CODES = {
     kit.ErrorKind.INVALID_ARGUMENT: ExitCode.USAGE,
@@ -45,6 +46,8 @@ def _failure_for(error: Exception) -> Failure | None:
             return Failure("an earlier mount or retry of this source is still delivering: try again when it has ended")
         case vfs.JournalError():
             return Failure(str(error), ExitCode.USAGE)
+        case HistoryError():
+            return Failure(str(error))
         case OSError():
             unreachable = isinstance(error, remote.NoAnswer)
             return Failure(describe(error), ExitCode.UNREACHABLE if unreachable else ExitCode.FAILED)

@@ -12,6 +12,7 @@ from sandboxmount import vfs
 from sandboxmount.common import directories
 from sandboxmount.common.errors import ExitCode, Failure
 from sandboxmount.common.text import counted, describe
+from sandboxmount.control import deleted
 from sandboxmount.daemon.attach import AttachedSandbox, attach
 from sandboxmount.daemon.config import MountConfig
 from sandboxmount.daemon.kernel_mount import kernel_mount
@@ -80,7 +81,7 @@ class MountDaemon:
                 await self._serve(attached, nursery)
             finally:
                 self._shutdown.finished.set()
-            self._report_end(attached.fs.status())
+            self._report_end(attached)
             nursery.cancel_scope.cancel()
 
     async def _serve(self, attached: AttachedSandbox, nursery: trio.Nursery) -> None:
@@ -92,6 +93,7 @@ class MountDaemon:
         wrapped = wrap(attached, config, nursery)
         async with kernel_mount(wrapped.fs, config) as (session, entry), background() as while_mounted:
             self._is_starting = False
+            deleted.forget(config.mountpoint)
             if entry:
                 await nursery.start(server.serve, entry, Handlers(attached, wrapped, session, shutdown, self._log_file))
             if entry and wrapped.inotify:
@@ -107,6 +109,8 @@ class MountDaemon:
             await shutdown.deliver(fs)
         except OSError as error:
             log.warning("could not deliver everything: %s", describe(error))
+        if wrapped.history:
+            await wrapped.history.flush()
 
     def _report_ready(self, fs: vfs.SandboxFilesystem, nursery: trio.Nursery) -> None:
         status = fs.status()
@@ -132,12 +136,15 @@ class MountDaemon:
     def _summary(self, status: vfs.Status) -> str:
         return f"{self._config.source}: link {status.link}, {status.unsent_changes} unsent, {status.parked} parked"
 
-    def _report_end(self, status: vfs.Status) -> None:
+    def _report_end(self, attached: AttachedSandbox) -> None:
+        status = attached.fs.status()
         left = status.unsent_changes + status.parked
         kept = f"kept {counted(left, 'unsent change')}"
         if status.link == "gone":
-            advice = f"; {kept}: save them with `sandboxmount unsent export`" if left else ""
-            raise Failure(f"the sandbox has been deleted, so the mount has ended{advice}", ExitCode.GONE)
+            deleted.note(self._config.mountpoint, str(attached.source))
+            advice = f"{kept}: save them with `sandboxmount unsent export`, or all" if left else "save all"
+            advice += " that this machine has of it with `sandboxmount rescue`"
+            raise Failure(f"the sandbox has been deleted, so the mount has ended; {advice}", ExitCode.GONE)
         if left:
             log.warning("%s: see `sandboxmount unsent list`", kept)
         log.info("unmounted %s", self._config.mountpoint)

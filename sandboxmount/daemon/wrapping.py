@@ -8,8 +8,10 @@ import trio
 
 from sandboxmount import vfs
 from sandboxmount.common import directories
+from sandboxmount.daemon import known_sources
 from sandboxmount.daemon.attach import AttachedSandbox
 from sandboxmount.daemon.config import MountConfig
+from sandboxmount.history.history import History
 from sandboxmount.wrappers.git.index_dates import IndexClock
 from sandboxmount.wrappers.git.private_index import PrivateIndex
 from sandboxmount.wrappers.guard import Guard
@@ -22,11 +24,12 @@ class Wrapped(NamedTuple):
     fs: vfs.Filesystem  # The one that the kernel is to see.
     guard: Guard
     inotify: Inotify | None
+    history: History | None
 
 
 def wrap(attached: AttachedSandbox, config: MountConfig, nursery: trio.Nursery) -> Wrapped:
     fs: vfs.Filesystem = attached.fs
-    settings = config.settings
+    settings, history = config.settings, _history(attached, config, nursery)
     if store := local_store(attached):
         directories.make_private(store.parent)
         directories.make_private(store)
@@ -45,10 +48,21 @@ def wrap(attached: AttachedSandbox, config: MountConfig, nursery: trio.Nursery) 
     if config.supports_git:
         fs = PrivateIndex(fs, IndexClock(attached.fs.time_ns, lambda: attached.connection.is_offline, settings.ttl))
     if not config.raises_events or settings.read_only:  # The kernel refuses the calls that would raise them.
-        return Wrapped(fs, guard, None)
+        return Wrapped(fs, guard, None, history)
     inotify = Inotify(fs, attached.fs.follow_inodes, bytes(config.mountpoint))
     attached.fs.on_unseen_use(inotify.note_unseen_use)
-    return Wrapped(inotify.fs, guard, inotify)
+    return Wrapped(inotify.fs, guard, inotify, history)
+
+
+def _history(attached: AttachedSandbox, config: MountConfig, nursery: trio.Nursery) -> History | None:
+    if config.history is None:
+        return None
+    source, root = attached.source, attached.fs.root
+    directory = directories.history(source.provider, source.sandbox, root)
+    known_sources.label_history(directory, source, root, config.source)
+    history = History(attached.fs, directory, config.history)
+    nursery.start_soon(history.run)
+    return history
 
 
 def _guard(fs: vfs.Filesystem, attached: AttachedSandbox, config: MountConfig) -> Guard:

@@ -22,8 +22,9 @@ docs/architecture.md follows a read and a write through them.
 """
 
 from sandboxmount.vfs.api import ROOT, Filesystem, LinkTarget, NewAttributes
+from sandboxmount.vfs.cache import RemoteFile
 from sandboxmount.vfs.events import FileEvent
-from sandboxmount.vfs.feed import SubtreeFollower
+from sandboxmount.vfs.feed import Refresher, Sources, SubtreeFollower
 from sandboxmount.vfs.filesystem import SandboxFilesystem, Status, open_filesystem
 from sandboxmount.vfs.outbox import (
     DamagedRow,
@@ -42,6 +43,7 @@ from sandboxmount.vfs.outbox import (
 from sandboxmount.vfs.pins import PinProgress, PinsTooLarge
 from sandboxmount.vfs.settings import MIN_CACHE_SIZE, Settings
 from sandboxmount.vfs.store import CacheDirectory, CachedSource, Record, Store
+from sandboxmount.vfs.tree import Inode
 
 __all__ = [
     "MIN_CACHE_SIZE",
@@ -51,6 +53,7 @@ __all__ = [
     "DamagedRow",
     "FileEvent",
     "Filesystem",
+    "Inode",
     "Journal",
     "JournalBusy",
     "JournalContents",
@@ -62,8 +65,11 @@ __all__ = [
     "PinProgress",
     "PinsTooLarge",
     "Record",
+    "Refresher",
+    "RemoteFile",
     "SandboxFilesystem",
     "Settings",
+    "Sources",
     "Status",
     "Store",
     "SubtreeFollower",

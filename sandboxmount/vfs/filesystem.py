@@ -101,7 +101,7 @@ class SandboxFilesystem(Filesystem):
         if cache.connection.works_offline:
             pending.restore(profile.user)
         self.pinner = Pinner(remote, cache, store, staleness)
-        self._readers = Readers(pending, remote.time_ns, profile.abilities)
+        self.readers = Readers(pending, remote.time_ns, profile.abilities)
 
         permissions = calls.Permissions(profile.user, settings)
         self._leases = leases = Leases(tree, cache, permissions.may_search)
@@ -109,18 +109,18 @@ class SandboxFilesystem(Filesystem):
         self._lookup = lookup = calls.Lookup(tree, cache, pending.names, staleness, permissions)
         self._symlinks = calls.Symlinks(cache, pending.names, lookup, remote.root_as_given, raw=settings.raw_symlinks)
         self._attributes_of = calls.AttributeReader(tree.kernel, cache, leases, self._symlinks, permissions).for_kernel
-        self._attribute_writer = calls.AttributeWriter(pending, lookup, self._readers, permissions, times=times)
+        self._attribute_writer = calls.AttributeWriter(pending, lookup, self.readers, permissions, times=times)
         self._directories = calls.Directories(cache, pending, permissions)
         self._reading = calls.Reading(tree, cache, pending, staleness, lookup)
         self._files = calls.Files(tree, pending, lookup, self._reading)
         self._creating = calls.Creating(tree, pending, staleness, lookup, permissions, lock_files)
         self._names = calls.Names(
-            pending, self._reading, permissions, lock_files, self._readers.removals, profile.abilities
+            pending, self._reading, permissions, lock_files, self.readers.removals, profile.abilities
         )
-        renew, same_job = self._reading.renew_now, self._readers.of_same_job
+        renew, same_job = self._reading.renew_now, self.readers.of_same_job
         guarded = GuardedFiles(tree, cache, pending, self._outbox, staleness, renew, same_job)
         self._locks = Locks(remote, guarded, lock_files)
-        self._feed_sources = Sources(remote, cache, tree, self._outbox, pending, lookup, staleness)
+        self.sources = Sources(remote, cache, tree, self._outbox, pending, lookup, staleness)
 
         self._handle_numbers = itertools.count(1)
         self._file_handles: dict[int, FileHandle] = {}
@@ -137,7 +137,7 @@ class SandboxFilesystem(Filesystem):
             nursery.start_soon(self._locks.run)
             nursery.start_soon(self._leases.run)
             nursery.start_soon(self._pending.names.successors.run)
-            nursery.start_soon(self._readers.removals.run)
+            nursery.start_soon(self.readers.removals.run)
             nursery.start_soon(self._store.run)
             nursery.start_soon(self.pinner.run)
             nursery.start_soon(self._renewals.run)
@@ -205,7 +205,7 @@ class SandboxFilesystem(Filesystem):
 
     async def sync(self) -> None:
         """Wait until all that has been changed so far is delivered or parked, and each lock given up is free."""
-        await self._readers.removals.settle()
+        await self.readers.removals.settle()
         await self._pending.writes.sync(self._tree.root)
         await self._locks.wait_released()
         await self._kernel.wait_until_told()
@@ -227,7 +227,7 @@ class SandboxFilesystem(Filesystem):
         self._leases.on_unseen_use = listener
 
     def follow_inodes(self) -> AbstractContextManager[InodeEvents]:
-        return self._staleness.following(InodeFollower(self._feed_sources))
+        return self._staleness.following(InodeFollower(self.sources))
 
     async def follow_subtree(self, top: bytes) -> AbstractContextManager[SubtreeFollower]:
         """Raises OSError if the sandbox has no directory at this path that can be followed."""
@@ -235,7 +235,7 @@ class SandboxFilesystem(Filesystem):
         self._cache.exclusion.require_followable(top)
         await self._outbox.wait([each for each in self._outbox.queued_below(top) if top in each.change.paths])
         await self._cache.names.listing(top)
-        return self._staleness.following(SubtreeFollower(self._feed_sources, top))
+        return self._staleness.following(SubtreeFollower(self.sources, top))
 
     def retry_parked(self, numbers: Iterable[int]) -> None:
         self._pending.changes.retry(numbers)
@@ -316,19 +316,19 @@ class SandboxFilesystem(Filesystem):
         inode, place = self._inode(ino), self._place(parent, name)
         old_path = inode.path
         linked = await self._creating.link(inode, place)
-        self._readers.removals.note_filled(place.path)
-        self._readers.of(caller).note_linked(inode, old_path, place.path)
+        self.readers.removals.note_filled(place.path)
+        self.readers.of(caller).note_linked(inode, old_path, place.path)
         return self._retained(linked)
 
     async def unlink(self, caller: int, parent: int, name: bytes) -> None:
-        await self._names.unlink(self._readers.of(caller), self._place(parent, name))
+        await self._names.unlink(self.readers.of(caller), self._place(parent, name))
 
     async def rmdir(self, caller: int, parent: int, name: bytes) -> None:
         await self._names.rmdir(self._place(parent, name))
 
     async def rename(self, caller: int, parent: int, name: bytes, new_parent: int, new_name: bytes, flags: int) -> None:
         source, target = self._place(parent, name), self._place(new_parent, new_name)
-        await self._names.rename(self._readers.of(caller), source, target, flags)
+        await self._names.rename(self.readers.of(caller), source, target, flags)
 
     async def open(self, caller: int, ino: int, flags: int) -> Opened:
         inode = self._inode(ino)
@@ -342,22 +342,22 @@ class SandboxFilesystem(Filesystem):
 
     async def read(self, handle: int, offset: int, length: int) -> bytes:
         data = await self._reading.read(file := self._file(handle), offset, length)
-        self._readers.on_read(file, offset, data)
+        self.readers.on_read(file, offset, data)
         return data
 
     async def write(self, handle: int, offset: int, data: bytes) -> None:
         before = (file := self._file(handle)).inode.current_revision()
         await self._pending.writes.write(file, offset, data)
-        self._readers.on_write(file, offset, data, before)
+        self.readers.on_write(file, offset, data, before)
 
     async def flush(self, handle: int) -> None:
-        await self._files.flush(self._file(handle), self._readers.is_close_checked)
+        await self._files.flush(self._file(handle), self.readers.is_close_checked)
 
     async def fsync(self, handle: int) -> None:
         await self._files.fsync(self._file(handle))
 
     async def release(self, handle: int) -> None:
-        self._readers.on_release(file := self._file_handles.pop(handle))
+        self.readers.on_release(file := self._file_handles.pop(handle))
         self._releasing.add(file)
         try:
             await self._pending.writes.release(file)
@@ -438,7 +438,7 @@ class SandboxFilesystem(Filesystem):
         is_first = not self._kernel.was_opened(handle.inode)
         may_keep_pages = self._kernel.note_open(handle)
         self._pending.names.successors.note_open(handle)
-        awaits_read = self._readers.on_open(reader := self._readers.of(caller), handle)
+        awaits_read = self.readers.on_open(reader := self.readers.of(caller), handle)
         number = next(self._handle_numbers)
         self._file_handles[number] = handle
         self._store.open_files.add(handle.inode.remote_version)

@@ -42,10 +42,15 @@ class Staleness:
     @contextmanager
     def following(self, client: C) -> Iterator[C]:
         """It gets the news during the block, and the mount is slower to sleep."""
+        with self.telling(client), self._cache.connection.waiting_for_changes():
+            yield client
+
+    @contextmanager
+    def telling(self, client: Client) -> Iterator[None]:
+        """It gets the news during the block."""
         self._clients.append(client)
         try:
-            with self._cache.connection.waiting_for_changes():
-                yield client
+            yield
         finally:
             self._clients.remove(client)
 

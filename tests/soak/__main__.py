@@ -13,7 +13,7 @@ from tests.soak import model
 from tests.soak.bank import run_bank
 from tests.soak.load import MIB, run_load
 
-PARTS = ("model", "outages", "saves", "git", "locks", "bank", "load")
+PARTS = ("model", "outages", "saves", "git", "history", "locks", "bank", "load")
 LOADED = ["daytona", "modal-writeback"]
 RESET_EVERY = 7
 GIT_OFFLINE = ["tests/scenarios/test_git_offline.py", "--target=modal-nopython"]
@@ -36,6 +36,7 @@ def main(parts, operations, outages, lock_steps, bank_minutes, seed, minutes, cl
         "outages": lambda: not outages or model.run_outages(outages, seed),
         "saves": lambda: passes("tests/model/test_editor_and_agent.py", SANDBOXMOUNT_SEEDS="20"),
         "git": lambda: passes(*GIT_OFFLINE),
+        "history": lambda: passes("tests/model/test_history.py", SANDBOXMOUNT_SEEDS="12"),
         "locks": lambda: model.run_locks(lock_steps, seed),
         "bank": lambda: on_each_target(run_bank, show_bank, seconds=bank_minutes * 60, seed=seed),
         "load": lambda: not minutes or on_each_target(run_load, show_load, **limits),

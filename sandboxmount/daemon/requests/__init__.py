@@ -5,5 +5,6 @@ channel    Sends and receives the messages of one connection
 handlers   Has one method for each request: add a new request here
 status     Encodes the reply to `status`
 changes    Streams the changes that a `changes` request asks for
+history    Brings the history up to date for its commands
 execute    Runs the command of an `exec` request in the sandbox, with or without a terminal
 """

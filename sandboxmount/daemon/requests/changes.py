@@ -10,10 +10,13 @@ from sandboxmount import vfs
 from sandboxmount.common.errors import ExitCode, Failure
 from sandboxmount.control.protocol import Message
 from sandboxmount.daemon.requests.channel import Channel
+from sandboxmount.history.ignore import Ignores
 from sandboxmount.remote import NoAnswer, background
 
 
-async def report_changes(fs: vfs.SandboxFilesystem, top: bytes, channel: Channel, until: trio.Event) -> None:
+async def report_changes(
+    fs: vfs.SandboxFilesystem, top: bytes, channel: Channel, until: trio.Event, *, skip_ignored: bool
+) -> None:
     try:
         following = await fs.follow_subtree(top)
     except NoAnswer:
@@ -22,11 +25,11 @@ async def report_changes(fs: vfs.SandboxFilesystem, top: bytes, channel: Channel
         raise Failure(f"cannot follow {os.fsdecode(top)} in the sandbox: {error.strerror}", ExitCode.USAGE) from error
     with following as follower:
         async with background() as nursery:
-            nursery.start_soon(_report, follower, top, channel)
+            nursery.start_soon(_report, follower, top, channel, Ignores(fs.sources) if skip_ignored else None)
             await until.wait()
 
 
-async def _report(follower: vfs.SubtreeFollower, top: bytes, channel: Channel) -> NoReturn:
+async def _report(follower: vfs.SubtreeFollower, top: bytes, channel: Channel, ignores: Ignores | None) -> NoReturn:
     """A client that reads slowly holds this up, and the changes that it has not had merge meanwhile."""
     is_ready = False
     while True:
@@ -35,6 +38,8 @@ async def _report(follower: vfs.SubtreeFollower, top: bytes, channel: Channel) -
             await channel.send({"warning": gap})
         if not is_ready and (is_ready := follower.is_ready):
             await channel.send({"ready": True})
+        if ignores:
+            events = await ignores.without_ignored(events)
         if events:
             await channel.send({"changes": [_encode(event, top) for event in events]})
 

@@ -22,6 +22,7 @@ from sandboxmount.daemon.requests.changes import report_changes
 from sandboxmount.daemon.requests.channel import Channel
 from sandboxmount.daemon.requests.execute import RemoteCommand
 from sandboxmount.daemon.requests.git import GitRequests
+from sandboxmount.daemon.requests.history import HistoryRequests
 from sandboxmount.daemon.requests.status import encode_status
 from sandboxmount.daemon.sandboxes import ensure_running
 from sandboxmount.daemon.shutdown import Shutdown
@@ -56,6 +57,7 @@ class Handlers:
         self._commands: dict[str, RemoteCommand] = {}
         self._last_copy_reported = 0
         git = GitRequests(wrapped.guard, attached.fs.root)
+        history = HistoryRequests(attached, wrapped.history, session.wait_for_closes)
         self._handlers: dict[str, Callable[..., Awaitable[Any]]] = {
             "status": self._status,
             "sync": self._sync,
@@ -71,6 +73,8 @@ class Handlers:
             "interrupt": self._interrupt,
             "forward": self._forward,
             "ports": self._ports,
+            "history": history.update,
+            "restoring": history.restoring,
             "review": git.review,
             "trust": git.trust,
             "revoke": git.revoke,
@@ -110,6 +114,8 @@ class Handlers:
             status = self._fs.status()
             message = f"cannot deliver {counted(status.unsent_changes, 'change')}: {describe(error)}"
             raise Failure(message, _LINK_CODES.get(status.link, ExitCode.FAILED)) from error
+        if history := self._wrapped.history:
+            await history.flush()
         status = self._fs.status()
         for number, copy, is_conflict in sorted(status.conflicts + status.replaced):
             if number > self._last_copy_reported:
@@ -159,11 +165,12 @@ class Handlers:
         self._fs.doubt_contents(top)
         await self._fs.wait_until_shown()
 
-    async def _changes(self, channel: Channel, path: str) -> None:
+    async def _changes(self, channel: Channel, path: str, skip_ignored: bool) -> None:
         """This goes on until the client leaves, or the mount ends."""
         self._changes_commands += 1
         try:
-            await report_changes(self._fs, os.fsencode(self._sandbox_path(path)), channel, self._shutdown.requested)
+            top = os.fsencode(self._sandbox_path(path))
+            await report_changes(self._fs, top, channel, self._shutdown.requested, skip_ignored=skip_ignored)
         finally:
             self._changes_commands -= 1
 

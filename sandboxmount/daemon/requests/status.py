@@ -43,6 +43,8 @@ def encode_status(attached: AttachedSandbox, wrapped: Wrapped, changes_commands:
         "conflicts": [os.fsdecode(conflict.copy) for conflict in status.conflicts],
         "replaced": [os.fsdecode(kept.copy) for kept in status.replaced],
         "hidden_from_git": [os.fsdecode(path[1:]) for path in wrapped.guard.files_with_hidden_text],
+        "tracked": sorted(map(os.fsdecode, wrapped.history.recorder.tops)) if wrapped.history else [],
+        "history_error": wrapped.history.recorder.problem if wrapped.history else None,
         "advice": list(status.advice),
         "cache_bytes": status.cache_bytes,
         "cache_limit": status.cache_limit,

@@ -19,8 +19,9 @@ restore        for `--offline`: showing what an earlier mount left unsent
 """
 
 from sandboxmount.vfs.pending.changes import LockRules
+from sandboxmount.vfs.pending.digests import digest_of
 from sandboxmount.vfs.pending.pending import Pending
 from sandboxmount.vfs.pending.records import GrantedLock, Subjects
 from sandboxmount.vfs.pending.shown_names import DirectoryContents, ShownNames
 
-__all__ = ["DirectoryContents", "GrantedLock", "LockRules", "Pending", "ShownNames", "Subjects"]
+__all__ = ["DirectoryContents", "GrantedLock", "LockRules", "Pending", "ShownNames", "Subjects", "digest_of"]

@@ -1,6 +1,6 @@
 """Puts changes in the outbox, and remembers which inodes each is about until it ends."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 import trio
@@ -41,6 +41,7 @@ class Changes:
 
     def __init__(self, tree: Tree, cache: Cache, files: PendingFiles, outbox: Outbox) -> None:
         self.locks = LockRules()
+        self.on_shown: Callable[[Change, Inode], None] = lambda *_: None  # Programs see the change from now on.
         self._tree = tree
         self._files = files
         self._outbox = outbox
@@ -127,6 +128,7 @@ class Changes:
                 self._tree.remove_name(inode, source)
             if target:
                 self._tree.add_name(inode, target)
+        self.on_shown(change, inode)
 
     def forget(self, number: int) -> PendingChange | None:
         """Stop tracking the change, and stop showing its bytes."""

@@ -124,6 +124,7 @@ class Drafts:
         except OSError as error:
             draft.local_error = error.errno or errno.EIO
             raise
+        self._changes.on_shown(change, inode)
         draft.layer.close()
         self._end(inode)
         return queued

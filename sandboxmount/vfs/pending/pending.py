@@ -107,6 +107,7 @@ class Pending:
         """Remove a file that the sandbox has not heard of, so that it never does. False if it may have."""
         if is_cancelled := self.changes.cancel_unsent_create(inode):
             self._tree.remove_name(inode, place)
+            self.changes.on_shown(Change(Op.UNLINK, place.path), inode)
             self._release_if_closed(inode)
         return is_cancelled
 

@@ -6,6 +6,7 @@ an older version, and marks its change as a `Save`. The sandbox then keeps what 
     readers        `Readers`: which process a request comes from, and saves in place
     reader         `Reader`: one process, and its saves by rename
     removals       saves that begin by removing the file
+    originals      what editors began with, for merging
     running_digest the digest of a large file, where versions have no ctime
     seen_versions  what each process last saw at each path, in bounded memory
 """

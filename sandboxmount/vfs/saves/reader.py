@@ -7,6 +7,7 @@ import trio
 from sandboxmount import callers
 from sandboxmount.remote import RENAME_EXCHANGE, Save, new_replaced_name, paths
 from sandboxmount.vfs.locks import is_lock
+from sandboxmount.vfs.saves.originals import Originals
 from sandboxmount.vfs.saves.removals import SAVE_SECONDS, provisional_save
 from sandboxmount.vfs.saves.seen_versions import Key, Reread, Seen, SeenVersions
 from sandboxmount.vfs.tree import Inode, Revision, note_digest
@@ -19,13 +20,16 @@ _KEEP_NO_TEXT = _SHELLS | {b"git"}
 class Reader:
     """A process that has neither read nor made a file means to overwrite it, as `cp` does, so that is no save."""
 
-    __slots__ = ("_process", "_sandbox_time_ns", "_seen", "group", "takes_no_record_locks")
+    __slots__ = ("_originals", "_process", "_sandbox_time_ns", "_seen", "group", "takes_no_record_locks")
 
-    def __init__(self, caller: int, seen: SeenVersions, sandbox_time_ns: Callable[[], int]) -> None:
+    def __init__(
+        self, caller: int, seen: SeenVersions, originals: Originals, sandbox_time_ns: Callable[[], int]
+    ) -> None:
         self.group = callers.group_of(caller)
         self.takes_no_record_locks = callers.takes_no_record_locks(caller)
         self._process = callers.process_of(caller)
         self._seen = seen
+        self._originals = originals
         self._sandbox_time_ns = sandbox_time_ns
 
     def note_read(self, inode: Inode, reread: Reread | None = None) -> None:
@@ -85,6 +89,8 @@ class Reader:
         """For a change that destroys the inode's contents, which were `current`, or whatever else is at the path."""
         if (seen := self._get(path)) is None:
             return None
+        if not seen.until:  # Otherwise the save began with a removal.
+            self._originals.note_save(path, seen.revision)
         is_unseen = inode is not None and not self._knows(inode, path, current or inode.current_revision())
         return Save(
             self._sandbox_time_ns(),
@@ -96,6 +102,8 @@ class Reader:
     def save_by_rename(self, source: bytes, target: bytes, displaced: Inode | None, flags: int) -> Save | None:
         if is_lock(source):
             return None  # The lock has kept other writers out. A copy beside one of git's refs would be a new branch.
+        if flags == RENAME_EXCHANGE:
+            self._originals.note_save(target, seen.revision if (seen := self._get(target)) else None)
         save = None if flags else self.save_over(target, displaced)
         return save or (Save(self._sandbox_time_ns()) if self._get(source) else None)
 
@@ -140,6 +148,7 @@ class Reader:
     def note_unlinked(self, path: bytes) -> None:
         """If this begins a save, someone else may fill the name before the process does."""
         if (seen := self._get(path)) and self.keeps_what_it_writes():
+            self._originals.note_save(path, seen.revision)
             self._put(path, Seen(Revision(None), seen.was_read, until=trio.current_time() + SAVE_SECONDS))
         else:
             self._remove(path)

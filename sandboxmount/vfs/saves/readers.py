@@ -8,6 +8,7 @@ import trio
 from sandboxmount.remote import Abilities, Save, new_replaced_name
 from sandboxmount.vfs.cache import SMALL_FILE
 from sandboxmount.vfs.pending import Pending
+from sandboxmount.vfs.saves.originals import Originals
 from sandboxmount.vfs.saves.reader import Reader
 from sandboxmount.vfs.saves.removals import Removals
 from sandboxmount.vfs.saves.running_digest import RunningDigest
@@ -37,6 +38,7 @@ class Readers:
         # With no ctime, nothing else tells of a rewrite that keeps the size and mtime.
         self._digests_large_files = not abilities.has_inodes
         self.removals = Removals(pending)
+        self.originals = Originals(pending)
         self._pending = pending
         self._sandbox_time_ns = sandbox_time_ns
         self._seen = SeenVersions()
@@ -48,7 +50,7 @@ class Readers:
         if (now := trio.current_time()) >= self._threads_expire:
             self._by_thread, self._threads_expire = {}, now + _THREAD_SECONDS
         if caller not in self._by_thread:
-            self._by_thread[caller] = Reader(caller, self._seen, self._sandbox_time_ns)
+            self._by_thread[caller] = Reader(caller, self._seen, self.originals, self._sandbox_time_ns)
         return self._by_thread[caller]
 
     def on_open(self, reader: Reader, handle: FileHandle) -> bool:
@@ -67,6 +69,8 @@ class Readers:
             elif handle.is_writer or not reader.note_read_unless_outdated(inode):
                 opened.awaits_read = True
                 opened.reread = None if handle.is_writer else reader.begin_reread()
+            if not reader.takes_no_record_locks:  # Those that take none are tools such as grep, which save nothing.
+                self.originals.keep(inode)
         if not (handle.is_writer or is_emptied):
             return opened.awaits_read
         opened.opened_at_ns, opened.size_at_open = self._sandbox_time_ns(), inode.shown.size
@@ -97,6 +101,7 @@ class Readers:
                 opened.reader.note_read(handle.inode, opened.reread)
                 opened.awaits_read = False
                 if each.is_writer:
+                    self.originals.note_save(handle.inode.path, handle.inode.current_revision())
                     opened.save = Save(opened.opened_at_ns, new_replaced_name(handle.inode.name))
 
     def on_write(self, handle: FileHandle, offset: int, data: bytes, before: Revision) -> None:
@@ -131,7 +136,8 @@ class Readers:
         return [each for each, other in self._open_files.items() if other.reader.group == opened.reader.group]
 
     def on_release(self, handle: FileHandle) -> None:
-        self._open_files.pop(handle, None)
+        if self._open_files.pop(handle, None) and handle.is_writer and not handle.is_appender:
+            self.originals.keep(handle.inode)
 
     def _add_to_digest(self, opened: _OpenFile, handle: FileHandle, offset: int, data: bytes, before: Revision) -> None:
         inode, digest = handle.inode, opened.digest

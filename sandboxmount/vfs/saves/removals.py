@@ -28,6 +28,7 @@ def provisional_save(path: bytes, is_unseen: bool) -> Save:
 
 class Removals:
     def __init__(self, pending: Pending) -> None:
+        self.lasting: set[bytes] = set()  # A removal of one of these must destroy nothing unread, so its copy stays.
         self._changes = pending.changes
         self._copies: dict[bytes, _Copy] = {}  # By the path that was emptied, oldest first.
         self._added = Signal()
@@ -49,7 +50,8 @@ class Removals:
 
     def note_removal(self, change: Change, file_id: int = 0) -> None:
         """For one that has left a copy, or is sure to."""
-        if change.op is Op.UNLINK and change.save and not change.save.called_at_ns and change.replaced_path:
+        is_provisional = change.save and not change.save.called_at_ns and change.path not in self.lasting
+        if change.op is Op.UNLINK and is_provisional and change.replaced_path:
             self._copies[change.path] = _Copy(change.replaced_path, file_id, trio.current_time())
             self._added.notify()
 

@@ -1,0 +1,38 @@
+"""Writes a tree outside the mount, where nothing guards the user from what the sandbox wrote."""
+
+import os
+from pathlib import Path
+
+from sandboxmount.history.files import Files
+from sandboxmount.history.records import DIRECTORY, LINK, Version
+from sandboxmount.vfs.link_rule import contain
+
+INERT_GIT = b".git.untrusted"  # Git runs what a repository's config and hooks say, so none keeps its name.
+
+
+class Export:
+    """It overwrites nothing. `destination` is to stand for `top`."""
+
+    def __init__(self, destination: Path, top: bytes) -> None:
+        self.files = 0
+        self.problems: dict[bytes, str] = {}
+        self._top = top
+        self._name = b"/" + os.fsencode(destination.name)
+        self._local = Files(destination.parent, b"/")
+
+    def write(self, version: Version, data: bytes) -> None:
+        names = [
+            INERT_GIT if name.lower() == b".git" else name
+            for name in version.path[len(self._top) :].split(b"/")
+            if name
+        ]
+        path = b"/".join([self._name, *names])
+        if version.kind == LINK and not (data := contain(data, self._top, len(names) - 1) or b""):
+            self.problems[version.path] = "it is a link that leads out of the copy"
+            return
+        try:
+            self._local.make(version._replace(path=path, mode=version.mode & 0o755), data)
+            self.files += version.has_contents
+        except OSError as error:
+            if not (isinstance(error, FileExistsError) and version.kind == DIRECTORY):
+                self.problems[version.path] = error.strerror or ""
