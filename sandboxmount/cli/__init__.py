@@ -1,6 +1,7 @@
 """The `sandboxmount` command: its arguments, messages and tables.
 
-Each command has a file of its name, except that `exec` is in `execute` and `list` in `listing`. The rest are:
+Each command has a file of its name, except that `exec` is in `execute` and `list` in `listing`, and those about
+the history are in `history/`. The rest are:
 
     program           Lists the commands, runs one, and sets the exit status
     options, values   A mount's options, and the types of arguments
@@ -17,6 +18,18 @@ Help, completion and the commands that only talk to a mount must start quickly. 
 trio, rich, `daemon` and the layers below it only inside the functions that use them.
 """
 
-from sandboxmount.cli.program import main
+import gc
+from typing import NoReturn
 
-__all__ = ["main"]
+# At the default of 700, collections take a third of the time of our imports.
+_OBJECTS_BETWEEN_COLLECTIONS = 30_000
+
+
+def main() -> NoReturn:
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    from sandboxmount.cli import program
+
+    try:
+        program.main()
+    finally:
+        gc.freeze()  # Python would collect once more as it exits.

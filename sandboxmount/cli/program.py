@@ -1,47 +1,35 @@
 """Chooses the command, and turns whatever it raises into one line and an exit status."""
 
 import difflib
+import importlib
 import os
 import re
 import signal
 import sys
-from typing import NoReturn
+from typing import NoReturn, cast
 
 import click
 from click.shell_completion import CompletionItem
 
-from sandboxmount.cli import (
-    cache,
-    changes,
-    disable,
-    doctor,
-    enable,
-    execute,
-    forward,
-    history,
-    hook,
-    listing,
-    mount,
-    options,
-    refresh,
-    shell,
-    status,
-    sync,
-    trust,
-    unmount,
-    unsent,
-    url,
-)
+from sandboxmount.cli import mount, options
 from sandboxmount.cli.output import say_error
 from sandboxmount.common.errors import ExitCode, Failure
 from sandboxmount.common.text import describe
-from sandboxmount.history.store import HistoryError
+from sandboxmount.history import HistoryError
 
-_COMMANDS = (
-    *(mount, unmount, status, sync, unsent, cache),
-    *(execute, shell, forward, trust, hook),
-    *(changes, refresh, url, listing, doctor, enable, disable),
-)
+# Each command's module and its name there, in the order of the help. Only the one that runs is imported.
+_COMMANDS = {
+    **{name: (name, "command") for name in ("mount", "unmount", "status", "sync", "unsent", "cache")},
+    "exec": ("execute", "command"),
+    **{name: (name, "command") for name in ("shell", "forward", "trust", "hook", "changes")},
+    **{name: ("history.tracking", name) for name in ("track", "untrack", "checkpoint")},
+    **{name: ("history.reading", name) for name in ("history", "diff")},
+    **{name: ("history.restoring", name) for name in ("restore", "resolve")},
+    **{name: ("history.rescuing", name) for name in ("rescue", "forget")},
+    **{name: (name, "command") for name in ("refresh", "url")},
+    "list": ("listing", "command"),
+    **{name: (name, "command") for name in ("doctor", "enable", "disable")},
+}
 _HELP = ["-h", "--help"]
 
 
@@ -49,7 +37,7 @@ class _Program(click.Group):
     """`mount` is the command when no other is named, which is also how mount(8) calls us."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        if args and args[0] not in (*self.commands, *_HELP, "--version"):
+        if args and args[0] not in (*_COMMANDS, *_HELP, "--version"):
             if not ctx.resilient_parsing:
                 if re.fullmatch(r"[A-Za-z][A-Za-z-]*", args[0]):
                     self._refuse_unknown_command(args)
@@ -62,7 +50,7 @@ class _Program(click.Group):
 
         if not (as_source := daemon.spellings(args[0])):
             return
-        if meant := difflib.get_close_matches(args[0], [*self.commands], n=1, cutoff=0.7):
+        if meant := difflib.get_close_matches(args[0], [*_COMMANDS], n=1, cutoff=0.7):
             advice = f"did you mean '{meant[0]}'?"
         else:
             advice = "see `sandboxmount --help`" + (f"; {as_source}" if len(args) > 1 else "")
@@ -70,7 +58,7 @@ class _Program(click.Group):
 
     def _refuse_flags_before_command(self, args: list[str]) -> None:
         flags = {name for each in mount.command.params if getattr(each, "is_flag", False) for name in each.opts}
-        if (word := next((each for each in args if each not in flags), None)) in self.commands:
+        if (word := next((each for each in args if each not in flags), None)) in _COMMANDS:
             advice = f"see `sandboxmount {word} --help`"
             raise Failure(f"options go after the command, and each has its own: {advice}", ExitCode.USAGE)
 
@@ -78,8 +66,14 @@ class _Program(click.Group):
         of_mount = mount.command.shell_complete(ctx, incomplete) if incomplete.startswith("-") else []
         return list({item.value: item for item in (*super().shell_complete(ctx, incomplete), *of_mount)}.values())
 
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        module, name = _COMMANDS[cmd_name]
+        return cast(click.Command, getattr(importlib.import_module(f"{__package__}.{module}"), name))
+
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)
+        return list(_COMMANDS)
 
     def format_usage(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         formatter.write_usage(ctx.command_path, "SOURCE MOUNTPOINT [OPTIONS]")
@@ -94,7 +88,6 @@ class _Program(click.Group):
 
 @click.group(
     cls=_Program,
-    commands=[*(module.command for module in _COMMANDS), *history.COMMANDS],
     help=mount.command.help,
     context_settings={"help_option_names": _HELP, "max_content_width": 100},
 )

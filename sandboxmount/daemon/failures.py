@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from sandboxmount import kit, remote, vfs
 from sandboxmount.common.errors import ExitCode, Failure
 from sandboxmount.common.text import describe
-from sandboxmount.history.store import HistoryError
+from sandboxmount.history import HistoryError
 
 _CODES = {
     kit.ErrorKind.INVALID_ARGUMENT: ExitCode.USAGE,

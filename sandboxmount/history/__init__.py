@@ -28,3 +28,7 @@ What commands do:
 
 All paths are absolute, in the sandbox. docs/history.md describes the format.
 """
+
+
+class HistoryError(Exception):
+    """The message is for the user."""

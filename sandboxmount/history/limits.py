@@ -8,8 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from sandboxmount.history import HistoryError
 from sandboxmount.history.records import ABSENT, CHECKPOINT, RESTART, TRACK, UNDO, Mark, Record, Version
-from sandboxmount.history.store import LOG, HistoryError, Store
+from sandboxmount.history.store import LOG, Store
 from sandboxmount.history.timeline import Timeline
 
 _MOST_RECORDS = 200_000  # Of your saves, and again of the rest, beside the oldest moment's tree. They take memory.

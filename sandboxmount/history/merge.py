@@ -8,8 +8,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
+from sandboxmount.history import HistoryError
 from sandboxmount.history.patch import Side, count_lines, lines_of
-from sandboxmount.history.store import HistoryError, Store
+from sandboxmount.history.store import Store
 
 _COPY = re.compile(rb"(.*)\.(conflict|replaced)-(\d{8}T\d{6}\.\d{6})Z", re.DOTALL)
 _LONGEST_SAVE_NS = 60 * 10**9

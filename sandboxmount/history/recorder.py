@@ -11,8 +11,9 @@ from typing import NoReturn, TypeVar
 
 import trio
 
+from sandboxmount.history import HistoryError
 from sandboxmount.history.limits import Limits, prune, prune_unused
-from sandboxmount.history.store import LOG, HistoryError, Store
+from sandboxmount.history.store import LOG, Store
 from sandboxmount.remote import Signal
 
 T = TypeVar("T")

@@ -10,10 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from sandboxmount.history import HistoryError
 from sandboxmount.history.files import Files
 from sandboxmount.history.limits import Limits
 from sandboxmount.history.records import ABSENT, DIRECTORY, FILE, KEPT, LINK, UNDO, Mark, Version, within
-from sandboxmount.history.store import HistoryError, Store
+from sandboxmount.history.store import Store
 from sandboxmount.vfs.link_rule import is_placeholder
 
 _THREADS = 16  # Each call waits for the sandbox.

@@ -3,7 +3,6 @@
 Mounts and commands share it. Writers take turns by a lock on its directory, and readers need none.
 """
 
-import ctypes
 import fcntl
 import os
 import shutil
@@ -13,16 +12,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from sandboxmount.history import HistoryError
 from sandboxmount.history.records import DAMAGE, Mark, Record, Version, decode, digest_of, encode
 from sandboxmount.history.timeline import Timeline
 
 LOG = "log-1"  # The number is the format.
 _OBJECTS = "objects"
 _MOST_SYNCED_SINGLY = 32
-
-
-class HistoryError(Exception):
-    """The message is for the user."""
 
 
 class Store:
@@ -171,6 +167,8 @@ def _sync(paths: list[Path]) -> None:
             with _opened(path) as descriptor:
                 os.fsync(descriptor)
         return
+    import ctypes
+
     with _opened(paths[-1]) as descriptor:
         if ctypes.CDLL(None, use_errno=True).syncfs(descriptor):
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))

@@ -1,6 +1,5 @@
 """The records in order. A moment is a count of them: the state after that many."""
 
-import os
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
@@ -16,7 +15,6 @@ from sandboxmount.history.records import (
     Mark,
     Record,
     Version,
-    within,
 )
 
 Tree = dict[bytes, Version]
@@ -50,7 +48,7 @@ class Timeline:
                 return
         positions.append(self.now)
         self.records.append(record)
-        while path != b"/" and path not in self.children[parent := os.path.dirname(path)]:
+        while path != b"/" and path not in self.children[parent := _parent(path)]:
             self.children[parent].add(path)
             path = parent
 
@@ -95,7 +93,7 @@ class Timeline:
         """Whether it is tracked, and not ignored."""
         tops = self.tracked()
         while path not in tops and path != b"/" and ((last := self.latest(path)) is None or last.kind != IGNORED):
-            path = os.path.dirname(path)
+            path = _parent(path)
         return path in tops
 
     def new_name(self, prefix: str) -> str:
@@ -114,10 +112,10 @@ class Timeline:
         coverage: dict[bytes, bool | None] = {}
         above = [top]
         while above[-1] != b"/":
-            above.append(os.path.dirname(above[-1]))
+            above.append(_parent(above[-1]))
         for path in (*reversed(above[1:]), *self.paths(top)):
-            is_covered = path in tops or coverage.get(os.path.dirname(path))
-            version = next(self.versions(path, moment), None)
+            is_covered = path in tops or coverage.get(_parent(path))
+            version = self._at(path, moment)
             if path == top and not (is_covered and (version is None or version.is_known)):
                 is_covered = None  # Whoever names an ignored path means the saves that it has.
             if is_covered is None:
@@ -126,8 +124,18 @@ class Timeline:
                 version = None
             tree[path] = version = version or Version(ABSENT if is_covered else UNKNOWN, path)
             coverage[path] = is_covered and version.is_known
-        return {path: version for path, version in tree.items() if within(path, top)}
+        for path in above[1:]:
+            del tree[path]
+        return tree
+
+    def _at(self, path: bytes, moment: int) -> Version | None:
+        end = bisect_left(positions := self.positions.get(path, []), moment)
+        return self.version(positions[end - 1]) if end else None
 
     @property
     def _last_mark(self) -> int:
         return self.marks[-1][0] if self.marks else 0
+
+
+def _parent(path: bytes) -> bytes:
+    return path.rpartition(b"/")[0] or b"/"

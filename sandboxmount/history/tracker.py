@@ -13,13 +13,13 @@ from typing import NoReturn
 import cachetools
 import trio
 
-from sandboxmount.history import comparison
+from sandboxmount.history import HistoryError, comparison
 from sandboxmount.history.comparison import GONE, MOST_NAMES, Comparison, Found
 from sandboxmount.history.fetch import fetch, stamp_of
 from sandboxmount.history.ignore import Ignores, Rules
 from sandboxmount.history.recorder import Recorder
 from sandboxmount.history.records import ABSENT, DIRECTORY, IGNORED, LINK, TRACK, UNKNOWN, Mark, Version
-from sandboxmount.history.store import HistoryError, Store
+from sandboxmount.history.store import Store
 from sandboxmount.remote import Change, ConnectionState, Outcome, Stat, paths
 from sandboxmount.vfs import Refresher, Sources
 
@@ -164,7 +164,9 @@ class Tracker(Refresher):
         """With `is_whole`, it goes through all that is below `starts`, and otherwise only into what is new."""
         recorder, tops = self._recorder, self._recorder.tops | ({adding} - {b""})
         todo = {each for each in starts if each in tops or each in self._inherited}
-        known = await recorder.call(partial(comparison.directories_below, todo)) if is_whole else set()
+        known = {each for top in todo for each in self._compared_below(top)} if is_whole else set()
+        if is_whole and (unseen := todo - known):  # An earlier mount knew what they held.
+            known |= await recorder.call(partial(comparison.directories_below, unseen))
         of_git = (paths.join(path, name) for path in known for name in (b".git", b".git/info"))
         await self._list(this, [*todo, *known, *filter(self._cache.listings.peek, of_git)])
         if isinstance(error := this.listings.get(adding), OSError):

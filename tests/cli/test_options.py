@@ -17,7 +17,7 @@ MANUAL = (Path(__file__).parents[2] / "docs" / "commands.md").read_text()
 
 
 def choices_for(*arguments):
-    given = program.commands["mount"].make_context("mount", ["sbx_1", "/mnt", *arguments]).params
+    given = program.get_command(None, "mount").make_context("mount", ["sbx_1", "/mnt", *arguments]).params
     return options.choose(**{name: value for name, value in given.items() if name not in ("source", "mountpoint")})
 
 
@@ -61,7 +61,8 @@ def test_help_and_the_manual_give_the_true_defaults():
 
 
 def test_the_manual_has_every_option_and_exit_status():
-    commands = [*program.commands.values(), *program.commands["unsent"].commands.values()]
+    commands = [program.get_command(None, name) for name in program.list_commands(None)]
+    commands += program.get_command(None, "unsent").commands.values()
     names = {name for command in commands for each in command.params for name in each.opts if name.startswith("-")}
     assert {name for name in names if name not in MANUAL} == set()
     assert {int(code) for code in re.findall(r"^\| (\d+) \|", MANUAL, re.M)} == {0, *ExitCode}
@@ -127,7 +128,7 @@ def test_bash_completes_commands_options_and_mountpoints(started):
         tab un; tab --wr; tab sbx_1 /mnt --symlinks r; tab unmount "$0"
     """
     said = succeeds(started.user.run("bash", "-c", script, started.state, env=started.env))
-    assert said.splitlines() == ["unmount unsent", "--write-back", "raw", str(started.path)]
+    assert said.splitlines() == ["unmount unsent untrack", "--write-back", "raw", str(started.path)]
 
 
 def test_environment_files_as_people_write_them():

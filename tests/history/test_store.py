@@ -6,10 +6,10 @@ import time
 
 import pytest
 
-from sandboxmount.history import limits
+from sandboxmount.history import HistoryError, limits
 from sandboxmount.history.limits import Limits, prune, prune_unused
 from sandboxmount.history.records import ABSENT, CHECKPOINT, DAMAGE, DIRECTORY, FILE, SAVED, TRACK, YOU, Mark, Version
-from sandboxmount.history.store import LOG, HistoryError, Store
+from sandboxmount.history.store import LOG, Store
 
 DAY_NS = 86_400 * 10**9
 

@@ -9,10 +9,11 @@ from datetime import datetime
 import pytest
 
 from sandboxmount.cli.history.place import parse_time
+from sandboxmount.history import HistoryError
 from sandboxmount.history.merge import Copy, find_base, merge
 from sandboxmount.history.patch import Side, count_lines, patch
 from sandboxmount.history.records import FILE, SAVED, Version
-from sandboxmount.history.store import HistoryError, Store
+from sandboxmount.history.store import Store
 from tests.harness.scene import GIT
 
 NAMES = [

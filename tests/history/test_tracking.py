@@ -8,11 +8,11 @@ from contextlib import asynccontextmanager
 import pytest
 import trio
 
-from sandboxmount.history import ignore, store
+from sandboxmount.history import HistoryError, ignore, store
 from sandboxmount.history.history import History
 from sandboxmount.history.limits import Limits
 from sandboxmount.history.records import SAVED, TOO_LARGE
-from sandboxmount.history.store import HistoryError, Store
+from sandboxmount.history.store import Store
 from sandboxmount.history.tracker import Progress
 from sandboxmount.remote import background
 from tests.harness import editors, memory

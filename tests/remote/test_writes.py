@@ -211,3 +211,11 @@ async def test_a_digest_tells_a_restored_file_from_a_rewritten_one(site, op):
     assert (await destroy_after(lambda: site.put("restored", b"base").rename(site.files / "file"))).error == 0
     assert (await destroy_after(lambda: site.put("file", b"THEM"))).error == errno.ESTALE
     assert site.contents("file") == b"THEM"
+
+
+@pytest.mark.remotes("bare")
+async def test_with_no_shell_a_digest_tells_a_rewrite_that_kept_size_and_mtime(site):
+    checked = {"base_is_required": True, "digest": hashlib.md5(b"base").hexdigest()}
+    for found, error in ((b"THEM", errno.ESTALE), (b"base", 0)):
+        site.put("file", found)
+        assert (await site.write("file", b"ours", base=await site.version("file"), **checked)).error == error

@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import traceback
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import click
 
@@ -13,7 +13,8 @@ from tests.soak import model
 from tests.soak.bank import run_bank
 from tests.soak.load import MIB, run_load
 
-PARTS = ("model", "outages", "saves", "git", "history", "locks", "bank", "load")
+LANES = ("model", "outages"), ("load", "bank", "git", "history", "saves", "locks")
+PARTS = [part for lane in LANES for part in lane]
 LOADED = ["daytona", "modal-writeback"]
 RESET_EVERY = 7
 GIT_OFFLINE = ["tests/scenarios/test_git_offline.py", "--target=modal-nopython"]
@@ -41,8 +42,13 @@ def main(parts, operations, outages, lock_steps, bank_minutes, seed, minutes, cl
         "bank": lambda: on_each_target(run_bank, show_bank, seconds=bank_minutes * 60, seed=seed),
         "load": lambda: not minutes or on_each_target(run_load, show_load, **limits),
     }
-    verdicts = [runs[part]() for part in parts or PARTS]
-    sys.exit(not all(verdicts))
+    # Some parts mostly wait, and others keep the processor busy.
+    lanes = [[part for part in lane if part in (parts or PARTS)] for lane in LANES]
+    with ThreadPoolExecutor(len(lanes)) as pool:
+        verdicts = list(pool.map(lambda lane: [part for part in lane if not runs[part]()], lanes))
+    failed = [part for lane in verdicts for part in lane]
+    print(f"failed: {', '.join(failed)}" if failed else "all passed")
+    sys.exit(bool(failed))
 
 
 def passes(*tests, **variables):

@@ -107,7 +107,11 @@ def diff(path: str, since: str | None, stat: bool) -> int:
     changes = []
     for each, before in sorted(_earlier_tree(place, since).items()):
         after = now[each]
-        if before.state == after.state or not (before.has_contents or after.has_contents or after.problem):
+        if (
+            before is after
+            or before.state == after.state
+            or not (before.has_contents or after.has_contents or after.problem)
+        ):
             continue
         old, new = _side(place, before), _side(place, after)
         if not after.is_known:

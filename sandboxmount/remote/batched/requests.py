@@ -1,4 +1,4 @@
-"""The head of each request, with its keys written out. `script/main.py` and `script/step.py` read them."""
+"""The head of each request, with its keys written out. `script/calls.py` and `script/step.py` read them."""
 
 from collections.abc import Collection, Sequence
 
