@@ -56,7 +56,7 @@ def test_help_and_the_manual_give_the_true_defaults():
         if (found := re.search(r"\[default: (\w+)]", option.help))
     ]
     tabled = [f"{name}={value}" for name, value in re.findall(r"^\| `(--[\w-]+)` \| `(\w+)` \|", MANUAL, re.M)]
-    assert (len(stated), len(tabled)) == (4, 8)
+    assert (len(stated), len(tabled)) == (7, 11)
     assert config_for(*stated) == config_for(*tabled) == config_for()
 
 
