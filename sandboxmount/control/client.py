@@ -64,6 +64,11 @@ class Connection:
             on_message(message)
         return message["result"]
 
+    def wait_for(self, key: str) -> None:
+        while key not in (message := self._receive()):
+            if "error" in message:
+                raise Failure(message["error"], message["code"])
+
     def wait_closed(self) -> None:
         while self._read():
             pass

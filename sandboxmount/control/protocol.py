@@ -9,6 +9,7 @@ A connection carries one request. Each message is a line of JSON.
             {"started": true} once, {"stdout" | "stderr": BASE64} and {"link": "down" | "up"}, for `exec`
             {"forwarding": [LOCAL, PORT]} for each port of `forward`
             {"ready": true} once, and {"changes": [{…}]}, for `changes`
+            {"ready": true} for `restoring`, which lasts until the client's next message
             {"fetched": [BYTES, OF_BYTES]}, for `pin` and `history`
             and last {"result": …} or {"error": TEXT, "code": EXIT_CODE}
 """

@@ -19,6 +19,7 @@ RESCUE_REPORT = "sandboxmount-rescue"  # In the destination, for the list of wha
 class Rescued(NamedTuple):
     files: int
     missing: dict[str, str]  # With the reasons.
+    yours: int  # Saves that the sandbox had overwritten or removed.
     unsent: int
     local_store: Path | None
 
@@ -45,9 +46,10 @@ async def rescue(wanted: Source, destination: Path) -> Rescued:
             await work.add_cached(fs)
     else:
         begin(only_parked=False)
-    work.add_history(Store(directories.history(source.provider, source.sandbox, root)))
+    work.add_history(store := Store(directories.history(source.provider, source.sandbox, root)))
+    yours = work.add_overwritten_saves(store, report / "yours")
     missing = {os.fsdecode(os.path.relpath(path, root)): why for path, why in sorted(work.export.problems.items())}
     local = directories.local_store(source.provider, source.sandbox, root)
     return Rescued(
-        work.export.files, missing, len(journal.numbers) if journal else 0, local if local.exists() else None
+        work.export.files, missing, yours, len(journal.numbers) if journal else 0, local if local.exists() else None
     )

@@ -1,7 +1,7 @@
 """What differs between listings and the history. Whatever takes a store runs in the recorder's thread."""
 
 import errno
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Container
 
 from sandboxmount.history.fetch import stamp_of
 from sandboxmount.history.ignore import Rules
@@ -23,6 +23,7 @@ class Comparison:
         self.found: list[Version] = []  # Those with nothing to fetch.
         self.to_fetch: dict[bytes, Stat] = {}
         self.names = 0
+        self.stored: Container[str] | None = None  # If these digests are given, whatever lacks its contents is fetched.
         self._largest = largest
         self._is_left_out = is_left_out
         self._suspect = suspect
@@ -76,8 +77,12 @@ class Comparison:
             self.found.append(Version(IGNORED, path))  # Git has no FIFOs, sockets or devices.
         elif stat.size > self._largest:
             self.found.append(unkept(path, stat, TOO_LARGE))
-        elif not (last and last.stamp == stamp_of(stat) and last.problem != TOO_LARGE) or path in self._suspect:
+        elif not (last and self._is_current(last, stat)):
             self.to_fetch[path] = stat
+
+    def _is_current(self, last: Version, stat: Stat) -> bool:
+        is_missing = last.problem == TOO_LARGE or (self.stored is not None and last.digest not in self.stored)
+        return last.stamp == stamp_of(stat) and not is_missing and last.path not in self._suspect
 
 
 def fetched(path: bytes, listed: Stat, found: Chunk | OSError) -> Found:

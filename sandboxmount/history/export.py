@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import BinaryIO
 
 from sandboxmount.history.files import Files
 from sandboxmount.history.records import DIRECTORY, LINK, Version
@@ -20,14 +21,18 @@ class Export:
         self._name = b"/" + os.fsencode(destination.name)
         self._local = Files(destination.parent, b"/")
 
-    def write(self, version: Version, data: bytes) -> None:
+    def write(self, version: Version, data: bytes | BinaryIO) -> None:
         names = [
             INERT_GIT if name.lower() == b".git" else name
             for name in version.path[len(self._top) :].split(b"/")
             if name
         ]
         path = b"/".join([self._name, *names])
-        if version.kind == LINK and not (data := contain(data, self._top, len(names) - 1) or b""):
+        if (
+            version.kind == LINK
+            and isinstance(data, bytes)
+            and not (data := contain(data, self._top, len(names) - 1) or b"")
+        ):
             self.problems[version.path] = "it is a link that leads out of the copy"
             return
         try:

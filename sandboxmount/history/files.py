@@ -4,7 +4,9 @@ import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
 from sandboxmount.history.records import ABSENT, DIRECTORY, FILE, LINK, TOO_LARGE, UNKNOWN, Version, digest_of
 
@@ -63,12 +65,12 @@ class Files:
         with self._parent(version.path) as (parent, name), suppress(FileNotFoundError):
             (os.rmdir if version.kind == DIRECTORY else os.unlink)(name, dir_fd=parent)
 
-    def make(self, version: Version, data: bytes) -> None:
+    def make(self, version: Version, data: bytes | BinaryIO) -> None:
         """Nothing may have the name. A directory's mode comes later, with `set_mode`."""
         with self._parent(version.path, create=True) as (parent, name):
             if version.kind == DIRECTORY:
                 os.mkdir(name, version.mode | 0o700, dir_fd=parent)
-            elif version.kind == LINK:
+            elif version.kind == LINK and isinstance(data, bytes):
                 os.symlink(data, name, dir_fd=parent)
             else:
                 _write(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, version.mode, dir_fd=parent), version, data)
@@ -106,9 +108,9 @@ class Files:
             os.close(parent)
 
 
-def _write(descriptor: int, version: Version, data: bytes) -> None:
+def _write(descriptor: int, version: Version, data: bytes | BinaryIO) -> None:
     with open(descriptor, "wb") as file:
-        file.write(data)
+        file.writelines([data] if isinstance(data, bytes) else iter(partial(data.read, 1 << 20), b""))
         file.flush()
         if os.fstat(descriptor).st_mode & 0o777 != version.mode:
             os.fchmod(descriptor, version.mode)

@@ -1,7 +1,7 @@
 """One mount's history, put together."""
 
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -18,7 +18,7 @@ from sandboxmount.remote import NoAnswer
 
 class History:
     def __init__(self, fs: vfs.SandboxFilesystem, directory: Path, limits: Limits) -> None:
-        self.recorder = Recorder(Store(directory), limits)
+        self.recorder = Recorder(Store(directory), limits, fs.sources.remote.facts.skew_ns)
         self.tracker = Tracker(fs.sources, self.recorder)
         self._saves = Saves(fs.sources, self.recorder, fs.readers.originals.base_of, self.tracker.on_own_change)
         self._removals = fs.readers.removals
@@ -36,6 +36,13 @@ class History:
             await self._saves.catch_up()
         await self.recorder.flush()
 
-    def expect_restore(self, paths: Collection[bytes]) -> None:
-        self._saves.restoring = set(paths)
-        self._removals.lasting = set(paths)
+    @contextmanager
+    def restoring(self, paths: set[bytes]) -> Iterator[None]:
+        """During the block, writing these is no save, and removing one destroys nothing unread."""
+        self._saves.restoring |= paths
+        self._removals.lasting |= paths
+        try:
+            yield
+        finally:
+            self._saves.restoring -= paths
+            self._removals.lasting -= paths

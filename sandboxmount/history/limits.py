@@ -1,7 +1,6 @@
 """What goes when a history is too old or too large."""
 
 import shutil
-import time
 from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import suppress
@@ -23,10 +22,10 @@ class Limits(NamedTuple):
     file_size: int = 8 << 20
 
 
-def prune(store: Store, limits: Limits) -> None:
+def prune(store: Store, limits: Limits, now_ns: int) -> None:
     with store.writing() as timeline:
         (store.directory / _DAYS).write_text(str(limits.days))
-        records = list(_unexpired(timeline, time.time_ns() - limits.days * 86_400 * 10**9))
+        records = list(_unexpired(timeline, now_ns - limits.days * 86_400 * 10**9))
         log = store.directory / LOG
         # Lines that only renew a stamp make no record.
         if records != timeline.records or (log.exists() and log.stat().st_size > 1024 * len(records)):
@@ -39,12 +38,12 @@ def prune(store: Store, limits: Limits) -> None:
         store.remove_objects(sizes)
 
 
-def prune_unused(histories: Path) -> None:
+def prune_unused(histories: Path, now_ns: int) -> None:
     """Those that nothing has been added to for their whole life keep only what is tracked."""
     for directory in histories.glob("*"):
         with suppress(OSError, ValueError, HistoryError):
             days = int((directory / _DAYS).read_text()) if (directory / _DAYS).exists() else Limits().days
-            if max(each.stat().st_mtime for each in directory.iterdir()) < time.time() - days * 86_400:
+            if max(each.stat().st_mtime for each in directory.iterdir()) < now_ns / 1e9 - days * 86_400:
                 if not (tops := (store := Store(directory)).load().to_track()):
                     shutil.rmtree(directory)
                     continue
@@ -57,7 +56,7 @@ def _unexpired(timeline: Timeline, oldest_ns: int) -> Iterator[Record]:
     """The oldest moment that is left has the tracked trees whole, and tracking seems to begin there."""
     saves = [index for index, each in enumerate(timeline.records) if isinstance(each, Version) and each.role]
     others = [index for index, each in enumerate(timeline.records) if not (isinstance(each, Version) and each.role)]
-    expired = next((index for index, each in enumerate(timeline.records) if each.time_ns > oldest_ns), timeline.now)
+    expired = timeline.moment_at(oldest_ns)
     start, saves_start = (max(expired, each[-_MOST_RECORDS] if each[_MOST_RECORDS:] else 0) for each in (others, saves))
     start = max(start, saves_start)
     tops = timeline.tracked(start)

@@ -3,14 +3,20 @@
 import base64
 import difflib
 import hashlib
+import os
 import re
+import subprocess
+import tempfile
 import zlib
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
+from sandboxmount.history import HistoryError
 from sandboxmount.history.records import LINK, Version
 
 _NEEDS_QUOTING = re.compile(rb'[\x00-\x1f"\\\x7f-\xff]')
+_MOST_PAIRS = 500**2  # Of lines. difflib can take time for each, and starting diff takes longer than fewer do.
 _LINE = re.compile(rb"[^\n]*\n|[^\n]+")
 _LETTERS = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"  # For the length of a line in a binary patch.
 
@@ -78,9 +84,25 @@ def patch(path: bytes, old: Side, new: Side, *, has_binary_data: bool) -> Iterat
         yield b"Binary files %s and %s differ\n" % (before, after)
 
 
+def run_diffutils(command: list[str], files: dict[str, bytes]) -> tuple[bytes, bool]:
+    """Its output, and whether it found differences or clashes."""
+    with tempfile.TemporaryDirectory() as directory:
+        for name, data in files.items():
+            Path(directory, name).write_bytes(data)
+        env = {"PATH": os.pathsep.join(os.get_exec_path()), "LC_ALL": "C"}
+        done = subprocess.run([*command, "--text"], cwd=directory, env=env, capture_output=True, check=False)
+    if done.returncode not in (0, 1):
+        raise HistoryError(f"{command[0]} failed: {done.stderr.decode(errors='replace').strip()}")
+    return done.stdout, done.returncode == 1
+
+
 def _hunks(old: Side, new: Side) -> Iterator[bytes]:
-    lines = difflib.diff_bytes(difflib.unified_diff, lines_of(old.data), lines_of(new.data))
-    for line in list(lines)[2:]:
+    before, after = lines_of(old.data), lines_of(new.data)
+    if len(before) * len(after) > _MOST_PAIRS:
+        lines = lines_of(run_diffutils(["diff", "-u", "old", "new"], {"old": old.data, "new": new.data})[0])
+    else:
+        lines = list(difflib.diff_bytes(difflib.unified_diff, before, after))
+    for line in lines[2:]:
         yield from [line] if line.endswith(b"\n") else [line + b"\n", b"\\ No newline at end of file\n"]
 
 

@@ -2,11 +2,14 @@
 
 import os
 import stat
+import tempfile
 from collections.abc import AsyncIterator
 from pathlib import Path
+from typing import BinaryIO
 
 from sandboxmount import vfs
 from sandboxmount.history.export import Export
+from sandboxmount.history.files import Files
 from sandboxmount.history.records import DIRECTORY, FILE, IGNORED, LINK, Version
 from sandboxmount.history.store import Store
 from sandboxmount.remote import MAX_READ, paths
@@ -20,6 +23,7 @@ class Rescue:
 
     def __init__(self, destination: Path, root: bytes) -> None:
         self.export = Export(destination, root)
+        self._destination = destination
         self._root = root
         self._written: set[bytes] = set()
         self._listed: dict[bytes, Attributes] = {}  # Files that are known to exist, and are not cached whole.
@@ -34,7 +38,8 @@ class Rescue:
             if is_whole and (entry["parked"] or not only_parked):
                 file, path = exported / name, os.fsencode(name.removeprefix("files"))
                 if paths.within(path, self._root):
-                    self._write(Version(FILE, path, mode=file.stat().st_mode & 0o777), file.read_bytes())
+                    with file.open("rb") as opened:
+                        self._write(Version(FILE, path, mode=file.stat().st_mode & 0o777), opened)
 
     async def add_cached(self, fs: vfs.Filesystem) -> None:
         """The filesystem has no link, and shows the queued changes."""
@@ -43,7 +48,9 @@ class Rescue:
                 if stat.S_ISLNK(shown.mode):
                     self._write(Version(LINK, path), (await fs.readlink(NO_CALLER, shown.ino)).stored)
                 elif stat.S_ISREG(shown.mode) and path not in self._written:
-                    self._write(Version(FILE, path, mode=shown.mode & 0o777), await _read(fs, shown))
+                    with tempfile.TemporaryFile(dir=self._destination) as whole:
+                        await _read(fs, shown, whole)
+                        self._write(Version(FILE, path, mode=shown.mode & 0o777), whole)
             except OSError:
                 self._listed[path] = shown
                 self.export.problems[path] = _NOT_HERE
@@ -66,7 +73,15 @@ class Rescue:
                         self.export.problems.setdefault(path, "the copy is of an older version")
                     break
 
-    def _write(self, version: Version, data: bytes) -> None:
+    def add_overwritten_saves(self, store: Store, directory: Path) -> int:
+        """Your last save of each file that the rescued tree has otherwise, or lacks. Returns how many."""
+        export, rescued = Export(directory, self._root), Files(self._destination, self._root)
+        for save in store.timeline.last_saves(self._root):
+            if rescued.look(save.path, save.size)[0].digest != save.digest and (data := store.read(save)) is not None:
+                export.write(save, data)
+        return export.files
+
+    def _write(self, version: Version, data: bytes | BinaryIO) -> None:
         if version.path not in self._written:
             self._written.add(version.path)
             self.export.write(version, data)
@@ -94,10 +109,12 @@ class Rescue:
                 yield path, shown
 
 
-async def _read(fs: vfs.Filesystem, shown: Attributes) -> bytes:
+async def _read(fs: vfs.Filesystem, shown: Attributes, copy: BinaryIO) -> None:
     handle = (await fs.open(NO_CALLER, shown.ino, os.O_RDONLY)).handle
     try:
-        return b"".join([await fs.read(handle, offset, MAX_READ) for offset in range(0, shown.size, MAX_READ)])
+        for offset in range(0, shown.size, MAX_READ):
+            copy.write(await fs.read(handle, offset, MAX_READ))
+        copy.seek(0)
     finally:
         await fs.release(handle)
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from typing import NoReturn
 
 import cachetools
@@ -10,7 +11,7 @@ import trio
 
 from sandboxmount.history.fetch import fetch
 from sandboxmount.history.recorder import Recorder
-from sandboxmount.history.records import ABSENT, DIRECTORY, FILE, LINK, SAVED, TOO_LARGE, YOU, Version, within
+from sandboxmount.history.records import ABSENT, DIRECTORY, FILE, IGNORED, LINK, SAVED, TOO_LARGE, YOU, Version, within
 from sandboxmount.history.store import Store
 from sandboxmount.remote import MAX_READ, RENAME_EXCHANGE, Change, Chunk, NoAnswer, Op, Outcome, Signal, Stat, paths
 from sandboxmount.vfs import Inode, Sources
@@ -37,6 +38,7 @@ class Saves:
         self._on_change = on_change
         self._recorded_whole = cachetools.LRUCache[bytes, None](10_000)  # By the last write to each.
         self._last_appended = cachetools.LRUCache[bytes, bytes](256)
+        self._rests_until = cachetools.LRUCache[bytes, float](256)
         self._to_fetch: dict[bytes, Stat] = {}
         self._wanted = Signal()
         self._turn = trio.Lock()
@@ -46,21 +48,23 @@ class Saves:
     async def run(self) -> NoReturn:
         while True:
             await self._wanted.until(lambda: self._to_fetch)
-            size = sum(stat.size for stat in self._to_fetch.values())
             try:
-                await self.catch_up()
+                await self.catch_up(spares_resting=True)
             except NoAnswer:
-                size = _FETCH_RATE
-            await trio.sleep(min(size / _FETCH_RATE, 60))
+                await trio.sleep(1)
+            with trio.move_on_after(1):
+                await self._wanted.until(lambda: any(map(self._is_due, self._to_fetch)))
 
-    async def catch_up(self) -> None:
+    async def catch_up(self, *, spares_resting: bool = False) -> None:
         """Raises NoAnswer."""
         async with self._turn:
-            while self._to_fetch:
-                path, stat = next(iter(self._to_fetch.items()))
+            for path in [each for each in self._to_fetch if not spares_resting or self._is_due(each)]:
+                if (stat := self._to_fetch.get(path)) is None:
+                    continue
                 found = (await fetch(self._sources, {path: stat}, self._recorder.limits.file_size))[path]
+                self._rests_until[path] = trio.current_time() + min(stat.size / _FETCH_RATE, 60)
                 if self._to_fetch.get(path) is not stat:
-                    return
+                    continue
                 del self._to_fetch[path]
                 version = Version(FILE, path, by=YOU, mode=stat.mode & 0o777, size=stat.size, role=SAVED)
                 if isinstance(found, Chunk) and self._has_our_write(path, stat, found):
@@ -68,6 +72,9 @@ class Saves:
                 else:
                     self._add(version._replace(problem="the sandbox changed it before it could be fetched"), None)
                 self._on_change(path)
+
+    def _is_due(self, path: bytes) -> bool:
+        return self._rests_until.get(path, 0) <= trio.current_time()
 
     def _on_shown(self, change: Change, inode: Inode) -> None:
         if all(b"/.git/" in path + b"/" or paths.is_pseudo(path) for path in change.paths):
@@ -81,12 +88,12 @@ class Saves:
             if path in self._to_fetch and change.op is Op.RENAME:
                 self._to_fetch[change.paths[-1]] = self._to_fetch.pop(path)
             is_save = (change.save and change.save.replaced_name) or change.flags & RENAME_EXCHANGE
-            recorder.submit(partial(_move, change, self._base_of(change.paths[-1]) if is_save else None))
+            self._submit(partial(_move, change, self._base_of(change.paths[-1]) if is_save else None))
         elif change.op is Op.SETATTR and change.mode is not None:
-            recorder.submit(partial(_change_mode, path, change.mode & 0o777))
+            self._submit(partial(_change_mode, path, change.mode & 0o777))
         elif (kind := _KINDS.get(change.op)) == ABSENT:
             self._to_fetch.pop(path, None)
-            recorder.submit(partial(_remove, path))
+            self._submit(partial(_remove, path))
         elif kind and any(within(path, top) for top in recorder.tops):
             self._add(Version(kind, path, by=YOU, mode=version.mode if kind == DIRECTORY else 0), change.target)
 
@@ -124,7 +131,10 @@ class Saves:
         )
 
     def _add(self, version: Version, data: bytes | None, base: bytes | None = None) -> None:
-        self._recorder.submit(lambda store: store.add(_with_base(store, version, base), data), len(data or b""))
+        self._submit(lambda store: store.add(_with_base(store, version, base), data), len(data or b""))
+
+    def _submit(self, job: Callable[[Store], None], size: int = 0) -> None:
+        self._recorder.submit(job, size, is_ours=True)
 
 
 def _with_base(store: Store, version: Version, base: bytes | None) -> Version:
@@ -141,7 +151,7 @@ def _move(change: Change, base: bytes | None, store: Store) -> None:
     timeline, source, destination = store.timeline, change.path, change.paths[-1]
 
     def moved(old: bytes, new: bytes) -> list[Version]:
-        found = (version for path in timeline.paths(old) if (version := timeline.latest(path)) and version.exists)
+        found = (version for path in timeline.paths(old) if (version := _last_known(store, path)) and version.exists)
         fresh = {"time_ns": 0, "by": YOU, "stamp": "", "extends": False, "base": ""}
         return [
             each._replace(path=new + each.path[len(old) :], role=SAVED if each.role == SAVED else "", **fresh)  # type: ignore[arg-type]
@@ -159,7 +169,7 @@ def _move(change: Change, base: bytes | None, store: Store) -> None:
 
 
 def _change_mode(path: bytes, mode: int, store: Store) -> None:
-    if (last := store.timeline.latest(path)) and last.kind in (FILE, DIRECTORY) and last.mode != mode:
+    if (last := _last_known(store, path)) and last.kind in (FILE, DIRECTORY) and last.mode != mode:
         role = SAVED if last.role == SAVED else ""
         store.add(last._replace(time_ns=0, by=YOU, mode=mode, stamp="", role=role, extends=False))
 
@@ -167,3 +177,9 @@ def _change_mode(path: bytes, mode: int, store: Store) -> None:
 def _remove(path: bytes, store: Store) -> None:
     if (last := store.timeline.latest(path)) and last.kind != ABSENT:
         store.add(Version(ABSENT, path, by=YOU))
+
+
+def _last_known(store: Store, path: bytes) -> Version | None:
+    """That a file is ignored hides no save of it."""
+    last, *before = [*islice(store.timeline.versions(path), 2), None]
+    return before[0] if last and last.kind == IGNORED and before[0] and before[0].role == SAVED else last

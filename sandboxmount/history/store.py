@@ -74,6 +74,9 @@ class Store:
                 return data
         return None
 
+    def digests(self) -> set[str]:
+        return {each.name for each in os.scandir(self.directory / _OBJECTS)}
+
     def object_sizes(self) -> dict[str, int]:
         """The room that each takes on the disk."""
         with os.scandir(self.directory / _OBJECTS) as entries:
@@ -93,7 +96,6 @@ class Store:
                 raise
             finally:
                 self._lines.clear()
-                self._unsynced.clear()
 
     def add(self, record: Record, data: bytes | None = None) -> None:
         if isinstance(record, Version):
@@ -137,15 +139,20 @@ class Store:
     def _commit(self) -> None:
         """The contents are on the disk before any line names them."""
         if self._unsynced:
-            _sync([*self._unsynced, self.directory / _OBJECTS])
+            _sync([*filter(Path.exists, self._unsynced), self.directory / _OBJECTS])
             self._unsynced.clear()
         if not self._lines:
             return
         text = b"".join(self._lines)
-        with (self.directory / LOG).open("ab") as log:
-            log.truncate(self._read_up_to)
-            log.write(text)
-        _sync([self.directory / LOG, *([] if self._read_up_to else [self.directory, *self.directory.parents[:2]])])
+        (path := self.directory / LOG).touch()
+        os.truncate(path, self._read_up_to)
+        try:
+            with path.open("ab") as log:
+                log.write(text)
+            _sync([path, *([] if self._read_up_to else [self.directory, *self.directory.parents[:2]])])
+        except OSError:
+            os.truncate(path, self._read_up_to)  # The caller may try again.
+            raise
         self.bytes_added += len(text)
         self._read_up_to, self._last_line = self._read_up_to + len(text), self._lines[-1]
         self._lines.clear()

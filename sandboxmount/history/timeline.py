@@ -1,5 +1,6 @@
 """The records in order. A moment is a count of them: the state after that many."""
 
+import time
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
@@ -9,9 +10,11 @@ from sandboxmount.history.records import (
     IGNORED,
     KEPT,
     RESTART,
+    SAVED,
     TRACK,
     UNKNOWN,
     UNTRACK,
+    YOU,
     Mark,
     Record,
     Version,
@@ -89,6 +92,16 @@ class Timeline:
         last = {mark.path: mark.kind for _, mark in self.marks if mark.kind in (TRACK, UNTRACK, RESTART)}
         return {path for path, kind in last.items() if kind != UNTRACK}
 
+    def last_saves(self, top: bytes) -> Iterator[Version]:
+        """Below a directory, those that you have removed yourself are left out."""
+        for path in self.paths(top):
+            for version in self.versions(path):
+                if version.role == SAVED or (version.by == YOU and version.problem):
+                    yield version
+                    break
+                if version.kind == ABSENT and version.by == YOU and path != top:
+                    break
+
     def covers(self, path: bytes) -> bool:
         """Whether it is tracked, and not ignored."""
         tops = self.tracked()
@@ -103,7 +116,14 @@ class Timeline:
         return f"{prefix}-{max((int(each) for each in suffixes if each.isdecimal()), default=0) + 1}"
 
     def moment_at(self, time_ns: int) -> int:
-        return next((index for index, record in enumerate(self.records) if record.time_ns > time_ns), self.now)
+        """A record from the future was made with a wrong clock, and goes with the next that was not."""
+        moment, now_ns = 0, time.time_ns()
+        for index, record in enumerate(self.records, 1):
+            if record.time_ns <= time_ns:
+                moment = index
+            elif record.time_ns <= now_ns:
+                break
+        return moment
 
     def tree(self, top: bytes, moment: int) -> Tree:
         """What was at each of `paths(top)`. Where nothing was tracked, that is the last version seen."""

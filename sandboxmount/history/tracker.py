@@ -99,6 +99,7 @@ class Tracker(Refresher):
             elif any(paths.within(top, each) for each in tops):
                 starts.append(next(each for each in paths.ancestors(top) if each in tops or each in self._inherited))
             with self._passing(is_asked_for=True) as this:
+                this.stored = await self._recorder.call(Store.digests)
                 await self._compare_trees(this, starts, progress, is_whole=True, adding=top if starts_tracking else b"")
             if files := await self._recorder.call(partial(comparison.untracked_files, top)):
                 with self._passing(is_asked_for=True) as this:

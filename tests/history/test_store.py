@@ -109,7 +109,7 @@ def test_two_writers_see_each_others_records_and_pruning(store):
     other = Store(store.directory)
     add(store, save(b"/old", b"0"), days_ago=20)
     add(other, save(b"/a", b"1"))
-    prune(store, Limits())
+    prune(store, Limits(), time.time_ns())
     add(other, save(b"/b", b"2"))
     assert store.load().records == other.timeline.records
     assert contents(store) == {b"/a": b"1", b"/b": b"2"}
@@ -120,7 +120,7 @@ def test_what_has_expired_goes_but_a_tracked_tree_stays_whole(store):
     add(store, top, (b"/p/same", b"s"), (b"/p/f", b"1"), (b"/p/gone", b"g"), Mark(TRACK, b"/p"), days_ago=30)
     add(store, Mark(CHECKPOINT, b"/", name="old"), (b"/p/f", b"2"), (b"/p/gone", None), save(b"/x", b"x"), days_ago=20)
     add(store, Mark(CHECKPOINT, b"/", name="recent"), (b"/p/f", b"3"), save(b"/y", b"y"), days_ago=3)
-    prune(store, Limits())
+    prune(store, Limits(), time.time_ns())
     assert [mark.name for _, mark in store.timeline.marks] == ["", "recent"]
     assert contents(store, moment_of(store, "recent")) == {b"/p/same": b"s", b"/p/f": b"2"}
     assert contents(store) == {b"/p/same": b"s", b"/p/f": b"3", b"/y": b"y"}
@@ -133,19 +133,19 @@ def test_a_storm_pushes_out_no_save_and_no_checkpoints_files(store, monkeypatch)
     add(store, (b"/a", first), Mark(TRACK, b"/"), Mark(CHECKPOINT, b"/", name="good"), save(b"/f", mine))
     add(store, save(b"/f", later), (b"/a", None), (b"/f", None))
     add(store, *((b"/storm/%d" % number, rng.randbytes(20_000)) for number in range(100)))
-    prune(store, Limits(size=400_000))
+    prune(store, Limits(size=400_000), time.time_ns())
     assert sum(each.stat().st_blocks * 512 for each in store.directory.rglob("*") if each.is_file()) < 410_000
     assert contents(store, moment_of(store, "good")) == {b"/a": first}
     assert "room" in store.why_missing(store.timeline.latest(b"/storm/0"))
     monkeypatch.setattr(limits, "_MOST_RECORDS", 10)
-    prune(store, Limits(size=400_000))
+    prune(store, Limits(size=400_000), time.time_ns())
     assert [store.read(each) for each in store.timeline.versions(b"/f") if each.role] == [later, mine]
 
 
 def test_a_growing_log_takes_the_room_of_its_last_version(store):
     text = random.Random(0).randbytes(200_000)
     add(store, Mark(TRACK, b"/"), *((b"/log", text[:length]) for length in range(10_000, 200_001, 10_000)))
-    prune(store, Limits())
+    prune(store, Limits(), time.time_ns())
     assert len(store.object_sizes()) == 1
     assert [store.read(each) for each in store.timeline.versions(b"/log")] == [
         text[:length] for length in range(200_000, 0, -10_000)
@@ -159,6 +159,16 @@ def test_an_unused_history_keeps_only_what_is_tracked(store, tmp_path):
         add(each, save(b"/f", b"1"))
     for path in (*store.directory.iterdir(), *untracked.directory.iterdir()):
         os.utime(path, (0, time.time() - 15 * 86_400))
-    prune_unused(tmp_path / "history")
+    prune_unused(tmp_path / "history", time.time_ns())
     assert (contents(store), store.object_sizes(), store.load().to_track()) == ({}, {}, {b"/p"})
     assert (untracked.directory.exists(), contents(recent)) == (False, {b"/f": b"1"})
+
+
+def test_a_record_from_the_future_neither_expires_early_nor_keeps_others(store):
+    add(store, save(b"/a", b"1"), days_ago=-400)
+    prune(store, Limits(), time.time_ns())
+    assert contents(store) == {b"/a": b"1"}
+    add(store, save(b"/b", b"2"), days_ago=20)
+    add(store, save(b"/c", b"3"))
+    prune(store, Limits(), time.time_ns())
+    assert contents(store) == {b"/c": b"3"}

@@ -10,7 +10,7 @@ import pytest
 
 from sandboxmount.cli.history.place import parse_time
 from sandboxmount.history import HistoryError
-from sandboxmount.history.merge import Copy, find_base, merge
+from sandboxmount.history.merge import Copy, find_bases, merge, merge_from_any
 from sandboxmount.history.patch import Side, count_lines, patch
 from sandboxmount.history.records import FILE, SAVED, Version
 from sandboxmount.history.store import Store
@@ -56,6 +56,8 @@ def test_git_applies_any_patch(tmp_path):
     changes = {
         b"%d/%s" % (number, name): (random_side(rng), random_side(rng)) for number in range(30) for name in NAMES
     }
+    long = [b"%d\n" % number for number in range(20_000)]
+    changes[b"long"] = Side(0o100644, b"".join(long)), Side(0o100644, b"x\n".join(long[::2]) + b"no end")
     for name, (old, _) in changes.items():
         (path := tmp_path / os.fsdecode(name)).parent.mkdir(parents=True, exist_ok=True)
         if old.mode == 0o120000:
@@ -105,18 +107,27 @@ def test_binary_files_are_not_merged():
         merge(b"\0a", b"", b"\0b")
 
 
-def test_the_base_is_from_before_all_the_saves_that_the_sandbox_missed_and_none_after(tmp_path):
-    store, copy = Store(tmp_path), Copy.at(b"/f.conflict-20300101T000000.000000Z")
-    theirs = b"1\n2\nTHEIRS\n"
+def resolved(directory, saves, ours, theirs):
+    """Each save is its seconds after the copy's making, and its base."""
+    store, copy = Store(directory), Copy.at(b"/f.conflict-20300101T000000.000000Z")
     with store.writing():
-        for seconds, base, text in [
-            (-9, b"1\n2\n3\n", b"A\n2\n3\n"),
-            (0.1, b"A\n2\n3\n", b"AA\n2\n3\n"),
-            (9, theirs, b""),
-        ]:
+        for seconds, base in saves:
             at = copy.made_ns + int(seconds * 1e9)
-            store.add(Version(FILE, b"/f", at, role=SAVED, base=store.add_object(base)), text)
-    assert find_base(store, copy, theirs) == b"1\n2\n3\n"
+            store.add(Version(FILE, b"/f", at, role=SAVED, base=store.add_object(base) if base else ""), b"%d" % at)
+    return merge_from_any(ours, find_bases(store, copy, theirs), theirs)[0].decode().split()
+
+
+def test_a_merge_starts_from_the_base_of_the_save_that_left_the_copy(tmp_path):
+    theirs = b"a\nb\nc\nTHEIRS\n"
+    saves = [(-9, b"old\n"), (0.1, b"a\nb\nc\n"), (9, theirs)]
+    assert resolved(tmp_path / "1", saves, b"A\nb\nc\n", theirs) == ["A", "b", "c", "THEIRS"]
+    assert "<<<<<<<" in resolved(tmp_path / "2", [(-9, b"a\nb\nc\n"), (0.1, None)], b"A\nb\nc\n", theirs)
+
+
+def test_an_earlier_edit_that_the_sandbox_lacks_gets_markers(tmp_path):
+    saves = [(-9, b"1\n2\n3\n4\n5\n"), (0.1, b"FIRST\n2\n3\n4\n5\n")]
+    text = resolved(tmp_path, saves, b"FIRST\n2\nSECOND\n4\n5\n", b"1\n2\n3\n4\nTHEIRS\n")
+    assert " ".join(text) == "<<<<<<< yours FIRST ======= 1 >>>>>>> sandbox 2 SECOND 4 THEIRS"
 
 
 def test_times_are_read_as_people_type_them():

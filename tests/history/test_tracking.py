@@ -1,9 +1,11 @@
 """Saves and tracked trees, on the sandbox in memory."""
 
+import errno
 import os
 import random
 import subprocess
 from contextlib import asynccontextmanager
+from unittest import mock
 
 import pytest
 import trio
@@ -149,6 +151,47 @@ async def test_too_much_is_refused_before_any_file_is_fetched_and_a_large_file_i
     async with mounted(box, tmp_path, Limits(size=50_000, file_size=1000)) as mount:
         await mount.update(starts_tracking=True)
         assert mount.versions("large") == [TOO_LARGE]
+
+
+async def test_a_save_through_an_ignored_name_is_a_save(box, tmp_path, autojump_clock):
+    (box.files / "p/.gitignore").put(b"*.tmp\n")
+    async with mounted(box, tmp_path) as mount:
+        await mount.update(starts_tracking=True)
+        await mount.drive.write_file("p/f.tmp", b"mine")
+        await mount.update()
+        await mount.drive.rename("p/f.tmp", "p/f")
+        await mount.update()
+        assert mount.versions("f", SAVED) == [b"mine"]
+
+
+async def test_an_append_to_a_large_file_delays_no_other(box, tmp_path, autojump_clock):
+    (box.files / "p/large").put(bytes(5 << 20))
+    async with mounted(box, tmp_path) as mount:
+        for name in ("large", "f"):
+            await mount.drive.append(f"p/{name}", b"mine\n")
+            await trio.sleep(2)
+        assert mount.versions("f") == [b"base\nmine\n"]
+
+
+async def test_a_current_version_that_has_made_room_is_fetched_again_for_a_command(box, tmp_path, autojump_clock):
+    async with mounted(box, tmp_path) as mount:
+        await trio.sleep(5)
+        await mount.update(starts_tracking=True)
+        for path in (tmp_path / "history/source/objects").iterdir():
+            path.unlink()
+        await mount.update()
+        assert mount.files() == {"f": b"base\n"}
+
+
+async def test_saves_wait_for_a_full_disk(box, tmp_path, autojump_clock, monkeypatch):
+    async with mounted(box, tmp_path) as mount:
+        with monkeypatch.context() as full:
+            full.setattr(store, "_sync", mock.Mock(side_effect=OSError(errno.ENOSPC, "No space left on device")))
+            await mount.drive.write_file("p/f", b"mine")
+            await mount.history.flush()
+            assert "No space" in mount.history.recorder.problem
+        await trio.sleep(10)
+        assert (mount.versions("f"), mount.history.recorder.problem) == ([b"mine"], None)
 
 
 PATTERNS = "a|b/|/a|*.o|!*.o|!a|!b/|*|!*/|a/**|**/b|a/b|a/*/c|/b/*.o|c?o|[ab]|\\!x|!/b/c.o|b/**/|#a|b |a\r".split("|")  # noqa: SIM905

@@ -42,6 +42,10 @@ def test_the_agents_work_is_listed_and_shown_harmlessly(scene):
         sandboxmount diff --stat >"$T/stat" 2>"$T/error"; grep 'notes *+1 -1' "$T/stat"
         grep 'large is left out' "$T/error"
         sandboxmount history | grep 'sandbox *modified *+1 -1 *notes'
+        echo new >"$R/p/d/.env"; sandboxmount track d; sandboxmount diff --stat | grep notes
+        echo 2 >>"$R/p/d/e"; sandboxmount diff d | grep -x -e '--- a/d/e'; sandboxmount untrack d
+        sandboxmount restore d --at checkpoint-1 --yes; holds d/e e; holds d/.env new
+        ln -s d link; fails sandboxmount restore link/e 2>"$T/error"; grep 'p/d/e$' "$T/error"
         sandboxmount restore . --at checkpoint-1 --to "$T/copy" 2>"$T/error" || grep large "$T/error"
         holds "$T/copy/notes" notes
         fails sandboxmount restore large --at checkpoint-1; fails sandboxmount diff --since nonsense
@@ -75,6 +79,7 @@ def test_a_deleted_sandbox_is_rescued(scene):
     scene.sh(PROJECT + """
         ln -s /etc/passwd "$R/p/out"; echo 1 >"$R/p/build/cached"; head -c 1M /dev/zero >"$R/p/build/unread"
         sandboxmount track; cat build/cached .git/HEAD; ls . build d
+        echo mine >removed; settle; rm "$R/p/removed"; sandboxmount checkpoint
     """)  # fmt: skip
     scene.box.stop()
     scene.sh("""
@@ -87,7 +92,7 @@ def test_a_deleted_sandbox_is_rescued(scene):
         test "$(cat notes new moved/e build/cached | xargs)" = 'notes unsent e 1 more'
         test ! -e d -a ! -L out -a ! -e .git
         test -s .git.untrusted/HEAD; grep '^p/build/unread' ../sandboxmount-rescue/missing.txt
-        fails sandboxmount rescue "$SOURCE" "$T/saved"
+        holds ../sandboxmount-rescue/yours/p/removed mine; fails sandboxmount rescue "$SOURCE" "$T/saved"
     """)
 
 

@@ -16,7 +16,7 @@ from sandboxmount.common.text import counted
 from sandboxmount.control import client, mount_table
 from sandboxmount.history.files import Files
 from sandboxmount.history.limits import Limits
-from sandboxmount.history.records import CHECKPOINT, DAMAGE, Mark, within
+from sandboxmount.history.records import CHECKPOINT, DAMAGE, DIRECTORY, FILE, Mark, within
 from sandboxmount.history.store import Store
 
 WHEN = "A checkpoint's name, a time ago such as 10m, or a time such as 14:30 or '2030-01-31 14:30'."
@@ -29,6 +29,8 @@ class Place:
     def __init__(self, text: str, *, track: bool = False, looks: bool = True, whole_mount: bool = False) -> None:
         self.mount, relative = mount_table.locate_name(text)
         relative = "." if whole_mount else relative
+        if track:
+            self._refuse_links(relative, "")
         with fetch_progress() as listen:
             found = client.ask(self.mount, "history", listen, path=relative, track=track, looks=looks)
         self.root = os.fsencode(found["root"])
@@ -37,6 +39,8 @@ class Place:
         self.limits = Limits(**found["limits"])
         self.store = Store(Path(found["directory"]))
         self.timeline = self.store.load()
+        if not (self.timeline.latest(self.path) or self.path in self.timeline.children):
+            self._refuse_links(*os.path.split(relative))
         if damaged := sum(mark.kind == DAMAGE for _, mark in self.timeline.marks):
             warn(f"the history has {counted(damaged, 'damaged record')}, so a few versions may be missing")
 
@@ -44,9 +48,17 @@ class Place:
         return self.files.shown(self.path)
 
     def checkpoints(self) -> list[tuple[int, Mark]]:
-        """Those that are about this path, newest first."""
+        """Newest first. One that `track` made for a directory inside this one says nothing of the rest."""
         marks = reversed(self.timeline.marks)
-        return [(moment, mark) for moment, mark in marks if mark.kind == CHECKPOINT and self.overlaps(mark.path)]
+        return [(at, mark) for at, mark in marks if mark.kind == CHECKPOINT and within(self.path, mark.path)]
+
+    def repository(self) -> bytes | None:
+        path = self.path
+        while self.files.look(os.path.join(path, b".git"), 0)[0].kind not in (DIRECTORY, FILE):
+            if self.files.relative(path) == b".":
+                return None
+            path = os.path.dirname(path)
+        return path
 
     def overlaps(self, top: bytes) -> bool:
         return within(self.path, top) or within(top, self.path)
@@ -67,6 +79,12 @@ class Place:
             warn(f"{self.files.shown(path)} {what}: {reason}")
         if len(problems) > _MOST_NAMED:
             warn(f"and so for {len(problems) - _MOST_NAMED:,} more")
+
+    def _refuse_links(self, directory: str, name: str) -> None:
+        typed = self.mount.path / os.path.relpath(Path("/", directory), self.mount.root)
+        if typed.is_relative_to(self.mount.path) and (real := Path(os.path.realpath(typed))) != typed and directory:
+            advice = f"the history knows it as {real / name}"
+            raise Failure(f"{typed / name} is reached through a link: {advice}", ExitCode.USAGE)
 
     def _in_sandbox(self, relative: str) -> bytes:
         return os.path.normpath(os.path.join(self.root, os.fsencode(relative)))

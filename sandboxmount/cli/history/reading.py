@@ -103,7 +103,7 @@ def diff(path: str, since: str | None, stat: bool) -> int:
     now, problems = place.timeline.tree(place.path, place.timeline.now), dict[bytes, str]()
     is_file = any(each.has_contents for each in place.timeline.versions(place.path))
     tops = (top for top in place.timeline.tracked() if within(place.path, top))
-    top = max(tops, key=len, default=os.path.dirname(place.path) if is_file else place.path)
+    top = place.repository() or max(tops, key=len, default=os.path.dirname(place.path) if is_file else place.path)
     changes = []
     for each, before in sorted(_earlier_tree(place, since).items()):
         after = now[each]

@@ -30,6 +30,8 @@ def rescue(source: str, directory: str) -> None:
     (report / "missing.txt").write_text("".join(f"{printable(path)}: {why}\n" for path, why in rescued.missing.items()))
     say(f"Saved {counted(rescued.files, 'file')} in {destination}.")
     say(f"{counted(len(rescued.missing), 'path')} missing or out of date: see {report / 'missing.txt'}.")
+    if rescued.yours:
+        say(f"{counted(rescued.yours, 'save')} of yours that the sandbox changed or removed: see {report / 'yours'}.")
     if rescued.unsent:
         say(f"{counted(rescued.unsent, 'unsent change')}, each by itself: see {report / 'unsent'}.")
     if rescued.local_store:

@@ -12,7 +12,7 @@ from sandboxmount.cli.output import say, table
 from sandboxmount.common.errors import ExitCode, Failure
 from sandboxmount.common.text import counted
 from sandboxmount.control import client
-from sandboxmount.history.records import ABSENT, DIRECTORY, FILE, SAVED, YOU, Version
+from sandboxmount.history.records import ABSENT, DIRECTORY, FILE, Version
 
 if TYPE_CHECKING:
     from sandboxmount.history.merge import Copy
@@ -35,7 +35,7 @@ def restore(path: str, at: str | None, mine: bool, destination: str | None, yes:
     work, timeline = Restore(place.store, place.files, place.limits), place.timeline
     was_file = next((each.has_contents for each in timeline.versions(place.path) if each.exists), False)
     if mine:
-        wanted = _last_saves(place)
+        wanted = list(timeline.last_saves(place.path))
     elif at:
         wanted = [each for each in timeline.tree(place.path, place.moment(at)).values() if each.is_known]
     else:
@@ -47,7 +47,7 @@ def restore(path: str, at: str | None, mine: bool, destination: str | None, yes:
         _copy(place, wanted, Path(os.path.expanduser(destination)).absolute())
         return
     now, tracked = timeline.tree(place.path, timeline.now), timeline.tracked()
-    work.plan(each for each in wanted if not tracked or each.role or now[each.path].state != each.state)
+    work.plan(each for each in wanted if each.role or not tracked or _differs(each, now[each.path]))
     if work.steps and any(step.wanted.path != place.path or step.current.kind == DIRECTORY for step in work.steps):
         table([_verb(step), place.files.shown(step.wanted.path)] for step in work.steps)
         confirm(f"Make {counted(len(work.steps), 'change')}?", yes=yes, refusal="nothing was restored")
@@ -56,19 +56,6 @@ def restore(path: str, at: str | None, mine: bool, destination: str | None, yes:
     elif not work.left_alone:
         say(f"{place} is like that already.")
     _require_done(place, work.left_alone, "restored")
-
-
-def _last_saves(place: Place) -> list[Version]:
-    """In a directory, those that you have removed yourself stay away."""
-    saves = []
-    for path in place.timeline.paths(place.path):
-        for version in place.timeline.versions(path):
-            if version.role == SAVED or (version.by == YOU and version.problem):
-                saves.append(version)
-                break
-            if version.kind == ABSENT and version.by == YOU and path != place.path:
-                break
-    return saves
 
 
 def _last_differing_version(place: Place, work: "Restore") -> list[Version]:
@@ -83,9 +70,14 @@ def _last_differing_tree(place: Place) -> list[Version]:
     now = place.timeline.tree(place.path, place.timeline.now)
     for moment, _ in place.checkpoints():
         known = [each for each in place.timeline.tree(place.path, moment).values() if each.is_known]
-        if any(each.state != now[each.path].state for each in known):
+        if any(_differs(each, now[each.path]) for each in known):
             return known
     return []
+
+
+def _differs(wanted: Version, now: Version) -> bool:
+    """What is new and ignored stays."""
+    return wanted.state != now.state and (now.is_known or wanted.exists)
 
 
 def _verb(step: "Step") -> str:
@@ -96,11 +88,12 @@ def _apply(place: Place, work: "Restore", *, is_save: bool = False) -> str:
     """Returns the name of the moment before."""
     name = work.keep(place.path)
     paths = [os.fsdecode(step.wanted.path) for step in work.steps if not (is_save and step.wanted.exists)]
-    client.ask(place.mount, "restoring", paths=paths)
-    try:
+    with client.Connection(place.mount) as connection:
+        connection.request("restoring", paths=paths)
+        connection.wait_for("ready")
         work.apply()
-    finally:
-        client.ask(place.mount, "restoring", paths=[])
+        connection.send({})
+        connection.result()
     return name
 
 
@@ -160,9 +153,9 @@ def _resolve(place: Place, copy: "Copy", takes_mine: bool | None) -> None:
         reason = file.problem or beside.problem or "it is no longer a file"
         raise Failure(f"cannot merge {name} ({reason}): keep the one that you want with mv")
     ours, theirs = (in_copy, in_file) if copy.is_ours else (in_file, in_copy)
-    base = merge.find_base(place.store, copy, theirs)
+    bases = merge.find_bases(place.store, copy, theirs)
     text, has_markers = (
-        merge.merge(ours, base, theirs) if takes_mine is None else (ours if takes_mine else theirs, False)
+        merge.merge_from_any(ours, bases, theirs) if takes_mine is None else (ours if takes_mine else theirs, False)
     )
     place.path = copy.original
     work.steps = [Step(file, in_file, file, text)]
@@ -172,6 +165,6 @@ def _resolve(place: Place, copy: "Copy", takes_mine: bool | None) -> None:
     _apply(place, work)
     _require_done(place, work.left_alone, "removed")
     if has_markers:
-        cause = "the version that both began with is not known" if base is None else "both sides changed the same lines"
+        cause = "both sides changed the same lines" if bases else "the version that both began with is not known"
         raise Failure(f"{name} has conflict markers for you to edit, since {cause}; the copy is removed")
     say(f"{'Merged' if takes_mine is None else 'Resolved'} {name}, and removed the copy.")

@@ -17,9 +17,7 @@ _LONGEST_NAME = 100
 def track(directory: str) -> None:
     """Keep the history of all that git would not ignore in DIR."""
     place = Place(directory, track=True)
-    tree = place.timeline.tree(place.path, place.timeline.now)
-    place.warn_of({path: version.problem for path, version in tree.items() if version.problem}, "is not kept")
-    kept = [version.size for version in tree.values() if version.digest]
+    kept = _kept_sizes(place)
     name = _mark(place, None)
     say(f"Tracking {place}: {counted(len(kept), 'file')}, {size(sum(kept))}. This moment is {name}.")
 
@@ -55,9 +53,20 @@ def checkpoint(name: str | None, directory: str) -> None:
     place = Place(directory, whole_mount=True)
     if not place.timeline.tracked():
         raise Failure("nothing in this mount is tracked: run `sandboxmount track` in a project", ExitCode.USAGE)
-    tree = place.timeline.tree(place.path, place.timeline.now)
-    place.warn_of({path: version.problem for path, version in tree.items() if version.problem}, "is not kept")
+    _kept_sizes(place)
     say(f"This moment is {_mark(place, name)}.")
+
+
+def _kept_sizes(place: Place) -> list[int]:
+    """Warns of the tracked files that are not kept."""
+    tops, digests = place.timeline.tracked(), place.store.digests()
+    tree = place.timeline.tree(place.path, place.timeline.now)
+    files = [
+        each for each in tree.values() if (each.digest or each.problem) and any(within(each.path, top) for top in tops)
+    ]
+    missing = {each.path: place.store.why_missing(each) for each in files if each.digest not in digests}
+    place.warn_of(missing, "is not kept")
+    return [each.size for each in files if each.path not in missing]
 
 
 def _mark(place: Place, name: str | None) -> str:

@@ -11,6 +11,7 @@ from sandboxmount.common.text import describe
 from sandboxmount.control.protocol import Message
 from sandboxmount.daemon.attach import AttachedSandbox
 from sandboxmount.daemon.requests.channel import Channel
+from sandboxmount.history import HistoryError
 from sandboxmount.history.history import History
 from sandboxmount.history.tracker import Progress
 from sandboxmount.remote import NoAnswer, background
@@ -38,24 +39,27 @@ class HistoryRequests:
         except OSError as error:
             raise Failure(f"{os.fsdecode(top)} has no history: {error.strerror}", ExitCode.USAGE) from error
         await self._wait_for_closes()
-        await history.recorder.call(lambda _: None)
         try:
+            await history.recorder.call(lambda _: None)
             async with background() as nursery:
                 nursery.start_soon(_report, progress, channel)
                 if looks:
                     await fs.sync()
                     await history.flush()
                     await history.tracker.update(top, progress, starts_tracking=track)
-        except NoAnswer as error:
+        except (NoAnswer, HistoryError) as error:
             if track:
                 raise
-            await channel.send({"warning": f"{describe(error)}, so the history lacks its latest changes"})
+            reason = describe(error) if isinstance(error, NoAnswer) else error
+            await channel.send({"warning": f"{reason}, so the history lacks its latest changes"})
         await history.recorder.flush()
         directory, limits = str(history.recorder.directory), history.recorder.limits
         return {"directory": directory, "root": os.fsdecode(fs.root), "limits": limits._asdict()}
 
-    async def restoring(self, _: Channel, paths: list[str]) -> None:
-        self._history.expect_restore(list(map(os.fsencode, paths)))
+    async def restoring(self, channel: Channel, paths: list[str]) -> None:
+        with self._history.restoring(set(map(os.fsencode, paths))):
+            await channel.send({"ready": True})
+            await channel.receive()
 
     @property
     def _history(self) -> History:

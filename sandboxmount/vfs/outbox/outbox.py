@@ -144,19 +144,16 @@ class Outbox:
         self._queue.replace(queued, change, spool)
         self._sender.send_soon()
 
-    def cancel(self, changes: Iterable[QueuedChange]) -> None:
-        """No other change may depend on these."""
+    def cancel(self, changes: Iterable[QueuedChange], park_with: OSError | None = None) -> None:
+        """No other change may depend on these. With an error, they are kept for the user."""
         for queued in changes:
             assert queued.is_replaceable
-            self._sender.drop_staged_bytes(queued)
-            self._queue.drop(queued)
+            if park_with:
+                self._sender.fail(queued, park_with)
+            else:
+                self._sender.drop_staged_bytes(queued)
+                self._queue.drop(queued)
         self._sender.progress.notify()
-        self._sender.commit()
-
-    def park(self, queued: QueuedChange, error: OSError) -> None:
-        """It has just been submitted, and cannot be sent."""
-        assert queued.is_replaceable
-        self._sender.fail(queued, error)
         self._sender.commit()
 
     def withdraw(self, queued: QueuedChange) -> None:

@@ -136,7 +136,7 @@ class Drafts:
         queued = self._outbox.submit(change, 0, 0, draft.layer.spool, is_waited=False)
         draft.layer.close()
         self._end(inode)
-        self._outbox.park(queued, OSError(errno.EIO, "it was written after its removal, and has other hard links"))
+        self._outbox.cancel([queued], OSError(errno.EIO, "it was written after its removal, and has other hard links"))
 
     def submit_below(self, top: Inode, unless: Callable[[Inode], object] = lambda _: False) -> None:
         """A release may come late or never, so this precedes whatever must see the files as they are shown."""

@@ -143,10 +143,10 @@ class Readers:
         inode, digest = handle.inode, opened.digest
         if digest is None or (offset == 0 and digest.length):
             digest = opened.digest = RunningDigest(before)
-        if digest.revision is not before or digest.length > inode.shown.size or not digest.add(offset, data):
+        if digest.subject is not before or digest.length > inode.shown.size or not digest.add(offset, data):
             opened.digest = None
             return
-        digest.revision = inode.current_revision()
+        digest.subject = inode.current_revision()
         if digest.length == inode.shown.size > SMALL_FILE:
             note_digest(inode, digest.hexdigest())
 

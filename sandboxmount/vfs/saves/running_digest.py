@@ -9,7 +9,7 @@ _MOST_EARLY = 64  # The kernel's reads ahead end a little out of order.
 
 class RunningDigest:
     def __init__(self, revision: Revision) -> None:
-        self.revision = revision  # The one that has the bytes so far.
+        self.subject = revision  # The one that has the bytes so far.
         self.length = 0
         self._md5 = hashlib.md5(usedforsecurity=False)
         self._early: dict[int, bytes] = {}
