@@ -12,7 +12,7 @@ from sandboxmount.history.records import ABSENT, CHECKPOINT, RESTART, TRACK, UND
 from sandboxmount.history.store import LOG, Store
 from sandboxmount.history.timeline import Timeline
 
-_MOST_RECORDS = 200_000  # Of your saves, and again of the rest, beside the oldest moment's tree. They take memory.
+_MOST_RECORDS = 100_000  # Of your saves, and again of the rest, beside the oldest moment's tree. They take memory.
 _DAYS = "days"  # A file in each history, with its last mount's limit.
 
 
@@ -31,7 +31,7 @@ def prune(store: Store, limits: Limits, now_ns: int) -> None:
         if records != timeline.records or (log.exists() and log.stat().st_size > 1024 * len(records)):
             store.rewrite(records)
         sizes = store.object_sizes()
-        room = limits.size - (log.stat().st_size if log.exists() else 0)
+        room = max(limits.size - (log.stat().st_size if log.exists() else 0), limits.size // 2)
         for digest in _by_worth(store.timeline):
             if sizes.get(digest, room + 1) <= room:
                 room -= sizes.pop(digest)

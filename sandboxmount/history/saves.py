@@ -113,7 +113,11 @@ class Saves:
             self._add(version, data, self._base_of(path) if change.save else None)
         else:
             start = version.size - min(change.length, _COMPARED) * change.append
-            self._last_appended[path] = bytes(self._sources.pending.files.read_overlay(inode, start, version.size)[0])
+            self._last_appended.pop(path, None)
+            with suppress(OSError):
+                self._last_appended[path] = bytes(
+                    self._sources.pending.files.read_overlay(inode, start, version.size)[0]
+                )
 
     def _on_delivered(self, change: Change, outcome: Outcome) -> None:
         path, stat = change.path, outcome.stat

@@ -226,3 +226,16 @@ async def test_what_is_tracked_is_what_git_would_not_ignore(seed, box, tmp_path,
 def test_a_pattern_that_would_take_for_ever_ignores_nothing():
     rules = ignore.Rules(((b"/", ignore._parse(b"*a" * 30 + b"b\n")),))
     assert not rules.ignores(b"/" + b"a" * 200, False)
+
+
+@pytest.mark.parametrize("is_cached", [False, True])
+async def test_appends_that_are_joined_in_the_queue_are_delivered_once_and_kept(
+    is_cached, box, tmp_path, autojump_clock
+):
+    async with mounted(box, tmp_path, write_back=True) as mount:
+        await (mount.drive.read_file if is_cached else mount.drive.stat)("p/f")
+        for line in (b"1\n", b"2\n", b"3\n"):
+            await mount.drive.append("p/f", line)
+        await mount.drive.fs.sync()
+        await mount.history.flush()
+        assert mount.versions("f")[-1] == (box.files / "p/f").read_bytes() == b"base\n1\n2\n3\n"

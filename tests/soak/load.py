@@ -48,7 +48,8 @@ def run_load(target, *, clients, seconds, reset_every):
         backing, state = (Path(stack.enter_context(TemporaryDirectory())) for _ in range(2))
         box = stack.enter_context(sandbox(target.platform, backing, rtt_ms=10, image=target.image))
         agent = Agent(backing)
-        mount = stack.enter_context(mounted(box, state, [*target.options, "--cache-size=32M"], timeout=seconds + 200))
+        options = [*target.options, "--cache-size=32M", "--history-size=32M"]
+        mount = stack.enter_context(mounted(box, state, options, timeout=seconds + 200))
         users = [Client(mount.path, f"client{number}") for number in range(clients)]
         samples, resets = [], []
         chores = [(user.step, 0) for user in users] + [

@@ -41,7 +41,7 @@ class Changes:
 
     def __init__(self, tree: Tree, cache: Cache, files: PendingFiles, outbox: Outbox) -> None:
         self.locks = LockRules()
-        self.on_shown: Callable[[Change, Inode], None] = lambda *_: None  # Programs see the change from now on.
+        self.on_shown: Callable[[Change, Inode], None] = lambda *_: None  # It must not raise: the change is made.
         self._tree = tree
         self._files = files
         self._outbox = outbox

@@ -124,9 +124,9 @@ class Drafts:
         except OSError as error:
             draft.local_error = error.errno or errno.EIO
             raise
-        self._changes.on_shown(change, inode)
         draft.layer.close()
         self._end(inode)
+        self._changes.on_shown(change, inode)
         return queued
 
     def park_removed(self, inode: Inode) -> None:
