@@ -42,6 +42,8 @@ def test_the_json_has_exactly_the_documented_keys(place):
         "parked": 1,
         "conflicts": [],
         "replaced": [],
+        "tracked": [],
+        "history_error": None,
         "hidden_from_git": [],
         "advice": [],
         "cache_limit": 5 << 20,

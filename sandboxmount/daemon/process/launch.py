@@ -91,4 +91,5 @@ def _run(main: Main, on_ready: Callable[[], None], log_file: Path | None) -> Non
 def _freeze_heap() -> None:
     """The SDKs load many objects that are never freed. Without this, every full collection walks them."""
     gc.freeze()
+    gc.set_threshold(700)  # The default, which the command has raised. Large buffers wait in cycles for a collection.
     gc.enable()
