@@ -75,6 +75,8 @@ async def test_the_requests_of_warm_work(repository, tmp_path):
         await mount.wait_until_live()
         await until(lambda: mount.drive.fs._kernel.expires_names)
 
+        await requests_of("ls", "-lR", "src")
+        await trio.sleep(1.5)  # A name that was taken back gets no lease for a second.
         counts = await requests_of("ls", "-lR", "src")
         assert (counts["opendir"], counts["readdir"]) == (DIRECTORIES + 1, 0)
         assert counts["lookup"] + counts["getattr"] <= 2
@@ -174,6 +176,7 @@ def test_a_killed_daemons_mount_answers_nothing_from_the_kernels_cache(epoch_not
         mount.cli("sync", mount.path)
         [child] = notifiers(mount.daemon.pid)
         assert os.fsencode(copy) in Path(f"/proc/{child}/cmdline").read_bytes()
+        assert os.readlink(f"/proc/{child}/fd/2") == os.devnull, "`$(sandboxmount … 2>&1)` could wait for it"
         directory = os.open(mount.path / "d/e", os.O_PATH)
         try:
             mount.crash()

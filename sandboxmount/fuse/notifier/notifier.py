@@ -89,8 +89,9 @@ class Notifier(KernelListener):
     async def _serve(self, device: int) -> None:
         """Returns if the child dies. In a session of its own, it does not get the Ctrl-C that is meant for us."""
         command, pipe = [sys.executable, "-I", "-S", script.__file__, str(device)], subprocess.PIPE
+        # Our stderr may still be a pipe of whoever started the mount, and who waits for its end.
         child = await trio.lowlevel.open_process(
-            command, stdin=pipe, stdout=pipe, pass_fds=[device], start_new_session=True
+            command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, pass_fds=[device], start_new_session=True
         )
         assert child.stdin is not None and child.stdout is not None
         try:

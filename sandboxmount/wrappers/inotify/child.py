@@ -35,7 +35,9 @@ class Child:
             pipe = subprocess.PIPE
             try:
                 # In a session of its own, it does not get the Ctrl-C that is meant for the daemon.
-                process = await trio.lowlevel.open_process(command, stdin=pipe, stdout=pipe, start_new_session=True)
+                process = await trio.lowlevel.open_process(
+                    command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, start_new_session=True
+                )
             except OSError as error:
                 raise ChildFailed(f"its process cannot be started: {error}") from error
             self._process = process
