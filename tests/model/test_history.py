@@ -97,6 +97,8 @@ def test_each_checkpoint_restores_and_each_diff_applies(seed, tmp_path):
 
         for moment in rng.sample(sorted((tmp_path / "moments").iterdir()), len(ROUNDS) + 1):
             patched = shutil.copytree(moment, tmp_path / f"patched/{moment.name}", symlinks=True)
+            # As in any checkout, since no patch can name an empty directory.
+            subprocess.run(["find", patched, "-mindepth", "1", "-type", "d", "-empty", "-delete"], check=True)
             script = 'sandboxmount diff "$0" --since "$1" >../patch; test ! -s ../patch || git apply ../patch'
             subprocess.run(
                 ["sh", "-ec", script, ours, moment.name], cwd=patched, env=mount.env | GIT, check=True, timeout=60
