@@ -201,3 +201,26 @@ async def test_a_batch_goes_on_after_an_error_only_if_its_changes_are_independen
     outcomes = await site.remote.apply(changes, are_independent=are_independent)
     goes_on = are_independent and site.remote.profile.batch_size > 1
     assert [outcome.error for outcome in outcomes] == [errno.ENOENT, 0][: 1 + goes_on]
+
+
+@pytest.mark.remotes("bare")
+@pytest.mark.real_only("the sandbox in memory has a shell")
+@pytest.mark.parametrize(
+    ("found", "error", "result"),
+    [(b"old mitheirs ", errno.ESTALE, b"old mitheirs "), (b"old theirs ", 0, b"old theirs mine ")],
+    ids=["cut short", "never landed"],
+)
+async def test_with_no_shell_an_append_that_may_have_partly_landed_is_not_repeated(
+    found, error, result, site, monkeypatch
+):
+    upload = direct.files.Files.upload
+
+    async def lose_the_reply(*_):
+        monkeypatch.setattr(direct.files.Files, "upload", upload)
+        (site.files / "log").write_bytes(found)
+        raise BadReply("the link was cut")
+
+    site.put("log", b"old ")
+    monkeypatch.setattr(direct.files.Files, "upload", lose_the_reply)
+    outcome = await site.write("log", {4: b"mine "}, append=True, size=9)
+    assert (outcome.error, site.contents("log")) == (error, result)

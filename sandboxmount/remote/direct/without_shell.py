@@ -193,9 +193,13 @@ class FileCallChanges:
             return None
         theirs = upload.contents.with_name("theirs")
         await download(self._files, upload.path, found, theirs)
-        if not await trio.to_thread.run_sync(_one_is_prefix_of_other, theirs, upload.contents):
+        common = await trio.to_thread.run_sync(_common_length, theirs, upload.contents)
+        their_size, our_size = theirs.stat().st_size, upload.contents.stat().st_size
+        if common < min(their_size, our_size):
+            if change.append and common > our_size - change.length:
+                raise os_error(errno.ESTALE)  # Part of it may have landed, so appending again could repeat that.
             return None
-        extra = theirs.stat().st_size - upload.contents.stat().st_size
+        extra = their_size - our_size
         if extra < 0:
             return await self._send(upload)
         if extra > 0 and not change.append:
@@ -249,10 +253,13 @@ def _edit(local: Path, step: Step) -> None:
             file.truncate(change.size)
 
 
-def _one_is_prefix_of_other(first: Path, second: Path) -> bool:
-    """Whether one file is the start of the other."""
+def _common_length(first: Path, second: Path) -> int:
+    """For how many bytes the files begin alike."""
+    length = 0
     with first.open("rb") as one, second.open("rb") as other:
         while (ours := one.read(_BLOCK)) and (theirs := other.read(_BLOCK)):
-            if not (ours.startswith(theirs) or theirs.startswith(ours)):
-                return False
-    return True
+            if ours != theirs:
+                differing = (at for at, pair in enumerate(zip(ours, theirs, strict=False)) if pair[0] != pair[1])
+                return length + next(differing, min(len(ours), len(theirs)))
+            length += len(ours)
+    return length
