@@ -267,18 +267,22 @@ INTERRUPTED_AND_THEN_WRITTEN = {
         done(False, f=OLD + LANDED + BETWEEN + REST),
         killed={},
         then={"f": OLD + LANDED + BETWEEN},
-        # It uploads the file whole, and takes one that differs from that for someone else's.
-        differs={NO_SHELL: done(False, f=OLD + LANDED + BETWEEN + LONG)},
+        # It keeps no receipt, so it cannot tell how much is its own, and must not write any of that twice.
+        differs={NO_SHELL: refused(errno.ESTALE, f=OLD + LANDED + BETWEEN)},
     ),
     "append, cut short within a page": Case(
         LONG_APPEND,
         done(False, f=OLD + LONG[:1000] + THEIRS + LONG[1000:]),
         killed={},
         then={"f": OLD + LONG[:1000] + THEIRS},
-        differs={NO_SHELL: done(False, f=OLD + LONG[:1000] + THEIRS + LONG)},
+        differs={NO_SHELL: refused(errno.ESTALE, f=OLD + LONG[:1000] + THEIRS)},
     ),
     "append, not begun, of what begins alike": Case(
-        APPEND, done(False, f=OLD + b"+else+end"), killed={}, then={"f": OLD + b"+else"}
+        APPEND,
+        done(False, f=OLD + b"+else+end"),
+        killed={},
+        then={"f": OLD + b"+else"},
+        differs={NO_SHELL: refused(errno.ESTALE, f=OLD + b"+else")},
     ),
     "unlink": Case(UNLINK, done(None, f=THEIRS), killed={}, then={"f": THEIRS}),
     "blind unlink": Case(UNLINK | BLIND, done(None, f=THEIRS), killed={}, then={"f": THEIRS}),
