@@ -7,6 +7,7 @@ import secrets
 import shutil
 import statistics
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Literal
 
 import trio
@@ -58,7 +59,8 @@ def _reporting_failure(report: Report, subject: str, prefix: str = "") -> Iterat
 
 
 def _check_machine(report: Report) -> None:
-    versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in _PACKAGES)
+    installed = (each for name in _PACKAGES for each in islice(importlib.metadata.distributions(name=name), 1))
+    versions = ", ".join(f"{each.name} {each.version}" for each in installed)
     report("ok", "versions", f"{versions}, Python {platform.python_version()}, Linux {platform.release()}")
     with _reporting_failure(report, "FUSE"):
         libfuse = daemon.check_fuse()

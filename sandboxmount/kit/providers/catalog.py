@@ -20,7 +20,8 @@ class ProviderInfo:
     secret_variables: str = _NOTHING
     short_lived_variable: str | None = None  # A credential that lapses within hours.
     private_prefixes: tuple[str, ...] = ()  # What its ids and keys begin with.
-    packages: tuple[str, ...] = ()
+    packages: tuple[str, ...] = ()  # Its SDK, by a name that serves both to install and to import it.
+    extra: str | None = None  # Ours that installs the SDK, if a plain install leaves it out.
     late_modules: tuple[tuple[str, str], ...] = ()  # Ids, and a module that is imported when one of them is asked for.
 
 
