@@ -9,7 +9,7 @@ from daytona import AsyncDaytona
 from sandboxmount import kit
 from sandboxmount.kit import ErrorKind, RunResult, State
 from tests.harness.environment import NOWHERE
-from tests.kit.support import eventually, fails
+from tests.kit.support import eventually, fails, shell
 from tests.kit.test_processes import drain
 
 pytestmark = pytest.mark.on("daytona0")
@@ -17,7 +17,7 @@ pytestmark = pytest.mark.on("daytona0")
 
 @pytest.mark.parametrize("v2_status", [400, 401, 403, 404])
 async def test_an_id_a_name_and_the_list_reach_it_however_v2_answers(v2_status, own_box):
-    box = own_box(extra=[f"--v2-status={v2_status}", *["--exec-in-shell"] * (v2_status == 404)])
+    box = own_box(extra=[f"--v2-status={v2_status}"])
     async with kit.Client("daytona") as client:
         assert (
             await client.list()
@@ -94,6 +94,70 @@ async def test_a_read_works_even_if_signed_links_are_refused(own_box):
     async with kit.Client("daytona") as client:
         assert await (await client.get(box.id)).filesystem.read_file(f"{box.root}/f") == content
     assert "GET /files/download" not in box.requests()
+
+
+async def read_both_ways(files, path, local):
+    content = await files.read_file(path)
+    await files.copy_to_local(path, local)
+    assert local.read_bytes() == content
+    return content
+
+
+async def test_a_file_that_claims_to_be_empty_is_read_whole(sandbox, files, scratch, tmp_path):
+    version = await shell(sandbox, scratch, "ln -s /proc/version link; touch empty; cat /proc/version")
+    assert version.startswith(b"Linux")
+    for path, content in {"/proc/version": version, f"{scratch}/link": version, f"{scratch}/empty": b""}.items():
+        assert await read_both_ways(files, path, tmp_path / "copy") == content
+
+
+async def test_a_file_that_claims_another_size_is_read_whole(box, sandbox, files, scratch, tmp_path):
+    await shell(sandbox, scratch, "echo up >attribute")
+    box.control(sizes={f"{scratch}/attribute": 4096, "/proc/sys/kernel/ostype": 2})
+    assert await read_both_ways(files, f"{scratch}/attribute", tmp_path / "copy") == b"up\n"
+    assert await files.read_file("/proc/sys/kernel/ostype") == b"Linux\n"
+
+
+async def test_an_ordinary_file_is_read_with_no_command(box, sandbox, files, scratch):
+    await shell(sandbox, scratch, "echo plain >f")
+    box.control(reset=True)
+    assert await files.read_file(f"{scratch}/f") == b"plain\n"
+    requests = box.requests()
+    assert (requests["GET /files/info"], requests["GET /files/download"], requests["POST /process/execute"]) == (
+        1,
+        1,
+        0,
+    )
+
+
+async def test_an_empty_reply_is_not_believed(box, sandbox, files, scratch):
+    await shell(sandbox, scratch, "echo plain >f")
+    box.control(forge={"route": "GET /files/download", "text": ""})
+    assert await files.read_file(f"{scratch}/f") == b"plain\n"
+    assert box.control()["faults_pending"] == 0
+
+
+async def test_a_fifo_is_never_opened(box, sandbox, files, scratch, tmp_path):
+    await shell(sandbox, scratch, "mkfifo fifo; ln -s fifo link")
+    box.control(reset=True)
+    with fails(ErrorKind.INVALID_ARGUMENT, field="path"):
+        await files.copy_to_local(f"{scratch}/link", tmp_path / "copy")
+    assert "GET /files/download" not in box.requests()
+
+
+async def test_a_missing_terminal_route_is_no_outage_but_a_missing_sandbox_may_be(own_box):
+    box = own_box()
+    box.control(has_terminals=False)
+    async with kit.Client("daytona") as client:
+        sandbox = await client.get(box.id)
+        with fails(ErrorKind.UNSUPPORTED) as caught:
+            async with sandbox.spawn(["cat"]):
+                pass
+        assert "/process/pty/create-connect" in caught.value.message
+        with fails(ErrorKind.UNSUPPORTED):
+            await sandbox.filesystem.write_file(f"{box.root}/f", b"x")
+        box.control(status="gone")
+        with fails(ErrorKind.UNREACHABLE):
+            await sandbox.filesystem.write_file(f"{box.root}/f", b"x")
 
 
 @pytest.mark.filterwarnings("ignore:.*was ignored")

@@ -3,6 +3,8 @@
 Beside the orders of `tests.standins.faults`, it takes:
 
     {"status": "stopped"}     force a lifecycle status: running, paused, stopped, deleted, or gone (reads give 404)
+    {"status": "stopping", "settles": {"as": "stopped", "after_reads": 2}}
+                              the same for stopping, pausing and booting, during which no transition is accepted
     {"overflow": true}        every watch loses its queued events, and says so
     {"drop_watches": true}    every watch ends
     {"mute_watches": true}    every open watch loses its events from now on, and does not say so

@@ -27,6 +27,9 @@ def main():
     parser = control.sandbox_parser(__doc__)
     add = parser.add_argument
     add("--namesake", action="append", default=[], metavar="ID", help="also list a sandbox of the same name")
+    add("--unlabelled", action="append", default=[], metavar="ID", help="a search by label does not find this one")
+    add("--no-search", action="store_true", help="be a deployment that has only the plain listing")
+    add("--sandbox-class", default="linux")
     add("--volume", action="append", default=[], metavar="ID", help="an attached volume, which can be pulled")
     add("--expires-in", type=float, metavar="SECONDS", help="report that the sandbox is due to be deleted")
     add("--ephemeral", action="store_true", help="refuse stop, start, pause and resume")

@@ -19,6 +19,7 @@ from tests.standins.faults import Faults
 
 JSON_BODY_BYTES = 2 * 1024 * 1024  # GUESS
 TOOLBOX = "/toolbox/{sid}"
+CHANGING = ("stopping", "pausing", "booting")
 
 
 class StandIn:
@@ -29,7 +30,7 @@ class StandIn:
         self.api_key = "dtn_standin_" + secrets.token_hex(16)
         self.signing_key = secrets.token_bytes(32)
         self.tokens: dict[str, float] = {}
-        self.status = "running"
+        self.status, self.settles = "running", None
         self.created = rfc3339()
         self.deadline = options.expires_in and rfc3339(time.time_ns() + int(options.expires_in * 1e9))
         self.faults = Faults()
@@ -63,7 +64,7 @@ class StandIn:
             "POST /processes/{pid}/signals": p.signals, "POST /processes/{pid}/resize": p.resize,
         }  # fmt: skip
         api = {
-            "GET /sandboxes": self.search, "GET /sandboxes/search": self.search,
+            "GET /sandboxes": self.list, "GET /sandboxes/search": self.search,
             "GET /sandboxes/batch-wait": self.batch, f"GET {box}": self.get,
             f"DELETE {box}": self.change("deleted"), f"POST {box}/start": self.change("running"),
             f"POST {box}/resume": self.change("running"), f"POST {box}/stop": self.change("stopped"),
@@ -151,18 +152,20 @@ class StandIn:
         return hmac.new(self.signing_key, json.dumps([method, path, expires]).encode(), hashlib.sha256).hexdigest()
 
     async def set_status(self, status):
-        self.status = status
+        self.status, self.settles = status, None
         if status != "running":
             for watch in self.files.watches:
                 watch.end()
             if status != "paused":
                 await self.processes.end(self.processes.live())
 
-    def detail(self):
+    def detail(self, sandbox_id=None):
+        sandbox_id = sandbox_id or self.id
+        labels = {} if sandbox_id in self.options.unlabelled else {"name": self.options.name}
         expiry = {"timeout_at": self.deadline, "on_timeout": "delete"} if self.deadline else {}
         return {
-            "id": self.id, "name": self.options.name, "labels": {"name": self.options.name},
-            "status": self.status, "class": "linux", "region_id": "earth", "cpu": 1, "cores_max": 1,
+            "id": sandbox_id, "name": self.options.name, "labels": labels,
+            "status": self.status, "class": self.options.sandbox_class, "region_id": "earth", "cpu": 1, "cores_max": 1,
             "memory_mib": 1024, "disk_mib": 10240, "port_map": [], "created_at": self.created,
             "persistent": not self.options.ephemeral, "user": pwd.getpwuid(os.getuid()).pw_name,
             "lifecycle_policy": {"wake_on_request": self.options.wake_on_request, **expiry},
@@ -170,13 +173,27 @@ class StandIn:
         }  # fmt: skip
 
     async def get(self, request):
-        return web.json_response(self.detail())
+        reply = web.json_response(self.detail())
+        if self.settles:
+            self.settles["after_reads"] -= 1
+            if not self.settles["after_reads"]:
+                await self.set_status(self.settles["as"])
+        return reply
+
+    async def list(self, request):
+        if not self.options.no_search:
+            raise Refusal(410, "GONE", "lists are served by search", API)
+        return self.page({})
 
     async def search(self, request):
-        labels = json.loads(request.query.get("labels", "{}"))
-        shown = self.status not in ("deleted", "gone") and labels.items() <= self.detail()["labels"].items()
-        ids = [self.id, *self.options.namesake] if shown else []
-        items = [{**self.detail(), "id": one, "cursor": one} for one in ids]
+        if self.options.no_search:
+            raise Refusal(501, "SEARCH_NOT_CONFIGURED", "search is not configured", API)
+        return self.page(json.loads(request.query.get("labels", "{}")))
+
+    def page(self, labels):
+        ids = [] if self.status in ("deleted", "gone") else [self.id, *self.options.namesake]
+        items = [{**self.detail(one), "cursor": one} for one in ids]
+        items = [item for item in items if labels.items() <= item["labels"].items()]
         return web.json_response({"sandboxes": items, "next_cursor": None, "total": len(items), "total_relation": "eq"})
 
     async def batch(self, request):
@@ -185,7 +202,7 @@ class StandIn:
 
     def change(self, status):
         async def handler(request):
-            if status != "deleted" and (self.status == "deleted" or self.options.ephemeral):
+            if status != "deleted" and (self.status in ("deleted", *CHANGING) or self.options.ephemeral):
                 raise Refusal(409, "CONFLICT", "the sandbox cannot make this transition", API)  # GUESS: the code
             await self.set_status(status)
             return web.json_response({"id": self.id, "status": status}, status=202)
@@ -230,6 +247,7 @@ class StandIn:
         """Carry out a test's order; see the package's docstring."""
         if "status" in order:
             await self.set_status(order["status"])
+            self.settles = order.get("settles")
         if order.get("expire_tokens"):
             self.tokens.clear()
         for watch in self.files.watches:

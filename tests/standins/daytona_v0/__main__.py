@@ -23,7 +23,7 @@ async def serve(options):
 
 if __name__ == "__main__":
     parser = control.sandbox_parser(__doc__)
-    parser.add_argument("--exec-in-shell", action="store_true", help="GUESS: without this, it splits a command itself")
+    parser.add_argument("--sandbox-class", default="container")
     parser.add_argument("--v2-status", type=int, default=404, help="GUESS: how V2 answers a key that it does not know")
     os.umask(0o022)
     asyncio.run(serve(parser.parse_args()))

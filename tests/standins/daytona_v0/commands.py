@@ -4,19 +4,19 @@ import asyncio
 import contextlib
 import fcntl
 import os
-import shlex
 import shutil
 import signal
 import subprocess
 import termios
+from pathlib import Path
 
 from aiohttp import WSMsgType, web
 from daytona_toolbox_api_client_async.models.execute_request import ExecuteRequest
 from daytona_toolbox_api_client_async.models.execute_response import ExecuteResponse
 
-DEFAULT_TIMEOUT = 10
-MESSAGE_BYTES = 64 << 10  # GUESS
-BACKLOG_BYTES = 2 << 20  # GUESS: a client that is further behind is dropped.
+MESSAGE_BYTES = 64 << 10
+BACKLOG_READS = 256  # A client that is further behind is dropped, however small the reads were.
+PROFILE = Path(__file__).with_name("profile.sh")
 
 
 def kill_group(process):
@@ -28,6 +28,8 @@ class Commands:
     def __init__(self, options):
         self.options = options
         self.env = {"PATH": options.path, "HOME": "/tmp", "TERM": "xterm-256color"}
+        # Daytona prefers zsh to both. It is left out, so that results do not depend on whether this machine has it.
+        self.shell = shutil.which("bash", path=options.path) or "/bin/sh"
         self.running, self.terminals = set(), {}
 
     def kill_all(self):
@@ -35,13 +37,13 @@ class Commands:
             kill_group(process)
 
     async def execute(self, request):
+        """The command is the shell's input, and has no time limit unless it is given one."""
         asked = ExecuteRequest.from_dict(await request.json())
-        argv = ["sh", "-c", asked.command] if self.options.exec_in_shell else shlex.split(asked.command)
-        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        process = await asyncio.create_subprocess_exec(*argv, env=self.env, start_new_session=True, **streams)
+        streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        process = await asyncio.create_subprocess_exec(self.shell, env=self.env, start_new_session=True, **streams)
         self.running.add(process)
         try:
-            output, _ = await asyncio.wait_for(process.communicate(), asked.timeout or DEFAULT_TIMEOUT)
+            output, _ = await asyncio.wait_for(process.communicate(asked.command.encode()), asked.timeout or None)
         except TimeoutError:
             kill_group(process)
             return web.json_response({"message": "command execution timeout"}, status=408)
@@ -62,9 +64,9 @@ class Commands:
         await client.send_json({"type": "control", "status": "connected"})
         master, slave = os.openpty()
         os.set_blocking(master, False)
-        shell = shutil.which("bash", path=self.options.path) or "/bin/sh"
+        env = self.env | {"IMAGE_PATH": self.options.path, "ENV": str(PROFILE), "PROMPT_COMMAND": f". {PROFILE}"}
         process = self.terminals[request.query["id"]] = await asyncio.create_subprocess_exec(
-            shell, "-i", stdin=slave, stdout=slave, stderr=slave, env=self.env, start_new_session=True,
+            self.shell, "-i", "-l", stdin=slave, stdout=slave, stderr=slave, env=env, start_new_session=True,
             preexec_fn=lambda: fcntl.ioctl(0, termios.TIOCSCTTY),
         )  # fmt: skip
         loop = asyncio.get_running_loop()
@@ -93,11 +95,10 @@ class Commands:
 class _Output:
     def __init__(self, client, transport):
         self._client, self._transport = client, transport
-        self._queue, self._backlog = asyncio.Queue(), 0
+        self._queue = asyncio.Queue()
 
     def feed(self, data):
-        self._backlog += len(data)
-        if self._backlog > BACKLOG_BYTES and data:
+        if self._queue.qsize() >= BACKLOG_READS and data:
             self._transport.abort()
         else:
             self._queue.put_nowait(data)
@@ -106,7 +107,6 @@ class _Output:
         with contextlib.suppress(ConnectionError):
             while data := await self._queue.get():
                 await self._client.send_bytes(data)
-                self._backlog -= len(data)
 
 
 async def _type_into(master, client):

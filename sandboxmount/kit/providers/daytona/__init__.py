@@ -1,6 +1,7 @@
 """Daytona, through its async SDK. V2 is asked first, and 0.x about what V2 does not have."""
 
 import asyncio
+import contextlib
 import importlib.util
 import logging
 import re
@@ -16,6 +17,7 @@ from sandboxmount.kit.providers.base import Backend, Provider, no_such_sandbox, 
 from sandboxmount.kit.providers.catalog import UUID
 from sandboxmount.kit.providers.daytona.backend import DaytonaBackend, summary
 from sandboxmount.kit.providers.daytona.errors import SET_CREDENTIALS, is_missing_sandbox, translate
+from sandboxmount.kit.providers.daytona.refusals import refuse_other_systems, refuse_self_hosted
 
 if TYPE_CHECKING:
     from sandboxmount.kit.providers.daytona.v0 import V0Account
@@ -35,15 +37,18 @@ logging.getLogger("httpx").setLevel(logging.WARNING)  # It logs every request at
 
 class DaytonaProvider(Provider):
     def __init__(self) -> None:
+        self._has_v0 = importlib.util.find_spec(_V0_PACKAGE) is not None
+        self._v0: V0Account | None = None
+        self._opened = contextlib.AsyncExitStack()
+
+    async def open(self) -> None:
+        refuse_self_hosted()  # Making the client would print a warning of the SDK's own.
         # Kit keeps the deadlines. The event socket would only speed up lifecycle waits.
         events = sdk.SandboxEventsConfig(enabled=False)
         self._client = AsyncDaytona(
             DaytonaConfig(request_timeout=0, max_response_bytes=_REPLY_BYTES, shared_hub=False, events=events)
         )
-        self._has_v0 = importlib.util.find_spec(_V0_PACKAGE) is not None
-        self._v0: V0Account | None = None
-
-    async def open(self) -> None:
+        self._opened.push_async_callback(self._client.close)
         try:
             _ = self._client.v2  # Reads the environment; sends nothing.
         except sdk.AuthenticationError as error:
@@ -54,7 +59,7 @@ class DaytonaProvider(Provider):
     async def close(self) -> None:
         if self._v0:
             await self._v0.close()
-        await self._client.close()
+        await self._opened.aclose()
 
     async def get(self, sandbox_id: str) -> Backend:
         try:
@@ -70,11 +75,12 @@ class DaytonaProvider(Provider):
             raise no_such_sandbox(sandbox_id, _INSTALL_V0 if may_be_v0 and not self._has_v0 else "") from error
         if summary(sandbox).state is State.GONE:
             raise no_such_sandbox(sandbox_id, f" any more: {_fate(sandbox)}")
+        refuse_other_systems(sandbox.id, sandbox.raw_sandbox_class)
         return DaytonaBackend(self._client.v2, sandbox)
 
     async def list_all(self) -> list[SandboxSummary]:
         try:
-            found = [summary(sandbox) async for sandbox in self._client.v2.iter(limit=200)]
+            found = await self._list_v2()
         except _V2_REFUSALS:
             if only_v0 := await self._ask_v0(lambda v0: v0.list_all()):
                 return only_v0
@@ -88,8 +94,9 @@ class DaytonaProvider(Provider):
         return found + [each for each in in_v0 if each.id not in ids]
 
     async def find(self, name: str) -> list[SandboxSummary]:
+        # The SDK's `find_by_name` searches a label that not every sandbox has, so even a match could hide a namesake.
         try:
-            found = [summary(sandbox) for sandbox in await self._client.v2.find_by_name(name)]
+            found = [each for each in await self._list_v2() if each.name == name]
         except _V2_REFUSALS:
             if only_v0 := await self._ask_v0(lambda v0: v0.find(name)):
                 return only_v0
@@ -100,6 +107,9 @@ class DaytonaProvider(Provider):
 
     def translate(self, error: Exception) -> SandboxError:
         return translate(error)
+
+    async def _list_v2(self) -> list[SandboxSummary]:
+        return [summary(sandbox) async for sandbox in self._client.v2.iter(limit=200)]
 
     async def _ask_v0(
         self, ask: Callable[["V0Account"], Awaitable[T]], passed_over: tuple[ErrorKind, ...] = _V0_REFUSALS

@@ -16,6 +16,7 @@ from sandboxmount.kit.providers.daytona.errors import is_missing_sandbox
 from sandboxmount.kit.providers.daytona.files import DaytonaFiles
 from sandboxmount.kit.providers.daytona.handle import Handle
 from sandboxmount.kit.providers.daytona.process import start_process, start_terminal
+from sandboxmount.kit.providers.daytona.settling import settled_state
 
 _RETAINED_OUTPUT_BYTES = 8 << 20
 _WATCHED_DIRECTORIES = 4_096
@@ -76,11 +77,11 @@ class DaytonaBackend(Backend):
         return _state_of(self.native)
 
     async def start(self) -> None:
-        state = await self.state()
+        state = await settled_state(self.state, lambda: self.native.state)
         if state is State.GONE:
             raise no_such_sandbox(self.id)
         if state is not State.RUNNING:
-            paused = self.native.state in ("pausing", "paused")
+            paused = self.native.state == "paused"
             await self._transition(self.native.resume(timeout=0) if paused else self.native.start(timeout=0))
 
     async def stop(self) -> None:

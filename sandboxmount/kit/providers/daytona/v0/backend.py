@@ -6,6 +6,7 @@ from pathlib import Path
 import httpx
 from daytona import AsyncDaytona
 from daytona.v0 import AsyncSandbox
+from daytona.v0.common.errors import DaytonaError
 
 from sandboxmount.kit._errors import ErrorKind, SandboxError
 from sandboxmount.kit._local_copy import writing
@@ -14,13 +15,18 @@ from sandboxmount.kit.providers.base import Backend, RemoteProcess, no_such_sand
 from sandboxmount.kit.providers.commands.backend import CommandBackend
 from sandboxmount.kit.providers.commands.files import CommandFiles
 from sandboxmount.kit.providers.commands.programs import Launch
+from sandboxmount.kit.providers.daytona.refusals import refuse_other_systems
+from sandboxmount.kit.providers.daytona.settling import settled_state
 from sandboxmount.kit.providers.daytona.v0.errors import translated
 from sandboxmount.kit.providers.daytona.v0.execute import Execution
 from sandboxmount.kit.providers.daytona.v0.terminal import start_in_terminal, start_with_terminal
 from sandboxmount.kit.providers.replies import BoundedReply
 
-_TERMINAL_BACKLOG = 1 << 20  # The sandbox may drop a terminal's client that is further behind.
+_TERMINAL_BACKLOG = 1 << 20  # The sandbox drops a terminal's client that is 256 reads behind, of about 4 KiB each.
 _LINK_SECONDS = 900
+_KERNEL_TREES = ("/proc/", "/sys/")
+# A FIFO, a device and most of /proc claim no size, and most of /sys claims a page. Symlinks can lead there.
+_DOUBTFUL_SIZES = (0, 4 << 10, 16 << 10, 64 << 10)
 _STATES = {
     "started": State.RUNNING,
     **dict.fromkeys(("stopping", "stopped", "pausing", "paused", "archiving", "archived"), State.STOPPED),
@@ -48,6 +54,7 @@ class V0Account:
             sandbox = await self._sdk.get(id_or_name)
         if _summary(sandbox).state is State.GONE:
             raise no_such_sandbox(id_or_name, " any more: it was deleted")
+        refuse_other_systems(sandbox.id, sandbox.sandbox_class)
         return V0Backend(sandbox, self._http)
 
     async def list_all(self) -> list[SandboxSummary]:
@@ -79,7 +86,10 @@ class V0Backend(CommandBackend):
         return _summary(self.native).state
 
     async def start(self) -> None:
-        if await self.state() is not State.RUNNING:
+        state = await settled_state(self.state, lambda: self.native.state.value if self.native.state else None)
+        if state is State.GONE:
+            raise no_such_sandbox(self.id)
+        if state is not State.RUNNING:
             with translated(is_control_plane=True):
                 await self.native.start(timeout=0)
 
@@ -105,7 +115,8 @@ class V0Backend(CommandBackend):
 class _V0Files(CommandFiles):
     """Reads stream through a signed link, since the SDK's own downloads end at bytes that look like their boundary.
 
-    When a link is refused, `cat` either reads the file or gives the true reason.
+    A link sends as many bytes as `stat` claims, and opens even a FIFO, so the file is looked at first.
+    When a link will not do, is refused or sends nothing, `cat` either reads the file or gives the true reason.
     """
 
     def __init__(self, launch: Launch, sandbox: AsyncSandbox, http: httpx.AsyncClient) -> None:
@@ -124,6 +135,9 @@ class _V0Files(CommandFiles):
         await super().download(path, partial, limit)
 
     async def _fetch(self, path: str, store: Callable[[bytes], None]) -> bool:
+        """False means that nothing was stored."""
+        if not await self._has_true_size(path):
+            return False
         try:
             with translated(is_control_plane=True):
                 link = await self._sandbox.download_url(path, _LINK_SECONDS)
@@ -137,4 +151,15 @@ class _V0Files(CommandFiles):
                     return False
                 async for data in reply.aiter_bytes():
                     store(data)
-        return True
+                return reply.num_bytes_downloaded > 0
+
+    async def _has_true_size(self, path: str) -> bool:
+        if path.startswith(_KERNEL_TREES):
+            return False
+        with translated():
+            try:
+                return (await self._sandbox.fs.get_file_info(path)).size not in _DOUBTFUL_SIZES
+            except DaytonaError as error:
+                if error.status_code not in (400, 403, 404):
+                    raise
+                return False

@@ -11,7 +11,7 @@ from sandboxmount.kit.providers.base import Emit, RemoteProcess, broken_pipe
 from sandboxmount.kit.providers.commands.quoting import command_line
 from sandboxmount.kit.providers.daytona.v0.errors import translated
 
-_LONGEST_SECONDS = 24 * 3600  # With none given, the sandbox ends a command after 10 s.
+_LONGEST_SECONDS = 24 * 3600  # The sandbox sets no limit of its own, so a stuck command would never end.
 _STREAM_BYTES = 65 << 20  # The sandbox and the SDK each hold all of the reply.
 _ENCODE = f"head -c {_STREAM_BYTES + 1} | base64"
 _SCRIPT = f"""

@@ -13,20 +13,23 @@ import contextlib
 import re
 import secrets
 import shlex
+from collections.abc import Awaitable, Callable
 
 from daytona.v0 import AsyncSandbox
+from daytona.v0.common.errors import DaytonaError
 from daytona.v0.handle.async_pty_handle import AsyncPtyHandle
 
 from sandboxmount.kit._errors import ErrorKind, SandboxError
 from sandboxmount.kit._types import Output
-from sandboxmount.kit.providers.base import Emit, RemoteProcess, broken_pipe
+from sandboxmount.kit.providers.base import Emit, RemoteProcess, broken_pipe, unsupported
 from sandboxmount.kit.providers.commands.programs import marker_start, new_marker
 from sandboxmount.kit.providers.commands.quoting import command_line
 from sandboxmount.kit.providers.daytona.v0.errors import translated
 from sandboxmount.kit.providers.replies import malformed
 from sandboxmount.kit.providers.tasks import in_background
 
-_MESSAGE_BYTES = 32 << 10
+_MESSAGE_BYTES = 32 << 10  # The sandbox takes up to 64 KiB.
+_CHECK_SECONDS = 30
 _QUEUED_MESSAGES = 64
 _LONGEST_FRAME = 1024  # Any shell's printf writes this much at once.
 _GREETING_BYTES = 400
@@ -75,9 +78,7 @@ async def _start_script(sandbox: AsyncSandbox, script: bytes) -> "_Terminal":
         if data:
             await messages.put(data)
 
-    with translated():
-        handle = await sandbox.process.create_pty_session(f"sandboxmount-{secrets.token_hex(8)}", receive)
-    terminal = _Terminal(handle, messages)
+    terminal = _Terminal(await _open(sandbox, receive), messages)
     try:
         await terminal.write(f" exec {boot}\n".encode())  # The space keeps it out of most shells' history.
         await terminal.skip_past(ready.encode())
@@ -86,6 +87,19 @@ async def _start_script(sandbox: AsyncSandbox, script: bytes) -> "_Terminal":
         in_background(terminal.abandon())
         raise
     return terminal
+
+
+async def _open(sandbox: AsyncSandbox, receive: Callable[[bytes], Awaitable[None]]) -> AsyncPtyHandle:
+    with translated():
+        try:
+            return await sandbox.process.create_pty_session(f"sandboxmount-{secrets.token_hex(8)}", receive)
+        except DaytonaError as error:
+            if error.status_code != 404:
+                raise
+            # A deleted sandbox and a captive portal answer 404 too, but then this fails as an outage.
+            await sandbox.process.exec("true", timeout=_CHECK_SECONDS)
+            reason = "Daytona answered 404 for /process/pty/create-connect, so the sandbox's daemon may be too old"
+            raise unsupported(f"open a terminal, which carries all input on Daytona 0.x: {reason}") from error
 
 
 class _Terminal(RemoteProcess):
