@@ -48,6 +48,6 @@ def pytest_configure(config):
 def pytest_addoption(parser):
     parser.addoption(
         "--target",
-        help="run every scenario that applies on each of these: a comma list of daytona, daytona0, modal, ssh, docker, "
-        "podman, gvisor or local, each with optional -nopython, -busybox, -direct or -writeback",
+        help="run every scenario that applies on each of these: a comma list of daytona, daytona0, e2b, modal, ssh, "
+        "docker, podman, gvisor or local, each with optional -nopython, -busybox, -direct or -writeback",
     )

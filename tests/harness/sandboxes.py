@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tests.harness import containers, ssh
-from tests.harness.environment import LOOPBACK_ONLY
+from tests.harness.environment import LOOPBACK_ONLY, one_authority
 from tests.harness.jail import HIDDEN, WORKSPACE, python_in_jail
 from tests.harness.links import Link, slow_link
 from tests.harness.servers import Server, listen, serving
@@ -19,10 +19,11 @@ from tests.harness.servers import Server, listen, serving
 IDS = {
     "daytona": "sbx_5Xq3mW8kTn2RbY7cLd9Fhe",
     "daytona0": "7f3c1a52-9b0e-4d6a-8c21-5e4f0b7d9a13",
+    "e2b": "i7k2m9q4x1c8v5b3n6z0a",
     "modal": "sb-01K" + "Z" * 23,
     "ssh": ssh.HOST,
 }
-SERVERS = {"daytona": "daytona", "daytona0": "daytona_v0", "modal": "modal", "ssh": "sshd"}
+SERVERS = {"daytona": "daytona", "daytona0": "daytona_v0", "e2b": "e2b", "modal": "modal", "ssh": "sshd"}
 CONTAINERS = {"docker": "docker", "podman": "podman", "gvisor": "podman"}  # Each with its provider.
 MODAL_SPAWN_MS = 10  # Starting a process on Modal is not free; the true figure is unknown.
 
@@ -37,7 +38,7 @@ class Sandbox:
     tmp: Path
     """The sandbox's /tmp. On `local` it is only the TMPDIR of processes that are given `env`."""
     env: dict[str, str]
-    """What points an SDK at this sandbox, and the other SDK nowhere."""
+    """What points an SDK at this sandbox, and the other SDKs nowhere."""
     link: Link | None = None
     server: Server | None = None
 
@@ -103,6 +104,8 @@ def sandbox(platform, backing, rtt_ms=0, mbit=float("inf"), image="python", extr
         env, shared, options = LOOPBACK_ONLY, [], [f"--advertise-port={link.port}", f"--sandbox-id={sandbox_id}"]
         if platform == "modal":
             options.append(f"--spawn-ms={MODAL_SPAWN_MS}")
+        if platform == "e2b":
+            env = env | one_authority(private)
         if platform == "ssh":
             (keys := private / "keys").mkdir()
             ssh.make_keys(keys)

@@ -3,7 +3,7 @@
 import zlib
 from dataclasses import dataclass
 
-LINKED = ("daytona", "modal", "daytona0", "ssh")  # They are behind a link that a test can cut.
+LINKED = ("daytona", "modal", "daytona0", "e2b", "ssh")  # They are behind a link that a test can cut.
 PLATFORMS = (*LINKED, "local", "docker", "podman", "gvisor")
 IMAGES = {"nopython": "coreutils", "busybox": "busybox"}
 OPTIONS = {"direct": "--remote=direct", "writeback": "--write-back"}
@@ -45,6 +45,7 @@ class Target:
             "standin": self.platform in ("daytona", "modal"),
             "events": self.platform != "gvisor" and (self.image == "python" or self.platform in ("daytona", "modal")),
             "daytona": self.platform == "daytona",
+            "e2b": self.platform == "e2b",
         }[need]
 
 

@@ -15,7 +15,7 @@ from tests.harness.fixtures import python3  # noqa: F401
 LIVE = os.environ.get("SANDBOXMOUNT_LIVE", "")
 LIVE_PROVIDER, _, LIVE_ID = LIVE.partition(":")
 # Docker and Podman share all their code here, so one has BusyBox and stands for both.
-PLATFORMS = ("daytona", "modal", "local", "ssh", "podman", "daytona0")
+PLATFORMS = ("daytona", "modal", "local", "ssh", "podman", "daytona0", "e2b")
 IMAGES = {"podman": "busybox"}
 LIVE_PLATFORM = {"docker": "podman", "daytona": "daytona" if LIVE_ID.startswith("sbx") else "daytona0"}.get(
     LIVE_PROVIDER, LIVE_PROVIDER

@@ -72,16 +72,19 @@ async def test_bad_arguments_are_refused(sandbox, scratch, tmp_path):
     assert await sandbox.filesystem.list_directory(scratch) == []
 
 
+@pytest.mark.on("daytona", "modal", "e2b")
 async def test_refused_arguments_send_no_request(box, sandbox, scratch, tmp_path):
     box.requests(reset=True)
     await refuse_everything(sandbox, scratch, tmp_path)
     assert not box.requests()
 
 
+@pytest.mark.on("daytona", "modal", "e2b")
 async def test_what_a_provider_lacks_is_unsupported_before_any_request(provider, box, sandbox):
     lacking = {
         "daytona": [sandbox.terminate, lambda: sandbox.filesystem.make_directory("/tmp/x", parents=False)],
         "modal": [sandbox.start, sandbox.stop, sandbox.delete, lambda: sandbox.download_url("/tmp/x")],
+        "e2b": [sandbox.terminate, sandbox.refresh_volumes, lambda: sandbox.download_url("/tmp/x")],
     }
     box.requests(reset=True)
     for call in lacking[provider]:

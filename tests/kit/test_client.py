@@ -20,7 +20,7 @@ UNKNOWN_IDS = {"daytona": "sbx_" + "1" * 22, "modal": "sb-01K" + "0" * 23, "dayt
 
 def test_importing_kit_loads_no_sdk_and_starts_no_thread():
     script = "import sys, threading, sandboxmount.kit\n"
-    script += "print({'daytona', 'modal'} & {*sys.modules}, threading.active_count())"
+    script += "print({'daytona', 'e2b', 'modal'} & {*sys.modules}, threading.active_count())"
     assert subprocess.check_output([sys.executable, "-c", script], text=True, timeout=60) == "set() 1\n"
 
 
@@ -36,7 +36,7 @@ async def test_a_handle_describes_its_sandbox(platform, provider, address, clien
     assert listed == [] if provider == "ssh" else (sandbox.id, State.RUNNING) in listed
 
 
-@pytest.mark.on("daytona", "modal", "local", "podman", "daytona0")
+@pytest.mark.on("daytona", "modal", "local", "podman", "daytona0", "e2b")
 async def test_an_unknown_id_is_sandbox_not_found(platform, client):
     for sandbox_id in (UNKNOWN_IDS.get(platform, "--all"), "nonsense"):
         with fails(ErrorKind.SANDBOX_NOT_FOUND, operation="get", field="id"):
@@ -56,9 +56,9 @@ async def test_a_modal_name_needs_its_app(client):
         await client.find("no-app")
 
 
-@pytest.mark.on("daytona", "modal", "daytona0")
+@pytest.mark.on("daytona", "modal", "daytona0", "e2b")
 async def test_missing_or_wrong_credentials_say_what_to_set(provider, box, monkeypatch):
-    variable = {"daytona": "DAYTONA_API_KEY", "modal": "MODAL_TOKEN_SECRET"}[provider]
+    variable = {"daytona": "DAYTONA_API_KEY", "modal": "MODAL_TOKEN_SECRET", "e2b": "E2B_API_KEY"}[provider]
 
     async def refused(words):
         with fails(ErrorKind.UNAUTHENTICATED, provider=provider) as caught:
@@ -97,6 +97,7 @@ async def test_closing_ends_calls_but_not_the_sandbox(provider, sandbox):
     assert await sandbox.state() is State.RUNNING
 
 
+@pytest.mark.on("daytona", "modal", "e2b")
 async def test_clients_keep_their_own_environments_and_deletion_is_gone(provider, box, sandbox, own_box):
     doomed = own_box()
     (doomed.backing / "only-here").touch()
@@ -105,7 +106,7 @@ async def test_clients_keep_their_own_environments_and_deletion_is_gone(provider
         await used.filesystem.stat(f"{doomed.root}/only-here")
         with fails(ErrorKind.NOT_FOUND):
             await sandbox.filesystem.stat(f"{box.root}/only-here")
-        await (used.delete() if provider == "daytona" else used.terminate())
+        await (used.terminate() if provider == "modal" else used.delete())
         for status in ("deleted", "gone"):
             doomed.control(status=status)
             for handle in (used, fresh):
@@ -118,6 +119,7 @@ async def test_clients_keep_their_own_environments_and_deletion_is_gone(provider
     assert await sandbox.state() is State.RUNNING
 
 
+@pytest.mark.on("daytona", "modal", "e2b")
 async def test_a_stopped_sandbox_says_so_and_starts_again(provider, own_box):
     box = own_box(sandbox_id="sx-standin" if provider == "modal" else None)
     async with kit.Client(provider) as client:

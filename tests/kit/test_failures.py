@@ -9,6 +9,7 @@ from tests.harness.environment import NOWHERE
 from tests.kit.support import fails
 
 
+@pytest.mark.on("daytona", "modal", "e2b")
 async def test_a_silent_link_times_out_and_recovers(box, sandbox, scratch, tmp_path):
     files = sandbox.filesystem
     box.link.hold()
@@ -26,6 +27,7 @@ async def test_a_silent_link_times_out_and_recovers(box, sandbox, scratch, tmp_p
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.on("daytona", "modal", "e2b")
 async def test_leaving_and_closing_do_not_wait_on_a_silent_link(provider, own_box):
     box = own_box()
     async with kit.Client(provider) as client:
@@ -36,11 +38,13 @@ async def test_leaving_and_closing_do_not_wait_on_a_silent_link(provider, own_bo
     assert trio.current_time() - began < 5
 
 
+@pytest.mark.on("daytona", "modal", "e2b")
 async def test_a_refused_connection_is_never_sandbox_not_found(provider, box, sandbox, monkeypatch):
     monkeypatch.setenv("DAYTONA_V2_API_URL", NOWHERE)
     monkeypatch.setenv("MODAL_SERVER_URL", NOWHERE)
+    monkeypatch.setenv("E2B_API_URL", NOWHERE)
     # Modal's SDK keeps trying to connect for a minute.
-    with fails(ErrorKind.UNREACHABLE if provider == "daytona" else ErrorKind.TIMEOUT):
+    with fails(ErrorKind.TIMEOUT if provider == "modal" else ErrorKind.UNREACHABLE):
         async with kit.Client(provider, timeout=0.5 if provider == "modal" else 10) as client:
             await client.get(box.id)
 
@@ -71,7 +75,7 @@ async def test_a_404_that_is_not_daytonas_own_does_not_mean_gone(box, sandbox):
         await sandbox.state()
 
 
-@pytest.mark.on("daytona")
+@pytest.mark.on("daytona", "e2b")
 async def test_a_cut_stream_is_an_error_not_the_end_of_output(box, sandbox):
     async with sandbox.spawn(["cat"]) as process:
         await process.send(b"x")

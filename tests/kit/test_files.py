@@ -39,6 +39,7 @@ async def test_a_read_is_bounded_by_its_limit(files, scratch):
         await files.read_file(f"{scratch}/missing", limit=0)
 
 
+@pytest.mark.on("daytona", "modal", "e2b")
 async def test_a_limit_ends_the_transfer_early(box, sandbox, files, scratch, tmp_path):
     await shell(sandbox, scratch, "truncate -s 100M huge")
     before = box.link.bytes_moved()
@@ -89,7 +90,7 @@ async def test_symlinks_describe_themselves(platform, sandbox, files, scratch):
     assert await shell(sandbox, scratch, "ls . dir") == b".:\ndangling\ndir\n\ndir:\nkept\n"
 
 
-@pytest.mark.on("modal", "local", "ssh", "podman", "daytona0")
+@pytest.mark.on("modal", "local", "ssh", "podman", "daytona0", "e2b")
 async def test_special_types_and_mode_bits(sandbox, files, scratch):
     await shell(sandbox, scratch, "mkfifo fifo; mkdir sticky; chmod 1777 sticky; touch setid; chmod 6755 setid")
     fifo, setid, sticky = await files.list_directory(scratch)
@@ -97,7 +98,7 @@ async def test_special_types_and_mode_bits(sandbox, files, scratch):
     assert (await files.stat("/dev/null")).type is FileType.CHARACTER_DEVICE
 
 
-@pytest.mark.on("daytona", "local", "ssh", "podman", "daytona0")
+@pytest.mark.on("daytona", "local", "ssh", "podman", "daytona0", "e2b")
 async def test_a_fifo_is_refused_rather_than_waited_on(sandbox, files, scratch):
     await shell(sandbox, scratch, "mkfifo fifo")
     with fails(ErrorKind.INVALID_ARGUMENT, field="path"):
@@ -113,7 +114,7 @@ async def test_make_directory_creates_parents_and_accepts_an_existing_one(files,
         await files.make_directory(f"{scratch}/file")
 
 
-@pytest.mark.on("modal", "local", "ssh", "podman", "daytona0")
+@pytest.mark.on("modal", "local", "ssh", "podman", "daytona0", "e2b")
 async def test_make_directory_without_parents_is_strict(files, scratch):
     with fails(ErrorKind.NOT_FOUND):
         await files.make_directory(f"{scratch}/a/b", parents=False)

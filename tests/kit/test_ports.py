@@ -72,7 +72,7 @@ async def test_a_download_that_nobody_reads_is_held_back_and_delays_no_other(san
         assert len(await read_all(download)) == size
 
 
-@pytest.mark.on("daytona", "modal", "ssh")
+@pytest.mark.on("daytona", "modal", "ssh", "e2b")
 async def test_a_connection_outlasts_a_reset(box, sandbox, server):
     async with sandbox.connect(server.port) as stream:
         await stream.send(b"count\n1234")

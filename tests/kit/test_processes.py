@@ -74,7 +74,7 @@ async def test_spawn_sends_and_receives_at_once(sandbox):
         assert await process.receive() is None
 
 
-@pytest.mark.on("podman", "ssh", "local")
+@pytest.mark.on("podman", "ssh", "local", "e2b")
 async def test_input_that_is_left_unread_costs_no_output(sandbox):
     async def feed(process):
         with contextlib.suppress(kit.SandboxError):
@@ -117,6 +117,7 @@ async def test_a_cancelled_receive_loses_nothing(sandbox):
         assert await process.receive() == Output("stdout", b"hello\n")
 
 
+@pytest.mark.on("daytona", "modal", "e2b")
 async def test_a_cancelled_send_goes_whole_or_not_at_all(box, sandbox):
     async with sandbox.spawn(["cat"]) as process:
         box.link.hold()
@@ -131,8 +132,9 @@ async def test_a_cancelled_send_goes_whole_or_not_at_all(box, sandbox):
         assert (await drain(process)).stdout == b"in flight,later"
 
 
+@pytest.mark.on("daytona", "modal", "e2b")
 async def test_a_message_costs_one_request_and_leaving_none(provider, box, sandbox):
-    route = {"daytona": "POST /processes/{pid}/stdin", "modal": "TaskExecStdinWrite"}[provider]
+    route = {"daytona": "POST /processes/{pid}/stdin", "modal": "TaskExecStdinWrite", "e2b": "SendInput"}[provider]
     async with sandbox.spawn(["cat"]) as process:
         for _ in range(3):
             box.requests(reset=True)
@@ -164,7 +166,7 @@ async def test_input_after_the_end_is_a_broken_pipe(sandbox):
         await process.close_stdin()
 
 
-@pytest.mark.on("daytona", "local", "ssh", "podman", "daytona0")
+@pytest.mark.on("daytona", "local", "ssh", "podman", "daytona0", "e2b")
 async def test_kill_ends_the_program(sandbox):
     async with sandbox.spawn(["sleep", "60"]) as process:
         await process.kill()
@@ -179,7 +181,7 @@ async def test_modal_cannot_kill(sandbox):
             await process.kill()
 
 
-@pytest.mark.on("modal", "local", "ssh")
+@pytest.mark.on("modal", "local", "ssh", "e2b")
 async def test_a_slow_reader_gets_everything(provider, sandbox):
     size = 12 << 20
     async with sandbox.spawn(["head", "-c", str(size), "/dev/zero"]) as process:

@@ -73,7 +73,7 @@ async def test_a_killed_program_leaves_no_file(box, sandbox):
     await eventually(lambda: not directory.exists())
 
 
-@on_images("daytona-python", "modal-python", "ssh-python", "daytona0-python")
+@on_images("daytona-python", "modal-python", "ssh-python", "daytona0-python", "e2b-python")
 async def test_resets_drop_and_repeat_nothing_in_either_direction(box, sandbox):
     content, echoed = random.Random(0).randbytes(3 << 20), bytearray()
 
@@ -144,7 +144,7 @@ async def test_a_link_that_stays_down_is_an_error_and_the_program_ends_by_itself
     await until_ended(sandbox, pid)
 
 
-@pytest.mark.on("daytona")
+@pytest.mark.on("daytona", "e2b")
 async def test_a_stopped_sandbox_ends_the_wait(box, sandbox):
     async with sandbox.spawn(["cat"], resume_within=600) as process:
         box.stop()

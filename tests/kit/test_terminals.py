@@ -11,6 +11,7 @@ from tests.kit.support import drain, fails, read_until, until_ended
 everywhere = pytest.mark.on_images(
     *("daytona-python", "modal-python", "local-python", "ssh-python", "podman-python", "daytona0-python"),
     *("daytona-busybox", "modal-coreutils", "ssh-coreutils", "podman-busybox", "daytona0-coreutils"),
+    *("e2b-python", "e2b-busybox"),
 )
 
 

@@ -81,6 +81,7 @@ async def test_the_providers_overflow_is_lost(box, sandbox, scratch):
         assert await watch.receive() == [WatchEvent(EventKind.LOST, scratch)]
 
 
+@pytest.mark.on("daytona", "modal", "e2b")
 async def test_a_stream_that_ends_raises(box, sandbox, scratch):
     async with watching(sandbox, scratch) as watch:
         box.control(drop_watches=True)
@@ -89,6 +90,7 @@ async def test_a_stream_that_ends_raises(box, sandbox, scratch):
                 pass
 
 
+@pytest.mark.on("daytona", "modal", "e2b")
 async def test_leaving_ends_the_remote_watcher(box, sandbox, scratch):
     async with watching(sandbox, scratch):
         assert box.control()["open_watches"] >= 1
@@ -105,7 +107,7 @@ async def test_a_name_that_is_not_utf8_does_not_end_a_watch(sandbox, scratch):
         assert await events_until(watch, f"{directory}/after")
 
 
-@pytest.mark.on("local", "modal", "ssh")
+@pytest.mark.on("local", "modal", "ssh", "e2b")
 async def test_a_watcher_that_we_never_end_ends_by_itself(sandbox, scratch):
     async with sandbox.watch(scratch, lifetime=2) as watch:
         with fails(ErrorKind.UNREACHABLE):

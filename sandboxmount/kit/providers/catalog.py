@@ -48,6 +48,18 @@ CATALOG = {
         private_prefixes=("sb-", "sx-", "ak-", "as-"),
         packages=("modal",),
     ),
+    "e2b": ProviderInfo(
+        "e2b:E2BProvider",
+        "e2b:ID",
+        gets_by_name=True,
+        has_accounts=True,
+        variables="E2B_.*",
+        secret_variables="E2B_.*(KEY|TOKEN|SECRET|_ID).*",
+        private_prefixes=("e2b_",),
+        packages=("e2b",),
+        extra="e2b",
+        late_modules=((".*", "e2b.backend"),),
+    ),
     "local": ProviderInfo("local:LocalProvider", "local:/directory", gets_by_name=True),
     "ssh": ProviderInfo(
         "commands.ssh:SshProvider", "ssh:HOST", gets_by_name=True, variables="SANDBOXMOUNT_SSH_COMMAND|SSH_AUTH_SOCK"

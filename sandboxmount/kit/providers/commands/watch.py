@@ -9,6 +9,7 @@ from sandboxmount.kit._errors import from_errno
 from sandboxmount.kit._types import EventKind, Output
 from sandboxmount.kit.providers.base import Backend, WatchSink, unsupported
 from sandboxmount.kit.providers.replies import errno_in, malformed
+from sandboxmount.kit.providers.tasks import in_background
 
 _KINDS = {b"c": EventKind.CREATED, b"m": EventKind.MODIFIED, b"r": EventKind.REMOVED, b"n": EventKind.RENAMED}
 _STARTED = b"+"
@@ -39,7 +40,12 @@ async def watch(
     script = (resources.files(__package__) / "watch_script.py").read_text("utf-8")
     arguments = [path, str(int(recursive)), str(math.ceil(lifetime or 0))]
     argv = [python, "-I", "-S", "-B", "-X", "utf8", "-c", script, *arguments]
-    code = await (await backend.start_process(argv, None, stdin=True)).pump(receive)
+    process = await backend.start_process(argv, None, stdin=True)
+    try:
+        code = await process.pump(receive)
+    except BaseException:
+        in_background(process.close_stdin())  # On some providers, a command's input outlives its stream.
+        raise
     if code == 127:
         raise unsupported("watch files, since it has no python3")
     if reason := complaint.decode(errors="replace").strip():
