@@ -1,7 +1,7 @@
 # Every target does its own set-up. ARGS goes to the tool: make test ARGS='-k git'
 
 BIN := .venv/bin
-TEST_PACKAGES := bubblewrap busybox curl git openssh-client openssh-server podman procps rsync runc runsc sqlite3 systemd tcsh vim-tiny
+TEST_PACKAGES := acl bubblewrap busybox curl dropbear-bin git openssh-client openssh-server podman procps rsync runc runsc sqlite3 systemd tcsh vim-tiny
 BENCH_PACKAGES := bubblewrap git openssh-client openssh-server openssh-sftp-server rsync sqlite3 sshfs $(if $(shell command -v rclone),,rclone)
 # Tests on a mount mostly wait, so more workers than cores finish sooner.
 WORKERS ?= $(shell n=$$(($$(nproc) * 3)); echo $$((n < 16 ? n : 16)))

@@ -35,6 +35,7 @@ class Sandbox:
         self._backend = backend
         self._caller = caller
         self.id = backend.id
+        self.identity = backend.identity
         self.provider = caller.provider
         self.filesystem = Filesystem(backend.files, caller)
 

@@ -39,6 +39,25 @@ class SandboxSummary:
 
 
 @dataclass(frozen=True, slots=True)
+class Identity:
+    """Tells a sandbox from others where its id does not: a host can move, and another can take its place."""
+
+    name: str
+    """What `Client.get` takes to find it."""
+    address: str
+    """Where it was found. A sandbox that replaces it has the same one."""
+    key: str | None
+    """A type, a space, and a digest of its key and the user. None if unknown."""
+    machine: str
+    """Tells apart the copies of one image, which may have one key."""
+
+    def is_same_as(self, other: "Identity") -> bool:
+        if not (self.key and other.key and self.key.split()[0] == other.key.split()[0]):
+            return self.address == other.address
+        return self.key == other.key and (self.address == other.address or self.machine == other.machine)
+
+
+@dataclass(frozen=True, slots=True)
 class Traits:
     """How one sandbox differs from another, as of the last `get` or `state`."""
 

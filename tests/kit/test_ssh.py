@@ -13,8 +13,8 @@ import trio
 
 from sandboxmount import kit
 from sandboxmount.kit import ErrorKind, RunResult, State
-from sandboxmount.kit.providers.commands import ssh_connections
-from sandboxmount.kit.providers.commands.ssh_connections import Connections
+from sandboxmount.kit.providers.commands import ssh_login
+from sandboxmount.kit.providers.commands.ssh_command import SshCommand
 from sandboxmount.kit.relay import link, relay
 from tests.harness.ssh import make_keys
 from tests.harness.users import run_bounded
@@ -109,7 +109,7 @@ async def test_a_silent_connection_is_given_up(own_box, monkeypatch):
 
 async def test_a_host_that_is_slow_to_greet_is_given_longer(own_box, monkeypatch):
     box = own_box()
-    monkeypatch.setattr(ssh_connections, "_CONNECT_SECONDS", 1)
+    monkeypatch.setattr(ssh_login, "_CONNECT_SECONDS", 1)
     async with kit.Client("ssh") as client, trio.open_nursery() as nursery:
         sandbox = await client.get(box.id)
         box.link.hold()
@@ -157,7 +157,7 @@ async def test_arguments_survive_the_login_shell(shell, own_box):
             await sandbox.run(["echo", "x" * (128 << 10)])
 
 
-@pytest.mark.parametrize("host", ["-oProxyCommand=true", "-v", "me@-v", "-l@box", "a b", "$(true)", "box:22"])
+@pytest.mark.parametrize("host", ["-oProxyCommand=true", "-v", "me@-v", "-l@box", "a b", "$(true)", "box:-v"])
 async def test_a_host_is_never_an_option_or_a_command(host, client):
     with fails(ErrorKind.INVALID_ARGUMENT, field="id"):
         await client.get(host)
@@ -208,7 +208,7 @@ async def test_an_ssh_that_could_not_carry_a_write_is_refused(option, own_box, m
 def test_nothing_of_ours_is_lent_to_the_host_whatever_the_config_says(tmp_path):
     lent = ("forwardagent", "forwardx11", "gssapidelegatecredentials")
     (config := tmp_path / "config").write_text("".join(f"{name} yes\n" for name in lent))
-    settings = asyncio.run(Connections(f"ssh -F {config} -AKX", "box").settings())
+    settings = asyncio.run(SshCommand(f"ssh -F {config} -AKX", "box").settings())
     assert [settings[name] for name in lent] == ["no"] * 3
 
 

@@ -13,7 +13,17 @@ from pathlib import Path
 from typing import Protocol
 
 from sandboxmount.kit._errors import ErrorKind, SandboxError, check_size, from_exception
-from sandboxmount.kit._types import EventKind, FileInfo, Output, RunResult, SandboxSummary, State, Terminal, Traits
+from sandboxmount.kit._types import (
+    EventKind,
+    FileInfo,
+    Identity,
+    Output,
+    RunResult,
+    SandboxSummary,
+    State,
+    Terminal,
+    Traits,
+)
 
 Emit = Callable[[Output], Awaitable[None]]
 """Takes output, and holds the caller while its reader is behind. Works on any asyncio loop."""
@@ -143,6 +153,8 @@ class Backend(ABC):
     files: Files
     traits: Traits
     native: object
+    identity: Identity | None = None
+    """None if the id says it all."""
     was_running = False
     """Whether `Provider.get` saw it running. False if it did not look."""
     process_ends_at_exit = False

@@ -102,6 +102,10 @@ class Child(RemoteProcess):
         code = self._child.returncode
         return code if code >= 0 else 128 - code
 
+    async def read(self) -> bytes:
+        """Some of its stdout, or nothing at the end. This is in place of `pump`."""
+        return await self._stdout.read()
+
     def close(self) -> None:
         for pipe in (self._stdin, self._stdout, self._stderr):
             pipe.close()

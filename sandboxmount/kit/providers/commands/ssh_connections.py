@@ -7,82 +7,89 @@ however that ends, and its own end tells us that the connection has died.
 import asyncio
 import contextlib
 import math
-import os
-import re
-import shutil
-import subprocess
-import tempfile
 import time
-from dataclasses import dataclass
 
 from sandboxmount.kit._errors import ErrorKind, SandboxError
-from sandboxmount.kit.providers.base import RemoteProcess, collect
-from sandboxmount.kit.providers.children import Child
+from sandboxmount.kit._types import Identity
+from sandboxmount.kit.providers.base import RemoteProcess
 from sandboxmount.kit.providers.commands.quoting import command_line
-from sandboxmount.kit.providers.tasks import in_daemon_thread
+from sandboxmount.kit.providers.commands.ssh_command import SshCommand
+from sandboxmount.kit.providers.commands.ssh_login import Login, Logins
+from sandboxmount.kit.providers.commands.ssh_sessions import Session
+from sandboxmount.kit.providers.tasks import all_of
 
 _SESSIONS = 9  # With the idle one, sshd's default MaxSessions.
+_SHARED_SESSIONS = 6  # The rest are left to the user.
 _PAUSE_AFTER_REFUSAL = 60  # Seconds, while other connections work. Servers ban a client that keeps failing.
-_CONNECT_SECONDS = 15  # TCP tries ever more rarely, so a new attempt notices the link's return sooner.
-_SLOW_CONNECT_SECONDS = 30  # For the first login, and after one that connected but was not greeted in time.
-_SSH_FAILED = 255
-# These override the user's config. None of them touches host keys or how the user logs in.
-_OPTIONS = (
-    *("-a", "-k", "-x", "-oClearAllForwardings=yes", "-oPermitLocalCommand=no", "-oRemoteCommand=none"),
-    *("-oServerAliveInterval=5", "-oServerAliveCountMax=3"),
-)
-_TERMINAL = ("-tt", "-enone", "-q")
-_NO_PROMPTS = "-oBatchMode=yes"
-_LATE_GREETING = "timed out during banner exchange"
-_REFUSAL = re.compile(r"Permission denied \(|Host key verification failed|Too many authentication failures")
+_BEAT_SECONDS = 5
+_SILENCE_SECONDS = 20
+_ECHO_BEATS = 'while [ -n "$(timeout 60 head -c 1)" ]; do echo; done'
 
 
-@dataclass(eq=False)
 class _Connection:
-    socket: str
-    idle_session: Child
-    sessions: int = 0
+    def __init__(self, ssh: SshCommand, login: Login) -> None:
+        self.login = login
+        self.room = _SESSIONS if login.socket else _SHARED_SESSIONS
+        self._ssh = ssh
+        # The user's connection may have no keep-alives, and a gateway may never pass on the end of our input.
+        needs_beats = not (login.socket and login.has_stderr)
+        line = command_line(["sh", "-c", _ECHO_BEATS]) if needs_beats else "cat"
+        self._idle = ssh.start_session(login.socket, f"exec {line}", stdin=True)
+        self.ended = self._idle.exited
+        self._beating = asyncio.create_task(self._beat()) if needs_beats else None
+
+    def drop(self) -> None:
+        if self._beating:
+            self._beating.cancel()
+        self._idle.close()
+        self.login.remove_socket()
+
+    async def close(self) -> None:
+        try:
+            await self._idle.kill()
+            if self.login.socket:
+                await self._ssh.ask(self.login.socket, "-Oexit")
+        finally:
+            self.drop()
+
+    async def _beat(self) -> None:
+        with contextlib.suppress(OSError, SandboxError):
+            while True:
+                await self._idle.write(b".")
+                if not await asyncio.wait_for(self._idle.read(), _SILENCE_SECONDS):
+                    break
+                await asyncio.sleep(_BEAT_SECONDS)
+        await self._idle.kill()
 
 
 class Connections:
-    """Only the first connection may prompt, since nobody is there to answer for a later one."""
+    """They all lead to the machine that the first one did."""
 
-    def __init__(self, ssh_command: str, host: str) -> None:
-        # With no shell left in between, ending our child ends ssh, even at a prompt.
-        self._ssh_command = ssh_command if re.search(r"[;&|(\n]", ssh_command) else f"exec env {ssh_command}"
-        self._host = host
-        self._may_prompt = True
-        self._connect_seconds = _SLOW_CONNECT_SECONDS
+    def __init__(self, ssh: SshCommand) -> None:
+        self._identity: Identity | None = None
+        self._ssh = ssh
+        self._logins = Logins(ssh)
         self._connections: list[_Connection] = []
         self._connecting: asyncio.Task[None] | None = None
         self._failed_at = -math.inf
         self._changed = asyncio.Event()
 
-    async def settings(self) -> dict[str, str]:
-        """What ssh would use for this host, by lower-case name. This makes no connection."""
-        result = await collect(Child(self._argv("none", ["-G"]), stdin=False), None)
-        if result.exit_code:
-            said = result.stderr.decode(errors="replace")
-            raise SandboxError(ErrorKind.INVALID_ARGUMENT, f"ssh cannot be run as it is set up: {said}", field="id")
-        return dict(line.partition(" ")[::2] for line in os.fsdecode(result.stdout).splitlines())
-
     async def launch(self, argv: list[str], stdin: bool, *, terminal: bool = False) -> RemoteProcess:
         def release(_: object) -> None:
-            connection.sessions -= 1
+            connection.room += 1
             self._changed.set()
 
-        line = f"exec {command_line(argv)}"
         connection = await self.find_room()
-        child = self._start_session(connection.socket, line, stdin=stdin, terminal=terminal)
-        connection.sessions += 1
-        child.exited.add_done_callback(release)  # sshd counts a session until its command ends, read or not.
-        return child
+        session = Session(self._ssh, connection.login, argv, stdin=stdin, terminal=terminal)
+        connection.room -= 1
+        session.child.exited.add_done_callback(release)  # sshd counts a session until its command ends, read or not.
+        return await session.begun()
 
     async def find_room(self) -> _Connection:
         """If all are full and the host refuses another, this waits for a session to end."""
         while True:
             self._forget_dead()
-            if connection := next((each for each in self._connections if each.sessions < _SESSIONS), None):
+            if connection := next((each for each in self._connections if each.room), None):
                 return connection
             may_retry = not self._connections or time.monotonic() - self._failed_at > _PAUSE_AFTER_REFUSAL
             if self._connecting is None and may_retry:
@@ -98,50 +105,23 @@ class Connections:
     async def close(self) -> None:
         if self._connecting:
             self._connecting.cancel()
-        try:
-            for connection in self._connections:
-                connection.idle_session.close()
-            exits = [Child(self._argv(each.socket, ["-Oexit"]), stdin=False) for each in self._connections]
-            for child in exits:
-                await collect(child, None)
-        finally:
-            for connection in self._connections:
-                _remove_socket(connection.socket)
+        await all_of(*(connection.close() for connection in self._connections))
 
     def _forget_dead(self) -> None:
-        for connection in [each for each in self._connections if each.idle_session.exited.done()]:
-            connection.idle_session.close()
-            _remove_socket(connection.socket)
+        for connection in [each for each in self._connections if each.ended.done()]:
+            connection.drop()
             self._connections.remove(connection)
 
     async def _connect(self) -> None:
-        socket = os.path.join(tempfile.mkdtemp(prefix="sandboxmount-ssh-", dir="/tmp"), "s")  # It must be short.
-        try:
-            await self._log_in(socket)
-        except BaseException:
-            _remove_socket(socket)
-            raise
-        idle_session = self._start_session(socket, "exec cat", stdin=True)
-        idle_session.exited.add_done_callback(lambda _: self._changed.set())
-        self._connections.append(_Connection(socket, idle_session))
-
-    async def _log_in(self, socket: str) -> None:
-        options = ["-oControlMaster=yes", "-oControlPersist=10", *([] if self._may_prompt else [_NO_PROMPTS])]
-        self._may_prompt = False
-        # Not a pipe, which a jump host's ssh would keep open. It shares our terminal, where its prompts go.
-        with tempfile.TemporaryFile() as stderr:
-            login = subprocess.Popen(  # noqa: ASYNC220
-                self._argv(socket, options, "true"), stdin=subprocess.DEVNULL, stdout=stderr, stderr=stderr
-            )
-            try:
-                code = await in_daemon_thread(login.wait)
-            finally:
-                login.terminate()
-            stderr.seek(max(0, stderr.seek(0, os.SEEK_END) - 4096))
-            said = stderr.read().decode(errors="replace")
-        self._connect_seconds = _SLOW_CONNECT_SECONDS if _LATE_GREETING in said else _CONNECT_SECONDS
-        if code:
-            raise self._failure(code, said)
+        login = await self._logins.next(may_share=all(each.login.socket for each in self._connections))
+        connection = _Connection(self._ssh, login)
+        self._identity = self._identity or login.identity
+        if not login.identity.is_same_as(self._identity):
+            await connection.close()
+            message = f"{self._ssh.destination} now leads to another machine or user: mount again to use that one"
+            raise SandboxError(ErrorKind.UNAUTHENTICATED, message)
+        connection.ended.add_done_callback(lambda _: self._changed.set())
+        self._connections.append(connection)
 
     def _end_connecting(self, task: asyncio.Task[None]) -> None:
         self._connecting = None
@@ -149,30 +129,3 @@ class Connections:
             if task.exception():
                 self._failed_at = time.monotonic()
         self._changed.set()
-
-    def _start_session(self, socket: str, line: str, *, stdin: bool, terminal: bool = False) -> Child:
-        return Child(self._argv(socket, ["-oControlMaster=no", _NO_PROMPTS], line, terminal=terminal), stdin=stdin)
-
-    def _argv(self, socket: str, options: list[str], *line: str, terminal: bool = False) -> list[str]:
-        """A shell reads the user's command, as it does GIT_SSH_COMMAND. It sees the rest only as arguments."""
-        options = [
-            *options,
-            *_OPTIONS,
-            f"-oConnectTimeout={self._connect_seconds}",
-            *(_TERMINAL if terminal else ["-T"]),
-        ]
-        arguments = [f"-oControlPath={socket}", *options, "--", self._host, *line]
-        return ["/bin/sh", "-c", f'{self._ssh_command} "$@"', "sh", *arguments]
-
-    def _failure(self, code: int, said: str) -> SandboxError:
-        lines = [line.strip() for line in said.splitlines() if line.strip()] or [f"status {code}"]
-        if code != _SSH_FAILED:
-            return SandboxError(ErrorKind.FAILED, f"ssh could not run a command on {self._host}: {lines[-1]}")
-        if refusal := next((line for line in lines if _REFUSAL.search(line)), None):
-            advice = f"see that `ssh {self._host}` logs in with no prompt"
-            return SandboxError(ErrorKind.UNAUTHENTICATED, f"{refusal.rstrip('.')}: {advice}")
-        return SandboxError(ErrorKind.UNREACHABLE, lines[-1])
-
-
-def _remove_socket(socket: str) -> None:
-    shutil.rmtree(os.path.dirname(socket), ignore_errors=True)

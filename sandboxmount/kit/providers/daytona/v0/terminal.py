@@ -1,16 +1,7 @@
-"""Runs a command that has input. A terminal in raw mode is the only channel that carries bytes both ways.
-
-A terminal has one output and no end of input, so a shell script relays:
-
-    in    a line with a length, then that many bytes. A length of 0 ends the input
-    out   stdout as it is. Between its bytes come frames, each one write: MARKER NUMBER , BASE64 .
-          They carry stderr, and the last has no number
-"""
+"""Runs a command that has input. A terminal in raw mode is the only channel that carries bytes both ways."""
 
 import asyncio
-import base64
 import contextlib
-import re
 import secrets
 import shlex
 from collections.abc import Awaitable, Callable
@@ -22,46 +13,26 @@ from daytona.v0.handle.async_pty_handle import AsyncPtyHandle
 from sandboxmount.kit._errors import ErrorKind, SandboxError
 from sandboxmount.kit._types import Output
 from sandboxmount.kit.providers.base import Emit, RemoteProcess, broken_pipe, unsupported
-from sandboxmount.kit.providers.commands.programs import marker_start, new_marker
+from sandboxmount.kit.providers.commands import framing
+from sandboxmount.kit.providers.commands.programs import new_marker
 from sandboxmount.kit.providers.commands.quoting import command_line
 from sandboxmount.kit.providers.daytona.v0.errors import translated
-from sandboxmount.kit.providers.replies import malformed
 from sandboxmount.kit.providers.tasks import in_background
 
 _MESSAGE_BYTES = 32 << 10  # The sandbox takes up to 64 KiB.
 _CHECK_SECONDS = 30
 _QUEUED_MESSAGES = 64
-_LONGEST_FRAME = 1024  # Any shell's printf writes this much at once.
 _GREETING_BYTES = 400
-_CERTAIN_BYTES = 4  # Output may well end with fewer of a marker's first bytes, so those are held only for a moment.
-_HOLD_SECONDS = 0.05
-_FRAME = re.compile(rb"(\d{0,12}),([\w+/=]*)\.")
 # This is typed into the login shell, so it is short. The echo of it must not look like the word that it prints.
 _BOOT = 'stty raw -echo -iexten && printf %s%s "$1" "$2" && eval "$(dd bs="$3" count=1 iflag=fullblock 2>/dev/null)"'
 # The last pause lets the sandbox send what it has read, before the terminal closes.
-_RELAY = """
-marker=$1; shift
-if command -v setsid >/dev/null; then set -- setsid "$@"; fi
-exec 4>&1 2>/dev/null
-cat | {
-    while read -r size && [ "$size" -gt 0 ]; do dd bs="$size" count=1 iflag=fullblock; done
-    exec >&-; cat >/dev/null
-} | {
-    { "$@" 2>&3 3>&- 4>&- | cat >&4; } 3>&1 | {
-        number=0
-        while text=$(dd bs=512 count=1 | base64 -w0) && [ -n "$text" ]; do
-            printf '%s%d,%s.' "$marker" $((number += 1)) "$text"
-        done
-    }
-    printf '%s,.' "$marker"; sleep 5; kill $$
-}
-"""
+_RELAY = """cat | { unframe; exec >&-; cat >/dev/null; } | { frame "$@"; sleep 5; kill $$; }"""
 
 
 async def start_in_terminal(sandbox: AsyncSandbox, argv: list[str]) -> RemoteProcess:
     marker = new_marker()
-    terminal = await _start_script(sandbox, f"set -- {shlex.join([marker, *argv])}{_RELAY}".encode())
-    return _Framed(terminal, marker.encode())
+    terminal = await _start_script(sandbox, f"set -- {shlex.join([marker, *argv])}{framing.FUNCTIONS}{_RELAY}".encode())
+    return framing.Framed(terminal, marker)
 
 
 async def start_with_terminal(sandbox: AsyncSandbox, argv: list[str]) -> RemoteProcess:
@@ -156,62 +127,3 @@ class _Terminal(RemoteProcess):
 def _closed_early(last_words: bytes) -> SandboxError:
     said = last_words.decode(errors="replace").strip().rpartition("\n")[2]
     return SandboxError(ErrorKind.UNREACHABLE, f"the terminal closed before the program ended {said}")
-
-
-class _Framed(RemoteProcess):
-    def __init__(self, terminal: _Terminal, marker: bytes) -> None:
-        self._terminal = terminal
-        self._marker = marker
-        self._takes_input = True
-
-    async def pump(self, emit: Emit) -> int:
-        """The status is 0 if all of the output came, whatever the command's own was."""
-        try:
-            await self._split_streams(emit)
-        finally:
-            in_background(self._leave())
-        self._takes_input = False
-        return 0
-
-    async def write(self, data: bytes) -> None:
-        for start in range(0, len(data), _MESSAGE_BYTES // 2):
-            if not self._takes_input:
-                raise broken_pipe()
-            chunk = data[start : start + _MESSAGE_BYTES // 2]
-            await self._terminal.write(b"%d\n%s" % (len(chunk), chunk))
-
-    async def close_stdin(self) -> None:
-        if self._takes_input:
-            self._takes_input = False
-            await self._terminal.write(b"0\n")
-
-    async def _split_streams(self, emit: Emit) -> None:
-        pending, frames = b"", 0
-        while True:
-            start = marker_start(pending, self._marker)
-            if start:
-                await emit(Output("stdout", pending[:start]))
-            pending = pending[start:]
-            if frame := _FRAME.match(pending, len(self._marker)):
-                if not frame[1]:
-                    return
-                if int(frame[1]) != (frames := frames + 1):
-                    raise SandboxError(ErrorKind.FAILED, "the terminal lost some of the program's output")
-                await emit(Output("stderr", base64.b64decode(frame[2])))
-                pending = pending[frame.end() :]
-                continue
-            if len(pending) > _LONGEST_FRAME:
-                raise malformed("frame")
-            try:
-                async with asyncio.timeout(_HOLD_SECONDS if 0 < len(pending) < _CERTAIN_BYTES else None):
-                    pending += await self._terminal.read()
-            except TimeoutError:  # If they did begin a frame, the numbers will show that it is missing.
-                await emit(Output("stdout", pending))
-                pending = b""
-
-    async def _leave(self) -> None:
-        """The terminal outlives the connection, so a program that is left must be told that no more input comes."""
-        try:
-            await self.close_stdin()
-        finally:
-            await self._terminal.disconnect()
