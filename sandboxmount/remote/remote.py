@@ -67,6 +67,9 @@ class Remote:
     async def count_links(self, path: bytes) -> int:
         return await self.connection.call(lambda: self._transport.count_links(path))
 
+    async def allowed_access(self, path: bytes) -> int:
+        return await self.connection.call(lambda: self._transport.allowed_access(path))
+
     async def scan(
         self, directories: Sequence[bytes], budget: int, descend: bool, found: OnListing, skip: Collection[bytes] = ()
     ) -> None:

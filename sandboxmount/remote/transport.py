@@ -130,6 +130,9 @@ class Transport(Protocol):
     async def count_links(self, path: bytes) -> int:
         """Likewise for its number of hard links."""
 
+    async def allowed_access(self, path: bytes) -> int:
+        """What the sandbox's user may do with it, as the bits of access(2). An ACL may allow more than the mode."""
+
     async def scan(
         self, directories: Sequence[bytes], budget: int, descend: bool, found: OnListing, skip: Collection[bytes] = ()
     ) -> None:

@@ -103,7 +103,7 @@ class SandboxFilesystem(Filesystem):
         self.pinner = Pinner(remote, cache, store, staleness)
         self.readers = Readers(pending, remote.time_ns, profile.abilities)
 
-        permissions = calls.Permissions(profile.user, settings)
+        permissions = calls.Permissions(profile.user, settings, remote.allowed_access)
         self._leases = leases = Leases(tree, cache, permissions.may_search)
         lock_files = LockFiles(tree, cache, pending, self._outbox)
         self._lookup = lookup = calls.Lookup(tree, cache, pending.names, staleness, permissions)

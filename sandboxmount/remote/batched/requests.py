@@ -47,6 +47,10 @@ def usage(path: bytes) -> Head:
     return {"call": "usage", "path": _text(path)}
 
 
+def access(path: bytes) -> Head:
+    return {"call": "access", "path": _text(path)}
+
+
 def count(path: bytes, limit: int) -> Head:
     return {"call": "count", "path": _text(path), "limit": limit}
 

@@ -77,6 +77,10 @@ class BatchedTransport:
     async def count_links(self, path: bytes) -> int:
         return (await self.stat(path)).links
 
+    async def allowed_access(self, path: bytes) -> int:
+        head, _ = await _call(self._workers, Request(requests.access(path)))
+        return replies.number(head.get("allowed"), 0o7)
+
     async def scan(
         self, directories: Sequence[bytes], budget: int, descend: bool, found: OnListing, skip: Collection[bytes] = ()
     ) -> None:

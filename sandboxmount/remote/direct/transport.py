@@ -88,6 +88,9 @@ class DirectTransport:
             raise os_error(errno.ENOTSUP)
         return min(sum(numbers((await self._shell.ask("links", path=path)).details)), 2**31)
 
+    async def allowed_access(self, path: bytes) -> int:
+        return sum(numbers((await self._shell.ask("allowed", path=path)).details)) & 0o7 if self._shell else 0
+
     async def scan(
         self, directories: Sequence[bytes], budget: int, descend: bool, found: OnListing, skip: Collection[bytes] = ()
     ) -> None:

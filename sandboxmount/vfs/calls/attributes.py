@@ -62,6 +62,8 @@ class AttributeWriter:
             await self._truncate(caller, inode, wanted.size, handle)
         if wanted != NewAttributes(size=wanted.size):
             await self._lookup.refresh(inode)
+            if is_touch and wanted.atime_ns == wanted.mtime_ns and not self._permissions.owns(inode.shown):
+                await self._permissions.require(inode, os.W_OK)
             await self._pending.wait_to_submit(inode)
             if values := self._checked_values(inode.shown, wanted, is_touch):
                 self._readers.of(caller).note_own_change(inode, inode.current_revision())
@@ -106,8 +108,6 @@ class AttributeWriter:
         atime_ns, mtime_ns = wanted.atime_ns, wanted.mtime_ns
         if is_touch and atime_ns == mtime_ns:
             atime_ns = None
-            if not permissions.owns(stat):
-                permissions.require(stat, os.W_OK)
         elif (atime_ns, mtime_ns) != (None, None):
             permissions.require_owner(stat)
         mode = None if wanted.mode is None else wanted.mode & 0o7777

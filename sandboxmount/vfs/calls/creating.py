@@ -120,8 +120,8 @@ class Creating:
         self._permissions.require_writable_mount()
         inode = await self._pending.names.find(place)
         if inode is None:
+            await self._permissions.require(place.directory, os.W_OK | os.X_OK)
             await self._pending.wait_for_paths(place.directory)
-            self._permissions.require(place.directory.shown, os.W_OK | os.X_OK)
         return inode
 
     async def _require_vacant(self, place: Place) -> None:

@@ -31,8 +31,8 @@ class Directories:
 
     async def open(self, inode: Inode) -> DirectoryHandle:
         """The listing is fetched here and not in `read`, during which the kernel locks the directory."""
+        await self._permissions.require(inode, os.R_OK)
         stat = inode.shown
-        self._permissions.require(stat, os.R_OK)
         return DirectoryHandle(inode, await self._names.list_directory(inode), stat)
 
     async def read(self, handle: DirectoryHandle, offset: int, add: Callable[[bytes, Inode, int], bool]) -> None:

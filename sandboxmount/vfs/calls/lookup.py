@@ -27,7 +27,8 @@ class Lookup:
 
     async def lookup(self, place: Place) -> Inode | None:
         directory, name = place
-        self._permissions.require(directory.shown, os.X_OK)
+        if not self._permissions.may_search(directory.shown):
+            await self._permissions.require(directory, os.X_OK)
         if name in (b".", b".."):
             return directory.parent or directory if name == b".." else directory
         inode = await self._names.find(place)
@@ -66,7 +67,7 @@ class Lookup:
 
     async def require_access(self, inode: Inode, wanted: int) -> None:
         await self.refresh(inode)
-        self._permissions.require(inode.shown, wanted)
+        await self._permissions.require(inode, wanted)
 
     async def require_regular_file(self, inode: Inode, wanted: int, *, if_special: int) -> None:
         """For a call that opens or truncates a file by name. `if_special` is its errno for a FIFO or the like."""
@@ -78,7 +79,7 @@ class Lookup:
             raise os_error(errno.ESTALE)
         if not inode.shown.is_file:
             raise os_error(errno.EISDIR if inode.shown.is_directory else if_special)
-        self._permissions.require(inode.shown, wanted)
+        await self._permissions.require(inode, wanted)
 
     async def _require_stale_retry(self, replaced: Inode) -> None:
         """Let the kernel's repeat of a call go on with the replaced file, if another file has its name."""

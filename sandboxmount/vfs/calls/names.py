@@ -82,7 +82,7 @@ class Names:
         self._removals.note_filled(target.path)
         if inode.shown.is_directory:
             self._removals.drop_below(source.path)
-        self._check_rename(inode, source, displaced, target, is_exchange)
+        await self._check_rename(inode, source, displaced, target, is_exchange)
         removed = None if is_exchange else displaced
         is_waited = self._pending.should_wait_for_name_change(inode, displaced)
         if removed:
@@ -120,7 +120,7 @@ class Names:
             if inode.shown.is_directory or (displaced and displaced.shown.is_directory):
                 reader.note_directory_renamed(source.path, target.path, flags)
 
-    def _check_rename(
+    async def _check_rename(
         self, inode: Inode, source: Place, displaced: Inode | None, target: Place, is_exchange: bool
     ) -> None:
         if is_exchange and displaced is None:
@@ -131,19 +131,19 @@ class Names:
             raise os_error(errno.EINVAL if is_exchange else errno.ENOTEMPTY)
         if source.directory.shown.device != target.directory.shown.device:
             raise os_error(errno.EXDEV)
-        self._permissions.require_removal(source.directory.shown, inode.shown)
-        self._permissions.require(target.directory.shown, os.W_OK | os.X_OK)
+        await self._permissions.require_removal(source.directory, inode)
+        await self._permissions.require(target.directory, os.W_OK | os.X_OK)
         if displaced:
-            self._permissions.require_removal(target.directory.shown, displaced.shown)
+            await self._permissions.require_removal(target.directory, displaced)
         for moved in (inode, displaced if is_exchange else None):
             if moved and moved.shown.is_directory and source.directory is not target.directory:
-                self._permissions.require(moved.shown, os.W_OK)  # Its ".." changes.
+                await self._permissions.require(moved, os.W_OK)  # Its ".." changes.
 
     async def _check_removal(self, inode: Inode | None, place: Place, *, as_directory: bool) -> tuple[Inode, bool]:
         """The inode, and whether the call is to wait for the sandbox."""
         if inode is None:
             raise os_error(errno.ENOENT)
-        self._permissions.require_removal(place.directory.shown, inode.shown)
+        await self._permissions.require_removal(place.directory, inode)
         is_waited = self._pending.should_wait_for_name_change(None, inode)
         await self._require_removable(inode, as_directory=as_directory, is_waited=is_waited)
         return inode, is_waited

@@ -1,20 +1,31 @@
 """What the sandbox's user may do, and how owners appear here."""
 
 import errno
+import math
 import os
+from collections.abc import Awaitable, Callable
 from stat import S_ISGID, S_ISVTX
 
-from sandboxmount.remote import UNKNOWN_ID, Stat, User, os_error
+import cachetools
+import trio
+
+from sandboxmount.remote import UNKNOWN_ID, NoAnswer, Stat, User, os_error
 from sandboxmount.vfs.settings import Settings
+from sandboxmount.vfs.tree import Inode
 
 NOBODY = 65534
+
+_MOST_ANSWERS = 10_000
+_GRANT_SECONDS = 30  # The sandbox still refuses a change once the grant has ended.
 
 
 class Permissions:
     """Where an owner is unknown, everything is allowed here and the sandbox decides."""
 
-    def __init__(self, user: User, settings: Settings) -> None:
+    def __init__(self, user: User, settings: Settings, ask_access: Callable[[bytes], Awaitable[int]]) -> None:
         self._user = user
+        self._ask_access = ask_access
+        self._answers = cachetools.LRUCache[tuple[int, ...], tuple[int, float]](_MOST_ANSWERS)  # With their times.
         self._settings = settings
         self._local_uid, self._local_gid = os.getuid(), os.getgid()
 
@@ -27,11 +38,30 @@ class Permissions:
     def may_search(self, directory: Stat) -> bool:
         return self._allows(directory, os.X_OK)
 
-    def require(self, stat: Stat, wanted: int) -> None:
+    async def require(self, inode: Inode, wanted: int) -> None:
+        """It waits only where the mode refuses, and an ACL could allow."""
         if wanted & os.W_OK:
             self.require_writable_mount()
-        if not self._allows(stat, wanted):
+        if not (self._allows(inode.shown, wanted) or await self._acl_allows(inode, wanted)):
             raise os_error(errno.EACCES)
+
+    async def _acl_allows(self, inode: Inode, wanted: int) -> bool:
+        """An ACL gives an owner nothing, and nobody more than the group's bits show."""
+        stat = inode.shown
+        if self.owns(stat) or stat.mode >> 3 & wanted != wanted:
+            return False
+        key, now = (inode.ino, stat.mode, stat.uid, stat.gid), trio.current_time()
+        allowed, asked_at = self._answers.get(key, (0, -math.inf))
+        is_allowed = allowed & wanted == wanted
+        if now - asked_at < (_GRANT_SECONDS if is_allowed else self._settings.ttl):
+            return is_allowed
+        try:
+            allowed = await self._ask_access(inode.path)
+        except NoAnswer:
+            if asked_at == -math.inf:
+                raise
+        self._answers[key] = allowed, now
+        return allowed & wanted == wanted
 
     def require_writable_mount(self) -> None:
         if self._settings.read_only:
@@ -41,10 +71,10 @@ class Permissions:
         if not self.owns(stat):
             raise os_error(errno.EPERM)
 
-    def require_removal(self, directory: Stat, entry: Stat) -> None:
-        self.require(directory, os.W_OK | os.X_OK)
-        if directory.mode & S_ISVTX and not self.owns(directory):
-            self.require_owner(entry)
+    async def require_removal(self, directory: Inode, entry: Inode) -> None:
+        await self.require(directory, os.W_OK | os.X_OK)
+        if directory.shown.mode & S_ISVTX and not self.owns(directory.shown):
+            self.require_owner(entry.shown)
 
     def require_chown(self, stat: Stat, uid: int | None, gid: int | None) -> None:
         self.require_owner(stat)

@@ -49,6 +49,10 @@ class MemoryTransport:
     async def count_links(self, path):
         return await self._call("count_links", [path], lambda path: self._disk.get(path).stat().links, path)
 
+    async def allowed_access(self, path):
+        """The disk has no ACLs, so nothing is allowed beyond the mode."""
+        return await self._call("allowed_access", [path], lambda path: 0, path)
+
     async def scan(self, directories, budget, descend, found, skip=()):
         scan = partial(self._scan, skip=skip)
         for path, entries in await self._call("scan", directories, scan, list(directories), budget, descend):

@@ -42,7 +42,7 @@ async def test_a_sticky_directory_protects_others_files(tmp_path, autojump_clock
 def test_only_the_sandboxs_user_appears_as_you(local, idmap, shown, monkeypatch):
     monkeypatch.setattr(os, "getuid", lambda: local)
     monkeypatch.setattr(os, "getgid", lambda: local)
-    access = Permissions(User(500, 500), Settings(map_owners=idmap))
+    access = Permissions(User(500, 500), Settings(map_owners=idmap), None)
     files = [Stat(stat.S_IFREG, 0, 0, uid=owner, gid=owner) for owner in (500, 0, local, UNKNOWN_ID)]
     assert [access.shown_uid(file) for file in files] == [access.shown_gid(file) for file in files] == shown
     assert access.new_owner(files[-1], shown[0], shown[0]) == (500, 500)

@@ -81,6 +81,10 @@ def _stat(request: Head) -> Head:
     return {"stat": stats.describe(_path(request))}
 
 
+def _access(request: Head) -> Head:
+    return {"allowed": sum(bit for bit in (os.R_OK, os.W_OK, os.X_OK) if os.access(_path(request), bit))}
+
+
 def _usage(request: Head) -> Head:
     disk = os.statvfs(_path(request))
     counts = [disk.f_frsize or disk.f_bsize, disk.f_blocks, disk.f_bfree, disk.f_bavail, disk.f_files, disk.f_ffree]
@@ -103,4 +107,4 @@ def _path(request: Head) -> bytes:
     return str(request["path"]).encode("latin-1")
 
 
-_SIMPLE_CALLS = {"hello": _hello, "stat": _stat, "usage": _usage, "count": _count, "tidy": _tidy}
+_SIMPLE_CALLS = {"hello": _hello, "stat": _stat, "access": _access, "usage": _usage, "count": _count, "tidy": _tidy}
