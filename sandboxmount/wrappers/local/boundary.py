@@ -34,6 +34,10 @@ from sandboxmount.wrappers.local.sandbox_paths import SandboxPaths
 _FIRST_TOP_OFFSET = 1 << 30  # It is past the sandbox's entries, and fits the 31 bits of an old program's `telldir`.
 
 
+class BecomesLocal(Exception):
+    """From `rename`, which has done nothing: one of the sandbox's directories is to get a local name."""
+
+
 @dataclass(eq=False, slots=True)
 class _OpenDirectory:
     """One of the sandbox's."""
@@ -42,7 +46,7 @@ class _OpenDirectory:
     tops: list[bytes] | None = None  # The top directories that it held when reading began.
 
 
-class LocalDirectories(Routing):
+class Boundary(Routing):
     """With `raw_symlinks`, the sandbox's links may lead into local directories."""
 
     def __init__(
@@ -148,6 +152,9 @@ class LocalDirectories(Routing):
         moved, displaced = await self._peek(caller, parent, name), await self._peek(caller, new_parent, new_name)
         if moved is None:
             raise os_error(errno.ENOENT)
+        is_sandbox_directory = S_ISDIR(moved.mode) and not moved.ino & LOCAL_BIT
+        if is_sandbox_directory and flags != RENAME_EXCHANGE and (not displaced or displaced.ino & LOCAL_BIT):
+            raise BecomesLocal
         if displaced and (moved.ino ^ displaced.ino) & LOCAL_BIT:
             raise os_error(errno.EXDEV)
         swapped = displaced if flags == RENAME_EXCHANGE else None
@@ -164,6 +171,12 @@ class LocalDirectories(Routing):
         old, new = await self._paths.of(parent, new_parent)
         with self._mirrors.changing(old) as source, self._mirrors.changing(new) as target:
             await self._disk.rename(caller, source.ino, name, target.ino, new_name, flags)
+
+    async def add_top(self, caller: int, stored: bytes, parent: int, name: bytes, flags: int) -> None:
+        """Rename a directory that has this path in the store, to make it a top directory."""
+        await self._require_writable(caller, parent)
+        [path] = await self._paths.of(parent)
+        self._mirrors.rename(stored, paths.join(path, name), flags)
 
     async def _peek(self, caller: int, parent: int, name: bytes) -> Attributes | None:
         """What the name shows, with no reference kept."""

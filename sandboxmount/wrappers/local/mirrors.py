@@ -72,23 +72,23 @@ class Mirrors:
         try:
             has_old, has_new = self.exists(old), self.exists(new)
             if has_old and has_new and is_exchange:
-                self._rename(old, new, RENAME_EXCHANGE)
+                self.rename(old, new, RENAME_EXCHANGE)
             elif has_new and is_exchange:
-                self._rename(new, old)
+                self.rename(new, old)
             elif has_old:
                 if has_new:
                     self._set_aside(new)
-                self._rename(old, new)
+                self.rename(old, new)
         except OSError as error:
             log.warning("could not move the local directories in %s: %s", self._on_disk(old), error.strerror)
 
     def _set_aside(self, path: bytes) -> None:
         """What is here outlived a parent that the sandbox removed. It may be the user's only copy."""
         destination = paths.join(_SET_ASIDE, f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}".encode()) + path
-        self._rename(path, destination)
+        self.rename(path, destination)
         log.warning("moved the local directories of an earlier %s to %s", os.fsdecode(path), self._on_disk(destination))
 
-    def _rename(self, old: bytes, new: bytes, flags: int = 0) -> None:
+    def rename(self, old: bytes, new: bytes, flags: int = 0) -> None:
         (old_parent, old_name), (new_parent, new_name) = paths.split(old), paths.split(new)
         with self.changing(old_parent) as source, self.changing(new_parent) as target:
             self._inodes.rename(Place(source, old_name), Place(target, new_name), flags)

@@ -88,7 +88,7 @@ async def test_a_directory_read_in_pieces_gives_each_name_once(box, tmp_path, ro
         (".venv/ours", "ours", 0),
         (".venv", "venv", 0),
         (".venv", "p/.venv/inner", 0),
-        ("directory", "node_modules", 0),
+        ("other", ".venv", RENAME_EXCHANGE),
         ("file", ".venv", RENAME_EXCHANGE),
         (".venv", "directory/.venv", RENAME_EXCHANGE),
         ("directory/.venv", "other", RENAME_EXCHANGE),

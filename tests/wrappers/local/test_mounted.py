@@ -111,3 +111,17 @@ def test_a_mountpoint_that_overlaps_the_stores_is_refused(scene, mountpoint):
     (path := scene.mount.state / mountpoint).mkdir(exist_ok=True)
     done = scene.mount.cli(scene.box.source, path, *OPTIONS)
     assert (done.returncode, "use another directory" in done.stderr) == (2, True), done.stderr
+
+
+def test_a_directory_that_is_renamed_to_a_local_name_moves_here_unless_that_could_do_harm(scene):
+    scene.sh("""
+        rename() { python3 -c 'import os, sys; os.rename(*sys.argv[1:])' "$@"; }
+        mkdir -p tmp/sub; echo 1 >tmp/tag; chmod 750 tmp/tag; test ! -e tmp/sub/new; ls -lR tmp
+        python3 -c "import os; os.rename('tmp', '.venv'); os.mkdir('.venv/sub/new'); open('.venv/tag', 'a').write('2')"
+        test "$(cat .venv/tag | xargs) $(stat -c %a .venv/tag)" = '1 2 750'; test -d .venv/sub/new
+        test -z "$(ls -A "$R")"; test "$(ls -A)" = .venv
+        mkdir full; touch full/f; fails rename full .venv; test -e "$R/full/f"
+        mkdir link busy; ln -s /etc link/out; mkdir -p repo/.git; exec 3>busy/log
+        for name in link busy repo; do fails rename $name node_modules; test -d "$R/$name"; done
+        test ! -e node_modules
+    """)
