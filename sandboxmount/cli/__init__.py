@@ -5,6 +5,11 @@ the history are in `history/`. The rest are:
 
     program           Lists the commands, runs one, and sets the exit status
     options, values   A mount's options, and the types of arguments
+    config_file       Reads `config.toml`
+    mount_arguments   Puts a mount's arguments together with that file
+    mountpoints       Makes and removes the directories under ~/sandboxes
+    completion        What shells offer for a source
+    unmounted         What `status` shows beside the mounts
     env_file          Reads `--env-file`
     output            Prints messages, tables and progress
     remote_command    Runs a command in the sandbox, for `exec` and `shell`

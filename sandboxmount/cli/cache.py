@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from sandboxmount.cli import values
+from sandboxmount.cli.mount_arguments import find_source
 from sandboxmount.cli.output import fetch_progress, say, say_json, size, table, warn
 from sandboxmount.common import directories
 from sandboxmount.common.errors import ExitCode, Failure
@@ -63,7 +64,7 @@ def unpin(path: str) -> None:
 
 
 @command.command("clear")
-@click.argument("source", required=False)
+@click.argument("source", type=values.SOURCE, required=False)
 @click.option("--all", "everything", is_flag=True, help="Clear the cache of every source.")
 def clear(source: str | None, everything: bool) -> None:
     """Remove what is cached or pinned for SOURCE. Unsent changes and --local directories stay."""
@@ -88,7 +89,7 @@ def _matching(cache: "vfs.CacheDirectory", text: str) -> list["vfs.CachedSource"
     """A source with no path stands for every directory of its sandbox."""
     from sandboxmount.daemon import Source
 
-    wanted, found = Source.parse(text), []
+    wanted, found = find_source(text)[1], []
     for each in cache.sources():
         names = map(Source.parse, (record.source, *record.mounted_as) if (record := each.record) else ())
         with suppress(Failure):  # Another release may have cached a source of a provider that this one lacks.

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from sandboxmount.cli import env_file, options
+from sandboxmount.cli import env_file, mount_arguments, options, values
 from sandboxmount.cli.output import say
 from sandboxmount.common.errors import ExitCode
 
@@ -19,7 +19,7 @@ _URL = re.compile(r"\b[a-z][a-z0-9+]*://[^\s)]+")
 
 
 @click.command("doctor", params=[options.ENV_FILE], short_help="Check this machine and a sandbox, and say what to fix.")
-@click.argument("source", required=False)
+@click.argument("source", type=values.SOURCE, required=False)
 def command(source: str | None, **given: Any) -> int:
     """Check FUSE and credentials. With SOURCE, also time the sandbox and try its files, tools and watch.
 
@@ -31,9 +31,8 @@ def command(source: str | None, **given: Any) -> int:
     import trio
 
     from sandboxmount.cli import doctor_checks
-    from sandboxmount.daemon import Source
 
-    parsed = None if source is None else Source.parse(source)
+    parsed = None if source is None else mount_arguments.find_source(source)[1]
     os.chdir("/")  # An SDK may read settings from the working directory, which may be a sandbox's.
     verdicts = set()
 

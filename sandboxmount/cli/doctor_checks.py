@@ -13,7 +13,8 @@ from typing import Literal
 import trio
 
 from sandboxmount import daemon, kit, vfs
-from sandboxmount.cli import accounts, provider_checks
+from sandboxmount.cli import accounts, mount_arguments, provider_checks
+from sandboxmount.cli.config_file import ConfigFile
 from sandboxmount.cli.output import size
 from sandboxmount.common import directories
 from sandboxmount.common.errors import Failure
@@ -76,6 +77,10 @@ def _check_machine(report: Report) -> None:
             report("note", "directories", f"{room}: free some space, or lower --cache-size")
         else:
             report("ok", "directories", room)
+    with _reporting_failure(report, "config"):
+        (file := ConfigFile()).check(mount_arguments.commands())
+        if file.path.exists():
+            report("ok", "config", f"{file.path} has {counted(len(file.names()), 'named source')}")
     with _reporting_failure(report, "journal"):
         journals, errors = vfs.list_unsent(directories.state())
         for error in errors.values():
@@ -107,7 +112,7 @@ async def _check_round_trip(sandbox: kit.Sandbox, report: Report) -> None:
 
 
 async def _check_tools(sandbox: kit.Sandbox, source: Source, report: Report) -> None:
-    status = await daemon.probe(sandbox, source.path, vfs.Settings())
+    status = await daemon.probe(sandbox, source, vfs.Settings())
     if status.remote == "batched":
         report("ok", "tools", "python3 works, so a mount uses the batched remote")
     else:

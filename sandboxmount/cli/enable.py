@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from sandboxmount.cli import env_file, options, values
+from sandboxmount.cli import mount_arguments, mountpoints, options, values
 from sandboxmount.cli.output import say, warn
 from sandboxmount.common.errors import ExitCode, Failure
 from sandboxmount.control import mount_table
@@ -21,21 +21,28 @@ _COPIED_VARIABLES = frozenset(
 )
 
 
-@click.command("enable", params=[*options.SHARED], short_help="Mount now and at every login, with systemd.")
-@click.argument("source")
-@click.argument("mountpoint", type=values.DIRECTORY)
-def command(source: str, mountpoint: str, **given: Any) -> None:
+@click.command(
+    "enable",
+    cls=options.MountCommand,
+    params=[*options.SHARED],
+    short_help="Mount now and at every login, with systemd.",
+)
+@click.argument("source", type=values.SOURCE)
+@click.argument("mountpoint", type=values.DIRECTORY, required=False)
+def command(source: str, mountpoint: str | None, **given: Any) -> None:
     """Mount SOURCE now and at every login, as a systemd user service. Run it again to change the options.
 
     The provider's credentials are copied from the environment to a file that only you can read.
     """
+    with mount_arguments.resolved(source, mountpoint, given) as (config, choices):
+        # The service gets every choice as it is now, so that a later mistake in config.toml cannot fail it.
+        _enable(config, choices | {"no_config": True})
+
+
+def _enable(config: "MountConfig", choices: options.Choices) -> None:
     from sandboxmount.cli import service
-    from sandboxmount.daemon import Source
     from sandboxmount.kit.providers.catalog import CATALOG
 
-    choices = options.choose(**given)
-    env_file.load(choices.pop("env_file", None))
-    config = options.make_config(Source.parse(source), mountpoint, choices)
     unit = service.Service(config.mountpoint)
     try:
         service.systemctl("show-environment")
@@ -45,6 +52,7 @@ def command(source: str, mountpoint: str, **given: Any) -> None:
     provider = CATALOG[config.source.provider]
     if (lapsing := provider.short_lived_variable) and os.environ.get(lapsing):
         warn(f"{lapsing} expires within hours, and the service cannot renew it: use a lasting key instead")
+    mountpoints.keep(config.mountpoint)
     unit.install(
         {
             "SOURCE": str(config.source),
@@ -81,7 +89,7 @@ def _check(config: "MountConfig", *, replacing: bool) -> None:
             if warning := daemon.deletion_warning(sandbox):
                 warn(warning)
             await daemon.ensure_running(sandbox, start=config.settings.start, timeout=config.settings.timeout)
-            await daemon.probe(sandbox, config.source.path, config.settings)
+            await daemon.probe(sandbox, config.source, config.settings)
 
     if not (replacing and mount_table.at(config.mountpoint)):
         daemon.check_can_mount(config)

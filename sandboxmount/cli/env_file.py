@@ -14,6 +14,8 @@ from sandboxmount.common.errors import ExitCode, Failure
 _MAX_BYTES = 1 << 16
 # A line that ends in one shell word. python-dotenv reads some quotes and backslashes differently from a shell.
 _SHELL_WORD = re.compile(r"""[^=]*=\s*((?:[^\s'"\\]|\\.|'[^']*'|"(?:[^"\\]|\\.)*")+)(?:\s+#.*)?""")
+_CURLY_QUOTE = re.compile(r"[^=]*=\s*[\u2018-\u201f\u00ab\u00bb]|[^#]*[\u2018-\u201f\u00ab\u00bb](?:\s+#.*)?$")
+_SECOND_ASSIGNMENT = re.compile(r"""[^=]*=(?:[^'"#]|(?<=\S)#|'[^']*'|"[^"]*")*\s[A-Za-z_]\w*=""")
 
 
 def load(name: str | None) -> None:
@@ -46,8 +48,14 @@ def parse(text: str) -> dict[str, str]:
         if hidden := [char for char in line if char != "\t" and not char.isprintable()]:
             raise ValueError(f"line {number} holds the invisible character U+{ord(hidden[0]):04X}: remove it")
         word = _SHELL_WORD.fullmatch(line)
+        if _CURLY_QUOTE.match(line):
+            raise ValueError(f"line {number} has curly quotes: replace them with plain ones")
+        if _SECOND_ASSIGNMENT.match(line):
+            raise ValueError(f"line {number} has two assignments: give each a line, or put the value in quotes")
         (binding, *_) = parse_stream(io.StringIO(line[: word.start(1)] if word else line))
         if binding.key is None or binding.value is None or not binding.key.isidentifier():
             raise ValueError(f"line {number} is not NAME=value, or has an unfinished quote")
+        if word and re.match(r"""(?:[^'"\\]|'[^']*'|"[^"]*")*;(\w+=|$)""", word[1]):
+            raise ValueError(f"line {number} has a semicolon: give each assignment a line, or put the value in quotes")
         variables[binding.key] = shlex.split(word[1])[0] if word else binding.value
     return variables

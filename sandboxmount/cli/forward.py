@@ -1,41 +1,22 @@
 """`sandboxmount forward`"""
 
 import os
-import re
 import signal
 
 import click
 
-from sandboxmount.cli import options
+from sandboxmount.cli import options, values
 from sandboxmount.cli.output import say, say_error, show_warning, table
 from sandboxmount.control import client, mount_table
 from sandboxmount.control.mount_table import MountEntry
 from sandboxmount.control.protocol import Message
 
-_HIGHEST_PORT = 65_535
-# People copy ports from a URL, from `ssh -L` and from `docker -p`.
-_LOOPBACK = r"(?:(?:localhost|127\.0\.0\.1)?:)?"
-_PORTS = re.compile(rf"(?:http://)?{_LOOPBACK}(?:(\d{{1,9}}):)?{_LOOPBACK}(\d{{1,9}})(?:/|/tcp)?", re.ASCII)
-
-
-class PortPair(click.ParamType[tuple[int, int]]):
-    name = "port"
-
-    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> tuple[int, int]:
-        if not (found := _PORTS.fullmatch(value)):
-            advice = "name a directory with -C" if "/" in value else "both ends are TCP ports on localhost"
-            self.fail(f"'{value}' is not a port such as 3000 or 8080:3000; {advice}", param, ctx)
-        local, remote = int(found[1] or found[2]), int(found[2])
-        if not remote or max(local, remote) > _HIGHEST_PORT:
-            self.fail(f"a port is from 1 to {_HIGHEST_PORT}, and '{value}' is not", param, ctx)
-        return local, remote
-
 
 @click.command("forward", short_help="Reach the sandbox's ports on localhost.")
 @options.in_directory
-@click.argument("ports", metavar="[[LOCAL:]PORT]...", type=PortPair(), nargs=-1)
-def command(directory: str, ports: tuple[tuple[int, int], ...]) -> int:
-    """Carry connections to 127.0.0.1:LOCAL on this machine to PORT in the sandbox, until Ctrl-C.
+@click.argument("ports", metavar="[[LOCAL:]PORT]...", type=values.PortPair(), nargs=-1)
+def command(directory: str, ports: tuple[str, ...]) -> int:
+    """Carry connections to localhost:LOCAL on this machine to PORT in the sandbox, until Ctrl-C.
 
     LOCAL is PORT unless you give it, and 0 picks a free one. With no port, list those that are
     listening in the sandbox. Only you and root can connect.
@@ -46,7 +27,7 @@ def command(directory: str, ports: tuple[tuple[int, int], ...]) -> int:
         _list_ports(mount)
         return 0
     try:
-        client.follow(mount, "forward", _show, ports=list(dict.fromkeys(ports)))
+        client.follow(mount, "forward", _show, ports=list(map(values.ports_in, dict.fromkeys(ports))))
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     say_error(f"{mount.path} has been unmounted")

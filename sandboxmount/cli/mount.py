@@ -1,34 +1,45 @@
-"""`sandboxmount SOURCE MOUNTPOINT`"""
+"""`sandboxmount SOURCE [MOUNTPOINT]`"""
 
 from typing import Any
 
 import click
 
-from sandboxmount.cli import env_file, options, values
+from sandboxmount.cli import mount_arguments, mountpoints, options, values
+from sandboxmount.cli.output import say
 
 
-@click.command("mount", params=[options.FOREGROUND, *options.SHARED], short_help="Mount a sandbox (the default).")
-@click.argument("source")
-@click.argument("mountpoint", type=values.DIRECTORY)
-def command(source: str, mountpoint: str, **given: Any) -> int:
-    """Show a sandbox, an ssh host or a container as the local directory MOUNTPOINT.
+@click.command(
+    "mount",
+    cls=options.MountCommand,
+    params=[options.FOREGROUND, *options.SHARED],
+    short_help="Mount a sandbox (the default).",
+)
+@click.argument("source", type=values.SOURCE)
+@click.argument("mountpoint", type=values.DIRECTORY, required=False)
+def command(source: str, mountpoint: str | None, **given: Any) -> int:
+    """Show a sandbox, an ssh host or a container as a local directory. With no MOUNTPOINT, make one under
+    ~/sandboxes, and print it.
 
     \b
     SOURCE is one of these. Without a path, the whole sandbox is mounted.
       sbx_...[:/path]   daytona:NAME[:/path]     needs DAYTONA_API_KEY
       sb-...[:/path]    modal:APP/NAME[:/path]   needs `modal token new`
-      ssh:HOST[:/path]                           through your own ssh
-      docker:NAME[:/path]   podman:NAME[:/path]  a container
+      e2b:ID[:/path]                             needs E2B_API_KEY
+      ssh:HOST[:path]   USER@HOST:path           through your own ssh
+      docker:[USER@]NAME[:/path]                 a container; or podman:
       local:/directory                           this machine
+      NAME                                       from ~/.config/sandboxmount/config.toml
     """
-    choices = options.choose(**given)
-    env_file.load(choices.get("env_file"))
-
     from sandboxmount import daemon
 
-    config = options.make_config(daemon.Source.parse(source), mountpoint, choices)
-    daemon.check_can_mount(config)
+    def announce() -> None:
+        if mountpoint is None:
+            mountpoints.note_ready(config.mountpoint)
+            say(str(config.mountpoint))
 
-    from sandboxmount.daemon.mount import run  # Importing this needs FUSE, which the check has just found.
+    with mount_arguments.resolved(source, mountpoint, given) as (config, choices):
+        daemon.check_can_mount(config)
 
-    return run(config, foreground="foreground" in choices, verbose="verbose" in choices)
+        from sandboxmount.daemon.mount import run  # Importing this needs FUSE, which the check has just found.
+
+        return run(config, foreground="foreground" in choices, verbose="verbose" in choices, announce=announce)

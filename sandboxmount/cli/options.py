@@ -21,6 +21,9 @@ An option that can be repeated has a tuple.
 """
 
 
+Choice = tuple[str, Any]
+
+
 def _flag(names: str, text: str) -> click.Option:
     return click.Option(names.split(), is_flag=True, help=text)
 
@@ -40,42 +43,64 @@ in_directory = click.option(
     "-C",
     "directory",
     metavar="DIR",
-    type=values.DIRECTORY,
+    type=values.MOUNTED,
     default=".",
     help="Act as if run in this mounted directory.",
 )
-SHARED = [
-    _flag("--read-only", "Refuse every change."),
+COMMON = [
     _flag("--write-back", "Return from a write once it is on local disk; deliver it moments later."),
     _flag("--offline", "As --write-back, and go on from the cache when the sandbox cannot be reached."),
-    _flag("--untrusted", "Keep programs in the mount from running, and git from using it."),
-    _flag("--no-git", "Let `git status` take the index's lock, which can get in the agent's way."),
-    _flag("--no-events", "Raise no inotify events for the sandbox's changes."),
-    _flag("--start", "Start the sandbox when it is stopped."),
     click.Option(
         ["--local"],
         type=values.DirectoryName(),
         multiple=True,
         help="Keep directories of this name, such as .venv, on this machine. Repeat it for more names.",
     ),
-    _valued("--ttl", _duration(0), "How long to trust what no watch covers. [default: 1s]"),
-    _valued("--timeout", _duration(0.1), "How long to wait for the sandbox. [default: 30s]"),
-    _valued("--idle", _duration(0), "Go quiet after this long unused; 0 never does. [default: 60s]"),
-    _valued("--cache-size", values.CacheSize(), "Disk space for the cache of all sandboxes together. [default: 2G]"),
-    _flag("--temporary-cache", "Keep nothing in the cache after unmounting, and no history."),
-    _valued("--history-days", click.IntRange(1, 3650), "How long versions are kept. [default: 14]"),
-    _valued("--history-size", values.CacheSize(), "Disk space for this source's history. [default: 1G]"),
-    _valued("--history-file-size", values.CacheSize(), "The largest file that the history keeps. [default: 8M]"),
-    _valued("--symlinks", click.Choice(["contain", "raw"]), "raw lets links lead out of the mount."),
-    _valued("--locks", click.Choice(["shared", "local"]), "local keeps flock and fcntl locks on this machine."),
-    _valued("--remote", click.Choice(["auto", "direct"]), "direct does without the sandbox's python3."),
-    _valued("--idmap", click.Choice(["user", "none"]), "none shows owners as the sandbox reports them."),
-    _flag("--allow-other", "Let other local users in, as far as the mode bits allow."),
-    ENV_FILE,
-    _flag("-v --verbose", "Log in detail."),
-    click.Option(["-o", "listed"], multiple=True, metavar="OPTION,...", help="Options as mount(8) gives them."),
+    click.Option(
+        ["--forward"],
+        type=values.PortPair(),
+        multiple=True,
+        metavar="[LOCAL:]PORT",
+        help="Reach this port of the sandbox on localhost. Repeat it for more ports.",
+    ),
+    _flag("--read-only", "Refuse every change."),
+    _flag("--start", "Start the sandbox when it is stopped."),
 ]
-_BY_NAME = {str(option.name): option for option in (FOREGROUND, *SHARED) if option.name != "listed"}
+GROUPS = {
+    "Safety and sharing": [
+        _flag("--untrusted", "Keep programs in the mount from running, and git from using it."),
+        _valued("--symlinks", click.Choice(["contain", "raw"]), "raw lets links lead out of the mount."),
+        _valued("--locks", click.Choice(["shared", "local"]), "local keeps flock and fcntl locks on this machine."),
+        _valued("--idmap", click.Choice(["user", "none"]), "none shows owners as the sandbox reports them."),
+        _flag("--allow-other", "Let other local users in, as far as the mode bits allow."),
+    ],
+    "Cache and history": [
+        _valued(
+            "--cache-size", values.CacheSize(), "Disk space for the cache of all sandboxes together. [default: 2G]"
+        ),
+        _flag("--temporary-cache", "Keep nothing in the cache after unmounting, and no history."),
+        _valued("--history-days", click.IntRange(1, 3650), "How long versions are kept. [default: 14]"),
+        _valued("--history-size", values.CacheSize(), "Disk space for this source's history. [default: 1G]"),
+        _valued("--history-file-size", values.CacheSize(), "The largest file that the history keeps. [default: 8M]"),
+    ],
+    "Tuning": [
+        _valued("--ttl", _duration(0), "How long to trust what no watch covers. [default: 1s]"),
+        _valued("--timeout", _duration(0.1), "How long to wait for the sandbox. [default: 30s]"),
+        _valued("--idle", _duration(0), "Go quiet after this long unused; 0 never does. [default: 60s]"),
+        _flag("--no-git", "Let `git status` take the index's lock, which can get in the agent's way."),
+        _flag("--no-events", "Raise no inotify events for the sandbox's changes."),
+        _valued("--remote", click.Choice(["auto", "direct"]), "direct does without the sandbox's python3."),
+    ],
+    "Running": [
+        FOREGROUND,
+        ENV_FILE,
+        _flag("--no-config", "Do not read config.toml."),
+        _flag("-v --verbose", "Log in detail."),
+        click.Option(["-o", "listed"], multiple=True, metavar="OPTION,...", help="Options as mount(8) gives them."),
+    ],
+}
+SHARED = [*COMMON, *(each for group in GROUPS.values() for each in group if each is not FOREGROUND)]
+BY_NAME = {str(option.name): option for option in (FOREGROUND, *SHARED) if option.name != "listed"}
 
 _KERNEL_FLAGS = ("noexec", "noatime", "sync", "dirsync", "default_permissions")
 _SWITCHES = {
@@ -94,11 +119,26 @@ _WITHOUT_EFFECT = frozenset(
 )
 
 
-def choose(listed: tuple[str, ...], **given: Any) -> Choices:
-    """Within `-o` the last word wins, and a long option wins over `-o`. A repeatable option adds up."""
+class MountCommand(click.Command):
+    """Its help has the options in groups."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        common = [*COMMON, *filter(None, [self.get_help_option(ctx)])]
+        for title, group in {"Options": common, **GROUPS}.items():
+            with formatter.section(title):
+                ours = (each for each in self.get_params(ctx) if each in group)
+                formatter.write_dl([record for each in ours if (record := each.get_help_record(ctx))])
+
+
+def typed(listed: tuple[str, ...], **given: Any) -> list[Choice]:
+    """Those of the command line. A long option comes after `-o`, and so wins over it."""
     words = filter(None, map(str.strip, ",".join(listed).split(",")))
     pairs = [pair for word in words for pair in _parse(word).items()]
-    pairs += [(name, value) for name, value in given.items() if value not in (None, ()) and value is not False]
+    return pairs + [(name, value) for name, value in given.items() if value not in (None, ()) and value is not False]
+
+
+def combine(pairs: list[Choice]) -> Choices:
+    """The last one wins, except that a repeatable option adds up."""
     choices: Choices = {}
     for name, value in pairs:
         choices[name] = tuple(dict.fromkeys(choices.get(name, ()) + value)) if isinstance(value, tuple) else value
@@ -110,9 +150,9 @@ def _parse(word: str) -> Choices:
     name = spelled.replace("-", "_")
     if name in _WITHOUT_EFFECT or spelled.lower().startswith("x-"):
         return {}
-    option = _BY_NAME.get(name)
+    option = BY_NAME.get(name)
     if option is None and name not in _SWITCHES:
-        meant = difflib.get_close_matches(name.strip("_"), [*_BY_NAME, *_SWITCHES], n=1)
+        meant = difflib.get_close_matches(name.strip("_"), [*BY_NAME, *_SWITCHES], n=1)
         raise _invalid(spelled, f"there is no such option; did you mean {meant[0]}?" if meant else "no such option")
     if option is None or option.is_flag:
         if equals:
@@ -165,4 +205,7 @@ def make_config(source: "Source", mountpoint: str, choices: Choices) -> "MountCo
     path = mount_table.resolve(mountpoint)
     limits = Limits(**{name: choices[f"history_{name}"] for name in Limits._fields if f"history_{name}" in choices})
     history = limits if settings.keeps_cache else None
-    return MountConfig(source, path, settings, frozenset(kernel), supports_git, "no_events" not in choices, history)
+    forwards = tuple(map(values.ports_in, choices.get("forward", ())))
+    return MountConfig(
+        source, path, settings, frozenset(kernel), supports_git, "no_events" not in choices, history, forwards
+    )

@@ -12,24 +12,32 @@ import click
 from click.shell_completion import CompletionItem
 
 from sandboxmount.cli import mount, options
+from sandboxmount.cli.config_file import ConfigFile
 from sandboxmount.cli.output import say_error
 from sandboxmount.common.errors import ExitCode, Failure
 from sandboxmount.common.text import describe
 from sandboxmount.history import HistoryError
 
 # Each command's module and its name there, in the order of the help. Only the one that runs is imported.
-_COMMANDS = {
-    **{name: (name, "command") for name in ("mount", "unmount", "status", "sync", "unsent", "cache")},
-    "exec": ("execute", "command"),
-    **{name: (name, "command") for name in ("shell", "forward", "trust", "hook", "changes")},
-    **{name: ("history.tracking", name) for name in ("track", "untrack", "checkpoint")},
-    **{name: ("history.reading", name) for name in ("history", "diff")},
-    **{name: ("history.restoring", name) for name in ("restore", "resolve")},
-    **{name: ("history.rescuing", name) for name in ("rescue", "forget")},
-    **{name: (name, "command") for name in ("refresh", "url")},
-    "list": ("listing", "command"),
-    **{name: (name, "command") for name in ("doctor", "enable", "disable")},
+_GROUPS = {
+    "Mounts": {
+        **{name: (name, "command") for name in ("mount", "unmount", "status", "enable", "disable")},
+        "list": ("listing", "command"),
+        "doctor": ("doctor", "command"),
+    },
+    "In the sandbox": {
+        "exec": ("execute", "command"),
+        **{name: (name, "command") for name in ("shell", "forward", "changes", "trust", "hook", "url")},
+    },
+    "History": {
+        **{name: ("history.tracking", name) for name in ("track", "untrack", "checkpoint")},
+        **{name: ("history.reading", name) for name in ("history", "diff")},
+        **{name: ("history.restoring", name) for name in ("restore", "resolve")},
+        **{name: ("history.rescuing", name) for name in ("rescue", "forget")},
+    },
+    "Unsent changes and the cache": {name: (name, "command") for name in ("sync", "unsent", "cache", "refresh")},
 }
+_COMMANDS = {name: place for group in _GROUPS.values() for name, place in group.items()}
 _HELP = ["-h", "--help"]
 
 
@@ -48,12 +56,13 @@ class _Program(click.Group):
     def _refuse_unknown_command(self, args: list[str]) -> None:
         from sandboxmount import daemon
 
-        if not (as_source := daemon.spellings(args[0])):
+        names = ConfigFile().names()
+        if args[0] in names or not (as_source := daemon.spellings(args[0])):
             return
-        if meant := difflib.get_close_matches(args[0], [*_COMMANDS], n=1, cutoff=0.7):
+        if meant := difflib.get_close_matches(args[0], [*_COMMANDS, *names], n=1, cutoff=0.7):
             advice = f"did you mean '{meant[0]}'?"
         else:
-            advice = "see `sandboxmount --help`" + (f"; {as_source}" if len(args) > 1 else "")
+            advice = f"see `sandboxmount --help`; {as_source}"
         raise Failure(f"there is no command '{args[0]}': {advice}", ExitCode.USAGE)
 
     def _refuse_flags_before_command(self, args: list[str]) -> None:
@@ -63,7 +72,10 @@ class _Program(click.Group):
             raise Failure(f"options go after the command, and each has its own: {advice}", ExitCode.USAGE)
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
-        of_mount = mount.command.shell_complete(ctx, incomplete) if incomplete.startswith("-") else []
+        from sandboxmount.cli import completion
+
+        is_option = incomplete.startswith("-")
+        of_mount = mount.command.shell_complete(ctx, incomplete) if is_option else completion.sources(incomplete)
         return list({item.value: item for item in (*super().shell_complete(ctx, incomplete), *of_mount)}.values())
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
@@ -76,14 +88,21 @@ class _Program(click.Group):
         return list(_COMMANDS)
 
     def format_usage(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        formatter.write_usage(ctx.command_path, "SOURCE MOUNTPOINT [OPTIONS]")
+        formatter.write_usage(ctx.command_path, "SOURCE [MOUNTPOINT] [OPTIONS]")
         formatter.write_usage(ctx.command_path, "COMMAND [ARGUMENTS]", prefix="   or: ")
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        records = (each.get_help_record(ctx) for each in (options.FOREGROUND, *options.SHARED, *self.get_params(ctx)))
+        records = (each.get_help_record(ctx) for each in (*options.COMMON, *self.get_params(ctx)))
         with formatter.section("Options"):
             formatter.write_dl([record for record in records if record])
-        self.format_commands(ctx, formatter)
+        with formatter.section("More options, which `sandboxmount mount --help` explains"):
+            names = {title: (max(each.opts, key=len) for each in group) for title, group in options.GROUPS.items()}
+            formatter.write_dl([(title, " ".join(group)) for title, group in names.items()])
+        for title, group in _GROUPS.items():
+            commands = {name: self.get_command(ctx, name) for name in group}
+            with formatter.section(title):
+                shown = {name: each for name, each in commands.items() if each and not each.hidden}
+                formatter.write_dl([(name, each.get_short_help_str(80)) for name, each in shown.items()])
 
 
 @click.group(
@@ -101,6 +120,8 @@ def main() -> NoReturn:
     while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(spare, True)
     os.close(spare)
+    if "_SANDBOXMOUNT_COMPLETE" in os.environ:
+        importlib.import_module(f"{__package__}.completion")  # It replaces click's completer for bash.
     try:
         code = program.main(prog_name="sandboxmount", standalone_mode=False) or 0
     except click.exceptions.NoArgsIsHelpError as error:

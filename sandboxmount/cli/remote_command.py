@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import locale
 import os
 import select
 import signal
@@ -24,7 +25,7 @@ _LINK_NOTICES = {"down": "the link is down, and the command waits for it", "up":
 _LEAVE_KEY = b"\x1d"  # Ctrl-]
 
 
-def run(argv: Sequence[str], directory: str, *, with_terminal: bool) -> int:
+def run(argv: Sequence[str], directory: str, variables: Sequence[str] = (), *, with_terminal: bool) -> int:
     """Return the exit status. An empty `argv` runs the user's shell."""
     try:
         mount, path = mount_table.locate(directory, advice=options.NAME_A_DIRECTORY)
@@ -32,7 +33,7 @@ def run(argv: Sequence[str], directory: str, *, with_terminal: bool) -> int:
         for word in (path, *argv):
             if os.fsencode(word).decode(errors="replace") != word:
                 raise Failure(f"a command's directory and arguments must be UTF-8, and {word} is not")
-        request = {"job": os.urandom(8).hex(), "argv": argv, "path": path}
+        request = {"job": os.urandom(8).hex(), "argv": argv, "path": path, "variables": variables}
         with client.Connection(mount) as connection:
             status = (
                 _run_with_terminal(connection, request) if with_terminal else _run_plain(mount, connection, request)
@@ -106,7 +107,8 @@ def _run_with_terminal(connection: client.Connection, request: protocol.Message)
     signal.signal(signal.SIGUSR1, leave)  # Only a signal lets the keys' thread interrupt this one.
     with LocalTerminal() as terminal:
         rows, columns = terminal.size()
-        connection.request("exec", **request, terminal={"rows": rows, "columns": columns, "term": terminal.name})
+        wanted = {"rows": rows, "columns": columns, "term": terminal.name}
+        connection.request("exec", **request, is_utf8=locale.getencoding() == "UTF-8", terminal=wanted)
         return int(connection.result(show))
 
 

@@ -1,18 +1,19 @@
 """`sandboxmount status`"""
 
-import shlex
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
 import click
 
-from sandboxmount.cli import values
+from sandboxmount.cli import unmounted, values
 from sandboxmount.cli.output import say, say_json, size, table
 from sandboxmount.common.errors import ExitCode, Failure
 from sandboxmount.common.text import counted
 from sandboxmount.control import client, deleted, mount_table
 from sandboxmount.control.protocol import Message
 
+_HEADINGS = ("MOUNTPOINT", "SOURCE", "STATE", "UNSENT", "NOTES")
 _FRESHNESS = {
     "live": "live: the sandbox's changes show as they happen",
     "ttl": "on expiry: the sandbox's changes show within --ttl",
@@ -32,25 +33,51 @@ _EVENTS = {
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON list, with one object a mount.")
 def command(mountpoint: str | None, as_json: bool) -> int:
     """Show the state of one mount, or of all of yours."""
-    if (
-        mountpoint
-        and not mount_table.at(path := mount_table.resolve(mountpoint))
-        and (source := deleted.source_at(path))
-    ):
-        advice = f"save what this machine has of it with `sandboxmount rescue {shlex.quote(source)} DIRECTORY`"
-        raise Failure(f"the sandbox that was mounted on {path} has been deleted: {advice}", ExitCode.GONE)
+    if mountpoint is not None:
+        path = mount_table.resolve(mountpoint)
+        if not mount_table.at(path) and (source := deleted.every().get(path)):
+            advice = unmounted.advice_for_deleted(source)
+            raise Failure(f"the sandbox that was mounted on {path} has been deleted: {advice}", ExitCode.GONE)
     mounts = mount_table.of_this_user() if mountpoint is None else [mount_table.locate(mountpoint)[0]]
-    reports = [client.status_of(mount) for mount in mounts]
+    with ThreadPoolExecutor() as pool:  # One that does not answer must not delay the rest.
+        reports = list(pool.map(client.status_of, mounts))
     if as_json:
         say_json(reports)
+    else:
+        _show(reports, list(unmounted.find(reports)) if mountpoint is None else [])
+    return ExitCode.FAILED if any(report["error"] for report in reports) else 0
+
+
+def _show(reports: list[Message], others: list[unmounted.Unmounted]) -> None:
+    """A single mount is shown in full."""
+    if len(reports) == 1:
+        table(_rows(reports[0]))
     elif not reports:
         say("No sandbox is mounted.")
-    else:
-        for index, report in enumerate(reports):
-            if index:
-                say()
-            table(_rows(report))
-    return ExitCode.FAILED if any(report["error"] for report in reports) else 0
+    lines = [*map(_line, reports if len(reports) > 1 else ())]
+    lines += ((each.mountpoint or "-", each.source, each.state, f"{each.unsent:,}", "") for each in others)
+    if lines:
+        if len(reports) <= 1:
+            say()
+        table(lines, _HEADINGS)
+    for each in others:
+        say(f"{each.mountpoint or each.source}: {each.advice}.")
+
+
+def _line(report: Message) -> tuple[str, ...]:
+    if report["error"]:
+        return report["mountpoint"], report["source"], "error", "?", report["error"]
+    notes = {
+        report["link_reason"]: report["link_reason"],
+        f"{report['parked']:,} parked": report["parked"],
+        counted(len(report["conflicts"] + report["replaced"]), "conflict"): report["conflicts"] + report["replaced"],
+        "queue full": report["queue_full"],
+        "history not kept": report["history_error"],
+        "read-only": report["read_only"],
+    }
+    state = "asleep" if report["freshness"] == "asleep" and report["link"] == "up" else report["link"]
+    said = ", ".join(note for note, applies in notes.items() if applies)
+    return report["mountpoint"], report["source"], state, f"{report['unsent_changes']:,}", said
 
 
 def _rows(report: Message) -> Iterator[tuple[str, str]]:
@@ -91,6 +118,8 @@ def _rows(report: Message) -> Iterator[tuple[str, str]]:
     yield "Cache", f"{size(report['cache_bytes'])} of {size(report['cache_limit'])}"
     if report["local_store"]:
         yield "Local", f"{', '.join(report['local_names'])} in {report['local_store']}"
+    for local, port in report["forwards"]:
+        yield "Forwarded", f"localhost:{local} to port {port}"
     if report["deletes_at"]:
         yield "Deleted at", report["deletes_at"]
     if report["log"]:

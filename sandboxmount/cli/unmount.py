@@ -1,30 +1,59 @@
 """`sandboxmount unmount`"""
 
 import os
+from pathlib import Path
 
 import click
 
-from sandboxmount.cli import values
-from sandboxmount.cli.output import delivery_progress, require_delivered, warn
+from sandboxmount.cli import mountpoints, values
+from sandboxmount.cli.output import delivery_progress, require_delivered, say_error, warn
 from sandboxmount.common.errors import ExitCode, Failure
 from sandboxmount.common.text import counted
-from sandboxmount.control import client, mount_table
+from sandboxmount.control import client, deleted, mount_table
 
 
 @click.command("unmount")
-@click.argument("mountpoint", type=values.MOUNTED)
+@click.argument("mountpoint", type=values.MOUNTED, required=False)
+@click.option("--all", "everything", is_flag=True, help="Unmount every sandbox of yours.")
 @click.option("--keep", is_flag=True, help="Do not wait for the sandbox: keep unsent changes for the next mount.")
 @click.option("--force", is_flag=True, help="Unmount even if programs are using it. Their next calls fail.")
 @click.option("--if-dead", is_flag=True, help="Only clear a mount whose daemon was killed; otherwise do nothing.")
-def command(mountpoint: str, keep: bool, force: bool, if_dead: bool) -> None:
+def command(mountpoint: str | None, everything: bool, **how: bool) -> int:
     """Deliver every unsent change, then unmount."""
-    path = mount_table.resolve(mountpoint)
-    mount = mount_table.at(path)
+    if everything == (mountpoint is not None):
+        raise click.UsageError("give either a mountpoint or --all")
+    paths = _every_mountpoint() if mountpoint is None else [mount_table.resolve(mountpoint)]
     os.chdir("/")
+    codes = []
+    for path in paths:
+        try:
+            _unmount(path, **how)
+        except Failure as failure:
+            if not everything:
+                raise
+            say_error(f"{path}: {failure}")
+            codes.append(failure.code)
+        finally:
+            mountpoints.tidy(path)
+    return codes[0] if codes else 0
+
+
+def _every_mountpoint() -> list[Path]:
+    """The latest comes first, as it may lie inside another. Bind mounts go with their originals."""
+    originals = {mount.device: mount for mount in reversed(mount_table.of_this_user())}
+    mounts = [mount for mount in reversed(mount_table.of_this_user()) if originals[mount.device] == mount]
+    return list(dict.fromkeys([*(mount.path for mount in mounts), *deleted.every()]))
+
+
+def _unmount(path: Path, *, keep: bool, force: bool, if_dead: bool) -> None:
+    mount = mount_table.at(path)
     if mount and client.clear_if_dead(mount):
         warn("its daemon had died; `sandboxmount unsent list` shows any changes that wait for the next mount")
         return
     if if_dead:
+        return
+    if mount is None and path in deleted.every():
+        deleted.forget(path)
         return
     if mount is None:
         raise Failure(f"no sandbox is mounted on {path}; `sandboxmount status` lists them", ExitCode.USAGE)

@@ -1,5 +1,6 @@
 """Argument types."""
 
+import contextlib
 import os
 import re
 
@@ -7,7 +8,13 @@ import click
 import humanfriendly
 from click.shell_completion import CompletionItem
 
-from sandboxmount.control import mount_table
+from sandboxmount.common.errors import Failure
+from sandboxmount.control import deleted, mount_table
+
+_HIGHEST_PORT = 65_535
+# People copy ports from a URL, from `ssh -L` and from `docker -p`.
+_LOOPBACK = r"(?:(?:localhost|127\.0\.0\.1)?:)?"
+_PORTS = re.compile(rf"(?:http://)?{_LOOPBACK}(?:(\d{{1,9}}):)?{_LOOPBACK}(\d{{1,9}})(?:/|/tcp)?", re.ASCII)
 
 
 class Duration(click.ParamType[float]):
@@ -76,6 +83,55 @@ class DirectoryName(click.ParamType[str]):
         return None
 
 
+class PortPair(click.ParamType[str]):
+    """Gives LOCAL:PORT."""
+
+    name = "port"
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        if not (found := _PORTS.fullmatch(value)):
+            advice = "name a directory with -C" if "/" in value else "both ends are TCP ports on localhost"
+            self.fail(f"'{value}' is not a port such as 3000 or 8080:3000; {advice}", param, ctx)
+        local, remote = int(found[1] or found[2]), int(found[2])
+        if not remote or max(local, remote) > _HIGHEST_PORT:
+            self.fail(f"a port is from 1 to {_HIGHEST_PORT}, and '{value}' is not", param, ctx)
+        return f"{local}:{remote}"
+
+
+def ports_in(pair: str) -> tuple[int, int]:
+    local, _, remote = pair.partition(":")
+    return int(local), int(remote)
+
+
+class Variable(click.ParamType[str]):
+    """Gives NAME=VALUE. A message never quotes the value, which may be a secret."""
+
+    name = "variable"
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        name, equals, _ = value.partition("=")
+        if not (name.isascii() and name.isidentifier()):
+            self.fail("write NAME=VALUE, with letters, digits and underscores in the name", param, ctx)
+        if not (equals or name in os.environ):
+            self.fail(f"{name} is not set here: write {name}=VALUE", param, ctx)
+        text = value if equals else f"{name}={os.environ[name]}"
+        if os.fsencode(text).decode(errors="replace") != text:
+            self.fail(f"the value of {name} must be UTF-8", param, ctx)
+        return text
+
+
+class SourceText(click.ParamType[str]):
+    name = "source"
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        return value
+
+    def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list[CompletionItem]:
+        from sandboxmount.cli import completion
+
+        return completion.sources(incomplete)
+
+
 class LocalPath(click.ParamType[str]):
     """Unlike `click.Path`, this does not look at the path, which may be a dead or stuck mount."""
 
@@ -88,13 +144,36 @@ class LocalPath(click.ParamType[str]):
         return value
 
     def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list[CompletionItem]:
-        if self._completion == "mounted":
-            paths = [str(mount.path) for mount in mount_table.of_this_user()]
-            if found := [CompletionItem(path) for path in paths if path.startswith(incomplete)]:
-                return found
-        return [CompletionItem(incomplete, type="file" if self._completion == "file" else "dir")]
+        return [CompletionItem(incomplete, type=self._completion)]
+
+
+class MountedPath(LocalPath):
+    """A bare word that is not a path here may be the name of a source, or of a directory in ~/sandboxes."""
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        if "/" in value or not value or value.startswith((".", "~")) or os.path.lexists(value):
+            return value
+        from sandboxmount.cli import mountpoints
+        from sandboxmount.cli.config_file import ConfigFile
+
+        with contextlib.suppress(Failure):  # A mistake in the file must not stop an unmount.
+            if named := ConfigFile().named(value):
+                return named.mountpoint or mountpoints.default_for(value)
+        default = mount_table.resolve(mountpoints.default_for(value))
+        return str(default) if mount_table.at(default) or default in deleted.every() else value
+
+    def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list[CompletionItem]:
+        from sandboxmount.cli import completion
+
+        paths = [str(mount.path) for mount in mount_table.of_this_user()]
+        names = [
+            name for name in completion.names() if str(mount_table.resolve(self.convert(name, param, ctx))) in paths
+        ]
+        found = [CompletionItem(each) for each in (*names, *paths) if each.startswith(incomplete)]
+        return found or super().shell_complete(ctx, param, incomplete)
 
 
 FILE = LocalPath("file")
 DIRECTORY = LocalPath("dir")
-MOUNTED = LocalPath("mounted")
+MOUNTED = MountedPath("dir")
+SOURCE = SourceText()

@@ -41,6 +41,10 @@ def local_store(provider: str, sandbox_id: str, root: bytes) -> Path:
     return local_stores() / _name_of_source(provider, sandbox_id, root)
 
 
+def local_stores_of(sandbox_id: str) -> list[Path]:
+    return list(local_stores().glob(f"{_readable(sandbox_id)}-*"))
+
+
 def histories() -> Path:
     return state() / "history"
 

@@ -28,7 +28,7 @@ from sandboxmount.control.mount_table import MountEntry
 Message = dict[str, Any]
 
 # Each request has this among its arguments, as `protocol`. Raise it when a request or a reply changes.
-VERSION = 3
+VERSION = 4
 UNVERSIONED = ("sync", "unmount")  # These never change, so that any release can end another's mount.
 
 MAX_MESSAGE_BYTES = 32 << 20

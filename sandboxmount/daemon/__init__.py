@@ -9,11 +9,12 @@ Each file imports only those on the lines below it:
     process/       Makes the process a Unix service
     wrapping       Puts the wrappers that the options call for around the filesystem
     rescue         Writes out all that this machine has of a source
-    known_sources  Finds a source among the histories, caches and journals
     attach         Opens a source: its sandbox, journal, cache and filesystem
     shutdown       `Shutdown`: the state that signals and `unmount` share with the daemon
     config         `MountConfig`: what the command line chose
     sandboxes      Finds the sandbox that a source names, and sees that it is running
+    identities     Remembers which host or container each id stands for
+    known_sources  Finds a source among the histories, caches and journals
     source         Parses and prints SOURCE, which says what to mount
     failures       Turns the lower layers' errors into a `Failure`
 
@@ -28,7 +29,7 @@ from sandboxmount.daemon.process.logs import log_to_stderr
 from sandboxmount.daemon.process.preflight import check_can_mount, check_fuse, hidden_files_warning
 from sandboxmount.daemon.rescue import RESCUE_REPORT, rescue
 from sandboxmount.daemon.sandboxes import deletion_warning, ensure_running, open_sandbox
-from sandboxmount.daemon.source import LOCAL, Source, spellings
+from sandboxmount.daemon.source import LOCAL, Source, is_reserved, spellings
 
 __all__ = [
     "LOCAL",
@@ -42,6 +43,7 @@ __all__ = [
     "ensure_running",
     "find_sources",
     "hidden_files_warning",
+    "is_reserved",
     "log_to_stderr",
     "open_sandbox",
     "probe",

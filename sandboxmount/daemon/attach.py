@@ -14,8 +14,16 @@ from sandboxmount import kit, remote, vfs
 from sandboxmount.common import directories
 from sandboxmount.common.errors import ExitCode, Failure
 from sandboxmount.control.client import journal_holder
+from sandboxmount.daemon import identities
 from sandboxmount.daemon.failures import as_failure
-from sandboxmount.daemon.sandboxes import deletion_warning, ensure_running, import_sdk, open_sandbox, open_sandbox_later
+from sandboxmount.daemon.sandboxes import (
+    absolute_path,
+    deletion_warning,
+    ensure_running,
+    import_sdk,
+    open_sandbox,
+    open_sandbox_later,
+)
 from sandboxmount.daemon.source import Source
 
 log = logging.getLogger(__name__)
@@ -37,6 +45,13 @@ class AttachedSandbox:
     connection: remote.Connection
     fs: vfs.SandboxFilesystem
     settings: vfs.Settings
+
+    async def separate_handle(self) -> kit.Sandbox:
+        """A handle whose calls delay no file call. The state is checked first if a call could start the sandbox."""
+        sandbox = self.sandbox.clone()
+        if self.settings.start or sandbox.traits.wakes_on_request:
+            await ensure_running(sandbox, start=self.settings.start, timeout=self.settings.timeout)
+        return sandbox
 
 
 @contextlib.asynccontextmanager
@@ -74,10 +89,11 @@ async def attach(source: Source, settings: vfs.Settings) -> AsyncIterator[Attach
         yield attached
 
 
-async def probe(sandbox: kit.Sandbox, path: str, settings: vfs.Settings) -> vfs.Status:
-    """The status that a mount of this path would start with. This opens no journal, and fails as a mount would."""
+async def probe(sandbox: kit.Sandbox, source: Source, settings: vfs.Settings) -> vfs.Status:
+    """The status that a mount of this source would start with. It opens no journal, and fails as a mount would."""
     settings = replace(settings, read_only=True, keeps_cache=False)
-    async with _open_filesystem(sandbox, _connection(sandbox, settings), path, settings, None) as fs:
+    by_id = Source(sandbox.provider, sandbox.id, await absolute_path(sandbox, source))
+    async with _open_filesystem(sandbox, _connection(sandbox, settings), by_id, settings, None) as fs:
         return fs.status()
 
 
@@ -91,7 +107,7 @@ async def retry_unmounted(origin: vfs.Origin, numbers: list[int]) -> None:
         vfs.requeue_parked(journal, numbers)
         async with open_sandbox(source, settings.timeout) as sandbox:
             await ensure_running(sandbox, start=False, timeout=settings.timeout)
-            async with _open_filesystem(sandbox, _connection(sandbox, settings), origin.root, settings, journal) as fs:
+            async with _open_filesystem(sandbox, _connection(sandbox, settings), source, settings, journal) as fs:
                 await fs.sync()
 
 
@@ -140,7 +156,10 @@ async def _attach_online(
 
     async with open_sandbox(source, settings.timeout) as sandbox, remote.background() as nursery:
         await trio.lowlevel.checkpoint_if_cancelled()  # A caller who has given up must keep the record that it has.
-        on_answer(by_id := replace(source, sandbox=sandbox.id))
+        if source.is_in_home and not sandbox.was_running:
+            await ensure_running(sandbox, start=settings.start, timeout=settings.timeout)
+        by_id = Source(source.provider, identities.lasting_id(sandbox), await absolute_path(sandbox, source))
+        on_answer(by_id)
         if sandbox.was_running:
             nursery.start_soon(check_state)  # It also measures the link, but connecting need not wait for that.
         else:
@@ -150,7 +169,7 @@ async def _attach_online(
         connection = _connection(sandbox, settings, patience)
         async with (
             contextlib.nullcontext() if settings.read_only else _open_journal(by_id) as journal,
-            _open_filesystem(sandbox, connection, source.path, settings, journal, mounted_as=source) as fs,
+            _open_filesystem(sandbox, connection, by_id, settings, journal, mounted_as=source) as fs,
         ):
             await is_checked.wait()
             yield AttachedSandbox(by_id, sandbox, connection, fs, settings)
@@ -220,12 +239,12 @@ def _open_store(
 async def _open_filesystem(
     sandbox: kit.Sandbox,
     connection: remote.Connection,
-    path: str,
+    source: Source,
     settings: vfs.Settings,
     journal: vfs.Journal | None,
     mounted_as: Source | None = None,
 ) -> AsyncIterator[vfs.SandboxFilesystem]:
-    source, owner = Source(sandbox.provider, sandbox.id, path), journal.id if journal else None
+    path, owner = source.path, journal.id if journal else None
     async with contextlib.AsyncExitStack() as stack:
         try:
             with connection.starting():

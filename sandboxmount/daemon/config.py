@@ -17,3 +17,4 @@ class MountConfig:
     supports_git: bool
     raises_events: bool
     history: Limits | None  # None keeps no history.
+    forwards: tuple[tuple[int, int], ...] = ()  # Each is a port here, and one in the sandbox.

@@ -13,6 +13,8 @@ from sandboxmount.common import directories
 from sandboxmount.common.errors import ExitCode, Failure
 from sandboxmount.common.text import counted, describe
 from sandboxmount.control import deleted
+from sandboxmount.control.protocol import Message
+from sandboxmount.daemon import forwarding
 from sandboxmount.daemon.attach import AttachedSandbox, attach
 from sandboxmount.daemon.config import MountConfig
 from sandboxmount.daemon.kernel_mount import kernel_mount
@@ -30,11 +32,16 @@ _REPORT_SECONDS = 2
 _STOP_EXTENSION_MICROSECONDS = 30_000_000
 
 
-def run(config: MountConfig, *, foreground: bool, verbose: bool) -> int:
+def run(config: MountConfig, *, foreground: bool, verbose: bool, announce: Callable[[], None]) -> int:
     """Mount, and return an exit status: in the foreground when the mount has ended, and otherwise when it is ready."""
 
     async def main(on_ready: Callable[[], None], log_file: Path | None) -> None:
-        await MountDaemon(config, on_ready=on_ready, log_file=log_file).run()
+        def report_ready() -> None:
+            announce()  # While it still has the terminal.
+            on_ready()
+
+        with forwarding.listening(config.forwards) as ports:
+            await MountDaemon(config, ports, on_ready=report_ready, log_file=log_file).run()
 
     if not foreground:
         return launch.in_background(main, config.mountpoint, verbose=verbose)
@@ -48,8 +55,11 @@ class MountDaemon:
     A signal before the kernel mount exists cancels the start. After that, every way of ending goes through `Shutdown`.
     """
 
-    def __init__(self, config: MountConfig, *, on_ready: Callable[[], None], log_file: Path | None) -> None:
+    def __init__(
+        self, config: MountConfig, ports: forwarding.Ports, *, on_ready: Callable[[], None], log_file: Path | None
+    ) -> None:
         self._config = config
+        self._ports = ports
         self._on_ready = on_ready
         self._log_file = log_file
         self._notifier = Notifier()
@@ -90,12 +100,18 @@ class MountDaemon:
         preflight.ensure_vacant(config.mountpoint)  # Something may have been mounted there while we connected.
         if warning := preflight.hidden_files_warning(config.mountpoint):
             log.warning("%s", warning)
+        forwarder = forwarding.Forwarder(self._ports, attached.separate_handle, fs.note_use, _log_warning)
+        if self._ports and not attached.connection.is_offline:
+            await forwarder.check()
         wrapped = wrap(attached, config, nursery)
         async with kernel_mount(wrapped.fs, config) as (session, entry), background() as while_mounted:
             self._is_starting = False
             deleted.forget(config.mountpoint)
             if entry:
-                await nursery.start(server.serve, entry, Handlers(attached, wrapped, session, shutdown, self._log_file))
+                handlers = Handlers(attached, wrapped, session, shutdown, self._log_file, self._ports)
+                await nursery.start(server.serve, entry, handlers)
+            if self._ports:
+                while_mounted.start_soon(forwarder.run)
             if entry and wrapped.inotify:
                 while_mounted.start_soon(wrapped.inotify.run, entry.device_number)
             self._report_ready(fs, nursery)
@@ -148,6 +164,10 @@ class MountDaemon:
         if left:
             log.warning("%s: see `sandboxmount unsent list`", kept)
         log.info("unmounted %s", self._config.mountpoint)
+
+
+async def _log_warning(message: Message) -> None:
+    log.warning("%s", message["warning"])
 
 
 async def _first_of(*waits: Callable[[], Awaitable[object]]) -> None:

@@ -1,6 +1,7 @@
 """Finds the sandbox that a source names, and sees that it is running."""
 
 import contextlib
+import os
 from collections.abc import AsyncIterator
 from datetime import UTC, datetime, timedelta
 
@@ -9,9 +10,11 @@ import trio
 
 from sandboxmount import kit
 from sandboxmount.common.errors import ExitCode, Failure
+from sandboxmount.daemon import identities
 from sandboxmount.daemon.source import Source
 from sandboxmount.kit import providers
 from sandboxmount.remote import LateHandle, Patience
+from sandboxmount.remote.paths import PATH_MAX
 
 _START_SECONDS = 300
 _DELETION_NOTICE = timedelta(hours=1)
@@ -37,7 +40,7 @@ async def open_sandbox_later(source: Source, timeout: float) -> AsyncIterator[La
         nonlocal client
         async with opening:
             client = client or await stack.enter_async_context(kit.Client(source.provider, timeout=timeout))
-        return await client.get(source.sandbox)
+        return await identities.get(client, source.sandbox)
 
     async with contextlib.AsyncExitStack() as stack:
         yield LateHandle(find)
@@ -46,7 +49,7 @@ async def open_sandbox_later(source: Source, timeout: float) -> AsyncIterator[La
 async def _find_sandbox(client: kit.Client, source: Source) -> kit.Sandbox:
     if source.needs_no_search:
         try:
-            return await client.get(source.sandbox)
+            return await identities.get(client, source.sandbox)
         except kit.SandboxError as error:
             if error.kind is not kit.ErrorKind.SANDBOX_NOT_FOUND:
                 raise
@@ -88,6 +91,15 @@ async def ensure_running(
             raise Failure(f"the sandbox {sandbox.id} is stopped: start it, or mount with --start", ExitCode.STOPPED)
         case kit.State.GONE:
             raise Failure(f"the sandbox {sandbox.id} has been deleted", ExitCode.GONE)
+
+
+async def absolute_path(sandbox: kit.Sandbox, source: Source) -> str:
+    if not source.is_in_home:
+        return source.path
+    result = await sandbox.run(["sh", "-c", 'cd && [ -n "$HOME" ] && printf %s "$HOME"'], max_output=PATH_MAX)
+    if result.exit_code or not result.stdout.startswith(b"/") or b"\0" in result.stdout:
+        raise Failure("the sandbox's user has no home directory: give an absolute path", ExitCode.USAGE)
+    return os.path.normpath("/" + f"{os.fsdecode(result.stdout)}/{source.path[1:]}".lstrip("/"))
 
 
 def deletion_warning(sandbox: kit.Sandbox) -> str | None:

@@ -8,7 +8,8 @@ import trio
 
 from sandboxmount import vfs
 from sandboxmount.common import directories
-from sandboxmount.daemon import known_sources
+from sandboxmount.control import client, mount_table
+from sandboxmount.daemon import identities, known_sources
 from sandboxmount.daemon.attach import AttachedSandbox
 from sandboxmount.daemon.config import MountConfig
 from sandboxmount.history.history import History
@@ -32,6 +33,8 @@ def wrap(attached: AttachedSandbox, config: MountConfig, nursery: trio.Nursery) 
     settings, history = config.settings, _history(attached, config, nursery)
     if store := local_store(attached):
         directories.make_private(store.parent)
+        if not store.exists():
+            _inherit_local_store(attached, store)
         directories.make_private(store)
         fs = LocalDirectories(fs, settings.local_names, store, nursery, raw_symlinks=settings.raw_symlinks)
     if not settings.raw_symlinks:  # It is outside, so that a link into a local directory is copied as stored.
@@ -52,6 +55,18 @@ def wrap(attached: AttachedSandbox, config: MountConfig, nursery: trio.Nursery) 
     inotify = Inotify(fs, attached.fs.follow_inodes, bytes(config.mountpoint))
     attached.fs.on_unseen_use(inotify.note_unseen_use)
     return Wrapped(inotify.fs, guard, inotify, history)
+
+
+def _inherit_local_store(attached: AttachedSandbox, store: Path) -> None:
+    """A container or host that was rebuilt under the same name keeps its local directories."""
+    source = attached.source
+    stores = [
+        directories.local_store(source.provider, each, attached.fs.root) for each in identities.predecessors(source)
+    ]
+    if earlier := next(filter(Path.exists, stores), None):
+        in_use = {client.status_of(mount).get("local_store") for mount in mount_table.of_this_user()}
+        if str(earlier) not in in_use:
+            earlier.rename(store)
 
 
 def _history(attached: AttachedSandbox, config: MountConfig, nursery: trio.Nursery) -> History | None:

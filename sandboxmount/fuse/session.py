@@ -86,6 +86,8 @@ def _mount(operations: Operations, mountpoint: Path, options: set[str]) -> None:
         except RuntimeError as error:
             complaints.seek(0)
             reason = " ".join(os.fsdecode(complaints.read()).split()) or str(error)
+            if "Permission denied" in reason:  # As on Ubuntu from 25.04.
+                reason += "; AppArmor may let fusermount3 mount only below your home, /mnt, /media and /tmp"
             raise MountError(f"cannot mount on {mountpoint}: {reason}") from error
 
 

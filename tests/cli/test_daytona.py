@@ -15,7 +15,7 @@ def test_a_missing_terminal_route_is_named(place):
     mount = place("daytona0")
     mount.box.control(has_terminals=False)
     done = mount.cli(mount.box.source, mount.path)
-    assert done.returncode != 0
+    assert done.returncode == 5
     (line,) = done.stderr.splitlines()
     assert "404 for /process/pty/create-connect" in line
     assert mount.box.requests()["GET /process/pty/create-connect"] <= 3

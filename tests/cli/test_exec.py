@@ -8,6 +8,7 @@ import subprocess
 
 import pytest
 
+from sandboxmount.daemon.requests.command_script import merge_paths
 from tests.daemon.support import refused, shell, succeeds
 from tests.harness.jail import HIDDEN
 from tests.harness.waiting import wait_for
@@ -104,3 +105,22 @@ def test_shell_syntax_gets_a_hint(started):
     for word, is_hinted in {"ls | wc": True, "no-such-program": False}.items():
         done = started.cli("exec", word, cwd=started.path)
         assert (done.returncode, "sh -c" in done.stderr) == (127, is_hinted)
+
+
+def test_variables_are_set_or_passed_on(started):
+    started.env["MINE"] = "a 'b'"
+    arguments = ["-e", "A=1 $x\n", "--env", "MINE", "-eEMPTY=", "printenv", "A", "MINE", "EMPTY"]
+    assert succeeds(started.cli("exec", *arguments, cwd=started.path)) == "1 $x\n\na 'b'\n\n"
+    refused(started.cli("exec", "-e", "UNSET_HERE", "true", cwd=started.path), 2, "UNSET_HERE is not set")
+    refused(started.cli("exec", "-e", "a b=1", "true", cwd=started.path), 2, "NAME=VALUE")
+
+
+def test_a_missing_program_that_the_project_has_is_pointed_to(started):
+    shell(started, "mkdir -p node_modules/.bin src/deep; install /bin/true node_modules/.bin/only-here")
+    refused(started.cli("exec", "only-here", cwd=started.path / "src/deep"), 127, " ../../node_modules/.bin/only-here")
+    refused(started.cli("exec", "nowhere", cwd=started.path), 127, "nowhere", "not found")
+
+
+def test_a_login_adds_to_the_path_but_does_not_hide_the_images_programs():
+    merged = merge_paths("/opt/venv/bin:/usr/bin", "/root/.cargo/bin:/usr/local/bin:/usr/bin:.::/root/.cargo/bin")
+    assert merged == "/root/.cargo/bin:/opt/venv/bin:/usr/bin:/usr/local/bin"

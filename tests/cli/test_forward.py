@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from sandboxmount.cli.forward import PortPair
+from sandboxmount.cli.values import PortPair, ports_in
 from sandboxmount.daemon.forwarding import listeners
 from sandboxmount.daemon.forwarding.forwarder import MOST_CONNECTIONS
 from tests.daemon.support import refused, status_of, succeeds
@@ -54,7 +54,7 @@ def test_connections_share_the_link_and_outlast_an_outage(place, provider, port)
 def test_it_listens_on_loopback_only_and_frees_its_port_when_it_ends(started, port):
     with forwarding(started, port) as (local, process), echoing(local) as client:
         rows = [line.split() for line in succeeds(started.cli("forward", cwd=started.path)).splitlines()]
-        assert [address for number, address in rows if number == str(local)] == ["127.0.0.1"]
+        assert [address for number, address in rows if number == str(local)] == ["127.0.0.1", "::1"]
         assert [str(port), "127.0.0.1"] in rows
         refused(started.cli("forward", f"{local}:{port}", cwd=started.path), 2, f"port {local} is taken")
         process.send_signal(signal.SIGINT)
@@ -131,7 +131,7 @@ def test_what_cannot_work_is_refused_at_the_start(started, place):
     }.items(),
 )
 def test_ports_as_people_write_them(text, pair):
-    assert PortPair().convert(text, None, None) == pair
+    assert ports_in(PortPair().convert(text, None, None)) == pair
 
 
 def test_the_kernels_table_is_read_and_nonsense_skipped():
@@ -139,3 +139,12 @@ def test_the_kernels_table_is_read_and_nonsense_skipped():
     table = f"   0: 0100007F:0BB8 {rest} 71 1\n\x1b[2J\n"
     table += f"   1: {'0' * 24}01000000:0050 {rest} 72 1\n   2: 01:0050 {rest} 73\n"
     assert listeners.parse(table.encode()) == [(80, "::1", 72), (3000, "127.0.0.1", 71)]
+
+
+def test_both_loopbacks_are_served_and_a_port_that_either_has_is_taken(started, port):
+    with forwarding(started, port) as (local, _), socket.create_connection(("::1", local), timeout=60) as client:
+        client.sendall(b"echo\n.")
+        assert client.recv(1) == b"."
+    with socket.create_server(("::1", 0), family=socket.AF_INET6) as other:
+        taken = other.getsockname()[1]
+        refused(started.cli("forward", f"{taken}:{port}", cwd=started.path), 2, f"port {taken} is taken")

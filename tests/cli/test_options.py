@@ -18,7 +18,8 @@ MANUAL = (Path(__file__).parents[2] / "docs" / "commands.md").read_text()
 
 def choices_for(*arguments):
     given = program.get_command(None, "mount").make_context("mount", ["sbx_1", "/mnt", *arguments]).params
-    return options.choose(**{name: value for name, value in given.items() if name not in ("source", "mountpoint")})
+    del given["source"], given["mountpoint"]
+    return options.combine(options.typed(**given))
 
 
 def config_for(*arguments):
@@ -94,7 +95,8 @@ def test_mistakes_get_one_line(local):
     refused(local.cli("stauts"), 2, "did you mean 'status'")
     refused(local.cli("frob-it", "now", "-x"), 2, "there is no command 'frob-it'")
     refused(local.cli("-v", "status"), 2, "options go after the command", "status --help")
-    refused(local.cli("sbx_1"), 2, "MOUNTPOINT")
+    refused(local.cli("mount"), 2, "SOURCE")
+    refused(local.cli("unmount"), 2, "a mountpoint or --all")
     refused(local.cli("--ttl", "1,5", "sbx_1", local.path), 2, "--ttl", "not a time")
     refused(local.cli("sync"), 2, "not in a mounted sandbox")
     refused(local.cli("exec", "true"), 125, "not in a mounted sandbox")
@@ -128,7 +130,7 @@ def test_bash_completes_commands_options_and_mountpoints(started):
         tab un; tab --wr; tab sbx_1 /mnt --symlinks r; tab unmount "$0"
     """
     said = succeeds(started.user.run("bash", "-c", script, started.state, env=started.env))
-    assert said.splitlines() == ["unmount unsent untrack", "--write-back", "raw", str(started.path)]
+    assert said.splitlines() == ["unmount untrack unsent", "--write-back", "raw", str(started.path)]
 
 
 def test_environment_files_as_people_write_them():
@@ -136,11 +138,24 @@ def test_environment_files_as_people_write_them():
     assert env_file.parse(text) == {"A": "1", "B": "two words", "C": 'q"', "D": "a#b$c=", "E": ""}
 
 
-@pytest.mark.parametrize("line", ["secret", "A: secret", "A='secret", "A=secret\0", "A=\u200bsecret"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        *("secret", "A: secret", "A='secret", "A=secret\0", "A=\u200bsecret"),
+        *("A=\u201csecret\u201d", "A = \u2018secret\u2019 # why", 'A="secret\u201d', "A=secret\u201d"),
+        *("A=secret C=2", "export A='secret' C=2", "A=secret; C=2", "A=secret;C=2", "A=secret;", "A= C=secret"),
+    ],
+)
 def test_a_wrong_line_is_named_and_not_shown(line):
     with pytest.raises(ValueError, match="line 2") as raised:
         env_file.parse(f"B=1\n{line}")
     assert "secret" not in str(raised.value)
+
+
+def test_what_only_looks_like_two_assignments_is_one():
+    lines = ['A="x B=y"', "B=x # C=y", "C='x;y='", "D=http://h/?a=1&b=2", 'E="it\u2019s"', "F=1 # \u201cwhy\u201d"]
+    expected = {"A": "x B=y", "B": "x", "C": "x;y=", "D": "http://h/?a=1&b=2", "E": "it\u2019s", "F": "1"}
+    assert env_file.parse("\n".join(lines)) == expected
 
 
 def test_an_environment_file_takes_several_words_and_reads_one_word_as_a_shell_does():

@@ -5,6 +5,7 @@ import json
 import os
 import pty
 import shlex
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -123,7 +124,7 @@ def test_unsent_changes_never_go_to_another_machine_of_the_same_name(place, make
     mount.env |= other.env
     mount.start()
     succeeds(mount.cli("unmount", mount.path))
-    refused(mount.cli("unsent", "retry"), 2, "another user, address or port")
+    refused(mount.cli("unsent", "retry"), 2, "another machine or user")
     assert list(other.backing.glob("d/*")) == []
     mount.env |= mount.box.env
     succeeds(mount.cli("unsent", "retry"))
@@ -137,3 +138,55 @@ def test_the_mount_table_shows_no_user_name(place):
     assert mount_table.at(mount.path).source == "ssh:box:/workspace"
     assert status_of(mount)["source"].startswith(f"ssh:{user}@box#")
     succeeds(mount.cli("unmount", mount.path))
+
+
+def test_a_container_is_mounted_as_another_user_and_keeps_local_directories_when_rebuilt(place):
+    mount = place("podman")
+    prepare = "mkdir -m 777 open; mkdir -m 700 shut; mkdir -m 750 team; setfacl -m u:nobody:rwx team"
+    succeeds(mount.user.run("env", f"--chdir={mount.box.backing}", "sh", "-ec", prepare))
+    refused(mount.cli("podman:absent@box", mount.path), 2, "user or group")
+    succeeds(mount.cli("podman:nobody@box:/workspace", mount.path, "--local=.venv"))
+    assert status_of(mount)["sandbox"] == f"nobody@{mount.box.id}"
+    script = """
+        echo x >open/f; echo y >team/f; mv team/f team/g; ls team; ls shut && exit 1
+        mkdir open/.venv; echo kept >open/.venv/f
+        stat -c %U "$R/open/f" "$R/team/g"; sandboxmount exec -- id -un
+    """
+    assert shell(mount, script).split() == ["g", "nobody", "nobody", "nobody"]
+    succeeds(mount.cli("unmount", mount.path))
+    (described,) = json.loads(succeeds(mount.user.run("podman", "inspect", "box", env=mount.env)))
+    succeeds(mount.user.run("podman", "rm", "--force", "box", env=mount.env))
+    succeeds(mount.user.run("env", "-u", "CONTAINER_HOST", *described["Config"]["CreateCommand"], env=mount.env))
+    succeeds(mount.cli("podman:nobody@box:/workspace", mount.path, "--local=.venv"))
+    assert status_of(mount)["sandbox"] != f"nobody@{mount.box.id}"
+    assert (mount.path / "open/.venv/f").read_text() == "kept\n"
+    succeeds(mount.cli("unmount", mount.path))
+
+
+@pytest.mark.parametrize("remote", ["auto", "direct"])
+def test_an_acl_allows_what_the_mode_alone_would_not_and_no_more(place, remote):
+    mount = place("daytona", f"--remote={remote}", extra=["--user=nobody"])
+    mount.start()
+    script = """
+        mkdir -m 750 "$R/team"; mkdir -m 770 "$R/shut"; echo 1 | tee "$R/team/f" >"$R/team/theirs"
+        chmod 664 "$R/team/theirs"; chmod 640 "$R/team/f"; setfacl -m u:nobody:rwX "$R/team" "$R/team/f"
+        sandboxmount refresh; echo 2 >>team/f; touch team/new; rm team/new; cat "$R/team/f"
+        if ls shut || (: >>team/theirs); then exit 1; fi
+    """
+    assert shell(mount, script) == "1\n2\n"
+
+
+def test_podman_is_kept_out_of_our_unit_and_holds_back_no_byte(place, tmp_path):
+    mount = place("podman", image="busybox")
+    (spy := tmp_path / "spy/podman").parent.mkdir()
+    real = shutil.which("podman", path=mount.env["PATH"])
+    spy.write_text(f'#!/bin/sh\necho "${{INVOCATION_ID-none}} $1" >>{tmp_path}/calls; exec {real} "$@"\n')
+    spy.chmod(0o755)
+    mount.env |= {"PATH": f"{spy.parent}:{mount.env['PATH']}", "INVOCATION_ID": "1"}
+    mount.start()
+    command = ["sandboxmount", "exec", "-C", mount.path, "sh", "-c", "head -c1 >got"]
+    with subprocess.Popen(command, env=mount.env, stdin=subprocess.PIPE, bufsize=0) as process:
+        process.stdin.write(b"\x10")
+        assert process.wait(60) == 0
+    assert (mount.box.backing / "got").read_bytes() == b"\x10"
+    assert {line.split()[0] for line in (tmp_path / "calls").read_text().splitlines()} == {"none"}

@@ -98,3 +98,11 @@ def test_without_a_terminal_here(started):
     done = started.cli("exec", "-t", "-C", started.path, "sh", "-c", "stty size; cat >/dev/null")
     assert succeeds(done) == "24 80\n"
     refused(started.cli("shell"), 125, "not in a mounted sandbox", "-C DIR")
+
+
+@pytest.mark.parametrize(("here", "there"), [("C.UTF-8", "UTF-8"), ("C", "ANSI_X3.4-1968")])
+def test_the_terminal_speaks_utf8_if_the_users_does(local, here, there):
+    local.env["LC_ALL"] = "C"
+    local.start()
+    local.env["LC_ALL"] = here
+    assert succeeds(local.cli("exec", "-t", "locale", "charmap", cwd=local.path)).strip() == there

@@ -25,6 +25,26 @@ from sandboxmount.daemon.source import Source
         ("modal:app/name:/w", ("modal", "app/name", "/w")),
         ("ssh:me@box:/w/", ("ssh", "me@box", "/w")),
         ("ssh:me@[::1]:/w", ("ssh", "me@[::1]", "/w")),
+        ("me@box:/w", ("ssh", "me@box", "/w")),
+        ("me@box:app/", ("ssh", "me@box", "~/app")),
+        ("ssh:box", ("ssh", "box", "/")),
+        ("ssh:box:", ("ssh", "box", "~")),
+        ("ssh:box:.", ("ssh", "box", "~")),
+        ("ssh:box:~/", ("ssh", "box", "~")),
+        ("ssh:box:~/app@2", ("ssh", "box", "~/app@2")),
+        ("ssh:box:../other", ("ssh", "box", "~/../other")),
+        ("ssh:box:2222:/w", ("ssh", "box:2222", "/w")),
+        ("ssh:box:2222:", ("ssh", "box:2222", "~")),
+        ("ssh:[::1]:22#ab-c:/", ("ssh", "[::1]:22#ab-c", "/")),
+        ("ssh://me@box:2222/w", ("ssh", "me@box:2222", "/w")),
+        ("ssh://me@[::1]:2222", ("ssh", "me@[::1]:2222", "/")),
+        ("ssh://CORP%5Cpat@box/~/a%20b", ("ssh", "CORP\\pat@box", "~/a b")),
+        ("ssh:CORP\\pat@box:/w", ("ssh", "CORP\\pat@box", "/w")),
+        ("ssh:pat%corp@box:/w", ("ssh", "pat%corp@box", "/w")),
+        ("ssh:pat:dev@box:/w", ("ssh", "pat:dev@box", "/w")),
+        ("pat:dev@box:app", ("ssh", "pat:dev@box", "~/app")),
+        ("sbx_1:~/x", ("daytona", "sbx_1", "~/x")),
+        ("docker:1000:1000@web", ("docker", "1000:1000@web", "/")),
         ("docker:sbx_1", ("docker", "sbx_1", "/")),
         ("local:/no/such:dir/", ("local", "local", "/no/such:dir")),
         ("local:~/absent", ("local", "local", os.path.realpath(Path.home() / "absent"))),
@@ -40,18 +60,20 @@ def test_sources_as_people_type_them(text, expected):
     [
         ("", "daytona:NAME"),
         ("mybox", "daytona:mybox, modal:mybox"),
-        ("me@box:/w", "ssh:me@box:/w"),
+        ("box:/w", "ssh:box:/w"),
+        ("ssh:box:2222", "ssh:box:2222:/path for a port"),
+        ("ssh:box:2222/w", "ssh:box:~/2222/w for a directory"),
+        ("ssh:box:app@2", "write the path as ~/path"),
+        ("ssh:box:~pat/app", "start with ~/"),
+        ("docker://web/app", "docker:NAME:/path"),
         ("docker:web:app", "docker:web:/workspace"),
-        ("ssh:box:2222:/w", "a port goes in"),
-        ("ssh://box/w", "ssh:NAME:/path"),
         ("/mnt/sbx", "daytona:NAME"),
-        ("e2b:box", "daytona:NAME"),
+        ("fly:box", "daytona:NAME"),
         ("daytona:", "missing"),
         ("daytona::/w", "missing"),
         ("local:", "name a directory"),
         ("sbx_1/workspace", "sbx_1:/workspace"),
         ("sbx_1:workspace", "absolute"),
-        ("sbx_1:~/x", "absolute"),
     ],
 )
 def test_a_wrong_source_says_what_to_write(text, advice):
@@ -59,8 +81,31 @@ def test_a_wrong_source_says_what_to_write(text, advice):
         Source.parse(text)
 
 
-@settings(derandomize=True, max_examples=150, deadline=None, database=None)
-@given(st.lists(st.sampled_from(["sbx_1", "sb-1", "daytona:", "modal:", "ssh:", "local:", ":", "/", ".", "a", " "])))
+@settings(derandomize=True, max_examples=400, deadline=None, database=None)
+@given(
+    st.lists(
+        st.sampled_from(
+            [
+                "sbx_1",
+                "sb-1",
+                "daytona:",
+                "modal:",
+                "ssh:",
+                "local:",
+                ":",
+                "/",
+                ".",
+                "a",
+                " ",
+                "@",
+                "~",
+                "22",
+                "[::1]",
+                "#",
+            ]
+        )
+    )
+)
 def test_a_source_prints_as_text_that_parses_back(pieces):
     try:
         source = Source.parse("".join(pieces))

@@ -7,6 +7,7 @@ import click
 
 from sandboxmount.cli import values
 from sandboxmount.cli.history.place import confirm
+from sandboxmount.cli.mount_arguments import find_source
 from sandboxmount.cli.output import say
 from sandboxmount.common import directories
 from sandboxmount.common.errors import ExitCode, Failure
@@ -15,7 +16,7 @@ from sandboxmount.history.store import Store
 
 
 @click.command("rescue")
-@click.argument("source")
+@click.argument("source", type=values.SOURCE)
 @click.argument("directory", type=values.DIRECTORY)
 def rescue(source: str, directory: str) -> None:
     """Save all that this machine has of SOURCE in a new DIRECTORY. It needs no sandbox."""
@@ -25,7 +26,7 @@ def rescue(source: str, directory: str) -> None:
 
     destination = Path(os.path.expanduser(directory)).resolve()
     with daemon.as_failure():
-        rescued = trio.run(daemon.rescue, daemon.Source.parse(source), destination)
+        rescued = trio.run(daemon.rescue, find_source(source)[1], destination)
     report = destination / daemon.RESCUE_REPORT
     (report / "missing.txt").write_text("".join(f"{printable(path)}: {why}\n" for path, why in rescued.missing.items()))
     say(f"Saved {counted(rescued.files, 'file')} in {destination}.")
@@ -39,7 +40,7 @@ def rescue(source: str, directory: str) -> None:
 
 
 @click.command("forget")
-@click.argument("source", required=False)
+@click.argument("source", type=values.SOURCE, required=False)
 @click.option("--all", "everything", is_flag=True, help="Forget the history of every source.")
 @click.option("--yes", is_flag=True, help="Do not ask.")
 def forget(source: str | None, everything: bool, yes: bool) -> None:
@@ -51,7 +52,7 @@ def forget(source: str | None, everything: bool, yes: bool) -> None:
     if source is None:
         chosen = list(directories.histories().glob("*"))
     else:
-        found = daemon.find_sources(daemon.Source.parse(source)).items()
+        found = daemon.find_sources(find_source(source)[1]).items()
         chosen = [
             path for each, root in found if (path := directories.history(each.provider, each.sandbox, root)).exists()
         ]

@@ -1,10 +1,8 @@
-"""Listens on local ports, and connects each client to its port in the sandbox."""
+"""Connects each client of a local port to its port in the sandbox."""
 
-import contextlib
 import errno
 import math
 import os
-import socket
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -17,9 +15,8 @@ from sandboxmount.control.protocol import Message
 from sandboxmount.daemon.forwarding.connection import carry, reset_unless_finished
 from sandboxmount.daemon.forwarding.listeners import Survey, survey
 from sandboxmount.daemon.forwarding.peers import owner_of
+from sandboxmount.daemon.forwarding.ports import MOST_CONNECTIONS, Ports, pairs_of
 
-MOST_CONNECTIONS = 256
-_HOST = "127.0.0.1"
 _USE_SECONDS = 0.5
 _HANDLE_SECONDS = 5
 
@@ -28,31 +25,38 @@ _HANDLE_SECONDS = 5
 class Forwarder:
     """`new_handle` raises `Failure` rather than wake a stopped sandbox. `note_use` keeps the mount awake."""
 
+    _ports: Ports
     _new_handle: Callable[[], Awaitable[kit.Sandbox]]
     _note_use: Callable[[], None]
     _report: Callable[[Message], Awaitable[None]]
+    _listening: set[int] | None = None  # In the sandbox, once that has been checked.
     _sandbox: kit.Sandbox | None = None
     _handle_expires_at: float = -math.inf
     _connections: int = 0
     _problems: dict[int, str] = field(default_factory=dict)  # The last reported for each port, until a client connects.
 
-    async def run(self, ports: list[tuple[int, int]]) -> None:
-        """Go on until cancelled. Each pair is a local port, where 0 means any, and a port in the sandbox."""
-        with contextlib.ExitStack() as stack:
-            sockets = {stack.enter_context(_listen(local, remote)): remote for local, remote in ports}
-            found = await survey(await self._handle())
-            _check_can_forward(found, sockets)
-            async with trio.open_nursery() as nursery:
-                for listening, port in sockets.items():
-                    listener = trio.SocketListener(trio.socket.from_stdlib_socket(listening))
-                    nursery.start_soon(trio.serve_listeners, partial(self._serve, port), [listener])
-                    await self._report({"forwarding": [listening.getsockname()[1], port]})
-                for port in sorted({*sockets.values()} - {each.port for each in found.listeners}):
-                    await self._warn(port, _no_listener(port))
-                while True:
-                    await trio.sleep(_USE_SECONDS)
-                    if self._connections:
-                        self._note_use()
+    async def check(self) -> None:
+        """Raises `Failure` if these ports cannot be forwarded. Unless it has passed, each connection tries it."""
+        found = await survey(await self._handle())
+        _check_can_forward(found, self._ports)
+        self._listening = {each.port for each in found.listeners}
+
+    async def announce(self) -> None:
+        for pair in pairs_of(self._ports):
+            await self._report({"forwarding": pair})
+        for port in sorted({*self._ports.values()} - (self._listening or set())):
+            await self._warn(port, _no_listener(port))
+
+    async def run(self) -> None:
+        """Go on until cancelled."""
+        async with trio.open_nursery() as nursery:
+            for listening, port in self._ports.items():
+                listener = trio.SocketListener(trio.socket.from_stdlib_socket(listening))
+                nursery.start_soon(trio.serve_listeners, partial(self._serve, port), [listener])
+            while True:
+                await trio.sleep(_USE_SECONDS)
+                if self._connections:
+                    self._note_use()
 
     async def _serve(self, port: int, client: trio.SocketStream) -> None:
         try:
@@ -71,6 +75,8 @@ class Forwarder:
         try:
             if self._connections > MOST_CONNECTIONS:
                 raise Failure(f"{MOST_CONNECTIONS} connections are open, which is the limit")
+            if self._listening is None:
+                await self.check()
             async with (await self._handle()).connect(port) as server:
                 self._problems.pop(port, None)
                 await carry(client, server)
@@ -90,22 +96,7 @@ class Forwarder:
             await self._report({"warning": problem})
 
 
-def _listen(local: int, remote: int) -> socket.socket:
-    try:
-        return socket.create_server((_HOST, local), backlog=MOST_CONNECTIONS)
-    except OSError as error:
-        reasons = {errno.EADDRINUSE: "is taken", errno.EACCES: "is only for root"}
-        if error.errno not in reasons:
-            raise
-        advice = f"choose another, as in {_another_port(local)}:{remote}"
-        raise Failure(f"port {local} {reasons[error.errno]} on this machine: {advice}", ExitCode.USAGE) from error
-
-
-def _another_port(port: int) -> int:
-    return port + 8000 if port < 1024 else port + 1 if port < 65_535 else port - 1
-
-
-def _check_can_forward(found: Survey, sockets: dict[socket.socket, int]) -> None:
+def _check_can_forward(found: Survey, sockets: Ports) -> None:
     if not found.has_python:
         raise Failure("forwarding needs python3 in the sandbox")
     ours = {(each.getsockname()[1], os.fstat(each.fileno()).st_ino) for each in sockets}

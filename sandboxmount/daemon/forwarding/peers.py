@@ -16,9 +16,10 @@ _REPLY = struct.Struct("=4x4s56xII")  # The ports, owner and inode of an inet_di
 def owner_of(client: tuple[str, int], server: tuple[str, int]) -> int | None:
     """None if the client has closed its socket. An IPv6 socket that connected to an IPv4 address is found too."""
     ports = struct.pack("!HH", client[1], server[1])
-    addresses = socket.inet_aton(client[0]), socket.inet_aton(server[0])
+    family = socket.AF_INET6 if ":" in server[0] else socket.AF_INET
+    addresses = socket.inet_pton(family, client[0]), socket.inet_pton(family, server[0])
     loopback = socket.if_nametoindex("lo")  # Or a client that is bound to the interface would not be found.
-    request = _REQUEST.pack(socket.AF_INET, socket.IPPROTO_TCP, _ALL_STATES, ports, *addresses, loopback, _NO_COOKIE)
+    request = _REQUEST.pack(family, socket.IPPROTO_TCP, _ALL_STATES, ports, *addresses, loopback, _NO_COOKIE)
     with socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK, _NETLINK_SOCK_DIAG) as kernel:
         kernel.send(_HEADER.pack(_HEADER.size + len(request), _SOCK_DIAG_BY_FAMILY, _NLM_F_REQUEST, 0, 0) + request)
         reply, (sender, _) = kernel.recvfrom(4096)

@@ -7,4 +7,5 @@ status     Encodes the reply to `status`
 changes    Streams the changes that a `changes` request asks for
 history    Brings the history up to date for its commands
 execute    Runs the command of an `exec` request in the sandbox, with or without a terminal
+command_script   The shell script that starts that command
 """

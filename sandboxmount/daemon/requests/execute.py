@@ -10,8 +10,6 @@ from typing import NoReturn
 import trio
 
 from sandboxmount import kit
-from sandboxmount.common.errors import ExitCode
-from sandboxmount.common.text import printable
 from sandboxmount.control import protocol
 from sandboxmount.daemon.requests.channel import Channel
 from sandboxmount.remote import background
@@ -22,22 +20,6 @@ _RESUME_SECONDS = 900
 _GRACE_SECONDS = 3
 _CLEAN_UP_SECONDS = 10
 _TICK_SECONDS = 0.5
-_ENTER = f"""
-cd "$1" 2>/dev/null || {{ printf '%s\\n' "$2" >&2; exit {ExitCode.EXEC_FAILED:d}; }}
-shift 2
-"""
-# Full-screen programs refuse a terminal that the image has no description of, such as xterm-kitty.
-_CHOOSE_TERM = """
-is_described() {
-    for place in "${TERMINFO-}" ~/.terminfo /etc/terminfo /lib/terminfo /usr/share/terminfo; do
-        [ -e "$place/${TERM%"${TERM#?}"}/$TERM" ] && return
-    done
-}
-[ "$TERM" = dumb ] || is_described || TERM=xterm-256color
-"""
-_RUN = 'exec "$@"'
-# A login shell would replace the PATH that an image sets. Over ssh, it is what gives the user theirs.
-_RUN_SHELL = 'exec "$(command -v "${SHELL:-bash}" || command -v bash || echo sh)" ${SSH_CONNECTION:+-l}'
 
 
 class RemoteCommand:
@@ -54,11 +36,8 @@ class RemoteCommand:
     def interrupt(self) -> None:
         self._interrupted.set()
 
-    async def run(self, argv: list[str], directory: str, terminal: kit.Terminal | None) -> int:
-        """Return the exit status. An empty `argv` runs the user's shell."""
-        script = _ENTER + (_CHOOSE_TERM if terminal else "") + (_RUN if argv else _RUN_SHELL)
-        complaint = f"sandboxmount: cannot start the command in the sandbox: cannot enter {printable(directory)}"
-        command = ["sh", "-c", script, "sh", directory, complaint, *argv]
+    async def run(self, command: list[str], terminal: kit.Terminal | None) -> int:
+        """Return the exit status."""
         async with self._sandbox.spawn(command, terminal=terminal, resume_within=_RESUME_SECONDS) as process:
             try:
                 await self._carry_streams(process)

@@ -20,11 +20,11 @@ from sandboxmount.daemon.attach import AttachedSandbox
 from sandboxmount.daemon.requests import pins
 from sandboxmount.daemon.requests.changes import report_changes
 from sandboxmount.daemon.requests.channel import Channel
+from sandboxmount.daemon.requests.command_script import CommandScript
 from sandboxmount.daemon.requests.execute import RemoteCommand
 from sandboxmount.daemon.requests.git import GitRequests
 from sandboxmount.daemon.requests.history import HistoryRequests
 from sandboxmount.daemon.requests.status import encode_status
-from sandboxmount.daemon.sandboxes import ensure_running
 from sandboxmount.daemon.shutdown import Shutdown
 from sandboxmount.daemon.wrapping import Wrapped
 from sandboxmount.fuse import Session
@@ -44,7 +44,13 @@ class Handlers:
     """
 
     def __init__(
-        self, attached: AttachedSandbox, wrapped: Wrapped, session: Session, shutdown: Shutdown, log_file: Path | None
+        self,
+        attached: AttachedSandbox,
+        wrapped: Wrapped,
+        session: Session,
+        shutdown: Shutdown,
+        log_file: Path | None,
+        ports: forwarding.Ports,
     ) -> None:
         self._attached = attached
         self._wrapped = wrapped
@@ -54,6 +60,8 @@ class Handlers:
         self._session = session
         self._shutdown = shutdown
         self._log_file = log_file
+        self._forwards = forwarding.pairs_of(ports)
+        self._script = CommandScript()
         self._commands: dict[str, RemoteCommand] = {}
         self._last_copy_reported = 0
         git = GitRequests(wrapped.guard, attached.fs.root)
@@ -104,7 +112,7 @@ class Handlers:
         await self._fs.check_copies()
         await self._wrapped.guard.check_hidden_files(self._fs.removed_among)
         self._fs.measure_cache()
-        return encode_status(self._attached, self._wrapped, self._changes_commands, self._log_file)
+        return encode_status(self._attached, self._wrapped, self._changes_commands, self._log_file, self._forwards)
 
     async def _sync(self, channel: Channel) -> Message:
         await self._session.wait_for_closes()
@@ -153,7 +161,7 @@ class Handlers:
 
     async def _refresh(self, _: Channel, path: str, volumes: list[str] | None) -> None:
         if volumes is not None:
-            sandbox = await self._separate_handle()
+            sandbox = await self._attached.separate_handle()
             try:
                 await sandbox.refresh_volumes(volumes, timeout=max(self._attached.settings.timeout, _VOLUME_SECONDS))
             except kit.SandboxError as error:
@@ -184,7 +192,7 @@ class Handlers:
 
     async def _url(self, channel: Channel, path: str, seconds: int) -> str:
         await self._sync_with_link(channel)
-        sandbox = await self._separate_handle()
+        sandbox = await self._attached.separate_handle()
         return await sandbox.download_url(self._sandbox_path(path), expires_in=seconds)
 
     async def _retry(self, channel: Channel, numbers: list[int]) -> Message:
@@ -195,16 +203,26 @@ class Handlers:
         self._fs.discard_parked(numbers)
 
     async def _exec(
-        self, channel: Channel, job: str, argv: list[str], path: str, terminal: Message | None = None
+        self,
+        channel: Channel,
+        job: str,
+        argv: list[str],
+        path: str,
+        variables: list[str],
+        is_utf8: bool = False,
+        terminal: Message | None = None,
     ) -> int:
         self._fs.note_use()
         if parked := (await self._sync_with_link(channel))["parked"]:
             warning = f"the command will not see {counted(parked, 'parked change')}: see `sandboxmount unsent list`"
             await channel.send({"warning": warning})
-        self._commands[job] = RemoteCommand(await self._separate_handle(), channel, self._fs.note_use)
+        sandbox = await self._attached.separate_handle()
+        command = await self._script.around(
+            sandbox, argv, self._sandbox_path(path), variables, has_terminal=bool(terminal), is_utf8=is_utf8
+        )
+        self._commands[job] = RemoteCommand(sandbox, channel, self._fs.note_use)
         try:
-            wanted = kit.Terminal(**terminal) if terminal else None
-            return await self._commands[job].run(argv, self._sandbox_path(path), wanted)
+            return await self._commands[job].run(command, kit.Terminal(**terminal) if terminal else None)
         finally:
             del self._commands[job]
             self._fs.refresh(self._fs.root)
@@ -218,21 +236,18 @@ class Handlers:
 
     async def _forward(self, channel: Channel, ports: list[tuple[int, int]]) -> None:
         """This goes on until the client leaves, or the mount ends."""
-        async with background() as nursery:
-            nursery.start_soon(forwarding.Forwarder(self._separate_handle, self._fs.note_use, channel.send).run, ports)
-            nursery.start_soon(channel.receive)  # It raises as the client leaves, which frees the ports at once.
-            await self._shutdown.requested.wait()
+        with forwarding.listening(ports) as sockets:
+            forwarder = forwarding.Forwarder(sockets, self._attached.separate_handle, self._fs.note_use, channel.send)
+            async with background() as nursery:
+                nursery.start_soon(channel.receive)  # It raises as the client leaves, which frees the ports at once.
+                await forwarder.check()
+                nursery.start_soon(forwarder.run)
+                await forwarder.announce()
+                await self._shutdown.requested.wait()
 
     async def _ports(self, _: Channel) -> list[tuple[int, str]]:
-        found = await forwarding.survey(await self._separate_handle())
+        found = await forwarding.survey(await self._attached.separate_handle())
         return list(dict.fromkeys((each.port, each.address) for each in found.listeners))
-
-    async def _separate_handle(self) -> kit.Sandbox:
-        """A handle whose calls delay no file call. The state is checked first if a call could start the sandbox."""
-        sandbox, settings = self._attached.sandbox.clone(), self._attached.settings
-        if settings.start or sandbox.traits.wakes_on_request:
-            await ensure_running(sandbox, start=settings.start, timeout=settings.timeout)
-        return sandbox
 
     def _sandbox_path(self, path: str) -> str:
         return posixpath.normpath(posixpath.join(os.fsdecode(self._fs.root), path))

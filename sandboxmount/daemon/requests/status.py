@@ -12,7 +12,13 @@ from sandboxmount.daemon.wrapping import Wrapped, local_store
 from sandboxmount.wrappers.inotify import Inotify
 
 
-def encode_status(attached: AttachedSandbox, wrapped: Wrapped, changes_commands: int, log_file: Path | None) -> Message:
+def encode_status(
+    attached: AttachedSandbox,
+    wrapped: Wrapped,
+    changes_commands: int,
+    log_file: Path | None,
+    forwards: list[tuple[int, int]],
+) -> Message:
     """The command adds `mountpoint` and `error`, which it knows even if the daemon is dead."""
     sandbox, fs, settings, inotify = attached.sandbox, attached.fs, attached.settings, wrapped.inotify
     status, deletes_at, store = fs.status(), sandbox.traits.deletes_at, local_store(attached)
@@ -28,6 +34,7 @@ def encode_status(attached: AttachedSandbox, wrapped: Wrapped, changes_commands:
         "offline": settings.offline,
         "local_names": sorted(map(os.fsdecode, settings.local_names)),
         "local_store": str(store) if store else None,
+        "forwards": forwards,
         "link": status.link,
         "link_reason": status.link_reason,
         "down_since": status.down_since.isoformat(timespec="seconds") if status.down_since else None,
