@@ -57,7 +57,7 @@ def test_an_outage_is_bounded_and_is_not_a_missing_file(scene):
 
 
 @pytest.mark.needs("link")
-@pytest.mark.also_on("ssh")
+@pytest.mark.also_on("ssh", "e2b")
 def test_open_files_survive_a_reset(scene):
     scene.sh(r"""
         seq 100000 >"$R/in"; fresh; exec 3<in 4>out; echo one >&4
@@ -81,7 +81,7 @@ def test_unsent_writes_survive_a_crash(scene):
 
 
 @pytest.mark.needs("link")
-@pytest.mark.also_on("modal-nopython")
+@pytest.mark.also_on("modal-nopython", "e2b")
 def test_a_cut_upload_leaves_no_half_file(scene):
     link = scene.box.link
     scene.sh('echo old >"$R/f"; head -c 60M /dev/urandom >"$T/new"; fresh')
