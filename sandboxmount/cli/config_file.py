@@ -47,6 +47,10 @@ class ConfigFile:
             found = re.fullmatch(r"(.*) \(at line (\d+), column \d+\)", str(error))
             line = int(found[2]) if found else len(self._text.splitlines())
             advice = 'write NAME = VALUE, with text in plain "quotes", and true or false in lower case'
+            if hidden := re.search(
+                r"[\u00a0\u2000-\u200f\u202f\ufeff]", "".join(self._text.split("\n")[line - 1 : line])
+            ):
+                advice = f"remove the invisible character U+{ord(hidden[0]):04X}"
             raise self._failure(line, f"{found[1] if found else error}: {advice}") from error
 
     def names(self) -> list[str]:

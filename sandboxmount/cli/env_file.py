@@ -14,8 +14,13 @@ from sandboxmount.common.errors import ExitCode, Failure
 _MAX_BYTES = 1 << 16
 # A line that ends in one shell word. python-dotenv reads some quotes and backslashes differently from a shell.
 _SHELL_WORD = re.compile(r"""[^=]*=\s*((?:[^\s'"\\]|\\.|'[^']*'|"(?:[^"\\]|\\.)*")+)(?:\s+#.*)?""")
-_CURLY_QUOTE = re.compile(r"[^=]*=\s*[\u2018-\u201f\u00ab\u00bb]|[^#]*[\u2018-\u201f\u00ab\u00bb](?:\s+#.*)?$")
-_SECOND_ASSIGNMENT = re.compile(r"""[^=]*=(?:[^'"#]|(?<=\S)#|'[^']*'|"[^"]*")*\s[A-Za-z_]\w*=""")
+# Up to any place in a value that is outside quotes and comments.
+_UNQUOTED = r"""[^=]*=(?:[^'"#]|(?<=\S)#|'[^']*'|"[^"]*")*?"""
+_CURLY_QUOTE = re.compile(rf"{_UNQUOTED}[\u2018-\u201f\u00ab\u00bb]")
+# What follows -o is an option of ssh's. A space after the first = belongs to it only if there is one before it too.
+_SECOND_ASSIGNMENT = re.compile(rf"{_UNQUOTED}(?<!\s=)(?<!\s-o)(?<!\s)\s+[A-Za-z_]\w*\s*=")
+
+loaded_names: set[str] = set()  # `enable` gives all of these to the service.
 
 
 def load(name: str | None) -> None:
@@ -30,7 +35,8 @@ def load(name: str | None) -> None:
             data = file.read(_MAX_BYTES + 1)
         if len(data) > _MAX_BYTES:
             raise ValueError(f"it is larger than {_MAX_BYTES >> 10} KiB")
-        os.environ.update(parse(data.decode("utf-8-sig")))
+        os.environ.update(variables := parse(data.decode("utf-8-sig")))
+        loaded_names.update(variables)
     except OSError as error:
         raise Failure(f"cannot read {path}: {error.strerror}", ExitCode.USAGE) from error
     except UnicodeDecodeError:

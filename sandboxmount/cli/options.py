@@ -141,7 +141,11 @@ def combine(pairs: list[Choice]) -> Choices:
     """The last one wins, except that a repeatable option adds up."""
     choices: Choices = {}
     for name, value in pairs:
-        choices[name] = tuple(dict.fromkeys(choices.get(name, ()) + value)) if isinstance(value, tuple) else value
+        earlier = choices.get(name, ())
+        if name == "forward":  # A later choice for a port of the sandbox replaces an earlier one.
+            ports = {values.ports_in(each)[1] for each in value}
+            earlier = tuple(each for each in earlier if values.ports_in(each)[1] not in ports)
+        choices[name] = tuple(dict.fromkeys(earlier + value)) if isinstance(value, tuple) else value
     return {name: value for name, value in choices.items() if value is not False}
 
 

@@ -10,6 +10,8 @@ from sandboxmount import kit
 _EVERY_BYTE = bytes(range(256)) * 1024
 _ODD_NAME = ".a b%20'\"$#?+é"
 _INPUT_SECONDS = 20
+# If the link is cut, not every provider ends the input.
+_TAKE_INPUT = "exec $(command -v timeout >/dev/null && echo timeout 60) cat >f"
 
 
 class Check(NamedTuple):
@@ -50,7 +52,7 @@ async def _output(sandbox: kit.Sandbox, directory: str) -> bool:
 
 async def _input(sandbox: kit.Sandbox, directory: str) -> bool:
     with trio.move_on_after(_INPUT_SECONDS):
-        async with sandbox.spawn(["sh", "-c", "cat >f"], cwd=directory) as process:
+        async with sandbox.spawn(["sh", "-c", _TAKE_INPUT], cwd=directory) as process:
             await process.send(_EVERY_BYTE)
             await process.close_stdin()
             await process.wait()

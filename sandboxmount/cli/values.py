@@ -9,7 +9,7 @@ import humanfriendly
 from click.shell_completion import CompletionItem
 
 from sandboxmount.common.errors import Failure
-from sandboxmount.control import deleted, mount_table
+from sandboxmount.control import bare_mountpoint, deleted, mount_table
 
 _HIGHEST_PORT = 65_535
 # People copy ports from a URL, from `ssh -L` and from `docker -p`.
@@ -151,7 +151,9 @@ class MountedPath(LocalPath):
     """A bare word that is not a path here may be the name of a source, or of a directory in ~/sandboxes."""
 
     def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
-        if "/" in value or not value or value.startswith((".", "~")) or os.path.lexists(value):
+        if "/" in value or not value or value.startswith((".", "~")):
+            return value
+        if mount_table.at(mount_table.resolve(value)) or os.path.lexists(value):  # A stuck mount must not be asked.
             return value
         from sandboxmount.cli import mountpoints
         from sandboxmount.cli.config_file import ConfigFile
@@ -160,7 +162,8 @@ class MountedPath(LocalPath):
             if named := ConfigFile().named(value):
                 return named.mountpoint or mountpoints.default_for(value)
         default = mount_table.resolve(mountpoints.default_for(value))
-        return str(default) if mount_table.at(default) or default in deleted.every() else value
+        is_known = mount_table.at(default) or default in deleted.every() or bare_mountpoint.is_closed(default)
+        return str(default) if is_known else value
 
     def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list[CompletionItem]:
         from sandboxmount.cli import completion

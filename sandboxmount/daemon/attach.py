@@ -83,7 +83,7 @@ async def attach(source: Source, settings: vfs.Settings) -> AsyncIterator[Attach
                 return
     assert last_mount is not None
     async with (
-        open_sandbox_later(by_id := Source.parse(last_mount.source), settings.timeout) as sandbox,
+        open_sandbox_later(by_id := Source.parse(last_mount.source), source, settings.timeout) as sandbox,
         _attach_offline(sandbox, by_id, last_mount, state, settings, patience) as attached,
     ):
         yield attached
@@ -158,7 +158,7 @@ async def _attach_online(
         await trio.lowlevel.checkpoint_if_cancelled()  # A caller who has given up must keep the record that it has.
         if source.is_in_home and not sandbox.was_running:
             await ensure_running(sandbox, start=settings.start, timeout=settings.timeout)
-        by_id = Source(source.provider, identities.lasting_id(sandbox), await absolute_path(sandbox, source))
+        by_id = Source(source.provider, await identities.lasting_id(sandbox), await absolute_path(sandbox, source))
         on_answer(by_id)
         if sandbox.was_running:
             nursery.start_soon(check_state)  # It also measures the link, but connecting need not wait for that.
@@ -172,6 +172,8 @@ async def _attach_online(
             _open_filesystem(sandbox, connection, by_id, settings, journal, mounted_as=source) as fs,
         ):
             await is_checked.wait()
+            if warning := identities.stranded_warning(by_id):
+                log.warning("%s", warning)
             yield AttachedSandbox(by_id, sandbox, connection, fs, settings)
 
 

@@ -9,38 +9,46 @@ import json
 import os
 import tempfile
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict, astuple, replace
 from pathlib import Path
 
-from sandboxmount import kit
+from sandboxmount import kit, vfs
 from sandboxmount.common import directories
+from sandboxmount.common.text import counted
 from sandboxmount.daemon import known_sources
 from sandboxmount.daemon.source import Source
 
+_OLD_ADDRESS_SECONDS = 5
 
-async def get(client: kit.Client, sandbox_id: str) -> kit.Sandbox:
-    """As `client.get`, for an id that `lasting_id` may have given."""
-    if (known := _load(client.provider).get(sandbox_id)) is None:
+
+async def get(client: kit.Client, sandbox_id: str, typed: str | None = None) -> kit.Sandbox:
+    """As `client.get`, for an id that `lasting_id` may have given. `typed` is what the user now calls it."""
+    every = _load(client.provider)
+    if (known := every.get(sandbox_id)) is None or known.name == sandbox_id:
         return await client.get(sandbox_id)
-    sandbox = await client.get(known.name)
+    sandbox = await client.get(name := typed if typed and typed not in every else known.name)
     if not (sandbox.identity and sandbox.identity.is_same_as(known)):
-        message = f"{sandbox_id} is another machine or user than {known.name} now leads to"
+        advice = "lead it back there, or save any changes with `sandboxmount unsent export`"
+        message = f"{sandbox_id} is another machine or user than {name} now leads to: {advice}"
         raise kit.SandboxError(kit.ErrorKind.INVALID_ARGUMENT, message, provider=client.provider, field="id")
     return sandbox
 
 
-def lasting_id(sandbox: kit.Sandbox) -> str:
+async def lasting_id(sandbox: kit.Sandbox) -> str:
     """Raises OSError if it cannot be recorded."""
     if (identity := sandbox.identity) is None:
         return sandbox.id
     known = _load(sandbox.provider)
-    same = [each for each in known if identity.is_same_as(known[each])]
-    if sandbox.id in same or (sandbox.id not in known and (not same or _has_data(sandbox))):
+    same = [each for each in known if await _is_same(sandbox.provider, identity, known[each])]
+    # Two copies of an image may have exchanged their addresses.
+    same = [
+        each
+        for *_, each in sorted((known[each].machine != identity.machine, each != sandbox.id, each) for each in same)
+    ]
+    if sandbox.id not in known and (not same or _has_data(sandbox)):
         chosen = sandbox.id
-    elif same:
-        chosen = next((each for each in same if known[each].name == identity.name), same[0])
     else:
-        chosen = f"{sandbox.id}-{_digest(identity.key, identity.machine)[:6]}"
+        chosen = same[0] if same else f"{sandbox.id}-{_digest(identity.key, identity.machine, identity.boot)[:6]}"
     if chosen in known and not identity.key:
         identity = replace(identity, key=known[chosen].key)
     if known.get(chosen) != identity:
@@ -49,10 +57,34 @@ def lasting_id(sandbox: kit.Sandbox) -> str:
 
 
 def predecessors(source: Source) -> list[str]:
-    """The ids of the other sandboxes that had this one's address, the latest first."""
+    """The ids of the other sandboxes that have been in this one's place, the latest first."""
     known = _load(source.provider)
     ours = known.pop(source.sandbox, None)
-    return [each for each in known if ours and known[each].address == ours.address]
+    return [each for each in known if ours and known[each].place == ours.place]
+
+
+def stranded_warning(source: Source) -> str | None:
+    """For changes that wait for a host which had this one's name."""
+    name, has_digest, _ = source.sandbox.partition("#")
+    if not has_digest or len(list(directories.state().glob("journals/*"))) < 2:
+        return None
+    for journal in vfs.list_unsent(directories.state())[0]:
+        other = Source(*astuple(journal.origin))
+        if other != source and replace(other, sandbox=other.sandbox.partition("#")[0]) == replace(source, sandbox=name):
+            waiting = f"{other}, which is another machine or user, has {counted(len(journal.numbers), 'unsent change')}"
+            return f"{waiting}: see `sandboxmount unsent list` and `unsent export`"
+    return None
+
+
+async def _is_same(provider: str, found: kit.Identity, known: kit.Identity) -> bool:
+    """A machine has not moved if it is still running where it was, and is not the one that was found."""
+    if not found.is_same_as(known) or found.address == known.address or found.name == known.name:
+        return found.is_same_as(known)
+    with suppress(kit.SandboxError):
+        async with kit.Client(provider, timeout=_OLD_ADDRESS_SECONDS) as client:
+            there = (await client.get(known.name)).identity
+            return not (there and there.machine == known.machine and there.boot != found.boot)
+    return True
 
 
 def _has_data(sandbox: kit.Sandbox) -> bool:

@@ -31,7 +31,7 @@ async def open_sandbox(source: Source, timeout: float) -> AsyncIterator[kit.Sand
 
 
 @contextlib.asynccontextmanager
-async def open_sandbox_later(source: Source, timeout: float) -> AsyncIterator[LateHandle]:
+async def open_sandbox_later(source: Source, typed: Source, timeout: float) -> AsyncIterator[LateHandle]:
     """This makes no call. The source must name its sandbox by id."""
     client: kit.Client | None = None
     opening = trio.Lock()
@@ -40,7 +40,7 @@ async def open_sandbox_later(source: Source, timeout: float) -> AsyncIterator[La
         nonlocal client
         async with opening:
             client = client or await stack.enter_async_context(kit.Client(source.provider, timeout=timeout))
-        return await identities.get(client, source.sandbox)
+        return await identities.get(client, source.sandbox, typed.sandbox)
 
     async with contextlib.AsyncExitStack() as stack:
         yield LateHandle(find)

@@ -37,7 +37,7 @@ class Source:
             if provider != _SSH:
                 raise _invalid(text, f"it is no URL: write {provider}:NAME:/path")
             authority, _, path = urllib.parse.unquote(rest[2:]).partition("/")
-            rest = f"{authority}:{'' if path.startswith('~') else '/'}{path}"
+            rest = f"{authority.removesuffix(':')}:{'' if path.startswith('~') else '/'}{path}"
         if not (found := _SANDBOX_AND_PATH.fullmatch(rest)) or not (sandbox := found["sandbox"].strip()):
             raise _invalid(text, "the sandbox's id or name is missing")
         if ":" in (found["user"] or "") and found["path"] is None and provider == _SSH:
@@ -105,8 +105,10 @@ def _clean_path(text: str, whole: Source, path: str | None) -> str:
 def spellings(text: str) -> str | None:
     """Advice for a name that lacks its provider. None for an id, and for text that is no name."""
     found = re.fullmatch(r"(\w[\w./-]*)(:.*)?", text)
-    if not found or _provider_of(found[1]) or (found[2] and found[2][1:2] not in "/~"):
+    if not found or _provider_of(found[1]):
         return None
+    if found[2] and found[2][1:2] not in "/~":
+        return f"for an ssh host write {_SSH}:{text}, and otherwise {_FORMS}"
     *others, last = (f"{provider}:{text}" for provider in _REMOTE_PROVIDERS)
     return f"a sandbox's name needs its provider, as in {', '.join(others)} or {last}"
 

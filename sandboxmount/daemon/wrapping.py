@@ -1,5 +1,6 @@
 """Puts the wrappers that a mount's options call for around the sandbox's filesystem."""
 
+import logging
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -20,6 +21,8 @@ from sandboxmount.wrappers.inotify import Inotify
 from sandboxmount.wrappers.links import StoredTargets
 from sandboxmount.wrappers.local import LocalDirectories, is_local
 
+log = logging.getLogger(__name__)
+
 
 class Wrapped(NamedTuple):
     fs: vfs.Filesystem  # The one that the kernel is to see.
@@ -29,14 +32,19 @@ class Wrapped(NamedTuple):
 
 
 def wrap(attached: AttachedSandbox, config: MountConfig, nursery: trio.Nursery) -> Wrapped:
+    def refresh(path: bytes) -> None:
+        attached.fs.refresh(attached.fs.root.rstrip(b"/") + path)
+
     fs: vfs.Filesystem = attached.fs
     settings, history = config.settings, _history(attached, config, nursery)
     if store := local_store(attached):
         directories.make_private(store.parent)
-        if not store.exists():
+        if not (store.exists() or settings.read_only):
             _inherit_local_store(attached, store)
         directories.make_private(store)
-        fs = LocalDirectories(fs, settings.local_names, store, nursery, raw_symlinks=settings.raw_symlinks)
+        fs = LocalDirectories(
+            fs, settings.local_names, store, nursery, raw_symlinks=settings.raw_symlinks, refresh=refresh
+        )
     if not settings.raw_symlinks:  # It is outside, so that a link into a local directory is copied as stored.
         fs = StoredTargets(
             fs,
@@ -67,6 +75,7 @@ def _inherit_local_store(attached: AttachedSandbox, store: Path) -> None:
         in_use = {client.status_of(mount).get("local_store") for mount in mount_table.of_this_user()}
         if str(earlier) not in in_use:
             earlier.rename(store)
+            log.info("moved the local directories of an earlier sandbox of this name to %s", store)
 
 
 def _history(attached: AttachedSandbox, config: MountConfig, nursery: trio.Nursery) -> History | None:

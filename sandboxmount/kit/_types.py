@@ -1,7 +1,7 @@
 """The values that Kit's calls return."""
 
 import enum
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal, NamedTuple
 
@@ -45,11 +45,15 @@ class Identity:
     name: str
     """What `Client.get` takes to find it."""
     address: str
-    """Where it was found. A sandbox that replaces it has the same one."""
+    """Where it was found."""
     key: str | None
     """A type, a space, and a digest of its key and the user. None if unknown."""
     machine: str
     """Tells apart the copies of one image, which may have one key."""
+    place: str
+    """A sandbox that is rebuilt in its place has the same one."""
+    boot: str = field(default="", compare=False)
+    """Two that run at the same time differ in this, even if in nothing else."""
 
     def is_same_as(self, other: "Identity") -> bool:
         if not (self.key and other.key and self.key.split()[0] == other.key.split()[0]):

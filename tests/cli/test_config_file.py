@@ -41,11 +41,11 @@ def load(tmp_path, monkeypatch):
 def test_a_source_adds_to_the_defaults_and_what_is_typed_wins(load, text):
     file = load(text)
     assert options.combine(file.choices()) == {"write_back": True, "local": (".venv",), "cache_size": 1 << 30}
-    assert options.combine([*file.choices("agent1"), *options.typed(("idle=5", "local=.venv"))]) == {
+    assert options.combine([*file.choices("agent1"), *options.typed(("idle=5", "local=.venv", "forward=81:80"))]) == {
         "local": (".venv", "node_modules"),
         "cache_size": 1 << 30,
         "idle": 5,
-        "forward": ("3000:3000", "8080:80"),
+        "forward": ("3000:3000", "81:80"),
     }
     assert [str(find_source(each)[1]) for each in ("agent1", "agent1:/etc")] == ["ssh:box:~/app", "ssh:box:/etc"]
     with pytest.raises(Failure, match="did you mean agent1"):
@@ -72,6 +72,7 @@ def test_a_source_adds_to_the_defaults_and_what_is_typed_wins(load, text):
         ('source = "ssh:box:app"', 'sauce = "ssh:box:app"', 6, "needs a line"),
         ("ssh:box:app", "box", 7, "needs its provider"),
         ("ssh:box:app", "local:here", 7, "must start with /"),
+        ("idle = 300", "idle =\u00a0300", 9, "U.00A0"),
         ("idle = 300", "idle = true", 9, "a number"),
         ("3000,", "70000,", 11, "from 1 to 65535"),
     ],

@@ -143,7 +143,16 @@ def test_environment_files_as_people_write_them():
     [
         *("secret", "A: secret", "A='secret", "A=secret\0", "A=\u200bsecret"),
         *("A=\u201csecret\u201d", "A = \u2018secret\u2019 # why", 'A="secret\u201d', "A=secret\u201d"),
-        *("A=secret C=2", "export A='secret' C=2", "A=secret; C=2", "A=secret;C=2", "A=secret;", "A= C=secret"),
+        *(
+            "A=secret C=2",
+            "export A='secret' C=2",
+            "A=secret; C=2",
+            "A=secret;C=2",
+            "A=secret;",
+            "A= C=secret",
+            "A=secret C = 2",
+            "A=ssh -i \u201csecret\u201d -p 2",
+        ),
     ],
 )
 def test_a_wrong_line_is_named_and_not_shown(line):
@@ -156,6 +165,7 @@ def test_what_only_looks_like_two_assignments_is_one():
     lines = ['A="x B=y"', "B=x # C=y", "C='x;y='", "D=http://h/?a=1&b=2", 'E="it\u2019s"', "F=1 # \u201cwhy\u201d"]
     expected = {"A": "x B=y", "B": "x", "C": "x;y=", "D": "http://h/?a=1&b=2", "E": "it\u2019s", "F": "1"}
     assert env_file.parse("\n".join(lines)) == expected
+    assert env_file.parse("A = YWJj==\nB =  b=c\nC=ssh -o X=no") == {"A": "YWJj==", "B": "b=c", "C": "ssh -o X=no"}
 
 
 def test_an_environment_file_takes_several_words_and_reads_one_word_as_a_shell_does():

@@ -123,6 +123,7 @@ def test_unsent_changes_never_go_to_another_machine_of_the_same_name(place, make
     (other.backing / "d").mkdir()
     mount.env |= other.env
     mount.start()
+    assert "another machine or user, has 1 unsent change" in mount.log_text()
     succeeds(mount.cli("unmount", mount.path))
     refused(mount.cli("unsent", "retry"), 2, "another machine or user")
     assert list(other.backing.glob("d/*")) == []

@@ -2,7 +2,9 @@
 
 import getpass
 import json
+import secrets
 import shlex
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -60,7 +62,7 @@ def test_spellings_of_one_host_and_of_its_home(place):
     mount, user = place("ssh"), getpass.getuser()
     ssh(mount, "box", 'mkdir -p "$HOME/app" && echo here >"$HOME/app/f"')
     sources = set()
-    for source, path in [("ssh:box:", "app/f"), (f"ssh://{user}@other:{mount.box.link.port}/~/app/", "f")]:
+    for source, path in [("ssh:box:", "app/f"), (f"ssh://{user}@box:{mount.box.link.port}/~/app/", "f")]:
         succeeds(mount.cli(source, mount.path))
         assert (mount.path / path).read_text() == "here\n"
         sources.add(status_of(mount)["sandbox"])
@@ -127,6 +129,7 @@ def test_a_copy_of_a_machine_has_its_key_but_gets_none_of_its_changes(place):
         assert ((mount.path / "f").read_text(), (mount.path / ".venv").exists()) == ("base\n", False)
         assert "/workspace/f" in succeeds(mount.cli("unsent", "list"))
         succeeds(mount.cli("unmount", mount.path))
+    uname.write_text("#!/bin/sh\necho a third\n")
     mount.start()  # At its own address, a new name alone does not make it another machine.
     assert_carried_over(mount)
 
@@ -135,7 +138,7 @@ def test_a_mount_never_reconnects_to_another_machine_that_has_taken_the_address(
     mount, other = place("ssh", "--write-back", "--timeout=3"), make_box("ssh")
     mount.start()
     config = config_of(mount)
-    config.write_text(Path(shlex.split(other.env["SANDBOXMOUNT_SSH_COMMAND"])[-1]).read_text())
+    config.write_text(config_of(other).read_text())
     mount.box.link.reset()
     mount.user.run("mkdir", mount.path / "d")
     wait_for(lambda: "another machine" in str(status_of(mount)["link_reason"]))
@@ -155,3 +158,46 @@ def test_exec_finds_what_a_login_finds_even_if_it_was_just_installed(place):
     assert shell(mount, "sandboxmount exec -- first 1; sandboxmount exec -- cat 2") == "1\n2\n"
     ssh(mount, "box", tool.format("second"))
     assert shell(mount, "sandboxmount exec -- second 3") == "3\n"
+
+
+def test_a_twin_that_runs_beside_a_machine_is_another_one(place, make_box):
+    mount, twin = place("ssh", "--offline", "--local=.venv"), make_box("ssh")
+    for name in ("host", "user.pub"):
+        shutil.copy(config_of(mount).with_name(name), config_of(twin).with_name(name))
+    unsent_change(mount)
+    succeeds(mount.cli(f"ssh:box:{twin.link.port}:/workspace", mount.path))
+    succeeds(mount.cli("unmount", mount.path))
+    assert (list(twin.backing.iterdir()), "/workspace/f" in succeeds(mount.cli("unsent", "list"))) == ([], True)
+    mount.start()
+    assert_carried_over(mount)
+
+
+def test_a_start_with_no_link_goes_on_by_the_name_that_was_typed(place):
+    mount = place("ssh", "--offline", "--local=.venv", "--timeout=2")
+    unsent_change(mount)
+    with slow_link(mount.box.link.port, 0, float("inf")) as tunnel:
+        succeeds(mount.cli(f"ssh:box:{tunnel.port}:/workspace", mount.path, "--read-only"))
+        succeeds(mount.cli("unmount", mount.path))
+    with mount.box.link.down():
+        mount.start()
+    wait_for(lambda: status_of(mount)["link"] == "up", seconds=60)
+    assert_carried_over(mount)
+
+
+def test_a_login_script_that_hangs_delays_only_the_first_command_and_a_variable_is_no_argument(place):
+    mount = place("ssh", "--timeout=4", image="coreutils")
+    ssh(
+        mount,
+        "box",
+        'mkdir -p "$HOME"; echo "echo x >>/workspace/log; case \\$- in *i*) sleep 99; esac" >~/.profile',
+    )
+    mount.start()
+    mount.env["TOKEN"] = secret = secrets.token_hex()
+    script = """
+        sandboxmount exec -- true
+        until test -s "$R/end"; do sleep 0.1; done | sandboxmount exec -e TOKEN -- sh -c 'echo $TOKEN; cat' |
+            { read said; test "$said" = "$TOKEN"; ps axww >"$R/end"; }
+    """
+    shell(mount, script)
+    assert secret not in (mount.box.backing / "end").read_text()
+    assert (mount.box.backing / "log").read_text() == "x\nx\n"

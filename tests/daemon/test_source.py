@@ -36,6 +36,7 @@ from sandboxmount.daemon.source import Source
         ("ssh:box:2222:/w", ("ssh", "box:2222", "/w")),
         ("ssh:box:2222:", ("ssh", "box:2222", "~")),
         ("ssh:[::1]:22#ab-c:/", ("ssh", "[::1]:22#ab-c", "/")),
+        ("ssh://box:/w", ("ssh", "box", "/w")),
         ("ssh://me@box:2222/w", ("ssh", "me@box:2222", "/w")),
         ("ssh://me@[::1]:2222", ("ssh", "me@[::1]:2222", "/")),
         ("ssh://CORP%5Cpat@box/~/a%20b", ("ssh", "CORP\\pat@box", "~/a b")),
@@ -60,6 +61,7 @@ def test_sources_as_people_type_them(text, expected):
     [
         ("", "daytona:NAME"),
         ("mybox", "daytona:mybox, modal:mybox"),
+        ("box:app", "ssh:box:app"),
         ("box:/w", "ssh:box:/w"),
         ("ssh:box:2222", "ssh:box:2222:/path for a port"),
         ("ssh:box:2222/w", "ssh:box:~/2222/w for a directory"),

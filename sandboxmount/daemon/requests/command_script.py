@@ -2,10 +2,13 @@
 
 import os
 import re
+import shlex
 from collections.abc import Sequence
 
+import trio
+
 from sandboxmount import kit
-from sandboxmount.common.errors import ExitCode
+from sandboxmount.common.errors import ExitCode, Failure
 from sandboxmount.common.text import printable
 
 _LOGIN_SECONDS = 5
@@ -14,13 +17,15 @@ _SYSTEM_DIRECTORY = re.compile(r"(/usr(/local)?)?/(s?bin|games)/?")
 
 _SHELL = '"$(command -v "${SHELL:-bash}" || command -v bash || echo sh)"'
 # Tools such as nvm add themselves only to an interactive shell, which must not take the command's terminal.
+# csh takes -l only by itself.
 _LOGIN_PATH = f"""
 login_path() {{
-    for flags in -lic -lc; do
-        set -- {_SHELL} $flags 'echo; printenv PATH | sed s/^/sandboxmount:/'
+    for attempt in interactive plain; do
+        set -- {_SHELL} -l
+        [ $attempt = plain ] || set -- "$@" -i -c 'echo; /usr/bin/env'
         ! command -v timeout >/dev/null || set -- timeout -s KILL {_LOGIN_SECONDS} "$@"
         ! command -v setsid >/dev/null || set -- setsid "$@"
-        set -- "$("$@" </dev/null 2>/dev/null | sed -n '/^sandboxmount:/{{s///p;q;}}')"
+        set -- "$(echo 'echo; /usr/bin/env' | "$@" 2>/dev/null | sed -n '/^PATH=/{{s///p;q;}}')"
         [ -z "$1" ] || break
     done 2>/dev/null
     printf %s "$1"
@@ -43,8 +48,12 @@ _SPEAK_UTF8 = """
 [ -n "${LC_ALL:-$LANG}" ] && [ "$(locale charmap 2>&1)" = UTF-8 ] || { unset LC_ALL LC_CTYPE; export LANG=C.UTF-8; }
 """
 _SET_VARIABLES = """
-while [ "$1" != -- ]; do export "$1"; shift; done; shift
+[ -z "$1" ] || export PATH="$1"
+[ -z "$2" ] || eval "$(cat "$2"; rm -f "$2")"
+shift 2
 """
+# A value may be a secret, and `ps` can show the arguments of a command on both machines.
+_STORE_VARIABLES = 'file=$(mktemp) && cat >"$file" && printf %s "$file"'
 # The program may have been installed since the daemon asked for the login's PATH.
 _RUN = f"""{_LOGIN_PATH}
 case $1 in */*) exec "$@"; esac
@@ -69,7 +78,7 @@ class CommandScript:
     """It asks a login for its PATH only once, since login scripts can be slow, and may start programs."""
 
     def __init__(self) -> None:
-        self._path: list[str] | None = None
+        self._path: str | None = None
 
     async def around(
         self,
@@ -83,14 +92,35 @@ class CommandScript:
     ) -> list[str]:
         """An empty `argv` runs the user's shell. Each variable is NAME=VALUE."""
         if self._path is None:
-            result = await sandbox.run(["sh", "-c", f'{_LOGIN_PATH}echo "$PATH"; login_path'], max_output=_REPLY_BYTES)
-            own, _, of_login = result.stdout.decode(errors="replace").partition("\n")
-            path = merge_paths(own, of_login)
-            self._path = [f"PATH={path}"] if own and path.isprintable() else []
+            self._path = await _ask_path(sandbox)
         script = _ENTER + _CHOOSE_TERM * has_terminal + _SPEAK_UTF8 * is_utf8 + _SET_VARIABLES
         complaint = f"sandboxmount: cannot start the command in the sandbox: cannot enter {printable(directory)}"
         start = ["sh", "-c", script + (_RUN if argv else _RUN_SHELL), "sh", directory, complaint]
-        return [*start, *self._path, *variables, "--", *argv]
+        return [*start, self._path, await _store(sandbox, variables) if variables else "", *argv]
+
+
+async def _ask_path(sandbox: kit.Sandbox) -> str:
+    """Empty if the command's own is to stay."""
+    argv = ["sh", "-c", f'{_LOGIN_PATH}echo "$PATH"; login_path']
+    with trio.move_on_after(3 * _LOGIN_SECONDS):
+        result = await sandbox.run(argv, timeout=0, max_output=_REPLY_BYTES)
+        own, _, of_login = result.stdout.decode(errors="replace").partition("\n")
+        if own and (path := merge_paths(own, of_login)).isprintable():
+            return path
+    return ""
+
+
+async def _store(sandbox: kit.Sandbox, variables: Sequence[str]) -> str:
+    """The path of a private file that sets them."""
+    async with sandbox.spawn(["sh", "-c", _STORE_VARIABLES]) as process:
+        await process.send(f"export {shlex.join(variables)}".encode())
+        await process.close_stdin()
+        path = b""
+        async for stream, data in process:
+            path = (path + data)[:_REPLY_BYTES] if stream == "stdout" else path
+        if await process.wait() or not path.startswith(b"/"):
+            raise Failure("-e needs `mktemp` and a writable temporary directory in the sandbox")
+    return path.decode(errors="replace")
 
 
 def merge_paths(own: str, of_login: str) -> str:

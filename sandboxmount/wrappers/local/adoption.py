@@ -1,7 +1,9 @@
 """Moves a small directory of the sandbox to this machine, within one rename."""
 
 import errno
+import logging
 import os
+import secrets
 import shutil
 import tempfile
 from collections.abc import Awaitable, Callable, Collection
@@ -12,9 +14,11 @@ from typing import NamedTuple
 
 import trio
 
-from sandboxmount.remote import os_error
+from sandboxmount.remote import RENAME_NOREPLACE, os_error, paths
 from sandboxmount.vfs.api import Attributes, Filesystem
 from sandboxmount.wrappers.local.inodes import is_local
+
+log = logging.getLogger(__name__)
 
 # The rename keeps its directories locked. Past these it gives EXDEV, and `mv` copies.
 _MOST_ENTRIES = 200
@@ -33,17 +37,40 @@ class Entry(NamedTuple):
 
 @dataclass(eq=False)
 class Adoption:
-    """`_being_written` is a live view of the inodes that are open for writing."""
+    """`_being_written` is a live view of the inodes that are open for writing. `_refresh` takes a path in the mount."""
 
     _fs: Filesystem
     _caller: int
     _being_written: Collection[int]
+    _refresh: Callable[[bytes], None]
     entries: list[Entry] = field(default_factory=list)  # Parents first. Each holds a reference until `close`.
 
     async def move(self, parent: int, name: bytes, store: Path, put: Callable[[bytes], Awaitable[None]]) -> None:
-        """`put` is given the copy's path in the store. The original is removed only after that."""
+        """`put` is given the copy's path in the store. The original is removed only after that.
+
+        It is first renamed in the sandbox, so that nothing there writes to it by its path while it is copied.
+        """
         await self._collect(parent, name, Path())
         await self._require_no_writer()
+        aside = b".sandboxmount-moving-" + secrets.token_hex(4).encode()
+        await self._fs.rename(self._caller, parent, name, parent, aside, 0)
+        try:
+            self._refresh(path := paths.join(self._fs.path_of(parent), aside))
+            self.close()
+            self.entries = []
+            await self._collect(parent, aside, Path())
+            await self._copy_all(store, put)
+        except OSError:
+            await self._fs.rename(self._caller, parent, aside, parent, name, RENAME_NOREPLACE)
+            raise
+        try:
+            for entry in reversed(self.entries):
+                remove = self._fs.rmdir if S_ISDIR(entry.attributes.mode) else self._fs.unlink
+                await remove(self._caller, entry.parent, entry.name)
+        except OSError as error:  # The rename has happened all the same.
+            log.warning("left a part of %s in %s: %s", os.fsdecode(name), os.fsdecode(path), error.strerror)
+
+    async def _copy_all(self, store: Path, put: Callable[[bytes], Awaitable[None]]) -> None:
         store.mkdir(0o700, parents=True, exist_ok=True)
         copy = Path(tempfile.mkdtemp(prefix=".sandboxmount-incoming-", dir=store))
         try:
@@ -56,9 +83,6 @@ class Adoption:
             await put(b"/" + os.fsencode(copy.name))
         finally:
             shutil.rmtree(copy, ignore_errors=True)
-        for entry in reversed(self.entries):
-            remove = self._fs.rmdir if S_ISDIR(entry.attributes.mode) else self._fs.unlink
-            await remove(self._caller, entry.parent, entry.name)
 
     def close(self) -> None:
         for entry in self.entries:

@@ -22,21 +22,32 @@ from sandboxmount.wrappers.local.boundary import BecomesLocal, Boundary
 
 
 class LocalDirectories(Forwarding):
-    """With `raw_symlinks`, the sandbox's links may lead into local directories."""
+    """With `raw_symlinks`, the sandbox's links may lead into local directories.
+
+    `refresh` has `inner` ask the sandbox again about all that is below a path in the mount.
+    """
 
     def __init__(
-        self, inner: Filesystem, names: Iterable[bytes], store: Path, nursery: trio.Nursery, *, raw_symlinks: bool
+        self,
+        inner: Filesystem,
+        names: Iterable[bytes],
+        store: Path,
+        nursery: trio.Nursery,
+        *,
+        raw_symlinks: bool,
+        refresh: Callable[[bytes], None],
     ) -> None:
         self._boundary = Boundary(inner, names, store, nursery, raw_symlinks=raw_symlinks)
         super().__init__(self._boundary)
         self._store = store
         self._nursery = nursery
+        self._refresh = refresh
         self._moved: dict[int, int | None] = {}  # A directory has its copy, of which it holds a reference.
         self._writing: dict[int, int] = {}  # The inode of each handle that may write.
 
     async def rename(self, caller: int, parent: int, name: bytes, new_parent: int, new_name: bytes, flags: int) -> None:
         async def adopt() -> None:
-            with closing(Adoption(self._inner, caller, self._writing.values())) as adoption:
+            with closing(Adoption(self._inner, caller, self._writing.values(), self._refresh)) as adoption:
                 await adoption.move(parent, name, self._store, put)
                 copies = {parent: new_parent}
                 for directory, old_name, old, path in adoption.entries:

@@ -15,9 +15,12 @@ async def with_local(box, state, directory="", **settings):
     """The store is `state`/store. Leaving fails if a descriptor of anything in it is still open."""
     (store := state / "store").mkdir(exist_ok=True)
     async with unmounted(box, state, directory, local_names=NAMES, **settings) as inner, background() as nursery:
-        yield Driver(
-            LocalDirectories(inner.fs, NAMES, store, nursery, raw_symlinks=settings.get("raw_symlinks", False))
-        )
+
+        def refresh(path):
+            inner.fs.refresh(inner.fs.root + path)
+
+        raw = settings.get("raw_symlinks", False)
+        yield Driver(LocalDirectories(inner.fs, NAMES, store, nursery, raw_symlinks=raw, refresh=refresh))
         await inner.fs.sync()
         assert inner.fs.status().inodes == 1, "a reference to one of the sandbox's inodes was not given back"
     assert open_in(store) == []

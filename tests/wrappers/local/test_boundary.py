@@ -175,3 +175,15 @@ async def test_the_store_can_be_removed_while_mounted(box, tmp_path):
         assert await drive.listdir("p") == []
         await put(drive, "p/.venv/new")
     assert stored(tmp_path) == ["p", "p/.venv", "p/.venv/new"]
+
+
+async def test_a_directory_that_becomes_local_has_what_the_sandbox_wrote_last(box, tmp_path):
+    (box.files / "d/f").put(b"old")
+    (box.files / "d/.venv/theirs").put()
+    async with with_local(box, tmp_path) as drive:
+        assert await drive.read_file("d/f") == b"old"
+        (box.files / "d/f").put(b"newer")
+        await drive.rename("d", "node_modules", 0)
+        assert await drive.read_file("node_modules/f") == b"newer"
+        [left] = [name for name in await drive.listdir() if name != "node_modules"]
+    assert (box.files / left / ".venv").names() == ["theirs"]

@@ -76,7 +76,7 @@ class ContainerBackend(CommandBackend):
     def __init__(self, engine: _Engine, found: SandboxSummary, user: str) -> None:
         prefix = f"{user}@" if user else ""
         super().__init__(prefix + found.id, self._exec)
-        self.identity = Identity(self.id, f"{prefix}{found.name}", f"id {self.id}", found.id)
+        self.identity = Identity(self.id, self.id, None, found.id, f"{prefix}{found.name}")
         self._engine = engine
         self._container = found.id
         self._options = [f"--detach-keys={engine.detach_keys}", *([f"--user={user}"] if user else []), found.id]

@@ -18,7 +18,7 @@ class SshBackend(CommandBackend):
     was_running = True  # It has just let us log in.
 
     def __init__(self, connections: Connections, identity: Identity) -> None:
-        super().__init__(f"{identity.name}#{identity.address}", connections.launch)
+        super().__init__(identity.place, connections.launch)
         self.identity = identity
         self._connections = connections
 

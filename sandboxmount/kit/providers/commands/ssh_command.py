@@ -33,6 +33,7 @@ class SshCommand:
         # With no shell left in between, ending our child ends ssh, even at a prompt.
         self._command = command if re.search(r"[;&|(\n]", command) else f"exec env {command}"
         self.destination = destination
+        self.host_name = found[2] or found[3]
         self._host = "".join(filter(None, found.groups()[:3]))
         self._port = {"port": str(int(found[4]))} if found[4] else {}
 

@@ -33,7 +33,11 @@ _LATE_GREETING = "timed out during banner exchange"
 _REFUSAL = re.compile(r"Permission denied \(|Host key verification failed|Too many authentication failures")
 _DETAIL = re.compile(r"debug\d: |Authenticated to |Transferred: |Bytes per second: |OpenSSH_")
 # Machines that are made from one image often have one host key, but each has its own id or name.
-_PROBE = 'echo "$1-machine $(cat /etc/machine-id 2>/dev/null) $(uname -n)"; echo "$1-stderr" >&2'
+_PROBE = """
+echo "$1-machine $(cat /etc/machine-id 2>/dev/null) $(uname -n)"
+echo "$1-boot $(cat /proc/sys/kernel/random/boot_id 2>/dev/null) $(readlink /proc/self/ns/pid 2>/dev/null)"
+echo "$1-stderr" >&2
+"""
 
 
 class Login(NamedTuple):
@@ -119,10 +123,11 @@ class Logins:
         self, socket: str | None, said: str, settings: dict[str, str], key: tuple[str, str] | None
     ) -> Login | None:
         """None if the probe did not run."""
-        if not (machine := re.search(rf"{self._token}-machine (.*)\n", said)):
+        if not (found := re.search(rf"{self._token}-machine (.*)\n(?s:.*?){self._token}-boot (.*)\n", said)):
             return None
         users_key = f"{key[0].lower()} {_digest([settings.get('user'), key[1].rstrip(',')])}" if key else None
-        identity = Identity(self._ssh.destination, address_of(settings), users_key, _digest([machine[1]]))
+        name, address, machine = self._ssh.destination, address_of(settings), _digest([self._ssh.host_name, found[1]])
+        identity = Identity(name, address, users_key, machine, f"{name}#{address}", _digest([found[2]]))
         return Login(socket, identity, "remote software version OpenSSH" in said, f"{self._token}-stderr" in said)
 
     def _failure(self, code: int, said: str) -> SandboxError:
@@ -148,7 +153,9 @@ async def _known_key(settings: dict[str, str]) -> tuple[str, str] | None:
             listed = await collect(Child(["ssh-keygen", "-lF", name, "-f", file], stdin=False), _LOG_BYTES)
             if b": CA" not in listed.stdout:  # An authority's key is the same for many hosts.
                 keys += re.findall(rf" {_KEY}", listed.stdout.decode(errors="replace"))
-    return min(keys, key=lambda key: _KEY_TYPES.index(key[0].lower()), default=None)
+    preferred = min(keys, key=lambda key: _KEY_TYPES.index(key[0].lower()), default=None)
+    # With two of a type, one is out of date, and there is no telling which.
+    return preferred if preferred and len({key for key in keys if key[0] == preferred[0]}) == 1 else None
 
 
 def _digest(parts: list[str | None]) -> str:
