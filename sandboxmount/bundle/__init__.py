@@ -1,12 +1,35 @@
-"""Fits a package of ours into one `python3` command, so that a sandbox runs it with nothing installed."""
+"""Holds the scripts that we run elsewhere, and fits a package of them into one `python3` command."""
 
 import base64
 import functools
+import os
+import sys
 import zlib
-from importlib import resources
+from pathlib import Path
 from types import ModuleType
 
-from sandboxmount.bundle.boot import PACKAGE
+from sandboxmount.bundle import boot
+
+_SCRIPTS = ("bundle/boot.py", "**/script/*.py", "**/*script.py", "**/snippets/*.sh")
+_VARIABLE = "SANDBOXMOUNT_SCRIPT"
+
+
+@functools.cache
+def scripts() -> dict[Path, str]:
+    """Each one's text. A daemon calls this as it starts, since an upgrade may replace the files while it runs."""
+    top = Path(__file__).parents[1]
+    return {path: path.read_text("utf-8") for pattern in _SCRIPTS for path in top.glob(pattern)}
+
+
+def text_of(script: ModuleType) -> str:
+    return scripts()[Path(str(script.__file__))]
+
+
+def child(script: ModuleType, *arguments: str) -> tuple[list[str], dict[str, str]]:
+    """The command and the environment that run one module here. Its path comes last, only for `ps` to show."""
+    run = f"import os; exec(os.environ[{_VARIABLE!r}])"
+    command = [sys.executable, "-I", "-S", "-c", run, *arguments, str(script.__file__)]
+    return command, os.environ | {_VARIABLE: text_of(script)}
 
 
 @functools.cache
@@ -15,15 +38,11 @@ def command(script: ModuleType) -> tuple[str, ...]:
 
     The package gets another name there, so its modules must import each other relatively.
     """
-    sources = {
-        file.name.removesuffix(".py"): file.read_text("utf-8")
-        for file in resources.files(script).iterdir()
-        if file.name.endswith(".py")
-    }
-    modules = [PACKAGE, sources.pop("__init__")]
+    directory = Path(str(script.__file__)).parent
+    sources = {path.stem: text for path, text in scripts().items() if path.parent == directory}
+    modules = [boot.PACKAGE, sources.pop("__init__")]
     for name in sorted(sources):
-        modules += (f"{PACKAGE}.{name}", sources[name])
+        modules += (f"{boot.PACKAGE}.{name}", sources[name])
     packed = base64.b64encode(zlib.compress("\0".join(modules).encode())).decode()
-    boot = (resources.files(__package__) / "boot.py").read_text("utf-8")
     # Isolated from the sandbox's own modules and settings, and writing no bytecode.
-    return ("python3", "-I", "-S", "-B", "-X", "utf8", "-c", boot, packed)
+    return ("python3", "-I", "-S", "-B", "-X", "utf8", "-c", text_of(boot), packed)

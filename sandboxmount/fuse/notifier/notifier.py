@@ -8,7 +8,6 @@ import os
 import re
 import struct
 import subprocess
-import sys
 from collections import defaultdict, deque
 from collections.abc import Iterable
 from typing import NoReturn
@@ -16,6 +15,7 @@ from typing import NoReturn
 import pyfuse3
 import trio
 
+from sandboxmount import bundle
 from sandboxmount.fuse.notifier import script
 from sandboxmount.remote import Signal, background
 from sandboxmount.vfs.api import KernelListener
@@ -88,10 +88,16 @@ class Notifier(KernelListener):
 
     async def _serve(self, device: int) -> None:
         """Returns if the child dies. In a session of its own, it does not get the Ctrl-C that is meant for us."""
-        command, pipe = [sys.executable, "-I", "-S", script.__file__, str(device)], subprocess.PIPE
+        (command, env), pipe = bundle.child(script, str(device)), subprocess.PIPE
         # Our stderr may still be a pipe of whoever started the mount, and who waits for its end.
         child = await trio.lowlevel.open_process(
-            command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, pass_fds=[device], start_new_session=True
+            command,
+            env=env,
+            stdin=pipe,
+            stdout=pipe,
+            stderr=subprocess.DEVNULL,
+            pass_fds=[device],
+            start_new_session=True,
         )
         assert child.stdin is not None and child.stdout is not None
         try:

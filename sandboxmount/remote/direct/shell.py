@@ -4,9 +4,10 @@ import functools
 import logging
 import re
 from collections.abc import Mapping, Sequence
-from importlib import resources
+from pathlib import Path
 from typing import NamedTuple
 
+from sandboxmount import bundle
 from sandboxmount.kit.providers.replies import errno_in
 from sandboxmount.remote.direct.names import as_text
 from sandboxmount.remote.errors import BadReply, RequestEnded, file_errno, os_error
@@ -91,5 +92,5 @@ def _as_argument(value: Value) -> str:
 @functools.cache
 def _source(name: str) -> str:
     """Without comments and indentation, since it travels with every call."""
-    text = (resources.files(__package__) / "snippets" / f"{name}.sh").read_text()
+    text = bundle.scripts()[Path(__file__).with_name("snippets") / f"{name}.sh"]
     return "\n".join(line for line in map(str.strip, text.splitlines()) if line and not line.startswith("#"))

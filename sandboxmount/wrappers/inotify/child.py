@@ -3,10 +3,10 @@
 import json
 import logging
 import subprocess
-import sys
 
 import trio
 
+from sandboxmount import bundle
 from sandboxmount.wrappers.inotify import script
 from sandboxmount.wrappers.inotify.answers import ChildAnswers
 from sandboxmount.wrappers.inotify.steps import SECRET, Step
@@ -31,12 +31,12 @@ class Child:
 
     async def start(self) -> trio.Process:
         if self._process is None:
-            command = [sys.executable, "-I", "-S", script.__file__]
+            command, env = bundle.child(script)
             pipe = subprocess.PIPE
             try:
                 # In a session of its own, it does not get the Ctrl-C that is meant for the daemon.
                 process = await trio.lowlevel.open_process(
-                    command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, start_new_session=True
+                    command, env=env, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, start_new_session=True
                 )
             except OSError as error:
                 raise ChildFailed(f"its process cannot be started: {error}") from error

@@ -2,8 +2,9 @@
 
 import math
 import os
-from importlib import resources
+from pathlib import Path
 
+from sandboxmount import bundle
 from sandboxmount.kit._checks import PATH_BYTES
 from sandboxmount.kit._errors import from_errno
 from sandboxmount.kit._types import EventKind, Output
@@ -37,7 +38,7 @@ async def watch(
         if len(unfinished) > 2 * PATH_BYTES:
             raise malformed("watch event")
 
-    script = (resources.files(__package__) / "watch_script.py").read_text("utf-8")
+    script = bundle.scripts()[Path(__file__).with_name("watch_script.py")]
     arguments = [path, str(int(recursive)), str(math.ceil(lifetime or 0))]
     argv = [python, "-I", "-S", "-B", "-X", "utf8", "-c", script, *arguments]
     process = await backend.start_process(argv, None, stdin=True)
