@@ -14,7 +14,11 @@ the history are in `history/`. The rest are:
     output            Prints messages, tables and progress
     remote_command    Runs a command in the sandbox, for `exec` and `shell`
     terminal          Lends the user's terminal to such a command, and restores it
-    service           Installs the systemd unit, for `enable` and `disable`
+    service           Installs the systemd unit, for `enable` and `disable`, and asks how it is doing
+    service_environment  Which of the shell's variables that unit gets
+    under_systemd     What `mount` adds when that unit runs it
+    ssh_agent         Which agent it uses
+    umount_helper     What umount(8) runs, where the .deb is installed
     accounts          Lists each provider's sandboxes, for `list` and `doctor`
     doctor_checks     The checks that `doctor` runs
     provider_checks   Those of them that test how a provider behaves

@@ -1,24 +1,33 @@
 """`sandboxmount disable`"""
 
+import contextlib
+
 import click
 
-from sandboxmount.cli import values
-from sandboxmount.cli.output import say
+from sandboxmount.cli import mountpoints, service, values
+from sandboxmount.cli.output import say, warn
 from sandboxmount.common.errors import ExitCode, Failure
-from sandboxmount.control import mount_table
+from sandboxmount.control import bare_mountpoint, mount_table
 
 
 @click.command("disable", short_help="Undo `enable`.")
 @click.argument("mountpoint", type=values.MOUNTED)
 def command(mountpoint: str) -> None:
-    """Undo `enable`: unmount, and remove the service and its credentials."""
-    from sandboxmount.cli import service
-
+    """Undo `enable`: unmount, remove the service and its credentials, and leave the directory as it was before."""
     path = mount_table.resolve(mountpoint)
-    unit = service.Service(path)
-    if not unit.settings_file.exists():
+    unit = service.at(path)
+    if not (unit or bare_mountpoint.is_closed(path)):
         raise Failure(f"no mount is enabled on {path}; `sandboxmount unmount` ends an ordinary one", ExitCode.USAGE)
-    service.systemctl("disable", "--now", unit.name)
-    unit.uninstall()
-    service.systemctl("daemon-reload")
-    say(f"Removed {unit.name}.")
+    was_made = unit and unit.settings().get(service.MADE_MOUNTPOINT)
+    if unit:
+        service.systemctl("disable", "--now", "--", unit.name)
+        with contextlib.suppress(Failure):  # systemd has already forgotten a unit that did not fail.
+            service.systemctl("reset-failed", "--", unit.name)
+        unit.uninstall()
+        service.systemctl("daemon-reload")
+        say(f"Removed {unit.name}.")
+    bare_mountpoint.reopen(path)
+    if bare_mountpoint.is_closed(path):
+        warn(f"another mount is on {path}: unmount it and run this again, to make the directory writable")
+    elif was_made:
+        mountpoints.give_back(path)

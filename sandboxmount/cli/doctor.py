@@ -1,15 +1,17 @@
 """`sandboxmount doctor`"""
 
+import contextlib
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from sandboxmount.cli import env_file, mount_arguments, options, values
+from sandboxmount.cli import env_file, mount_arguments, options, service, values
 from sandboxmount.cli.output import say
-from sandboxmount.common.errors import ExitCode
+from sandboxmount.common.errors import ExitCode, Failure
 
 if TYPE_CHECKING:
     from sandboxmount.daemon import Source
@@ -41,16 +43,30 @@ def command(source: str | None, **given: Any) -> int:
         say(f"{verdict:<5} {subject:<12} {redact(text, parsed)}")
 
     trio.run(doctor_checks.run_all, parsed, report)
+    for unit in service.unmounted():
+        state = unit.state()
+        text = _redact_service(f"{unit.mountpoint} is enabled, but not mounted: {state.advice}", unit)
+        report("FAIL" if state.name in ("failed", "retrying") else "note", "service", text)
     return ExitCode.FAILED if "FAIL" in verdicts else 0
 
 
-def redact(text: str, source: "Source | None") -> str:
+def _redact_service(text: str, unit: service.Service) -> str:
+    """Its source and its credentials need not be this shell's."""
+    from sandboxmount.daemon import Source
+
+    settings, source = unit.settings(), None
+    with contextlib.suppress(Failure):
+        source = Source.parse(settings.get("SOURCE", ""))
+    return redact(text, source, settings)
+
+
+def redact(text: str, source: "Source | None", variables: Mapping[str, str] = os.environ) -> str:
     from sandboxmount.daemon import LOCAL
     from sandboxmount.kit.providers.catalog import CATALOG
 
     secret_name = re.compile("|".join(info.secret_variables for info in CATALOG.values()))
     prefixes = "|".join(prefix for info in CATALOG.values() for prefix in info.private_prefixes)
-    hidden = {value: "<hidden>" for name, value in os.environ.items() if secret_name.fullmatch(name)}
+    hidden = {value: "<hidden>" for name, value in variables.items() if secret_name.fullmatch(name)}
     hidden[str(Path.home())] = "~"
     if source and source.provider != LOCAL:
         hidden[source.sandbox] = "<sandbox>"

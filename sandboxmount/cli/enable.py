@@ -1,24 +1,30 @@
 """`sandboxmount enable`"""
 
 import os
-import re
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from sandboxmount.cli import mount_arguments, mountpoints, options, values
+from sandboxmount.cli import (
+    env_file,
+    mount_arguments,
+    mountpoints,
+    options,
+    service,
+    service_environment,
+    ssh_agent,
+    values,
+)
+from sandboxmount.cli.config_file import ConfigFile
 from sandboxmount.cli.output import say, warn
 from sandboxmount.common.errors import ExitCode, Failure
-from sandboxmount.control import mount_table
+from sandboxmount.control import bare_mountpoint, mount_table
 
 if TYPE_CHECKING:
     from sandboxmount.daemon import MountConfig
 
-# What the service needs of this shell's environment, beside the provider's own variables.
-_COPIED_VARIABLES = frozenset(
-    {"XDG_STATE_HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME", "SSL_CERT_FILE", "SSL_CERT_DIR"}
-    | {"HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "NO_PROXY"}
-)
+_PASSING = (ExitCode.UNREACHABLE, ExitCode.STOPPED)
 
 
 @click.command(
@@ -32,73 +38,118 @@ _COPIED_VARIABLES = frozenset(
 def command(source: str, mountpoint: str | None, **given: Any) -> None:
     """Mount SOURCE now and at every login, as a systemd user service. Run it again to change the options.
 
-    The provider's credentials are copied from the environment to a file that only you can read.
+    The provider's credentials, PATH and all of --env-file are copied to a file that only you can read. While the
+    service is down, nothing can be written to MOUNTPOINT.
     """
-    with mount_arguments.resolved(source, mountpoint, given) as (config, choices):
+    with mount_arguments.resolved(source, mountpoint or _made_before(source, given), given) as (config, choices):
         # The service gets every choice as it is now, so that a later mistake in config.toml cannot fail it.
         _enable(config, choices | {"no_config": True})
 
 
-def _enable(config: "MountConfig", choices: options.Choices) -> None:
-    from sandboxmount.cli import service
-    from sandboxmount.kit.providers.catalog import CATALOG
+def _made_before(text: str, given: dict[str, Any]) -> str | None:
+    """The mountpoint that an earlier `enable` made for a source that has no name."""
+    file = ConfigFile(is_ignored="no_config" in dict(options.typed(**given)))
+    name, source = mount_arguments.find_source(text, file)
+    for unit in service.every() if name is None or ":" in text else ():
+        if unit.settings().get(service.MADE_MOUNTPOINT) and unit.settings()["SOURCE"] == str(source):
+            return str(unit.mountpoint)
+    return None
 
-    unit = service.Service(config.mountpoint)
+
+def _enable(config: "MountConfig", choices: options.Choices) -> None:
+    from sandboxmount.cli import under_systemd
+
+    path = config.mountpoint
+    unit = service.at(path) or service.Service(path)
     try:
-        service.systemctl("show-environment")
+        managers = service.managers_environment()
     except Failure as failure:
         raise Failure(f"there is no systemd user manager to ask ({failure})") from failure
-    _check(config, replacing=unit.settings_file.exists())
-    provider = CATALOG[config.source.provider]
-    if (lapsing := provider.short_lived_variable) and os.environ.get(lapsing):
-        warn(f"{lapsing} expires within hours, and the service cannot renew it: use a lasting key instead")
-    mountpoints.keep(config.mountpoint)
-    unit.install(
-        {
-            "SOURCE": str(config.source),
-            "MOUNTPOINT": str(config.mountpoint),
-            "OPTIONS": options.as_argument(choices),
-            "PROGRAM": str(service.program()),
-            **{name: value for name, value in sorted(os.environ.items()) if _is_copied(name, provider.variables)},
-        }
-    )
-    service.systemctl("daemon-reload")
-    service.systemctl("enable", unit.name)
+    copied = service_environment.copied(config.source.provider, path, env_file.loaded_names, managers)
+    _check(config, managers | copied, replacing=unit.settings_file.exists())
+    _warn_of_what_lapses(config, copied, managers)
+    settings = {
+        "SOURCE": str(config.source),
+        "MOUNTPOINT": str(path),
+        "OPTIONS": options.as_argument(choices),
+        "PROGRAM": str(service.program()),
+    }
+    if mountpoints.is_made(path) or unit.settings().get(service.MADE_MOUNTPOINT):
+        settings[service.MADE_MOUNTPOINT] = "yes"
     try:
-        service.systemctl("restart", unit.name)
+        bare_mountpoint.close(path)
+        unit.install(copied | settings)
+    except BaseException:
+        if not unit.settings_file.exists():
+            bare_mountpoint.reopen(path)
+        raise
+    mountpoints.keep(path)
+    under_systemd.forget_failures(path)
+    service.systemctl("daemon-reload")
+    service.systemctl("enable", "--", unit.name)
+    try:
+        service.systemctl("restart", "--", unit.name)
     except Failure as failure:
-        advice = f"`journalctl --user -u {unit.name}` says why, and `sandboxmount disable` removes it"
+        advice = f"{unit.state().advice}; `sandboxmount disable` removes it"
         raise Failure(f"the service is enabled, but has not started: {advice}") from failure
-    say(f"Mounted {config.source} on {config.mountpoint} as {unit.name}.")
+    say(f"Mounted {config.source} on {path} as {unit.name}.")
     say(f"Its settings are in {unit.settings_file}.")
 
 
-def _is_copied(name: str, providers_variables: str) -> bool:
-    is_providers = re.fullmatch(providers_variables, name) is not None
-    return name.isascii() and name.isidentifier() and (is_providers or name.upper() in _COPIED_VARIABLES)
+def _warn_of_what_lapses(config: "MountConfig", copied: Mapping[str, str], managers: Mapping[str, str]) -> None:
+    from sandboxmount.kit.providers.catalog import CATALOG
+
+    if (lapsing := CATALOG[config.source.provider].short_lived_variable) and os.environ.get(lapsing):
+        warn(f"{lapsing} expires within hours, and the service cannot renew it: use a lasting key instead")
+    if ssh_agent.SPARE in copied and ssh_agent.VARIABLE not in managers:
+        warn(
+            "this shell's ssh agent has a temporary path: if it holds the key, "
+            "run `systemctl --user import-environment SSH_AUTH_SOCK` at each login"
+        )
 
 
-def _check(config: "MountConfig", *, replacing: bool) -> None:
-    """Try the mount's first steps now, so that the user sees a failure here and not only in the service's log."""
+def _check(config: "MountConfig", variables: dict[str, str], *, replacing: bool) -> None:
+    """Try the mount's first steps with the service's variables, so that a failure shows here and not in its log."""
+    from sandboxmount import daemon
+
+    if ssh_agent.is_used_by(config.source.provider) and (agent := ssh_agent.choose(variables)):
+        variables = variables | {ssh_agent.VARIABLE: agent}
+    with service_environment.in_force(variables):
+        if not (replacing and mount_table.at(config.mountpoint)):
+            daemon.check_can_mount(config)
+            if warning := daemon.hidden_files_warning(config.mountpoint):
+                warn(warning)
+        failure = _try_to_reach(config)
+    if failure is None:
+        return
+    if (missing := service_environment.left_out(variables)) and _try_to_reach(config) is None:
+        advice = "put those that it needs in a file, and give that as --env-file"
+        if ssh_agent.VARIABLE in missing:
+            advice += "; `systemctl --user import-environment SSH_AUTH_SOCK` gives it this shell's agent"
+        raise Failure(
+            f"it works in this shell, but not as a service ({failure}), which lacks {', '.join(missing)}: {advice}",
+            ExitCode.USAGE,
+        )
+    if failure.code not in _PASSING:
+        raise failure
+    warn(f"{failure}; the service will keep trying")
+
+
+def _try_to_reach(config: "MountConfig") -> Failure | None:
     import trio
 
     from sandboxmount import daemon
 
     async def reach() -> None:
         async with daemon.open_sandbox(config.source, config.settings.timeout) as sandbox:
-            if warning := daemon.deletion_warning(sandbox):
-                warn(warning)
             await daemon.ensure_running(sandbox, start=config.settings.start, timeout=config.settings.timeout)
             await daemon.probe(sandbox, config.source, config.settings)
+            if warning := daemon.deletion_warning(sandbox):
+                warn(warning)
 
-    if not (replacing and mount_table.at(config.mountpoint)):
-        daemon.check_can_mount(config)
-        if warning := daemon.hidden_files_warning(config.mountpoint):
-            warn(warning)
     try:
         with daemon.as_failure():
             trio.run(reach)
     except Failure as failure:
-        if failure.code not in (ExitCode.UNREACHABLE, ExitCode.STOPPED):
-            raise
-        warn(f"{failure}; the service will keep trying")
+        return failure
+    return None

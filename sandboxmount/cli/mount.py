@@ -31,15 +31,18 @@ def command(source: str, mountpoint: str | None, **given: Any) -> int:
       NAME                                       from ~/.config/sandboxmount/config.toml
     """
     from sandboxmount import daemon
+    from sandboxmount.cli import under_systemd
 
     def announce() -> None:
+        under_systemd.forget_failures(config.mountpoint)
         if mountpoint is None:
             mountpoints.note_ready(config.mountpoint)
             say(str(config.mountpoint))
 
-    with mount_arguments.resolved(source, mountpoint, given) as (config, choices):
+    with under_systemd.supervised(mountpoint), mount_arguments.resolved(source, mountpoint, given) as (config, choices):
         daemon.check_can_mount(config)
 
         from sandboxmount.daemon.mount import run  # Importing this needs FUSE, which the check has just found.
 
-        return run(config, foreground="foreground" in choices, verbose="verbose" in choices, announce=announce)
+        with under_systemd.retrying_refused_keys(config):
+            return run(config, foreground="foreground" in choices, verbose="verbose" in choices, announce=announce)

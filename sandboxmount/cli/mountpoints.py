@@ -67,8 +67,18 @@ def tidy(path: Path) -> None:
         _marker(path).unlink()
 
 
+def is_made(path: Path) -> bool:
+    return _marker(path).exists()
+
+
 def keep(path: Path) -> None:
     _marker(path).unlink(missing_ok=True)
+
+
+def give_back(path: Path) -> None:
+    """Undo `keep`, and tidy."""
+    _mark(path)
+    tidy(path)
 
 
 def _mark(path: Path) -> None:

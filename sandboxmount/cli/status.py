@@ -6,7 +6,7 @@ from datetime import datetime
 
 import click
 
-from sandboxmount.cli import unmounted, values
+from sandboxmount.cli import service, unmounted, values
 from sandboxmount.cli.output import say, say_json, size, table
 from sandboxmount.common.errors import ExitCode, Failure
 from sandboxmount.common.text import counted
@@ -38,6 +38,8 @@ def command(mountpoint: str | None, as_json: bool) -> int:
         if not mount_table.at(path) and (source := deleted.every().get(path)):
             advice = unmounted.advice_for_deleted(source)
             raise Failure(f"the sandbox that was mounted on {path} has been deleted: {advice}", ExitCode.GONE)
+        if not mount_table.at(path) and (unit := service.at(path)):
+            raise Failure(f"{path} is enabled, but not mounted: {unit.state().advice}", ExitCode.USAGE)
     mounts = mount_table.of_this_user() if mountpoint is None else [mount_table.locate(mountpoint)[0]]
     with ThreadPoolExecutor() as pool:  # One that does not answer must not delay the rest.
         reports = list(pool.map(client.status_of, mounts))

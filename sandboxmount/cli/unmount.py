@@ -5,11 +5,11 @@ from pathlib import Path
 
 import click
 
-from sandboxmount.cli import mountpoints, values
+from sandboxmount.cli import mountpoints, service, values
 from sandboxmount.cli.output import delivery_progress, require_delivered, say_error, warn
 from sandboxmount.common.errors import ExitCode, Failure
 from sandboxmount.common.text import counted
-from sandboxmount.control import client, deleted, mount_table
+from sandboxmount.control import bare_mountpoint, client, deleted, mount_table
 
 
 @click.command("unmount")
@@ -42,15 +42,22 @@ def _every_mountpoint() -> list[Path]:
     """The latest comes first, as it may lie inside another. Bind mounts go with their originals."""
     originals = {mount.device: mount for mount in reversed(mount_table.of_this_user())}
     mounts = [mount for mount in reversed(mount_table.of_this_user()) if originals[mount.device] == mount]
-    return list(dict.fromkeys([*(mount.path for mount in mounts), *deleted.every()]))
+    waiting = [each.mountpoint for each in service.unmounted() if each.is_about_to_mount()]
+    return list(dict.fromkeys([*(mount.path for mount in mounts), *deleted.every(), *waiting]))
 
 
 def _unmount(path: Path, *, keep: bool, force: bool, if_dead: bool) -> None:
     mount = mount_table.at(path)
-    if mount and client.clear_if_dead(mount):
+    if was_dead := bool(mount and client.clear_if_dead(mount)):
         warn("its daemon had died; `sandboxmount unsent list` shows any changes that wait for the next mount")
-        return
     if if_dead:
+        if bare_mountpoint.is_closed(path):
+            bare_mountpoint.close(path)  # The daemon may have been killed in the moment of mounting.
+        return
+    if (was_dead or mount is None) and (unit := service.at(path)) and unit.is_about_to_mount():
+        service.systemctl("stop", "--", unit.name)
+        return
+    if was_dead:
         return
     if mount is None and path in deleted.every():
         deleted.forget(path)

@@ -2,6 +2,7 @@
 
 import os
 import select
+import shlex
 import socket
 from collections.abc import Callable
 from pathlib import Path
@@ -60,14 +61,17 @@ class Connection:
     def result(self, on_message: Callable[[Message], None] = lambda _: None) -> Any:
         while "result" not in (message := self._receive()):
             if "error" in message:
-                raise Failure(message["error"], message["code"])
+                raise self._failure(message)
             on_message(message)
         return message["result"]
 
     def wait_for(self, key: str) -> None:
         while key not in (message := self._receive()):
             if "error" in message:
-                raise Failure(message["error"], message["code"])
+                raise self._failure(message)
+
+    def daemon_id(self) -> int:
+        return protocol.peer_process(self._socket)
 
     def wait_closed(self) -> None:
         while self._read():
@@ -113,6 +117,16 @@ class Connection:
             return self._socket.recv(protocol.CHUNK_BYTES)
         except ConnectionResetError:
             return b""
+
+    def _failure(self, message: Message) -> Failure:
+        text, path = message["error"], self._mount.path
+        if text.startswith("this mount was made by another release"):  # Every release says it in these words.
+            if (directories.config() / f"{directories.label(path)}.env").exists():
+                text += f" with `systemctl --user restart sandboxmount@{directories.label(path)}`"
+            else:
+                text += f" after `sandboxmount unmount {shlex.quote(str(path))}`"
+            text += ", which loses no change; until then its files go on working"
+        return Failure(text, message["code"])
 
     def _timeout_error(self) -> Failure:
         return Failure(f"the daemon of {self._mount.path} does not answer")

@@ -56,6 +56,10 @@ def peer_is_same_user(descriptor: int) -> bool:
     return bool(uid == os.geteuid())
 
 
+def peer_process(connection: socket.socket) -> int:
+    return int(_CREDENTIALS.unpack(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))[0])
+
+
 def encode(message: Message) -> bytes:
     return json.dumps(message).encode() + b"\n"
 

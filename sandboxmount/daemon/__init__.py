@@ -25,7 +25,8 @@ from sandboxmount.daemon.attach import probe, retry_unmounted
 from sandboxmount.daemon.config import MountConfig
 from sandboxmount.daemon.failures import as_failure
 from sandboxmount.daemon.known_sources import find as find_sources
-from sandboxmount.daemon.process.logs import log_to_stderr
+from sandboxmount.daemon.process.logs import journal_prefix, log_to_stderr
+from sandboxmount.daemon.process.notify import Notifier
 from sandboxmount.daemon.process.preflight import check_can_mount, check_fuse, hidden_files_warning
 from sandboxmount.daemon.rescue import RESCUE_REPORT, rescue
 from sandboxmount.daemon.sandboxes import deletion_warning, ensure_running, open_sandbox
@@ -35,6 +36,7 @@ __all__ = [
     "LOCAL",
     "RESCUE_REPORT",
     "MountConfig",
+    "Notifier",
     "Source",
     "as_failure",
     "check_can_mount",
@@ -44,6 +46,7 @@ __all__ = [
     "find_sources",
     "hidden_files_warning",
     "is_reserved",
+    "journal_prefix",
     "log_to_stderr",
     "open_sandbox",
     "probe",

@@ -9,7 +9,7 @@ import trio
 
 from sandboxmount import fuse, vfs
 from sandboxmount.common.errors import ExitCode, Failure
-from sandboxmount.control import mount_table
+from sandboxmount.control import bare_mountpoint, mount_table
 from sandboxmount.control.mount_table import MountEntry
 from sandboxmount.daemon.config import MountConfig
 
@@ -29,9 +29,13 @@ async def kernel_mount(
     """
     name, options, ours = config.source.public_name, set(config.kernel_options), None
     try:
-        async with fuse.mounted(
-            fs, config.mountpoint, name=name, options=options, handles_locks=config.settings.shares_locks
-        ) as session:
+        async with contextlib.AsyncExitStack() as stack:
+            with bare_mountpoint.opened_for_mounting(config.mountpoint):
+                session = await stack.enter_async_context(
+                    fuse.mounted(
+                        fs, config.mountpoint, name=name, options=options, handles_locks=config.settings.shares_locks
+                    )
+                )
             ours = mount_table.at(config.mountpoint)
             try:
                 yield session, ours

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import trio
 
-from sandboxmount import vfs
+from sandboxmount import bundle, vfs
 from sandboxmount.common import directories
 from sandboxmount.common.errors import ExitCode, Failure
 from sandboxmount.common.text import counted, describe
@@ -43,6 +43,7 @@ def run(config: MountConfig, *, foreground: bool, verbose: bool, announce: Calla
         with forwarding.listening(config.forwards) as ports:
             await MountDaemon(config, ports, on_ready=report_ready, log_file=log_file).run()
 
+    bundle.scripts()
     if not foreground:
         return launch.in_background(main, config.mountpoint, verbose=verbose)
     launch.in_foreground(main, verbose=verbose)
@@ -150,7 +151,8 @@ class MountDaemon:
                 self._notifier.send(EXTEND_TIMEOUT_USEC=_STOP_EXTENSION_MICROSECONDS)
 
     def _summary(self, status: vfs.Status) -> str:
-        return f"{self._config.source}: link {status.link}, {status.unsent_changes} unsent, {status.parked} parked"
+        link = "reconnecting" if status.is_reconnecting else status.link
+        return f"{self._config.source}: link {link}, {status.unsent_changes} unsent, {status.parked} parked"
 
     def _report_end(self, attached: AttachedSandbox) -> None:
         status = attached.fs.status()

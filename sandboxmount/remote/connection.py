@@ -83,6 +83,7 @@ class Connection:
         self._waiting_for_up = 0
         self._probing: trio.Event | None = None
         self._probe_was_answered = False
+        self._has_failed_since_heard = False
         self._used_at = self._probed_at = trio.current_time()
         self._heard_at = self._running_at = self._busy_since = self._rate_limited_until = -math.inf
 
@@ -98,6 +99,11 @@ class Connection:
     def is_offline(self) -> bool:
         """Whether to go by what was last seen, without trying the sandbox."""
         return False
+
+    @property
+    def is_reconnecting(self) -> bool:
+        """Whether the link has failed a call that is still being retried."""
+        return self.state is ConnectionState.UP and self._has_failed_since_heard and bool(self._calls)
 
     @property
     def reason(self) -> str | None:
@@ -133,6 +139,7 @@ class Connection:
     def heard(self) -> None:
         """Record that the sandbox has just answered, so that a slow call is not taken for an outage."""
         self._heard_at = self._running_at = trio.current_time()
+        self._has_failed_since_heard = False
 
     def suspect_stopped(self) -> None:
         """Make the next call check that the sandbox is running, if a request could otherwise wake it."""
@@ -283,6 +290,7 @@ class Connection:
                 if isinstance(error, SandboxError) and kind in (ErrorKind.RATE_LIMITED, ErrorKind.UNAUTHENTICATED):
                     self._note_refusal(error, pause)
                 elif kind in _OUTAGE_KINDS:
+                    self._has_failed_since_heard = True
                     self.suspect_stopped()
                     await self._probe()
                 else:

@@ -62,6 +62,7 @@ class Status:
     cache_bytes: int
     cache_limit: int
     inodes: int  # How many the tree holds, by which tests find a leak.
+    is_reconnecting: bool = False  # The link has failed, and is not yet taken to be down.
 
 
 class SandboxFilesystem(Filesystem):
@@ -165,6 +166,7 @@ class SandboxFilesystem(Filesystem):
             cache_bytes=self._store.size,
             cache_limit=self._store.limit,
             inodes=len(self._tree),
+            is_reconnecting=connection.is_reconnecting,
         )
 
     async def check_copies(self) -> None:

@@ -1,45 +1,34 @@
-"""The unit, `enable`, `disable` and mount(8). No user manager can run in a container, so the tests play its part."""
+"""The unit, its settings and mount(8), as far as they need no user manager. tests/installed has a real one."""
 
 import os
 import re
-import shlex
-import socket
+import shutil
+import signal
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 
+from sandboxmount.cli import service, service_environment, ssh_agent
 from sandboxmount.common.errors import ExitCode
+from sandboxmount.control import bare_mountpoint
 from tests.daemon.support import refused, shell, succeeds
 from tests.harness.servers import REPOSITORY
+from tests.harness.waiting import wait_for
 
 UNIT = REPOSITORY / "systemd" / "sandboxmount@.service"
-ODD_NAME = """a b %h $HOME ${X} "q" 'é' \\n `id`"""
 
 
 def setting(name):
     return re.search(f"^{name}=-?(.*)", UNIT.read_text(), re.M)[1]
 
 
-def fake_systemctl(mount, script=""):
-    """Returns the file in which it notes its arguments."""
-    (programs := mount.state / "bin").mkdir()
-    (programs / "systemctl").write_text(f'#!/bin/sh\necho "$*" >>"$0.calls"\n{script}\n')
-    (programs / "systemctl").chmod(0o755)
-    mount.env["PATH"] = f"{programs}:{mount.env['PATH']}"
-    return programs / "systemctl.calls"
-
-
-def read_as_systemd_would(path):
-    """Inside double quotes, an environment file follows the shell's rules."""
-    listing = subprocess.run(["sh", "-ac", '. "$0"; env -0', path], env={}, capture_output=True, check=True).stdout
-    return dict(entry.split("=", 1) for entry in os.fsdecode(listing).split("\0")[:-1])
-
-
-def exec_line(name, env):
-    """`${NAME}` is always exactly one argument."""
-    return [re.sub(r"\$\{(\w+)}", lambda found: env[found[1]], word) for word in shlex.split(setting(name))]
+@pytest.fixture
+def config(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    return tmp_path / "config"
 
 
 def test_systemd_finds_no_fault_in_the_unit(local):
@@ -49,70 +38,88 @@ def test_systemd_finds_no_fault_in_the_unit(local):
     assert set(map(int, setting("RestartPreventExitStatus").split())) == lasting
 
 
-def test_enable_names_the_files_that_the_service_will_hide(local):
-    fake_systemctl(local)
-    (local.path / "stray").touch()
-    done = local.cli("enable", local.box.source, local.path)
-    assert (done.returncode, "hides 1 local file" in done.stderr, "stray" in done.stderr) == (0, True, True)
+def test_enable_installs_nothing_where_there_is_no_user_manager(local):
+    local.env.pop("DBUS_SESSION_BUS_ADDRESS", None)
+    refused(local.cli("enable", local.box.source, local.path), 1, "no systemd user manager")
+    assert not (local.state / "config").exists()
 
 
-def test_an_enabled_mount_runs_from_the_units_own_lines(place):
-    mount = place("daytona", name=ODD_NAME)
-    calls, config = fake_systemctl(mount), mount.state / "config"
-    succeeds(
-        mount.cli("enable", mount.box.source, mount.path, "--local=a $b", "--write-back", "-o", "ttl=250ms,noexec")
-    )
-    name = calls.read_text().split()[-1]
-    instance = re.fullmatch(r"sandboxmount@([\w-]+)\.service", name, re.ASCII)[1]
-    assert calls.read_text().splitlines()[1:] == [
-        f"--user {each}" for each in ("daemon-reload", f"enable {name}", f"restart {name}")
-    ]
+def test_an_install_from_a_wheel_writes_the_template_and_removes_it_with_the_last_service(config):
+    units = [service.Service(Path(name)) for name in ('/a $b "c" \\d', "/e")]
+    for unit in units:
+        unit.install({"SOURCE": "local:/", "MOUNTPOINT": str(unit.mountpoint)})
+    assert service.at(units[0].mountpoint).name == units[0].name
+    units[0].uninstall()
     assert (config / "systemd/user" / UNIT.name).read_text() == UNIT.read_text()
-    settings = setting("EnvironmentFile").replace("%i", instance).replace("%E", str(config))
-    assert os.stat(settings).st_mode & 0o777 == 0o600
-
-    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
-        manager.bind("")
-        manager.settimeout(60)
-        env = {"PATH": "/usr/bin:/bin", "HOME": str(mount.state), "XDG_RUNTIME_DIR": mount.env["XDG_RUNTIME_DIR"]}
-        env |= read_as_systemd_would(settings) | {"NOTIFY_SOCKET": "@" + manager.getsockname()[1:].decode()}
-        assert env["DAYTONA_V2_API_URL"] == mount.box.env["DAYTONA_V2_API_URL"]
-
-        def start():
-            mount.daemon = subprocess.Popen(exec_line("ExecStart", env), env=env, cwd="/")
-            while b"READY=1" not in (message := manager.recv(4096)):
-                pass
-            assert b"link up" in message
-
-        start()
-        assert "noexec" in shell(mount, "echo one >f; mkdir 'a $b'; findmnt -no OPTIONS -T .")
-        assert list(mount.state.glob("data/sandboxmount/local/*/a $b"))
-        mount.crash()
-        succeeds(mount.user.run(*exec_line("ExecStopPost", env), env=env))
-        assert not mount.is_mounted
-        start()
-        shell(mount, "echo two >>f")
-        mount.daemon.terminate()
-        assert mount.daemon.wait(30) == 0
-        while b"STOPPING=1" not in manager.recv(4096):
-            pass
-        succeeds(mount.user.run(*exec_line("ExecStopPost", env), env=env))
-    assert (mount.box.backing / "f").read_text() == "one\ntwo\n"
-
-    succeeds(mount.cli("disable", mount.path))
-    assert f"--user disable --now {name}" in calls.read_text()
+    units[1].uninstall()
     assert [path for path in config.rglob("*") if path.is_file()] == []
-    refused(mount.cli("disable", mount.path), 2, "no mount is enabled")
 
 
 @pytest.mark.parametrize(
-    ("script", "path", "code", "words"),
-    [("echo Failed to connect to bus >&2; exit 1", "", 1, "no systemd user manager"), ("", "/absent", 2, "absent")],
+    ("shells", "stored_as"),
+    [
+        ("/run/user/1000/keyring/ssh", []),
+        ("/tmp/ssh-XXXXXXabcdef/agent.7", [ssh_agent.SPARE]),
+        ("/home/user/.ssh/agent/s.abc.agent.def", [ssh_agent.SPARE]),
+        ("/home/user/.1password/agent.sock", ["SSH_AUTH_SOCK"]),
+    ],
 )
-def test_enable_installs_nothing_that_cannot_work(local, script, path, code, words):
-    fake_systemctl(local, script)
-    refused(local.cli("enable", local.box.source + path, local.path), code, words)
-    assert not (local.state / "config").exists()
+def test_only_a_lasting_agent_overrides_the_managers(shells, stored_as, monkeypatch):
+    monkeypatch.setenv("SSH_AUTH_SOCK", shells)
+    copied = service_environment.copied("ssh", Path("/m"), (), {"SSH_AUTH_SOCK": "/run/user/1000/keyring/ssh"})
+    assert [name for name, value in copied.items() if value == shells] == stored_as
+    assert "SANDBOXMOUNT_SSH_COMMAND" in copied
+    assert not [name for name in copied if name.startswith(("DAYTONA_", "MODAL_", "DOCKER_"))]
+
+
+def test_a_closed_mountpoint_refuses_root_too(config, tmp_path):
+    (path := tmp_path / "m").mkdir(0o750)
+    try:
+        bare_mountpoint.close(path)
+        with pytest.raises(PermissionError):
+            (path / "lost").touch()
+    finally:
+        bare_mountpoint.reopen(path)
+    (path / "kept").touch()
+    assert path.stat().st_mode & 0o777 == 0o750
+
+
+def test_a_write_in_the_moment_of_mounting_is_not_left_hidden(config, tmp_path, monkeypatch, caplog):
+    (path := tmp_path / "m").mkdir()
+    (path / "before").touch()
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "geteuid", lambda: 0)
+        patch.setattr(bare_mountpoint.fcntl, "ioctl", lambda *_: 0)  # A user cannot make it immutable.
+        bare_mountpoint.close(path)
+    monkeypatch.setattr(os, "geteuid", lambda: 1000)
+    with bare_mountpoint.opened_for_mounting(path):
+        (path / "slipped").write_text("in")
+    assert (path.stat().st_mode & 0o777, bare_mountpoint.names_in(path)) == (0, ["before"])
+    (moved,) = tmp_path.glob("m.unmounted-*/slipped")
+    assert (moved.read_text(), str(moved.parent) in caplog.text) == ("in", True)
+    path.chmod(0o700)
+
+
+def test_a_mount_keeps_its_scripts_when_pip_replaces_them(local, tmp_path):
+    package = shutil.copytree(REPOSITORY / "sandboxmount", tmp_path / "copy/sandboxmount")
+    local.env["PYTHONPATH"] = str(package.parent)
+    local.start()
+
+    def children():
+        found = subprocess.run(["pgrep", "-f", f"{package}/.*script.py"], capture_output=True, check=False)
+        return set(map(int, found.stdout.split()))
+
+    shell(local, "ls")
+    before = wait_for(children)
+    for script in (*package.rglob("*script.py"), *package.rglob("script/*.py"), *package.rglob("*.sh")):
+        script.write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    for child in before:
+        os.kill(child, signal.SIGKILL)
+    del local.env["PYTHONPATH"]
+    assert shell(local, "echo one >f; sandboxmount exec -- cat f") == "one\n"
+    (local.box.backing / "g").touch()
+    wait_for(lambda: (local.path / "g").exists() and children() - before)
+    assert not (tmp_path / "ran").exists()
 
 
 def test_the_mount_helper_can_mount(local):
@@ -133,20 +140,3 @@ def test_the_wheel_ships_the_unit_its_types_and_the_shim(tmp_path):
         assert "sandboxmount/py.typed" in wheel.namelist()
         assert wheel.namelist().count("sandboxmount/fuse/shim/_shim.abi3.so") == 1
         assert "-cp311-abi3-linux_" in wheel.filename
-
-
-def test_enable_keeps_what_ssh_needs_and_no_other_providers_settings(place):
-    mount = place("ssh")
-    fake_systemctl(mount)
-    succeeds(mount.cli("enable", mount.box.source, mount.path))
-    settings = read_as_systemd_would(next(mount.state.glob("config/sandboxmount/*.env")))
-    assert settings["SOURCE"] == "ssh:box:/workspace"
-    assert settings["SANDBOXMOUNT_SSH_COMMAND"] == mount.env["SANDBOXMOUNT_SSH_COMMAND"]
-    assert not [name for name in settings if name.startswith(("DAYTONA_", "MODAL_", "DOCKER_"))]
-
-
-def test_enable_warns_of_a_credential_that_will_lapse(local):
-    fake_systemctl(local)
-    local.env |= {"DAYTONA_JWT_TOKEN": "a.b.c", "DAYTONA_PROJECT_ID": "project"}
-    # A sandbox that cannot be reached yet is still enabled.
-    assert "DAYTONA_JWT_TOKEN expires" in local.cli("enable", "sbx_1", local.path, "--timeout=2").stderr

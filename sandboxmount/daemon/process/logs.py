@@ -4,12 +4,15 @@ import io
 import logging
 import logging.handlers
 import os
+import textwrap
 from pathlib import Path
+from typing import TextIO
 
 from sandboxmount.common import directories
 from sandboxmount.common.text import printable
 
 _FILE_BYTES = 1 << 20
+_PRIORITIES = {logging.ERROR: 3, logging.WARNING: 4, logging.INFO: 6}
 
 
 class _Formatter(logging.Formatter):
@@ -27,8 +30,32 @@ class _PrivateFile(logging.handlers.RotatingFileHandler):
         return open(self.baseFilename, "a", encoding="utf-8", opener=lambda path, flags: os.open(path, flags, 0o600))
 
 
+class _Stderr(logging.StreamHandler[TextIO]):
+    def __init__(self) -> None:
+        super().__init__()
+        # Asked now, since standard error is captured for a moment while mounting.
+        self._is_journal = _is_journal()
+
+    def format(self, record: logging.LogRecord) -> str:
+        return textwrap.indent(super().format(record), _prefix(record.levelno) if self._is_journal else "")
+
+
+def journal_prefix(level: int) -> str:
+    """What gives a line of standard error its priority, if that goes to systemd's journal."""
+    return _prefix(level) if _is_journal() else ""
+
+
+def _prefix(level: int) -> str:
+    return f"<{next((priority for least, priority in _PRIORITIES.items() if level >= least), 7)}>"
+
+
+def _is_journal() -> bool:
+    stream = os.fstat(2)
+    return os.environ.get("JOURNAL_STREAM") == f"{stream.st_dev}:{stream.st_ino}"
+
+
 def log_to_stderr(level: int) -> None:
-    _add(logging.StreamHandler(), "sandboxmount: %(level)s: %(message)s", level)
+    _add(_Stderr(), "sandboxmount: %(level)s: %(message)s", level)
 
 
 def log_to_file(mountpoint: Path, level: int) -> Path:

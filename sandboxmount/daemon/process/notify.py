@@ -1,5 +1,6 @@
 """Tells systemd how a `Type=notify` service is doing."""
 
+import functools
 import logging
 import os
 import socket
@@ -9,10 +10,15 @@ from sandboxmount.common.text import printable
 log = logging.getLogger(__name__)
 
 
+@functools.cache
+def _take_address() -> str:
+    """The variable is removed so that no child process can report in our name."""
+    return os.environ.pop("NOTIFY_SOCKET", "")
+
+
 class Notifier:
     def __init__(self) -> None:
-        # The variable is removed so that no child process can report in our name.
-        self._address = os.environ.pop("NOTIFY_SOCKET", "")
+        self._address = _take_address()
 
     @property
     def has_listener(self) -> bool:

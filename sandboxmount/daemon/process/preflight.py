@@ -13,7 +13,7 @@ from pathlib import Path
 from sandboxmount.common import directories
 from sandboxmount.common.errors import ExitCode, Failure
 from sandboxmount.common.text import counted
-from sandboxmount.control import client, mount_table
+from sandboxmount.control import bare_mountpoint, client, mount_table
 from sandboxmount.daemon.config import MountConfig
 from sandboxmount.daemon.source import LOCAL
 
@@ -61,7 +61,7 @@ def ensure_vacant(mountpoint: Path) -> None:
 def hidden_files_warning(mountpoint: Path) -> str | None:
     """Programs go on writing to a mountpoint while nothing is mounted there, and take those files to be delivered."""
     try:
-        names = sorted(os.listdir(mountpoint))
+        names = sorted(bare_mountpoint.names_in(mountpoint))
     except OSError as error:
         return f"cannot tell whether the mount hides files in {mountpoint}: {error.strerror}"
     if not names:
@@ -112,7 +112,7 @@ def _check_directory(mountpoint: Path) -> None:
         raise _usage_error(f"cannot mount on {mountpoint}: {error.strerror}") from error
     if not stat.S_ISDIR(mode):
         raise _usage_error(f"the mountpoint {mountpoint} is not a directory")
-    if not os.access(mountpoint, os.W_OK | os.X_OK) and os.geteuid() != 0:
+    if not (os.access(mountpoint, os.W_OK | os.X_OK) or os.geteuid() == 0 or bare_mountpoint.is_closed(mountpoint)):
         raise _usage_error(f"you may not write to the mountpoint {mountpoint}: use a directory that you own")
 
 
