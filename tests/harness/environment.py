@@ -6,6 +6,8 @@ from pathlib import Path
 import certifi
 
 NOWHERE = "http://127.0.0.1:9"
+# This machine's own, from before the settings below replace them.
+AUTHORITIES = {name: value for name, value in os.environ.items() if name.startswith("SSL_CERT_")}
 _SETTINGS = ("DAYTONA_", "E2B_", "MODAL_", "DOCKER_")
 # The SDKs default to public hosts, and Modal's reads a profile from the home directory.
 LOOPBACK_ONLY = {
