@@ -29,6 +29,7 @@ def test_the_json_has_exactly_the_documented_keys(place):
         "offline": False,
         "local_names": [],
         "local_store": None,
+        "forwards": [],
         "link": "up",
         "link_reason": None,
         "down_since": None,
