@@ -31,7 +31,7 @@ def home(place, tmp_path):
 
 def alone(mount, script):
     """Runs a script where no other test's mount is seen."""
-    others = "findmnt -rno TARGET -t fuse.sandboxmount | xargs -r umount -lc || :"
+    others = "umount --all --lazy --no-canonicalize --internal-only --types fuse.sandboxmount || :"
     ending = "trap 'sandboxmount unmount --all --keep --force' EXIT"
     command = ["unshare", "--mount", "bash", "-ec", f"{others}; {ending}; set -x; cd\n{script}"]
     return succeeds(mount.user.run(*command, env=mount.env))

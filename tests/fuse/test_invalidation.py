@@ -1,6 +1,7 @@
 """Events against a real mount, where a careless invalidation deadlocks or breaks a working directory."""
 
 import collections
+import errno
 import itertools
 import math
 import os
@@ -90,7 +91,11 @@ def test_readers_of_a_file_that_is_replaced_all_the_time(provider, remote, patie
         path = scene.mount.path / "f"
         assert path.stat().st_size and os.access(path, os.R_OK)
         started = time.monotonic()
-        data = path.read_bytes()
+        try:
+            data = path.read_bytes()
+        except OSError as error:  # Direct has by then asked which file it is, and found it replaced.
+            if error.errno != errno.ESTALE or time.monotonic() - started < patience:
+                raise
         if time.monotonic() - started < patience:
             readings.append(data)
 
