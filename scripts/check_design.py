@@ -1,4 +1,4 @@
-"""Checks the rules of design that the import contracts cannot state. docs/architecture.md gives the reasons.
+"""Checks the rules of design that the import contracts cannot state. docs/internals/architecture.md gives the reasons.
 
 It goes by names, so it catches a slip and not a disguise.
 """

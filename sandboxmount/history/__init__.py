@@ -26,7 +26,7 @@ What commands do:
     export      writes a tree outside the mount
     rescue      gathers all that this machine has of a sandbox
 
-All paths are absolute, in the sandbox. docs/history.md describes the format.
+All paths are absolute, in the sandbox. docs/internals/history.md describes the format.
 """
 
 

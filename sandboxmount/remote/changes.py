@@ -85,7 +85,7 @@ class HeldLock(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Change:
-    """One step that the sandbox takes once or not at all. docs/journal.md describes each field as stored."""
+    """One step that the sandbox takes once or not at all. docs/internals/journal.md describes each field as stored."""
 
     op: Op
     path: bytes

@@ -1,4 +1,4 @@
-"""A change as JSON: the form that journals store and the batch script reads. docs/journal.md describes it.
+"""A change as JSON: the form that journals store and the batch script reads. docs/internals/journal.md describes it.
 
 The keys are written out here so that renaming a field of `Change` cannot alter what users have stored.
 """

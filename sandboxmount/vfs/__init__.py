@@ -18,7 +18,7 @@
     tree/ cache/ outbox/    what the kernel holds, what the sandbox has, and what is unsent; none imports another
     store/          the cache on local disk, which outlasts the mount
 
-docs/architecture.md follows a read and a write through them.
+docs/internals/architecture.md follows a read and a write through them.
 """
 
 from sandboxmount.vfs.api import ROOT, Filesystem, LinkTarget, NewAttributes

@@ -45,7 +45,7 @@ def test_the_examples_work_together(provider, address, tmp_path, monkeypatch, ca
 
 
 def test_the_manuals_first_program_runs(tmp_path, capsys):
-    manual = (EXAMPLES.parent / "docs" / "kit.md").read_text()
+    manual = (EXAMPLES.parent / "docs" / "internals" / "kit.md").read_text()
     program = re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1]
     exec(program.replace("/tmp/kit-demo", str(tmp_path / "demo")), {})
     assert capsys.readouterr().out == "b'6 hello.txt\\n'\n"

@@ -1,4 +1,4 @@
-"""The checksum of a write's bytes. docs/journal.md defines it.
+"""The checksum of a write's bytes. docs/internals/journal.md defines it.
 
 It is made of one CRC for each block of the spool file, so that a write to a huge file costs no more than its blocks.
 """

@@ -1,4 +1,4 @@
-"""Unsent changes on local disk. docs/journal.md describes the format.
+"""Unsent changes on local disk. docs/internals/journal.md describes the format.
 
 A write's bytes are complete in its spool file before its row is added, and the row
 goes before the file does. So a crash at any point leaves at worst a spool file that

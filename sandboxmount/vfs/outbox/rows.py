@@ -1,4 +1,4 @@
-"""A change as the journal's table holds it. docs/journal.md describes the columns."""
+"""A change as the journal's table holds it. docs/internals/journal.md describes the columns."""
 
 import json
 import os

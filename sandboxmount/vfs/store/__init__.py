@@ -14,7 +14,7 @@ open_files     telling the source's other mounts which files are in use
 path_tables    listings, and other values by path
 index          the database that holds all the rows
 
-docs/cache.md describes the format.
+docs/internals/cache.md describes the format.
 """
 
 from sandboxmount.vfs.store.content_store import ContentStore

@@ -148,7 +148,7 @@ def test_the_samples_and_the_manual_cover_the_whole_format(state, tmp_path):
     assert ops == set(Op) - {Op.COPY}
     assert len(fields) == len(dataclasses.fields(Change))
     columns = {row[1] for table in ("origin", "changes") for row in execute(latest, f"PRAGMA table_info({table})")}
-    manual = (REPOSITORY / "docs/journal.md").read_text()
+    manual = (REPOSITORY / "docs/internals/journal.md").read_text()
     assert [name for name in (*fields, *columns, *ops) if f"`{name}`" not in manual] == []
 
 
