@@ -51,5 +51,9 @@ async def rescue(wanted: Source, destination: Path) -> Rescued:
     missing = {os.fsdecode(os.path.relpath(path, root)): why for path, why in sorted(work.export.problems.items())}
     local = directories.local_store(source.provider, source.sandbox, root)
     return Rescued(
-        work.export.files, missing, yours, len(journal.numbers) if journal else 0, local if local.exists() else None
+        work.export.files,
+        missing,
+        yours,
+        len(journal.numbers) if journal else 0,
+        local if any(local.glob("*")) else None,
     )

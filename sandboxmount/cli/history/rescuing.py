@@ -1,5 +1,6 @@
 """`sandboxmount rescue` and `forget`, which need no mount."""
 
+import logging
 import os
 from pathlib import Path
 
@@ -24,6 +25,7 @@ def rescue(source: str, directory: str) -> None:
 
     from sandboxmount import daemon
 
+    logging.getLogger("sandboxmount.remote").setLevel(logging.ERROR)  # It would report an outage, with no call made.
     destination = Path(os.path.expanduser(directory)).resolve()
     with daemon.as_failure():
         rescued = trio.run(daemon.rescue, find_source(source)[1], destination)
