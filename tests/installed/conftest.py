@@ -2,6 +2,8 @@
 
 import contextlib
 import re
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -58,8 +60,9 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(scope="session")
-def machine(tmp_path_factory):
-    with installed(tmp_path_factory.mktemp("machine")) as machine:
+def machine():
+    # Podman refuses a run directory whose path is over 50 characters, as one of pytest's can be.
+    with tempfile.TemporaryDirectory(prefix="machine-", dir="/tmp") as directory, installed(Path(directory)) as machine:
         yield machine
 
 
