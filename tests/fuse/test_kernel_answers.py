@@ -12,6 +12,7 @@ import pytest
 import trio
 
 import sandboxmount
+from sandboxmount import bundle
 from sandboxmount.fuse.notifier import script
 from sandboxmount.wrappers.forwarding import REQUESTS, Forwarding
 from tests.fuse.programs import mount_of
@@ -125,7 +126,7 @@ async def test_a_notifier_that_cannot_start_hangs_nobody(tmp_path, monkeypatch):
         program = await mount.program()
         await trio.sleep(0.5)
         assert await program("os.stat('d/h').st_nlink") == 1
-        monkeypatch.setattr(script, "__file__", "/nonexistent")
+        monkeypatch.setitem(bundle.scripts(), Path(script.__file__), "raise SystemExit(1)")
         for child in notifiers(os.getpid()):
             os.kill(child, signal.SIGKILL)
         (mount.files / "d/h").unlink()

@@ -61,7 +61,6 @@ def test_unmounting_leaves_nothing_running(box):
     wait_for(lambda: not running(box))
 
 
-@pytest.mark.skipif("not config.getoption('target')", reason="it waits a minute for the watcher")
 @pytest.mark.needs("e2b", "batched")
 @pytest.mark.also_on("e2b")
 @pytest.mark.mount("--timeout=5")

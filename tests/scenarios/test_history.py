@@ -55,7 +55,7 @@ def test_the_agents_work_is_listed_and_shown_harmlessly(scene):
     with on_terminal(scene.mount, "diff", "p") as console:
         console.expect("\x1b[32m+\\x1b]52;c;x\\x07")
     scene.sh("""
-        sandboxmount status | grep 'Tracked.*/p$'; sandboxmount untrack p; fails sandboxmount checkpoint
+        sandboxmount status . | grep 'Tracked.*/p$'; sandboxmount untrack p; fails sandboxmount checkpoint
         sandboxmount forget "$SOURCE" --yes; sandboxmount history | grep 'no history'
         test -z "$(find "$XDG_STATE_HOME" -path '*/objects/*')"
     """)
@@ -64,7 +64,7 @@ def test_the_agents_work_is_listed_and_shown_harmlessly(scene):
 def test_a_copy_is_merged_from_the_version_that_both_began_with(scene):
     scene.sh(f"""
         seq 9 >"$R/f"; sandboxmount refresh .; {STALE_SAVE.format(theirs=9)}
-        sandboxmount status | grep 'sandboxmount resolve'; sandboxmount resolve f; settle
+        sandboxmount status . | grep 'sandboxmount resolve'; sandboxmount resolve f; settle
         test "$(ls "$R")" = f; test "$(xargs <"$R/f")" = 'mine 2 3 4 5 6 7 8 theirs'
         seq 3 >"$R/f"; sandboxmount refresh .; {STALE_SAVE.format(theirs=1)}
         fails sandboxmount resolve f.replaced-* 2>"$T/error"; grep 'same lines' "$T/error"; settle

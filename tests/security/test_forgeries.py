@@ -114,7 +114,7 @@ def test_escapes_reach_neither_the_log_nor_a_terminal(make_box):
         with open(mount.path / f"{name}.d/{name}", "w") as file:
             (box.backing / f"{name}.d").chmod(0o555)
             file.write("to be parked")
-        said = [mount.cli("sync", mount.path), mount.cli("status"), mount.cli("unsent", "list")]
+        said = [mount.cli("sync", mount.path), mount.cli("status", mount.path), mount.cli("unsent", "list")]
         said += [mount.cli("status", "--json"), mount.cli("url", mount.path / name)]
 
         texts = [mount.log_text(), *(done.stdout + done.stderr for done in said)]
