@@ -39,7 +39,7 @@ def wrap(attached: AttachedSandbox, config: MountConfig, nursery: trio.Nursery) 
     settings, history = config.settings, _history(attached, config, nursery)
     if store := local_store(attached):
         directories.make_private(store.parent)
-        if not (store.exists() or settings.read_only):
+        if not (settings.read_only or _holds_anything(store)):
             _inherit_local_store(attached, store)
         directories.make_private(store)
         fs = LocalDirectories(
@@ -71,11 +71,16 @@ def _inherit_local_store(attached: AttachedSandbox, store: Path) -> None:
     stores = [
         directories.local_store(source.provider, each, attached.fs.root) for each in identities.predecessors(source)
     ]
-    if earlier := next(filter(Path.exists, stores), None):
+    if earlier := next(filter(_holds_anything, stores), None):
         in_use = {client.status_of(mount).get("local_store") for mount in mount_table.of_this_user()}
         if str(earlier) not in in_use:
             earlier.rename(store)
             log.info("moved the local directories of an earlier sandbox of this name to %s", store)
+
+
+def _holds_anything(store: Path) -> bool:
+    """A read-only mount leaves an empty one."""
+    return any(store.glob("*"))
 
 
 def _history(attached: AttachedSandbox, config: MountConfig, nursery: trio.Nursery) -> History | None:

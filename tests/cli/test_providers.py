@@ -158,6 +158,8 @@ def test_a_container_is_mounted_as_another_user_and_keeps_local_directories_when
     (described,) = json.loads(succeeds(mount.user.run("podman", "inspect", "box", env=mount.env)))
     succeeds(mount.user.run("podman", "rm", "--force", "box", env=mount.env))
     succeeds(mount.user.run("env", "-u", "CONTAINER_HOST", *described["Config"]["CreateCommand"], env=mount.env))
+    succeeds(mount.cli("podman:nobody@box:/workspace", mount.path, "--local=.venv", "--read-only"))
+    succeeds(mount.cli("unmount", mount.path))
     succeeds(mount.cli("podman:nobody@box:/workspace", mount.path, "--local=.venv"))
     assert status_of(mount)["sandbox"] != f"nobody@{mount.box.id}"
     assert (mount.path / "open/.venv/f").read_text() == "kept\n"
