@@ -40,8 +40,9 @@ def command(mountpoint: str | None, everything: bool, **how: bool) -> int:
 
 def _every_mountpoint() -> list[Path]:
     """The latest comes first, as it may lie inside another. Bind mounts go with their originals."""
-    originals = {mount.device: mount for mount in reversed(mount_table.of_this_user())}
-    mounts = [mount for mount in reversed(mount_table.of_this_user()) if originals[mount.device] == mount]
+    latest_first = mount_table.of_this_user()[::-1]
+    originals = {mount.device: mount for mount in latest_first}
+    mounts = [mount for mount in latest_first if originals[mount.device] == mount]
     waiting = [each.mountpoint for each in service.unmounted() if each.is_about_to_mount()]
     return list(dict.fromkeys([*(mount.path for mount in mounts), *deleted.every(), *waiting]))
 

@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import astuple
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,11 +25,12 @@ class Unmounted(NamedTuple):
 def find(reports: Sequence[Message]) -> Iterator[Unmounted]:
     """`reports` are those of all of the user's mounts."""
     unsent = _unheld_changes([each["source"] for each in reports if not (each["error"] or each["read_only"])])
-    for path, source in deleted.every().items():
+    gone = deleted.every()
+    for path, source in gone.items():
         if not mount_table.at(path):
             yield Unmounted(str(path), source, "deleted", unsent.pop(source, 0), advice_for_deleted(source))
     for unit in service.unmounted():
-        if unit.mountpoint not in deleted.every():
+        if unit.mountpoint not in gone:
             source, state = unit.settings().get("SOURCE", ""), unit.state()
             yield Unmounted(str(unit.mountpoint), source, state.name, _take_changes(source, unsent), state.advice)
     for source, count in unsent.items():
@@ -65,7 +65,7 @@ def _unheld_changes(held: list[str]) -> dict[str, int]:
     from sandboxmount.daemon import Source
 
     journals, errors = vfs.list_unsent(directories.state())
-    counts = {str(Source(*astuple(each.origin))): len(each.numbers) for each in journals}
+    counts = {str(Source.of_journal(each.origin)): len(each.numbers) for each in journals}
     return {source: count for source, count in counts.items() if source not in held} | dict.fromkeys(
         map(str, errors), 0
     )

@@ -47,7 +47,7 @@ def _read(text: str | None, *, is_by_id: bool = False) -> tuple[list[_Unsent], l
     from sandboxmount.daemon import Source
 
     journals, errors = vfs.list_unsent(directories.state())
-    found = [_Unsent(Source(j.origin.provider, j.origin.sandbox_id, j.origin.root), j) for j in journals]
+    found = [_Unsent(Source.of_journal(j.origin), j) for j in journals]
     problems = [str(error) for error in errors.values()]
     if text is None:
         return sorted(found, key=lambda each: str(each.source)), problems

@@ -52,12 +52,16 @@ def short_address(path: Path) -> Iterator[str]:
 
 def peer_is_same_user(descriptor: int) -> bool:
     with socket.fromfd(descriptor, socket.AF_UNIX, socket.SOCK_STREAM) as connection:
-        _, uid, _ = _CREDENTIALS.unpack(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))
-    return bool(uid == os.geteuid())
+        return _peer(connection)[1] == os.geteuid()
 
 
 def peer_process(connection: socket.socket) -> int:
-    return int(_CREDENTIALS.unpack(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))[0])
+    return _peer(connection)[0]
+
+
+def _peer(connection: socket.socket) -> tuple[int, ...]:
+    """Its process, user and group."""
+    return _CREDENTIALS.unpack(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))
 
 
 def encode(message: Message) -> bytes:

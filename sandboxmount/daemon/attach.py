@@ -102,7 +102,7 @@ async def retry_unmounted(origin: vfs.Origin, numbers: list[int]) -> None:
 
     They are queued before connecting, so the next mount delivers them even if the sandbox cannot be reached now.
     """
-    source, settings = Source(origin.provider, origin.sandbox_id, origin.root), vfs.Settings(keeps_cache=False)
+    source, settings = Source.of_journal(origin), vfs.Settings(keeps_cache=False)
     with vfs.Journal.open(directories.state(), origin) as journal:
         vfs.requeue_parked(journal, numbers)
         async with open_sandbox(source, settings.timeout) as sandbox:

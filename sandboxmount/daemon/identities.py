@@ -9,7 +9,7 @@ import json
 import os
 import tempfile
 from contextlib import suppress
-from dataclasses import asdict, astuple, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from sandboxmount import kit, vfs
@@ -39,12 +39,9 @@ async def lasting_id(sandbox: kit.Sandbox) -> str:
     if (identity := sandbox.identity) is None:
         return sandbox.id
     known = _load(sandbox.provider)
-    same = [each for each in known if await _is_same(sandbox.provider, identity, known[each])]
-    # Two copies of an image may have exchanged their addresses.
-    same = [
-        each
-        for *_, each in sorted((known[each].machine != identity.machine, each != sandbox.id, each) for each in same)
-    ]
+    # The machine counts before the address, since two copies of an image may have exchanged their addresses.
+    likeliest = sorted((each.machine != identity.machine, key != sandbox.id, key) for key, each in known.items())
+    same = [each for *_, each in likeliest if await _is_same(sandbox.provider, identity, known[each])]
     if sandbox.id not in known and (not same or _has_data(sandbox)):
         chosen = sandbox.id
     else:
@@ -69,7 +66,7 @@ def stranded_warning(source: Source) -> str | None:
     if not has_digest or len(list(directories.state().glob("journals/*"))) < 2:
         return None
     for journal in vfs.list_unsent(directories.state())[0]:
-        other = Source(*astuple(journal.origin))
+        other = Source.of_journal(journal.origin)
         if other != source and replace(other, sandbox=other.sandbox.partition("#")[0]) == replace(source, sandbox=name):
             waiting = f"{other}, which is another machine or user, has {counted(len(journal.numbers), 'unsent change')}"
             return f"{waiting}: see `sandboxmount unsent list` and `unsent export`"
@@ -78,8 +75,10 @@ def stranded_warning(source: Source) -> str | None:
 
 async def _is_same(provider: str, found: kit.Identity, known: kit.Identity) -> bool:
     """A machine has not moved if it is still running where it was, and is not the one that was found."""
-    if not found.is_same_as(known) or found.address == known.address or found.name == known.name:
-        return found.is_same_as(known)
+    if not found.is_same_as(known):
+        return False
+    if found.address == known.address or found.name == known.name:
+        return True
     with suppress(kit.SandboxError):
         async with kit.Client(provider, timeout=_OLD_ADDRESS_SECONDS) as client:
             there = (await client.get(known.name)).identity

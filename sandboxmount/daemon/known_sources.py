@@ -25,7 +25,7 @@ def find(wanted: Source) -> dict[Source, bytes]:
     """Each by its id, with its root. A source with no path stands for every directory of its sandbox."""
     journals = vfs.list_unsent(directories.state())[0]
     origins = (each.origin for each in journals)
-    known = [[str(Source(each.provider, each.sandbox_id, each.root)), each.root] for each in origins]
+    known = [[str(Source.of_journal(each)), each.root] for each in origins]
     for file in directories.histories().glob(f"*/{_NAMES}"):
         with suppress(OSError, ValueError):
             known.append(json.loads(file.read_text()))

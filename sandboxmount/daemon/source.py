@@ -8,6 +8,7 @@ from typing import Self
 
 from sandboxmount.common.errors import ExitCode, Failure
 from sandboxmount.kit.providers.catalog import CATALOG
+from sandboxmount.vfs import Origin
 
 LOCAL = "local"
 _SSH = "ssh"
@@ -43,6 +44,10 @@ class Source:
         if ":" in (found["user"] or "") and found["path"] is None and provider == _SSH:
             raise _invalid(text, "end it with :/path if the user's name has a colon, or else write the path as ~/path")
         return cls(provider, sandbox, _clean_path(text, cls(provider, sandbox), found["path"]))
+
+    @classmethod
+    def of_journal(cls, origin: Origin) -> Self:
+        return cls(origin.provider, origin.sandbox_id, origin.root)
 
     def with_path(self, path: str) -> "Source":
         return Source.parse(f"{LOCAL}:{path}" if self.provider == LOCAL else f"{self.provider}:{self.sandbox}:{path}")

@@ -22,7 +22,7 @@ def listening(pairs: Iterable[tuple[int, int]]) -> Iterator[Ports]:
 
 
 def pairs_of(ports: Ports) -> list[tuple[int, int]]:
-    return [*{(each.getsockname()[1], remote): None for each, remote in ports.items() if each.fileno() >= 0}]
+    return list(dict.fromkeys((each.getsockname()[1], remote) for each, remote in ports.items()))
 
 
 def _listen(local: int, remote: int) -> list[socket.socket]:
