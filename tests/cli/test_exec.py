@@ -115,6 +115,15 @@ def test_variables_are_set_or_passed_on(started):
     refused(started.cli("exec", "-e", "a b=1", "true", cwd=started.path), 2, "NAME=VALUE")
 
 
+def test_variables_are_not_left_in_the_sandbox_when_the_command_cannot_start(local, tmp_path):
+    (temporary := tmp_path / "tmp").mkdir()
+    local.env["TMPDIR"] = str(temporary)
+    local.start()
+    assert succeeds(local.cli("exec", "printenv", "TMPDIR", cwd=local.path)) == f"{temporary}\n"
+    refused(local.cli("exec", "-C", local.path / "absent", "-e", "KEY=secret", "true"), 125, "cannot enter")
+    assert list(temporary.glob("tmp.*")) == []
+
+
 def test_a_missing_program_that_the_project_has_is_pointed_to(started):
     shell(started, "mkdir -p node_modules/.bin src/deep; install /bin/true node_modules/.bin/only-here")
     refused(started.cli("exec", "only-here", cwd=started.path / "src/deep"), 127, " ../../node_modules/.bin/only-here")

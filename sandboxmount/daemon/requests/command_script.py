@@ -93,10 +93,11 @@ class CommandScript:
         """An empty `argv` runs the user's shell. Each variable is NAME=VALUE."""
         if self._path is None:
             self._path = await _ask_path(sandbox)
-        script = _ENTER + _CHOOSE_TERM * has_terminal + _SPEAK_UTF8 * is_utf8 + _SET_VARIABLES
+        # The file of variables is removed before the step that can fail.
+        script = _CHOOSE_TERM * has_terminal + _SPEAK_UTF8 * is_utf8 + _SET_VARIABLES + _ENTER
         complaint = f"sandboxmount: cannot start the command in the sandbox: cannot enter {printable(directory)}"
-        start = ["sh", "-c", script + (_RUN if argv else _RUN_SHELL), "sh", directory, complaint]
-        return [*start, self._path, await _store(sandbox, variables) if variables else "", *argv]
+        start = ["sh", "-c", script + (_RUN if argv else _RUN_SHELL), "sh", self._path]
+        return [*start, await _store(sandbox, variables) if variables else "", directory, complaint, *argv]
 
 
 async def _ask_path(sandbox: kit.Sandbox) -> str:
