@@ -18,6 +18,7 @@ from sandboxmount.cli import (
 )
 from sandboxmount.cli.config_file import ConfigFile
 from sandboxmount.cli.output import say, warn
+from sandboxmount.common import directories
 from sandboxmount.common.errors import ExitCode, Failure
 from sandboxmount.control import bare_mountpoint, mount_table
 
@@ -65,6 +66,14 @@ def _enable(config: "MountConfig", choices: options.Choices) -> None:
         managers = service.managers_environment()
     except Failure as failure:
         raise Failure(f"there is no systemd user manager to ask ({failure})") from failure
+    with service_environment.in_force(managers):
+        searched = directories.config()
+    if os.path.realpath(searched) != os.path.realpath(directories.config()):
+        raise Failure(
+            f"a service reads its settings from {searched}, and this shell uses {directories.config()}: "
+            "give XDG_CONFIG_HOME the same value here and in the systemd user manager",
+            ExitCode.USAGE,
+        )
     copied = service_environment.copied(config.source.provider, path, env_file.loaded_names, managers)
     _check(config, managers | copied, replacing=unit.settings_file.exists())
     _warn_of_what_lapses(config, copied, managers)

@@ -31,6 +31,19 @@ def config(tmp_path, monkeypatch):
     return tmp_path / "config"
 
 
+@pytest.fixture
+def manager(local, tmp_path):
+    """The file of variables that a user manager shows. Its `systemctl` agrees to everything, and starts nothing."""
+    (variables := tmp_path / "variables").write_text(f"XDG_CONFIG_HOME={local.env['XDG_CONFIG_HOME']}\n")
+    (program := tmp_path / "bin/systemctl").parent.mkdir()
+    program.write_text(f'#!/bin/sh\n[ "$2" != show-environment ] || cat {variables}\n')
+    program.chmod(0o755)
+    local.env |= {"PATH": f"{program.parent}:{local.env['PATH']}", "HOME": str(tmp_path)}
+    yield variables
+    for path in (local.path, *tmp_path.glob("sandboxes/*")):
+        local.cli("disable", path)
+
+
 def test_systemd_finds_no_fault_in_the_unit(local):
     done = local.user.run("systemd-analyze", "--user", "--man=no", "verify", UNIT, env=local.env)
     assert (done.returncode, done.stdout + done.stderr) == (0, "")
@@ -41,6 +54,12 @@ def test_systemd_finds_no_fault_in_the_unit(local):
 def test_enable_installs_nothing_where_there_is_no_user_manager(local):
     local.env.pop("DBUS_SESSION_BUS_ADDRESS", None)
     refused(local.cli("enable", local.box.source, local.path), 1, "no systemd user manager")
+    assert not (local.state / "config").exists()
+
+
+def test_enable_installs_nothing_where_the_manager_would_not_find_it(local, manager):
+    manager.write_text("HOME=/home/user\n")
+    refused(local.cli("enable", local.box.source, local.path), 2, "/home/user/.config/sandboxmount", "XDG_CONFIG_HOME")
     assert not (local.state / "config").exists()
 
 
