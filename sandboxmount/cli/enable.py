@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -16,14 +17,13 @@ from sandboxmount.cli import (
     ssh_agent,
     values,
 )
-from sandboxmount.cli.config_file import ConfigFile
 from sandboxmount.cli.output import say, warn
 from sandboxmount.common import directories
 from sandboxmount.common.errors import ExitCode, Failure
 from sandboxmount.control import bare_mountpoint, mount_table
 
 if TYPE_CHECKING:
-    from sandboxmount.daemon import MountConfig
+    from sandboxmount.daemon import MountConfig, Source
 
 _PASSING = (ExitCode.UNREACHABLE, ExitCode.STOPPED)
 
@@ -42,18 +42,16 @@ def command(source: str, mountpoint: str | None, **given: Any) -> None:
     The provider's credentials, PATH and all of --env-file are copied to a file that only you can read. While the
     service is down, nothing can be written to MOUNTPOINT.
     """
-    with mount_arguments.resolved(source, mountpoint or _made_before(source, given), given) as (config, choices):
+    with mount_arguments.resolved(source, mountpoint, given, _made_before) as (config, choices):
         # The service gets every choice as it is now, so that a later mistake in config.toml cannot fail it.
         _enable(config, choices | {"no_config": True})
 
 
-def _made_before(text: str, given: dict[str, Any]) -> str | None:
+def _made_before(source: "Source") -> Path | None:
     """The mountpoint that an earlier `enable` made for a source that has no name."""
-    file = ConfigFile(is_ignored="no_config" in dict(options.typed(**given)))
-    name, source = mount_arguments.find_source(text, file)
-    for unit in service.every() if name is None or ":" in text else ():
+    for unit in service.every():
         if unit.settings().get(service.MADE_MOUNTPOINT) and unit.settings()["SOURCE"] == str(source):
-            return str(unit.mountpoint)
+            return unit.mountpoint
     return None
 
 

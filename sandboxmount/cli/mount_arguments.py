@@ -2,7 +2,8 @@
 
 import contextlib
 import difflib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -18,9 +19,12 @@ if TYPE_CHECKING:
 
 @contextlib.contextmanager
 def resolved(
-    text: str, mountpoint: str | None, given: dict[str, Any]
+    text: str, mountpoint: str | None, given: dict[str, Any], reused: Callable[["Source"], Path | None] = lambda _: None
 ) -> Iterator[tuple["MountConfig", options.Choices]]:
-    """With no mountpoint it makes one, which it removes on leaving unless something is mounted there."""
+    """With no mountpoint it makes one, which it removes on leaving unless something is mounted there.
+
+    For a source that has no name, `reused` may give one that was made before.
+    """
     typed = options.typed(**given)
     file = ConfigFile(is_ignored="no_config" in dict(typed))
     file.check(commands())
@@ -32,7 +36,7 @@ def resolved(
     elif name and (named := file.named(name)) and ":" not in text:
         mountpoints.claim(path := mount_table.resolve(named.mountpoint or mountpoints.default_for(name)))
     else:
-        path = next(filter(mountpoints.claim, mountpoints.candidates(source, file.names())))
+        path = reused(source) or next(filter(mountpoints.claim, mountpoints.candidates(source, file.names())))
     try:
         yield options.make_config(source, str(path), choices), choices
     finally:

@@ -63,6 +63,19 @@ def test_enable_installs_nothing_where_the_manager_would_not_find_it(local, mana
     assert not (local.state / "config").exists()
 
 
+def test_enable_makes_one_mountpoint_for_a_source_and_none_for_an_empty_path(local, manager, tmp_path):
+    refused(local.cli("enable", local.box.source, ""), 2, "the path is empty")
+    succeeds(local.cli("enable", local.box.source))
+    # A pipe gives its text only once, and a second reader would wait for ever.
+    os.mkfifo(config := local.state / "config/sandboxmount/config.toml")
+    with subprocess.Popen(["timeout", "60", "sh", "-c", 'echo "read-only = true" >"$0"', config]):
+        succeeds(local.cli("enable", local.box.source))
+    config.unlink()
+    (settings,) = config.parent.glob("*.env")
+    assert "read_only" in settings.read_text()
+    assert len(list(tmp_path.glob("sandboxes/*"))) == 1
+
+
 def test_an_install_from_a_wheel_writes_the_template_and_removes_it_with_the_last_service(config):
     units = [service.Service(Path(name)) for name in ('/a $b "c" \\d', "/e")]
     for unit in units:
