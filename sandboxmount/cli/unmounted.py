@@ -38,6 +38,10 @@ def find(reports: Sequence[Message]) -> Iterator[Unmounted]:
         yield Unmounted("", source, "not mounted", count, advice)
 
 
+def changes_of(source: str) -> int:
+    return _take_changes(source, _unheld_changes([]))
+
+
 def advice_for_deleted(source: str) -> str:
     return f"save what this machine has of it with `sandboxmount rescue {shlex.quote(source)} DIRECTORY`"
 

@@ -14,7 +14,7 @@ import pytest
 from sandboxmount.cli import service, service_environment, ssh_agent
 from sandboxmount.common.errors import ExitCode
 from sandboxmount.control import bare_mountpoint
-from tests.daemon.support import refused, shell, succeeds
+from tests.daemon.support import park, refused, shell, succeeds
 from tests.harness.servers import REPOSITORY
 from tests.harness.waiting import wait_for
 
@@ -74,6 +74,14 @@ def test_enable_makes_one_mountpoint_for_a_source_and_none_for_an_empty_path(loc
     (settings,) = config.parent.glob("*.env")
     assert "read_only" in settings.read_text()
     assert len(list(tmp_path.glob("sandboxes/*"))) == 1
+
+
+@pytest.mark.parametrize("files", [{}, {"f": b"unsent"}])
+def test_disable_says_when_changes_have_not_reached_the_sandbox(local, manager, files):
+    succeeds(local.cli("enable", local.box.source, local.path))
+    park(local, files)
+    done = local.cli("disable", local.path)
+    assert (done.returncode, "kept 1 unsent change" in done.stderr) == (0, bool(files))
 
 
 def test_an_install_from_a_wheel_writes_the_template_and_removes_it_with_the_last_service(config):
