@@ -1,5 +1,6 @@
 """Puts a large write's bytes in the sandbox's staging directory, in parts and in parallel."""
 
+import math
 import os
 import secrets
 from collections.abc import Awaitable, Callable, Sequence
@@ -20,6 +21,8 @@ from sandboxmount.remote.transport import Part, read_exactly
 
 PART_SIZE = 4 << 20
 _LANES = 5
+_SPACING = 0.7 / _LANES  # Of a part's time. At 1 / _LANES or more, the spacing itself would limit the rate.
+_LONGEST_SPACING = 0.1
 _MOST_ASSEMBLED = 16  # Parts in one call.
 
 Assemble = Callable[[Change, Sequence[Part], int], Awaitable[bool]]
@@ -75,6 +78,7 @@ class Stager:
         self._nursery = nursery
         self._uploads: dict[Path, _Upload] = {}
         self._lanes = trio.Semaphore(_LANES)
+        self._spacing, self._last_start = 0.0, -math.inf
         self._progress = Signal()
         self.unused_parts: list[str] = []  # Staged names that the next request asks the sandbox to remove.
 
@@ -156,6 +160,9 @@ class Stager:
             self._progress.notify()
 
     async def _send(self, upload: _Upload, index: int) -> None:
+        """Parts that start together also end together, and the link then idles while they are all acknowledged."""
+        started = self._last_start = max(self._last_start + self._spacing, trio.current_time())
+        await trio.sleep_until(started)
         part = upload.part(index)
         data = read_exactly(upload.payload, index * PART_SIZE, part.length)
         path = os.fsdecode(paths.join(self._directory, part.name.encode()))
@@ -166,6 +173,7 @@ class Stager:
                     await handle.filesystem.write_file(path, data, timeout=0)
 
         await self._connection.call(attempt, part.length * _LANES, is_upload=True)
+        self._spacing = min(_SPACING * (trio.current_time() - started), _LONGEST_SPACING)
 
 
 def _continues(payload: Payload, written_ns: int, upload: _Upload) -> bool:

@@ -2,9 +2,12 @@
 
 import errno
 import random
+from itertools import pairwise
+from types import SimpleNamespace
 
 import pytest
 import trio
+import trio.testing
 
 from sandboxmount.remote import ConnectionState, NoAnswer, stager
 
@@ -84,3 +87,22 @@ async def test_a_part_that_the_sandbox_refuses_is_the_writes_outcome(site):
     assert (await site.write("file", DATA)).error == errno.EACCES
     assert site.contents("file") == b"kept"
     assert site.remote.connection.state is ConnectionState.UP
+
+
+def test_parts_that_began_together_are_spread_out_without_lowering_the_rate(tmp_path):
+    (spool := tmp_path / "spool").write_bytes(bytes(20 * PART))
+    starts = []
+
+    async def take_half_a_second(*_, **__):
+        starts.append(trio.current_time())
+        await trio.sleep(0.5)
+
+    async def upload():
+        async with trio.open_nursery() as nursery:
+            connection = SimpleNamespace(call=take_half_a_second)
+            stager.Stager(b"/staging", None, connection, nursery).send_ahead(spool, 20 * PART)
+
+    trio.run(upload, clock=trio.testing.MockClock(autojump_threshold=0))
+    assert len(starts) == 20 and starts[4] == starts[0]
+    assert all(later - earlier > 0.05 for earlier, later in pairwise(starts[5:]))
+    assert starts[15] - starts[0] == pytest.approx(1.5)
