@@ -62,6 +62,7 @@ def test_a_killed_daemon_comes_back_and_delivers_its_change(machine, place):
 def test_logout_unmounts_and_login_mounts(machine, place):
     place.enable("--write-back")
     machine.user(f"echo one >{place.path}/f")
+    machine.root("pgrep -u user -f sandboxmount")
     machine.log_out()
     try:
         assert (place.files / "f").read_text() == "one\n"
@@ -188,6 +189,7 @@ def test_an_fstab_mount_has_delivered_and_ended_when_it_has_stopped(machine, pla
         systemctl daemon-reload
         systemctl start mnt-box.mount
         head -c 20000000 /dev/zero >/mnt/box/f
+        pgrep -u root -x sandboxmount
         systemctl stop mnt-box.mount
         test "$(stat -c %s "$2/f")" = 20000000
         test -z "$(pgrep -u root -x sandboxmount)"
