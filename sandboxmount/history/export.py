@@ -6,13 +6,12 @@ from typing import BinaryIO
 
 from sandboxmount.history.files import Files
 from sandboxmount.history.records import DIRECTORY, LINK, Version
+from sandboxmount.vfs.git_files import UNTRUSTED, could_be_head
 from sandboxmount.vfs.link_rule import contain
-
-INERT_GIT = b".git.untrusted"  # Git runs what a repository's config and hooks say, so none keeps its name.
 
 
 class Export:
-    """It overwrites nothing. `destination` is to stand for `top`."""
+    """It overwrites nothing, and makes no repository for git to obey. `destination` is to stand for `top`."""
 
     def __init__(self, destination: Path, top: bytes) -> None:
         self.files = 0
@@ -23,7 +22,7 @@ class Export:
 
     def write(self, version: Version, data: bytes | BinaryIO) -> None:
         names = [
-            INERT_GIT if name.lower() == b".git" else name
+            b".git" + UNTRUSTED if name.lower() == b".git" else name
             for name in version.path[len(self._top) :].split(b"/")
             if name
         ]
@@ -35,6 +34,8 @@ class Export:
         ):
             self.problems[version.path] = "it is a link that leads out of the copy"
             return
+        if names and could_be_head(path, data):
+            path += UNTRUSTED
         try:
             self._local.make(version._replace(path=path, mode=version.mode & 0o755), data)
             self.files += version.has_contents

@@ -14,6 +14,7 @@ from sandboxmount.history.records import DIRECTORY, FILE, IGNORED, LINK, Version
 from sandboxmount.history.store import Store
 from sandboxmount.remote import MAX_READ, paths
 from sandboxmount.vfs.api import NO_CALLER, Attributes
+from sandboxmount.vfs.git_files import UNTRUSTED, could_be_head
 
 _NOT_HERE = "this machine never had all of it"
 
@@ -39,6 +40,8 @@ class Rescue:
                 file, path = exported / name, os.fsencode(name.removeprefix("files"))
                 if paths.within(path, self._root):
                     with file.open("rb") as opened:
+                        if could_be_head(plain := path.removesuffix(UNTRUSTED), opened):
+                            path = plain
                         self._write(Version(FILE, path, mode=file.stat().st_mode & 0o777), opened)
 
     async def add_cached(self, fs: vfs.Filesystem) -> None:

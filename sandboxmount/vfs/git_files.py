@@ -5,10 +5,11 @@ the sandbox has changed one of these, and a digest of the meaning is compared in
 """
 
 import hashlib
+import os
 import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from sandboxmount.vfs import git_index
 
@@ -21,6 +22,9 @@ _PRUNED_DIRECTORY = re.compile(rb"objects/[0-9a-f]{2}|(logs/)?refs/[^/]+/.+")
 # Housekeeping removes files in the belief that it knows all that the repository holds.
 _HOUSEKEEPING = re.compile(rb"objects/.*\.lock|gc\.pid\.lock|shallow\.lock|packed-refs\.new")
 _SYMBOLIC = b"ref: "
+_START_OF_HEAD = re.compile(rb"ref:|refs/|[0-9a-fA-F]{40}")
+
+UNTRUSTED = b".untrusted"  # Outside the mount, this ends each name by which git would find a repository.
 
 
 class GitFile(NamedTuple):
@@ -67,6 +71,16 @@ class GitFile(NamedTuple):
 def git_file(path: bytes) -> GitFile | None:
     match = _PATH.fullmatch(path) if b".git/" in path else None
     return GitFile(*match.groups()) if match else None
+
+
+def could_be_head(path: bytes, contents: bytes | BinaryIO) -> bool:
+    """Git takes a directory of any name for a repository, and obeys its config, but only if it has such a file or link.
+
+    The name may be in any case, since some disks ignore that.
+    """
+    if path.rpartition(b"/")[2].upper() != b"HEAD":
+        return False
+    return bool(_START_OF_HEAD.match(contents if isinstance(contents, bytes) else os.pread(contents.fileno(), 40, 0)))
 
 
 async def meaning(file: GitFile, read: Read) -> str:

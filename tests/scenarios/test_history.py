@@ -91,7 +91,7 @@ def test_a_deleted_sandbox_is_rescued(scene):
         fails sandboxmount "$SOURCE" "$M"; sandboxmount rescue "$SOURCE" "$T/saved"; cd "$T/saved/p"
         test "$(cat notes new moved/e build/cached | xargs)" = 'notes unsent e 1 more'
         test ! -e d -a ! -L out -a ! -e .git
-        test -s .git.untrusted/HEAD; grep '^p/build/unread' ../sandboxmount-rescue/missing.txt
+        test -s .git.untrusted/HEAD.untrusted; grep '^p/build/unread' ../sandboxmount-rescue/missing.txt
         holds ../sandboxmount-rescue/yours/p/removed mine; fails sandboxmount rescue "$SOURCE" "$T/saved"
     """)
 

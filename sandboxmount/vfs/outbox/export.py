@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from sandboxmount.remote import RENAME_EXCHANGE, Change, Op, paths
+from sandboxmount.vfs.git_files import UNTRUSTED, could_be_head
 from sandboxmount.vfs.outbox.journal import JournalContents, JournalError
 from sandboxmount.vfs.outbox.rows import DamagedRow, JournalRow
 from sandboxmount.vfs.outbox.spool import is_open_spool_intact
@@ -145,6 +146,8 @@ def _save_write(row: JournalRow, path: bytes, is_latest: bool, destination: Path
         kind = "damaged" if is_damaged else _kind_of(change)
         if is_damaged or not (change.is_whole and is_latest):
             path += f".{row.number}.{'earlier' if kind == 'write' else kind}".encode()
+        elif could_be_head(path, spool):  # A config that git rewrote here still has the sandbox's settings.
+            path += UNTRUSTED
         mode = 0o600 | (change.mode or 0o644) & 0o755
         relative, descriptor = _create(destination, path, mode, fallback=f"{row.number}.{kind}")
         with _completed_or_removed(descriptor, destination / relative) as file:

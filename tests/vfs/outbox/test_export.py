@@ -79,6 +79,13 @@ def test_only_complete_and_last_contents_get_the_plain_name(exported):
     }
 
 
+def test_no_directory_becomes_a_repository(exported):
+    assert exported(whole(b"/r/HEAD", b"ref: refs/heads/main"), whole(b"/bin/head", b"#!/bin/sh")) == {
+        "files/r/HEAD.untrusted": b"ref: refs/heads/main",
+        "files/bin/head": b"#!/bin/sh",
+    }
+
+
 def test_no_name_leads_outside_or_overwrites(exported, tmp_path):
     assert exported(
         whole(b"/../../escaped", b"1"),
