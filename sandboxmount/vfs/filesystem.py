@@ -393,6 +393,8 @@ class SandboxFilesystem(Filesystem):
             return True
 
         opened, added = self._directory(handle), list[bytes]()
+        if self._leases.has_changed_since_open(opened.inode, handle):
+            opened.stat_at_open = None  # The kernel may have answered a first pass, and then this is a rewind.
         await self._directories.read(opened, offset, add_inode)
         self._leases.note_listed(opened.inode, handle, added)
 

@@ -6,6 +6,7 @@ import platform
 import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -204,3 +205,23 @@ def test_changes_show_at_once_in_a_warm_tree_and_no_working_directory_is_lost(op
             warm late; touch "$R/top/d/late"; soon test -e late; ls | grep -x late
             test "$(env pwd -P)" = "$M/top/d"
         """)
+
+
+@with_leases
+def test_a_rewound_directory_is_current_though_the_kernel_answered_its_first_pass(make_box, tmp_path):
+    box = make_box("local")
+    make_files(box.backing, "d/f")
+    program = """
+import os, pathlib, sys, time
+shown, backing = map(pathlib.Path, sys.argv[1:])
+for _ in range(4):
+    os.listdir(shown), os.stat(shown / "f"), time.sleep(0.7)
+os.listdir(held := os.open(shown, os.O_RDONLY))
+(backing / "new").touch()
+while "new" not in os.listdir(shown):
+    time.sleep(0.05)
+print(*sorted(os.listdir(held)))
+"""
+    with mounted(box, tmp_path / "state") as mount:
+        command = [sys.executable, "-c", program, mount.path / "d", box.backing / "d"]
+        assert subprocess.run(command, capture_output=True, timeout=30, check=True).stdout == b"f new\n"

@@ -100,6 +100,9 @@ class Leases:
         lease.names[LISTING] = directory.shown
         return self._listings.open(directory, handle)
 
+    def has_changed_since_open(self, directory: Inode, handle: int) -> bool:
+        return self._listings.is_outdated(directory, handle)
+
     def note_listed(self, directory: Inode, handle: int, names: Collection[bytes]) -> None:
         """A kept listing renews none of its entries, so it is worth keeping only if they all have leases."""
         if (is_current := self._listings.note_read(directory, handle)) is None:

@@ -22,6 +22,11 @@ class KernelListings:
         sharing[handle] = generation
         return OpenedDirectory(handle, caches_listing=True, keeps_listing=is_clean)
 
+    def is_outdated(self, directory: Inode, handle: int) -> bool:
+        """Whether the handle shares the kernel's listing, and that has changed since the open."""
+        generation = self._sharing.get(directory, {}).get(handle)
+        return generation is not None and generation != self._kernel.page_state(directory)[0]
+
     def note_read(self, directory: Inode, handle: int) -> bool | None:
         """Whether nothing has changed since the open. None if the kernel does not keep what the handle reads."""
         if (generation := self._sharing.get(directory, {}).get(handle)) is None:
