@@ -131,6 +131,14 @@ async def test_a_command_costs_one_request_and_a_write_three(box, sandbox, scrat
     assert box.requests() == {"Start": 1, "SendInput": 1, "CloseStdin": 1}
 
 
+async def test_closing_the_input_while_it_is_being_closed_costs_no_request(box, sandbox):
+    async with sandbox.spawn(["cat"]) as process, trio.open_nursery() as nursery:
+        box.control(stall={"route": "CloseStdin", "seconds": 0.5}, reset=True)
+        nursery.start_soon(process.close_stdin)
+        nursery.start_soon(process.close_stdin)
+    assert box.requests() == {"CloseStdin": 1}
+
+
 async def test_failures_are_classified_and_not_retried(box, sandbox):
     for call, route, fault, kind in (
         (sandbox.state, GET, {"status": 404, "text": "<html>Log in</html>"}, ErrorKind.UNREACHABLE),

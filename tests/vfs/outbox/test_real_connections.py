@@ -5,6 +5,7 @@ import random
 
 import trio
 
+from sandboxmount.remote.batched import workers
 from tests.harness.real_workspaces import on
 from tests.harness.waiting import until
 from tests.harness.workspaces import MIB
@@ -68,7 +69,8 @@ async def test_concurrent_callers_cost_the_provider_few_requests(real):
 
 
 @on("daytona", "modal-direct")
-async def test_only_changed_ranges_are_sent(real):
+async def test_only_changed_ranges_are_sent(real, monkeypatch):
+    monkeypatch.setattr(workers, "MOST_WORKERS", 1)  # Each spare script that starts meanwhile is 50 kB on the link.
     data = bytearray(random.Random(3).randbytes(8 * MIB))
     real.put("f", data)
     async with real.mount() as drive, drive.opened("f", os.O_WRONLY) as handle:

@@ -93,6 +93,7 @@ class _Process(RemoteProcess):
         self._selector = pb.ProcessSelector(selector=Oneof[Literal["pid"], int]("pid", pid))
         self._events = events
         self._takes_input = takes_input
+        self._closing = asyncio.Lock()  # The command's end closes its input too, and can overtake the first reply.
         self._has_terminal = has_terminal
         self._kill_if_left = kill_if_left
         self._exit_code: int | None = None
@@ -121,15 +122,16 @@ class _Process(RemoteProcess):
             await self._send(data[offset : offset + _INPUT_BYTES])
 
     async def close_stdin(self) -> None:
-        if self._has_terminal or not self._takes_input:
-            return
-        request = pb.CloseStdinRequest(process=self._selector)
-        try:
-            await self._envd.call(lambda client: client.close_stdin(request), is_about_input=True)
-        except SandboxError as error:
-            if error.errno != errno.EPIPE:
-                raise
-        self._takes_input = False
+        async with self._closing:
+            if self._has_terminal or not self._takes_input:
+                return
+            request = pb.CloseStdinRequest(process=self._selector)
+            try:
+                await self._envd.call(lambda client: client.close_stdin(request), is_about_input=True)
+            except SandboxError as error:
+                if error.errno != errno.EPIPE:
+                    raise
+            self._takes_input = False
 
     async def _send(self, data: bytes) -> None:
         if not self._takes_input:
