@@ -152,7 +152,10 @@ def program() -> Path:
         return _PACKAGED_PROGRAM
     for file in importlib.metadata.files("sandboxmount") or ():
         if file.parts[-2:] == ("bin", "sandboxmount"):
-            return Path(os.path.normpath(str(file.locate())))
+            path = os.path.normpath(str(file.locate()))
+            if "=" in path:  # The unit starts it through env, which would take it for a variable.
+                raise Failure(f"a service cannot run {path}: install it where the path has no '='", ExitCode.USAGE)
+            return Path(path)
     raise Failure("cannot find the installed sandboxmount command: install it with pip, pipx or uv")
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from sandboxmount.cli import service, service_environment, ssh_agent
-from sandboxmount.common.errors import ExitCode
+from sandboxmount.common.errors import ExitCode, Failure
 from sandboxmount.control import bare_mountpoint
 from tests.daemon.support import park, refused, shell, succeeds
 from tests.harness.servers import REPOSITORY
@@ -61,6 +61,16 @@ def test_enable_installs_nothing_where_the_manager_would_not_find_it(local, mana
     manager.write_text("HOME=/home/user\n")
     refused(local.cli("enable", local.box.source, local.path), 2, "/home/user/.config/sandboxmount", "XDG_CONFIG_HOME")
     assert not (local.state / "config").exists()
+
+
+def test_a_program_that_env_would_take_for_a_variable_is_refused(tmp_path, monkeypatch):
+    (installed := tmp_path / "python=3.12/lib/sandboxmount-1.dist-info").mkdir(parents=True)
+    (installed / "RECORD").write_text("../bin/sandboxmount,,\n")
+    (program := tmp_path / "python=3.12/bin/sandboxmount").parent.mkdir()
+    program.touch()
+    monkeypatch.syspath_prepend(installed.parent)
+    with pytest.raises(Failure, match="install it where the path has no '='"):
+        service.program()
 
 
 def test_enable_makes_one_mountpoint_for_a_source_and_none_for_an_empty_path(local, manager, tmp_path):
