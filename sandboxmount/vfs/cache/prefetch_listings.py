@@ -6,7 +6,7 @@ A walk is a program such as `find` going through a tree. A large prefetch needs 
 import bisect
 import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
@@ -88,14 +88,14 @@ class ListingPrefetcher:
 
     def expiring_in_use(self, top: bytes, before: float) -> list[bytes]:
         """Only watched ones. Nothing is known to have changed in them, but a watch can die in silence."""
-        now, due, room = trio.current_time(), [], _LARGEST_BUDGET
-        for path, listing in self._used_lately(top):
-            is_watched = self._freshness.watched_until(path, listing.matched_at) > now
-            is_expiring = now < self._freshness.listing_expiry(path, listing) < before
-            if is_watched and is_expiring and len(listing.entries) <= room:
-                due.append(path)
-                room -= len(listing.entries)
-        return due
+        now = trio.current_time()
+        due = (
+            (path, listing)
+            for path, listing in self._used_lately(top)
+            if self._freshness.watched_until(path, listing.matched_at) > now
+            and now < self._freshness.listing_expiry(path, listing) < before
+        )
+        return list(_within_budget(due, _LARGEST_BUDGET))
 
     def _plan_outside_walk(self, path: bytes) -> ScanPlan:
         """The expired directories that are in use, or else a few levels more for a program that follows a path down."""
@@ -129,8 +129,9 @@ class ListingPrefetcher:
 
     def _expired_in_use(self, top: bytes) -> list[bytes]:
         """A path that was followed lately is likely to be followed again, and its directories expire together."""
-        stale = (path for path, _ in self._used_lately(top) if path != top and not self._listings.get_fresh(path))
-        return list(islice(stale, _MOST_DIRECTORIES))
+        used = self._used_lately(top)
+        stale = ((path, listing) for path, listing in used if path != top and not self._listings.get_fresh(path))
+        return list(islice(_within_budget(stale, _FIRST_BUDGET), _MOST_DIRECTORIES))
 
     def _used_lately(self, top: bytes) -> list[tuple[bytes, Listing]]:
         """The most recently used come first."""
@@ -163,3 +164,11 @@ class ListingPrefetcher:
                 stack += (paths.join(path, name) for name in reversed(listing.subdirectories))
             elif len(path) <= paths.PATH_MAX:
                 yield path
+
+
+def _within_budget(listings: Iterable[tuple[bytes, Listing]], budget: int) -> Iterator[bytes]:
+    """Goes by the sizes that were last seen, since a provider's listing cannot be cut short once it is asked for."""
+    for path, listing in listings:
+        if len(listing.entries) <= budget:
+            budget -= len(listing.entries)
+            yield path

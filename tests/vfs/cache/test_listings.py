@@ -45,6 +45,18 @@ async def test_following_a_deep_path_takes_two_scans(box, tmp_path, autojump_clo
     assert len(box.network.made("scan", "stat")) == 3  # The mount's start takes a stat.
 
 
+async def test_an_expired_path_is_relisted_with_only_what_fits_the_budget(box, tmp_path, autojump_clock):
+    make_files(box.files, "small/f", *(f"large/{number}" for number in range(2_001)))
+    async with unmounted(box, tmp_path, direct=True) as drive:
+        await drive.stat("small/f")
+        await drive.stat("large/0")
+        await trio.sleep(5)
+        box.network.calls.clear()
+        await drive.stat("large/0")
+        listed = [path for call in box.network.made("scan") for path in call.arguments[0]]
+        assert listed == [bytes(box.files), bytes(box.files / "small")]
+
+
 async def test_following_a_path_does_not_list_a_large_directory_beside_it(box, tmp_path, autojump_clock):
     make_files(box.files, "a/small/f", *(f"a/large/{number}" for number in range(400)))
     async with unmounted(box, tmp_path, ttl=NEVER) as drive:
