@@ -26,6 +26,17 @@ async def until_nothing_runs(box):
     await eventually(lambda: not box.control()["processes"])
 
 
+async def run_after_cut(sandbox, argv, cwd):
+    """The SDK may pick an idle connection before it has seen that it was cut, and Kit does not retry."""
+    with trio.fail_after(20):
+        while True:
+            try:
+                return await sandbox.run(argv, cwd=cwd)
+            except kit.SandboxError as error:
+                if error.kind is not ErrorKind.UNREACHABLE:
+                    raise
+
+
 @pytest.mark.parametrize("status", ["running", "stopped"])
 async def test_looking_neither_resumes_nor_extends(own_box, status):
     box = own_box(extra=["--auto-resume", "--others=150"])
@@ -224,7 +235,7 @@ async def test_a_program_that_is_left_never_sees_its_input_end(box, sandbox, scr
         box.link.reset()
         with fails(ErrorKind.UNREACHABLE):
             await drain(process)
-    assert (await sandbox.run(["sh", "-c", f"ls; kill {pid}"], cwd=scratch)).stdout == b"part\n"
+    assert (await run_after_cut(sandbox, ["sh", "-c", f"ls; kill {pid}"], scratch)).stdout == b"part\n"
 
 
 @pytest.mark.parametrize("ending", ["done", "closed", "reset"])
