@@ -94,6 +94,28 @@ async def test_a_cut_is_never_an_exit_status_and_the_next_call_reconnects(own_bo
         assert await sandbox.state() is State.RUNNING
 
 
+async def test_a_connection_that_dies_before_its_idle_session_begins_is_replaced(own_box, monkeypatch):
+    """That session then logs in by itself, so its end says nothing. Every later command would log in too."""
+    box = own_box()
+    delay = 'case "$*" in *"exec cat") while [ -e "${1#-oControlPath=}" ]; do sleep 0.05; done;; esac'
+    monkeypatch.setenv("SANDBOXMOUNT_SSH_COMMAND", f"{delay}; exec {box.env['SANDBOXMOUNT_SSH_COMMAND']}")
+    async with kit.Client("ssh") as client:
+        sandbox = await client.get(box.id)
+        box.link.reset()
+        await eventually(lambda: box.control()["connections"] == 2)
+        for _ in range(3):
+            assert await sandbox.state() is State.RUNNING
+        assert box.control()["connections"] == 3
+
+
+async def test_an_ssh_that_is_told_to_share_nothing_logs_in_once_for_each_command(own_box, monkeypatch):
+    box = own_box()
+    monkeypatch.setenv("SANDBOXMOUNT_SSH_COMMAND", f"{box.env['SANDBOXMOUNT_SSH_COMMAND']} -oControlPath=none")
+    async with kit.Client("ssh") as client:
+        assert await (await client.get(box.id)).state() is State.RUNNING
+        await eventually(lambda: box.control()["connections"] == 3)  # With the first login and the idle session.
+
+
 async def test_a_silent_connection_is_given_up(own_box, monkeypatch):
     box = own_box()
     monkeypatch.setenv("SANDBOXMOUNT_SSH_COMMAND", f"{box.env['SANDBOXMOUNT_SSH_COMMAND']} -oServerAliveInterval=1")

@@ -7,6 +7,7 @@ however that ends, and its own end tells us that the connection has died.
 import asyncio
 import contextlib
 import math
+import os
 import time
 
 from sandboxmount.kit._errors import ErrorKind, SandboxError
@@ -31,12 +32,19 @@ class _Connection:
         self.login = login
         self.room = _SESSIONS if login.socket else _SHARED_SESSIONS
         self._ssh = ssh
+        # The user's command may override our options, and then no socket is made.
+        self._socket = login.socket if login.socket and os.path.exists(login.socket) else None
         # The user's connection may have no keep-alives, and a gateway may never pass on the end of our input.
         needs_beats = not (login.socket and login.has_stderr)
         line = command_line(["sh", "-c", _ECHO_BEATS]) if needs_beats else "cat"
         self._idle = ssh.start_session(login.socket, f"exec {line}", stdin=True)
         self.ended = self._idle.exited
         self._beating = asyncio.create_task(self._beat()) if needs_beats else None
+
+    @property
+    def is_dead(self) -> bool:
+        """A session that finds no socket logs in by itself, so the idle one can outlive the connection."""
+        return self.ended.done() or (self._socket is not None and not os.path.exists(self._socket))
 
     def drop(self) -> None:
         if self._beating:
@@ -108,7 +116,7 @@ class Connections:
         await all_of(*(connection.close() for connection in self._connections))
 
     def _forget_dead(self) -> None:
-        for connection in [each for each in self._connections if each.ended.done()]:
+        for connection in [each for each in self._connections if each.is_dead]:
             connection.drop()
             self._connections.remove(connection)
 
