@@ -15,7 +15,7 @@ Sources = dict[str, str]  # Each file's text, by its path from the top of the re
 
 VFS, REMOTE = "sandboxmount/vfs/", "sandboxmount/remote/"
 _MOST_METHODS = 25
-_LARGE_BY_DESIGN = ("Filesystem", "SandboxFilesystem")  # They have a method for each request of the kernel's.
+_LARGE_BY_DESIGN = ("Filesystem", "Requests")  # They have a method for each request of the kernel's.
 
 
 class Rule(NamedTuple):

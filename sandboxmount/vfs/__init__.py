@@ -2,7 +2,9 @@
 
     api             the `Filesystem` protocol, which is all that `fuse` sees
     events          what is reported of the sandbox's changes
-    filesystem      the protocol's implementation for one sandbox, which puts the packages below together
+    filesystem      one sandbox's filesystem: `requests`, and what the daemon asks of it
+    requests        the protocol's implementation, which hands each request to `calls`
+    parts           puts the packages below together
     settings        what a user can choose
     git_files       which of git's files may be changed with no link, and what they mean
     git_index       the entries of git's index

@@ -75,7 +75,7 @@ async def test_the_requests_of_warm_work(repository, tmp_path):
         (mount.files / "r/.git/refs/heads").mkdir(parents=True, exist_ok=True)
         (mount.files / "r/.git/config").append(b"[core]\ncheckStat=minimal\ntrustctime=false\n")
         await mount.wait_until_live()
-        await until(lambda: mount.drive.fs._kernel.expires_names)
+        await until(lambda: mount.drive.fs._parts.tree.kernel.expires_names)
 
         await requests_of("ls", "-lR", "src")
         await trio.sleep(1.5)  # A name that was taken back gets no lease for a second.

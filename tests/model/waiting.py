@@ -59,7 +59,7 @@ class WaitingSequence(Sequence):
 
     async def sync(self):
         """As the command does. A call from the outage can reach its deadline just after the link has returned."""
-        await self.drive.fs._remote.connection.despite_outage(self.drive.fs.sync)
+        await self.drive.fs._parts.remote.connection.despite_outage(self.drive.fs.sync)
 
     async def step(self):
         pick, choice = self.random.choice, self.random.random()

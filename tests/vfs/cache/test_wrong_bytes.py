@@ -182,7 +182,7 @@ async def test_a_file_that_has_gone_casts_doubt_on_the_list_beside_it(tmp_path, 
         (box.files / "tables.list").replace_with(b"2.ref")
         (box.files / "1.ref").unlink()
         if found_by == "asking about it":
-            drive.fs._staleness.on_event(b"/workspace/1.ref", is_about_name=True)
+            drive.fs._parts.staleness.on_event(b"/workspace/1.ref", is_about_name=True)
         with raises_errno(errno.ESTALE if found_by == "reading it" else errno.ENOENT):
             await drive.read_file("1.ref")
         assert await drive.read_file("tables.list") == b"2.ref"

@@ -141,7 +141,7 @@ async def test_real_digests_match_real_listings_until_a_store_through_a_mapping(
     os.utime(box.backing / "mapped/f", (0, 0))
     async with unmounted(box, tmp_path, ttl=NEVER) as drive:
         await watched(drive, "calm", "mapped")
-        calm = drive.fs._cache.listings.peek(bytes(box.backing / "calm"))
+        calm = drive.fs._parts.cache.listings.peek(bytes(box.backing / "calm"))
 
         async def has_new_time():
             return (await drive.stat("mapped/f")).mtime_ns > 0

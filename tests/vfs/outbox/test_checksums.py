@@ -111,7 +111,7 @@ async def test_a_safe_write_takes_the_place_of_its_damaged_replacement(workspace
     async with workspace.crashing_mount() as drive:
         await drive.write_file("f", b"safe")
         await drive.unlink("unwanted")
-        await drive.fs._outbox.make_durable()
+        await drive.fs._parts.outbox.make_durable()
         await drive.write_file("f", b"newer")
     spoil(workspace, b"newer", b"wrong")
     [contents], _ = vfs.list_unsent(workspace.state / "state")

@@ -47,7 +47,7 @@ class User:
 
     async def make_durable(self, drive):
         saved = {name: len(times) for name, times in self._saved_at.items()}
-        await drive.fs._outbox.make_durable()
+        await drive.fs._parts.outbox.make_durable()
         self.safe = {name: max(self.safe[name], saved[name]) for name in NAMES}
 
     def count_old_saves_as_safe(self):
@@ -109,7 +109,7 @@ def assert_only_real_versions(found, user):
 @contextlib.asynccontextmanager
 async def losing_later_commits(workspace, drive):
     """Sync the journal. At the end of the block comes a power cut that keeps no later commit, but every unlink."""
-    await drive.fs._outbox.make_durable()
+    await drive.fs._parts.outbox.make_durable()
     [log] = workspace.state.glob("state/journals/*/*-wal")
     synced = log.read_bytes()
     yield

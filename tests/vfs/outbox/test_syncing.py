@@ -27,7 +27,7 @@ def synced_names(disk):
 
 
 def make_durable(drive):
-    return drive.fs._outbox.make_durable()
+    return drive.fs._parts.outbox.make_durable()
 
 
 async def test_changes_that_are_delivered_within_a_second_cost_no_sync(workspace, disk, autojump_clock):
