@@ -119,7 +119,7 @@ class SandboxFilesystem(Requests):
 
     async def wait_until_shown(self) -> None:
         """Return when the kernel no longer answers from anything that the cache has stopped believing."""
-        await self._parts.tree.kernel.wait_until_told()
+        await self._parts.kept_names.wait_until_current()
 
     def doubt_contents(self, path: bytes) -> None:
         """Fetch the bytes of files at and below this path again, even if their versions are the same."""

@@ -58,12 +58,15 @@ class Parts:
         self.directories = calls.Directories(cache, pending, permissions)
         self.reading = calls.Reading(tree, cache, pending, staleness, lookup)
         self.files = calls.Files(tree, pending, lookup, self.reading)
-        self.creating = calls.Creating(tree, pending, staleness, lookup, permissions, lock_files)
+        self.kept_names = kept_names = calls.KeptNames(tree, pending.names, leases.untold)
+        self.creating = calls.Creating(tree, pending, staleness, lookup, kept_names, permissions, lock_files)
         self.names = calls.Names(
             pending, self.reading, permissions, lock_files, self.readers.removals, profile.abilities
         )
         renew, same_job = self.reading.renew_now, self.readers.of_same_job
-        guarded = GuardedFiles(tree, cache, pending, self.outbox, staleness, renew, same_job)
+        guarded = GuardedFiles(
+            tree, cache, pending, self.outbox, staleness, renew, kept_names.wait_until_current, same_job
+        )
         self.locks = Locks(remote, guarded, lock_files)
         self.sources = Sources(remote, cache, tree, self.outbox, pending, lookup, staleness)
 
@@ -73,6 +76,7 @@ class Parts:
             nursery.start_soon(self.outbox.run, self.pending.results)
             nursery.start_soon(self.locks.run)
             nursery.start_soon(self.leases.run)
+            nursery.start_soon(self.leases.untold.run)
             nursery.start_soon(self.pending.names.successors.run)
             nursery.start_soon(self.readers.removals.run)
             nursery.start_soon(self.store.run)

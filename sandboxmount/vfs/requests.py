@@ -177,7 +177,7 @@ class Requests(Filesystem):
 
     async def readdir(self, handle: int, offset: int, add: AddEntry) -> None:
         def add_inode(name: bytes, inode: Inode, next_offset: int) -> bool:
-            if not add(name, self._parts.attributes_of(inode), next_offset):
+            if not add(name, self._parts.attributes_of(inode, with_name=True), next_offset):
                 self._parts.tree.free_if_unused(inode)
                 return False
             if name not in (b".", b".."):
@@ -228,7 +228,7 @@ class Requests(Filesystem):
 
     def _retained(self, inode: Inode) -> Attributes:
         self._parts.tree.retain(inode)
-        return self._parts.attributes_of(inode)
+        return self._parts.attributes_of(inode, with_name=True)
 
     def _opened(self, caller: int, handle: FileHandle) -> Opened:
         handle.opener = caller

@@ -71,12 +71,13 @@ class Mount:
 
 
 @contextlib.asynccontextmanager
-async def mount_of(wrapper, tmp_path, handles_locks=True):
-    """The files f, g and d/h, in memory, behind the wrapper."""
-    make_files((box := memory.Box()).files, "f", "g", "d/h")
+async def mount_of(wrapper, tmp_path, handles_locks=True, box=None):
+    """The files f, g and d/h, behind the wrapper. They are in memory, unless a sandbox is given."""
+    files = box.backing if box else (box := memory.Box()).files
+    make_files(files, "f", "g", "d/h")
     (path := tmp_path / "mnt").mkdir()
     async with unmounted(box, tmp_path) as drive:
-        mount = Mount(wrapper(drive.fs), path, drive, box.files)
+        mount = Mount(wrapper(drive.fs), path, drive, files)
         try:
             mounting = fuse.mounted(mount.fs, path, name="memory", options=set(), handles_locks=handles_locks)
             async with mounting as mount.session:

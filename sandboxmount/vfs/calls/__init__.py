@@ -1,6 +1,7 @@
 """The POSIX rules of each call. It does not know how things are cached or sent.
 
     lookup       lookup, and bringing an inode up to date
+    kept_names   seeing that the kernel has no wrong name left, for a lock's grant and for `refresh`
     directories  opendir and readdir
     attributes   the attributes that the kernel is given; chmod, chown, utimes and truncate
     creating     create, mkdir, mknod, symlink and link
@@ -18,6 +19,7 @@ from sandboxmount.vfs.calls.attributes import AttributeReader, AttributeWriter
 from sandboxmount.vfs.calls.creating import Creating
 from sandboxmount.vfs.calls.directories import Directories, DirectoryHandle
 from sandboxmount.vfs.calls.files import Files
+from sandboxmount.vfs.calls.kept_names import KeptNames
 from sandboxmount.vfs.calls.lookup import Lookup
 from sandboxmount.vfs.calls.names import Names
 from sandboxmount.vfs.calls.permissions import Permissions
@@ -31,6 +33,7 @@ __all__ = [
     "Directories",
     "DirectoryHandle",
     "Files",
+    "KeptNames",
     "Lookup",
     "Names",
     "Permissions",

@@ -30,7 +30,7 @@ class AttributeReader:
         self._symlinks = symlinks
         self._permissions = permissions
 
-    def for_kernel(self, inode: Inode) -> Attributes:
+    def for_kernel(self, inode: Inode, *, with_name: bool = False) -> Attributes:
         """This also notes that the kernel may keep them, so that it is told when they change."""
         stat = inode.shown
         target = None if stat.target is None else self._symlinks.likely_target(inode, stat.target)
@@ -40,7 +40,7 @@ class AttributeReader:
         uid, gid = self._permissions.shown_uid(stat), self._permissions.shown_gid(stat)
         expires = math.inf if inode.has_pending else inode.expires
         valid_for = self._leases.for_inode(inode) or self._freshness.kernel_timeout(expires)
-        self._kernel.note_attributes(inode, size, may_keep=valid_for > 0)
+        self._kernel.note_attributes(inode, size, valid_for, with_name=with_name)
         times = stat.mtime_ns, stat.ctime_ns or stat.mtime_ns
         return Attributes(inode.ino, stat.mode, links, uid, gid, size, blocks, *times, valid_for, target)
 

@@ -9,9 +9,10 @@ from stat import S_IFDIR, S_IFIFO, S_IFLNK, S_IFMT, S_IFREG, S_IFSOCK, S_ISGID
 
 from sandboxmount.remote import Change, NoAnswer, Op, os_error
 from sandboxmount.vfs import link_rule
+from sandboxmount.vfs.calls.kept_names import KeptNames
 from sandboxmount.vfs.calls.lookup import Lookup
 from sandboxmount.vfs.calls.permissions import Permissions
-from sandboxmount.vfs.locks import LockFiles, is_lock
+from sandboxmount.vfs.locks import LOCK_SUFFIX, LockFiles, is_lock
 from sandboxmount.vfs.pending import Pending, Subjects
 from sandboxmount.vfs.staleness import Staleness
 from sandboxmount.vfs.tree import FileHandle, Inode, Place, Tree
@@ -25,6 +26,7 @@ class Creating:
     _pending: Pending
     _staleness: Staleness
     _lookup: Lookup
+    _kept_names: KeptNames
     _permissions: Permissions
     _locks: LockFiles
 
@@ -47,14 +49,13 @@ class Creating:
             )
             if is_exclusive and is_lock(place.path) and not granted:
                 try:
-                    guarded = await self._locks.take(inode)
+                    await self._locks.take(inode)
                 except NoAnswer:
                     # This may be the call that has found the link down.
                     if not (may_be_granted and await self._locks.git.grant(place.path)):
                         raise
                     return await self.create(place, mode, flags, open_existing)
-                # Its last holder may have changed the file that it guards an instant ago.
-                self._staleness.entry_changed(guarded)
+                await self._show_guarded(inode, place)
                 handle.base_version = inode.remote_version
             else:
                 self._pending.files.unflushed.add(handle)
@@ -101,6 +102,18 @@ class Creating:
         if linked := await self._lookup.lookup(place):
             return linked
         raise os_error(errno.ENOENT)
+
+    async def _show_guarded(self, lock: Inode, place: Place) -> None:
+        """The lock's last holder may have changed that file an instant ago. If this fails, the lock is given up."""
+        guarded = Place(place.directory, place.name.removesuffix(LOCK_SUFFIX))
+        if guarded == place or not guarded.name:  # Its name does not tell.
+            return
+        self._staleness.entry_changed(guarded.path)
+        try:
+            await self._kept_names.require_current(guarded)
+        except BaseException:
+            self._locks.release_later(lock)
+            raise
 
     async def _make(self, op: Op, place: Place, mode: int, target: bytes | None = None) -> Inode:
         await self._require_vacant(place)

@@ -15,6 +15,7 @@ from sandboxmount.remote import Signal, Stat, paths
 from sandboxmount.vfs.api import LISTING, OpenedDirectory
 from sandboxmount.vfs.cache import Cache, Listing, ListingState
 from sandboxmount.vfs.leases.listings import KernelListings
+from sandboxmount.vfs.leases.untold import UntoldNames
 from sandboxmount.vfs.locks import is_lock
 from sandboxmount.vfs.tree import Inode, Place, Tree
 
@@ -24,7 +25,7 @@ _LONGEST = 600.0
 _LONGEST_IN_ROOT = 28.0
 _CHECK_SECONDS = 0.5
 # Git and search tools look for these in every directory. No other miss is kept: a notice waits for any call that has
-# its directory locked, so whoever has just made `NAME.lock` would not find a `NAME` that its last holder left.
+# its directory locked, so making `NAME.lock` would have to be refused whenever its last holder had just left a `NAME`.
 _KEPT_MISSES = frozenset(b".gitignore .gitattributes .ignore .rgignore .fdignore .editorconfig".split())
 
 
@@ -49,6 +50,7 @@ class Leases:
 
     def __init__(self, tree: Tree, cache: Cache, may_search: Callable[[Stat], bool]) -> None:
         self.on_unseen_use: Callable[[], None] = lambda: None
+        self.untold = UntoldNames(tree.kernel)
         self._tree = tree
         self._kernel = tree.kernel
         self._cache = cache
@@ -57,7 +59,7 @@ class Leases:
         self._leases: dict[Inode, _Lease] = {}
         self._repeat_now, self._repeat_next = defaultdict[Inode, set[bytes]](set), defaultdict[Inode, set[bytes]](set)
         self._has_work = Signal()
-        tree.on_name_changed = self._on_name_changed
+        tree.on_name_given, tree.on_name_lost = self._on_name_given, self._on_name_changed
         cache.listings.listener = self
 
     # Giving.
@@ -186,6 +188,13 @@ class Leases:
             if differing != [LISTING] or not entries.keys() <= lease.names.keys():
                 self._take_back(directory, lease, differing)
 
+    def _on_name_given(self, place: Place, inode: Inode) -> None:
+        """The kernel has asked for this change, so it no longer has what it had there."""
+        self._on_name_changed(place, inode)
+        self.untold.discard(place)
+        if self._kernel.was_leased(inode):
+            self.untold.add(place, inode)
+
     def _on_name_changed(self, place: Place, inode: Inode) -> None:
         """The kernel moves a name's timeout along with its file, so a new name may have the lease of an old one."""
         if inode.shown.is_directory and self._leases:
@@ -216,8 +225,9 @@ class Leases:
 
     def _take_back(self, directory: Inode, lease: _Lease, names: list[bytes], *, is_repeated: bool = False) -> None:
         """The listing goes with any of its names."""
-        for name in (*names, LISTING):
-            lease.names.pop(name, None)
+        lease.names.pop(LISTING, None)
+        for name in filter(lease.names.__contains__, names):
+            self.untold.add(Place(directory, name), directory.child(name) if lease.names.pop(name) else None)
         is_repeated |= trio.current_time() - lease.given_at < _CHECK_SECONDS
         self._notify(directory, [name for name in names if name != LISTING], is_repeated=is_repeated)
 

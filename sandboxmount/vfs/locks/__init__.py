@@ -14,6 +14,6 @@ git_locks   for `--offline`: granting git's lock files with no link
 from sandboxmount.vfs.locks.guarded import GuardedFiles
 from sandboxmount.vfs.locks.lock_files import LockFiles
 from sandboxmount.vfs.locks.locks import Locks
-from sandboxmount.vfs.locks.names import is_lock
+from sandboxmount.vfs.locks.names import LOCK_SUFFIX, is_lock
 
-__all__ = ["GuardedFiles", "LockFiles", "Locks", "is_lock"]
+__all__ = ["LOCK_SUFFIX", "GuardedFiles", "LockFiles", "Locks", "is_lock"]

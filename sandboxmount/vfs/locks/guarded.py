@@ -28,6 +28,7 @@ class GuardedFiles:
     outbox: Outbox
     staleness: Staleness
     renew: Callable[[Inode], Awaitable[None]]  # Brings an open file's stat and bytes up to date.
+    show_names: Callable[[Paths], Awaitable[None]]  # Returns when the kernel has no wrong name for these.
     same_job: Callable[[FileHandle], list[FileHandle]]  # The handles that this one's process group has opened.
 
     async def show(self, handle: FileHandle, seen: dict[bytes, Stat | None], asked: float, paths: Paths) -> None:
@@ -44,7 +45,7 @@ class GuardedFiles:
                 errors.append(error)
 
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(self.tree.kernel.wait_until_told)
+            nursery.start_soon(self.show_names, paths)
             for inode in {each.inode for each in handles}:
                 nursery.start_soon(renew, inode)
         if errors:
@@ -53,13 +54,11 @@ class GuardedFiles:
             if not each.inode.has_pending:
                 each.base_version = each.inode.remote_version
 
-    async def show_nameless(self, inode: Inode, stat: Stat | None) -> None:
-        """Programs check that the file that they have locked still has its name, which the kernel may yet believe."""
+    def show_nameless(self, inode: Inode, stat: Stat | None) -> None:
+        """Programs check by its link count that the file that they have locked still has its name."""
         is_same = stat and stat.identity == inode.shown.identity
         self.tree.observe(inode, stat if stat and is_same else inode.shown._replace(links=0), trio.current_time())
         self.staleness.attributes_changed(inode)
-        await trio.sleep(self.cache.freshness.grace)
-        await self.tree.kernel.wait_until_told()
 
     def have_changed(self, seen: dict[bytes, Stat | None]) -> bool:
         """Whether someone else has changed any of these files since a program here opened it."""

@@ -9,7 +9,6 @@ import trio
 from sandboxmount.remote import NoAnswer, Signal, Version
 from sandboxmount.vfs.cache import Cache
 from sandboxmount.vfs.locks.git_locks import GitLocks
-from sandboxmount.vfs.locks.names import LOCK_SUFFIX
 from sandboxmount.vfs.outbox import ChangeState, Outbox, QueuedChange
 from sandboxmount.vfs.pending import Pending
 from sandboxmount.vfs.tree import FileHandle, Inode, Tree
@@ -47,8 +46,8 @@ class LockFiles:
         self._exclusive.append((trio.current_time() + _HELD_OPEN_SECONDS, handle))
         self._created.notify()
 
-    async def take(self, inode: Inode) -> bytes:
-        """Make a new lock file in the sandbox. Returns the path of the file that it guards, if its name tells."""
+    async def take(self, inode: Inode) -> None:
+        """Make a new lock file in the sandbox."""
         # If no answer comes, the lock is known by the mtime that it was given.
         await self._pending.set_attributes(inode, {"mtime_ns": inode.shown.mtime_ns, "is_dated_on_arrival": False})
         creation = self._pending.drafts.submit_unopened(inode, is_waited=True, may_conflict=False)
@@ -65,7 +64,6 @@ class LockFiles:
                 self.on_ended(creation)
             raise
         self._tree.keep_while_unchanged(inode)
-        return inode.path.removesuffix(LOCK_SUFFIX)
 
     async def link(self, inode: Inode, link: QueuedChange) -> None:
         """Wait for a hard link, which programs also use as a lock. With `--offline`, until the sandbox is silent."""
@@ -97,7 +95,7 @@ class LockFiles:
             self._remove_if_made(queued)
 
     def release_later(self, inode: Inode) -> None:
-        """For a file whose removal got no answer. Does nothing unless it is a lock that we made."""
+        """If its removal got no answer, or its creation is refused. Does nothing unless it is a lock that we made."""
         if inode in self._tree.kept:
             self._tree.kept.discard(inode)
             self._changes.remove_later(inode.path, inode.remote_version, inode.file_id)

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from sandboxmount.vfs.tree.inode import Inode
 
 _IDLE_SECONDS = 0.25
+_LONGEST_WITHOUT_LEASE = 1.0
+_STORING_SECONDS = 0.1  # A timeout counts from when the caller stores our reply, in whole ticks of the kernel's clock.
 
 
 @dataclass(eq=False, slots=True)
@@ -34,6 +36,7 @@ class KernelCache:
     version_changed: bool = False  # Since it was last told to forget them.
     has_leased_stat: bool = False  # It may keep them for more than a second.
     was_leased: bool = False  # Its name may be kept that long, wherever we have moved it since.
+    short_name_ends: float = -math.inf  # When the last timeout of its name that was no lease runs out.
     was_opened: bool = False  # If not, it has no pages.
     told_size: int = 0
     page_generation: int = 1  # Rises whenever its pages become out of date.
@@ -79,9 +82,17 @@ class Kernel:
     def was_leased(self, inode: "Inode") -> bool:
         return inode.kernel_cache.was_leased
 
-    def note_attributes(self, inode: "Inode", size: int, *, may_keep: bool) -> None:
-        inode.kernel_cache.told_size = size
-        inode.kernel_cache.has_attributes |= may_keep
+    def note_attributes(self, inode: "Inode", size: int, valid_for: float, *, with_name: bool) -> None:
+        held = inode.kernel_cache
+        held.told_size = size
+        held.has_attributes |= valid_for > 0
+        if with_name and 0 < valid_for <= _LONGEST_WITHOUT_LEASE:
+            held.short_name_ends = max(held.short_name_ends, trio.current_time() + valid_for + _STORING_SECONDS)
+
+    def short_names_of_open_files(self) -> dict["Inode", float]:
+        """When each one that it may still have runs out."""
+        now, ends = trio.current_time(), {each.inode: each.inode.kernel_cache.short_name_ends for each in self._opens}
+        return {inode: end for inode, end in ends.items() if end > now}
 
     def was_opened(self, inode: "Inode") -> bool:
         return inode.kernel_cache.was_opened

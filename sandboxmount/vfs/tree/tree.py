@@ -39,8 +39,9 @@ class Tree:
         self.read_guards = ReadGuards()
         self.kept = Kept()
         self.kernel = Kernel()
-        # Called while the name leads to the inode: after we have given it, and before it is taken away.
-        self.on_name_changed: Callable[[Place, Inode], None] = lambda place, inode: None
+        # Called while the name leads to the inode: after we have given it, and before anyone takes it away.
+        self.on_name_given: Callable[[Place, Inode], None] = lambda place, inode: None
+        self.on_name_lost: Callable[[Place, Inode], None] = lambda place, inode: None
         self._inodes = {ROOT: self.root}
         self._numbers = InodeNumbers(self._inodes, has_inodes=abilities.has_inodes)
         self._hard_links = HardLinks(has_inodes=abilities.has_inodes)
@@ -160,7 +161,7 @@ class Tree:
 
     def add_name(self, inode: Inode, place: Place) -> None:
         self._attach(inode, place)
-        self.on_name_changed(place, inode)
+        self.on_name_given(place, inode)
         _show_link_change(self.times.now_ns(), inode, place, 1)
 
     def remove_name(self, inode: Inode, place: Place) -> None:
@@ -313,7 +314,7 @@ class Tree:
 
     def _detach(self, place: Place, if_last_name: NameState) -> Inode:
         assert place.directory.children is not None
-        self.on_name_changed(place, place.directory.children[place.name])
+        self.on_name_lost(place, place.directory.children[place.name])
         inode = place.directory.children.pop(place.name)
         self.kept.discard(inode)
         if inode.other_names and place in inode.other_names:

@@ -171,3 +171,38 @@ async def test_random_changes_on_both_sides(seed, write_back, box, tmp_path, aut
             for path in (path for path in places if stat.S_ISDIR(expected.get(os.path.dirname(path), [0])[0])):
                 assert bool(await kernel.stat(path)) == (path in expected), path
             assert await kernel.walk() == expected
+
+
+LOCKING = os.O_CREAT | os.O_EXCL | os.O_WRONLY
+
+
+@pytest.mark.parametrize("write_back", [False, True])
+@pytest.mark.parametrize("path", ["top/d/f", "top/d/.gitignore"], ids=["open", "missing"])
+async def test_a_lock_file_is_refused_only_while_the_kernel_has_a_wrong_name(
+    path, write_back, box, tmp_path, autojump_clock
+):
+    async with warm(box, tmp_path, "top/d/.gitignore", write_back=write_back) as (drive, kernel):
+        box.watches.mode = "muted"
+        kernel.wait_until_told = (told := trio.Event()).wait
+        async with drive.opened("top/d/f"):
+            await drive.write_file(f"{path}.lock", b"", LOCKING)
+            await drive.unlink(f"{path}.lock")
+            (box.files / path).replace_with(b"another")
+            with pytest.raises(OSError, match="Stale"):
+                await drive.open(f"{path}.lock", LOCKING)
+            await drive.fs._parts.outbox.wait(drive.fs._parts.outbox.queued_below(b"/"))
+            assert not (box.files / f"{path}.lock").exists()
+            told.set()
+            await drive.write_file(f"{path}.lock", b"", LOCKING)
+            assert (await kernel.stat(path)).size == len(b"another")
+
+
+@pytest.mark.parametrize("path", ["top/d/f", "top/d/.gitignore"], ids=["open", "missing"])
+async def test_our_own_change_never_refuses_or_delays_a_lock_file(path, box, tmp_path, autojump_clock):
+    async with warm(box, tmp_path, "top/d/.gitignore") as (drive, kernel), drive.opened("top/d/f"):
+        kernel.wait_until_told = trio.sleep_forever
+        began = trio.current_time()
+        for _ in range(3):
+            await drive.write_file(f"{path}.lock", b"ours", LOCKING)
+            await drive.rename(f"{path}.lock", path)
+        assert trio.current_time() - began < 0.5
