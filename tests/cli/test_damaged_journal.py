@@ -9,6 +9,7 @@ import pytest
 from sandboxmount import vfs
 from sandboxmount.remote import Change, Op
 from tests.daemon.support import park, refused, shell, state_directory, status_of, succeeds
+from tests.harness.waiting import wait_for
 
 DAMAGE = {
     "cut row": "UPDATE changes SET change = substr(change, 1, 30) WHERE number = 3",
@@ -79,6 +80,8 @@ def test_a_mount_delivers_the_rest_and_keeps_the_damaged_change(damaged):
     refused(damaged.cli("unsent", "retry", "3"), 7, "1 change ")
     assert (status_of(damaged)["parked"], list(listed(damaged))) == (1, [3])
     assert "parked change 3" in damaged.log_text()
+    # Until the journal is synced, it keeps the bytes of delivered changes, and those could be the damaged one's too.
+    wait_for(lambda: len(list((database_of(damaged).parent / "spool").iterdir())) == 1)
     assert_exported(damaged, {})
     succeeds(damaged.cli("unsent", "discard", "3"))
     succeeds(damaged.cli("unmount", damaged.path))
