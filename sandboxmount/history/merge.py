@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 from sandboxmount.history import HistoryError
 from sandboxmount.history.patch import Side, count_lines, run_diffutils
-from sandboxmount.history.records import SAVED
+from sandboxmount.history.records import SAVED, time_in
 from sandboxmount.history.store import Store
 
 _COPY = re.compile(rb"(.*)\.(conflict|replaced)-(\d{8}T\d{6}\.\d{6})Z", re.DOTALL)
-_LONGEST_SAVE_NS = 60 * 10**9
 _MOST_BASES = 20
 _LABELS = "yours", "base", "sandbox"
 _MARKERS = "--changed-group-format=<<<<<<< yours\n%<=======\n%>>>>>>>> sandbox\n"
@@ -39,12 +38,8 @@ def find_bases(store: Store, copy: Copy, theirs: bytes) -> list[bytes]:
     The sandbox may have missed our earlier saves too. So if one of those began nearer to theirs, that comes second.
     """
     saves = [version for version in store.timeline.versions(copy.original) if version.role == SAVED]
-    own = min(saves, key=lambda version: abs(version.time_ns - copy.made_ns), default=None)
-    if (
-        own is None
-        or abs(own.time_ns - copy.made_ns) > _LONGEST_SAVE_NS
-        or (base := store.read_object(own.base)) is None
-    ):
+    own = next((version for version in saves if time_in(copy.path) in version.copies.split()), None)
+    if own is None or (base := store.read_object(own.base)) is None:
         return []
     earlier = filter(None, (store.read_object(each.base) for each in saves[saves.index(own) + 1 :][:_MOST_BASES]))
     nearest = min([base, *earlier], key=lambda each: sum(count_lines(Side(data=each), Side(data=theirs)) or ()))

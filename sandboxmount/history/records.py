@@ -29,6 +29,7 @@ class Version(NamedTuple):
     role: str = ""
     base: str = ""  # The digest of what the program that saved this had read.
     extends: bool = False  # It begins with all of the path's previous contents.
+    copies: str = ""  # The times in the names of the conflict and replaced copies that this save could leave.
 
     @property
     def has_contents(self) -> bool:
@@ -60,6 +61,11 @@ Record = Version | Mark
 
 def digest_of(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
+
+
+def time_in(copy: bytes) -> str:
+    """From a conflict or replaced copy's name. It is to the microsecond, so it tells one change from all others."""
+    return copy.rpartition(b"-")[2].decode()
 
 
 def within(path: bytes, top: bytes) -> bool:

@@ -4,14 +4,27 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from itertools import islice
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 import cachetools
 import trio
 
 from sandboxmount.history.fetch import fetch
+from sandboxmount.history.merge import Copy
 from sandboxmount.history.recorder import Recorder
-from sandboxmount.history.records import ABSENT, DIRECTORY, FILE, IGNORED, LINK, SAVED, TOO_LARGE, YOU, Version, within
+from sandboxmount.history.records import (
+    ABSENT,
+    DIRECTORY,
+    FILE,
+    IGNORED,
+    LINK,
+    SAVED,
+    TOO_LARGE,
+    YOU,
+    Version,
+    time_in,
+    within,
+)
 from sandboxmount.history.store import Store
 from sandboxmount.remote import MAX_READ, RENAME_EXCHANGE, Change, Chunk, NoAnswer, Op, Outcome, Signal, Stat, paths
 from sandboxmount.vfs import Inode, Sources
@@ -19,6 +32,13 @@ from sandboxmount.vfs import Inode, Sources
 _FETCH_RATE = 128 << 10  # Bytes a second, for files that are appended to again and again.
 _COMPARED = 4096  # So much of an append tells it from what has overwritten it.
 _KINDS = {Op.MKDIR: DIRECTORY, Op.SYMLINK: LINK, Op.UNLINK: ABSENT, Op.RMDIR: ABSENT}
+
+
+class _Base(NamedTuple):
+    """What a saving program had read, and the copies that must be merged from that."""
+
+    data: bytes
+    copies: str
 
 
 class Saves:
@@ -39,6 +59,7 @@ class Saves:
         self._recorded_whole = cachetools.LRUCache[bytes, None](10_000)  # By the last write to each.
         self._last_appended = cachetools.LRUCache[bytes, bytes](256)
         self._rests_until = cachetools.LRUCache[bytes, float](256)
+        self._copy_at_removal = cachetools.LRUCache[bytes, bytes](256)  # For a save that begins with one.
         self._to_fetch: dict[bytes, Stat] = {}
         self._wanted = Signal()
         self._turn = trio.Lock()
@@ -88,14 +109,29 @@ class Saves:
             if path in self._to_fetch and change.op is Op.RENAME:
                 self._to_fetch[change.paths[-1]] = self._to_fetch.pop(path)
             is_save = (change.save and change.save.replaced_name) or change.flags & RENAME_EXCHANGE
-            self._submit(partial(_move, change, self._base_of(change.paths[-1]) if is_save else None))
+            self._submit(partial(_move, change, self._base(change) if is_save else None))
         elif change.op is Op.SETATTR and change.mode is not None:
             self._submit(partial(_change_mode, path, change.mode & 0o777))
         elif (kind := _KINDS.get(change.op)) == ABSENT:
             self._to_fetch.pop(path, None)
             self._submit(partial(_remove, path))
+            if change.replaced_path and (copy := Copy.at(change.replaced_path)):
+                self._on_removal_in_save(path, copy)
         elif kind and any(within(path, top) for top in recorder.tops):
             self._add(Version(kind, path, by=YOU, mode=version.mode if kind == DIRECTORY else 0), change.target)
+
+    def _on_removal_in_save(self, path: bytes, copy: Copy) -> None:
+        """A save begins by removing the file, or ends by removing the backup that it had moved the file to."""
+        if copy.original == path:
+            self._copy_at_removal[path] = copy.path
+        else:
+            self._submit(partial(_add_copy, copy))
+
+    def _base(self, change: Change) -> _Base | None:
+        path = change.paths[-1]
+        copies = change.conflict_path, change.replaced_path, self._copy_at_removal.pop(path, None)
+        data = self._base_of(path)
+        return None if data is None else _Base(data, " ".join(map(time_in, filter(None, copies))))
 
     def _on_write(self, change: Change, inode: Inode, version: Version) -> None:
         path, data = change.path, None
@@ -110,7 +146,7 @@ class Saves:
         if data is not None:
             self._recorded_whole[path] = None
             self._to_fetch.pop(path, None)
-            self._add(version, data, self._base_of(path) if change.save else None)
+            self._add(version, data, self._base(change) if change.save else None)
         else:
             start = version.size - min(change.length, _COMPARED) * change.append
             self._last_appended.pop(path, None)
@@ -134,29 +170,34 @@ class Saves:
             end and found.data.endswith(end, 0, delivered.size) and found.stat.size >= delivered.size
         )
 
-    def _add(self, version: Version, data: bytes | None, base: bytes | None = None) -> None:
+    def _add(self, version: Version, data: bytes | None, base: _Base | None = None) -> None:
         self._submit(lambda store: store.add(_with_base(store, version, base), data), len(data or b""))
 
     def _submit(self, job: Callable[[Store], None], size: int = 0) -> None:
         self._recorder.submit(job, size, is_ours=True)
 
 
-def _with_base(store: Store, version: Version, base: bytes | None) -> Version:
+def _with_base(store: Store, version: Version, base: _Base | None) -> Version:
     """What the first save of a file replaced is a version too."""
     if base is None:
         return version
     if store.timeline.latest(version.path) is None:
-        store.add(Version(FILE, version.path, mode=version.mode), base)
-    return version._replace(base=store.add_object(base))
+        store.add(Version(FILE, version.path, mode=version.mode), base.data)
+    return version._replace(base=store.add_object(base.data), copies=base.copies)
 
 
-def _move(change: Change, base: bytes | None, store: Store) -> None:
+def _add_copy(copy: Copy, store: Store) -> None:
+    if (last := store.timeline.latest(copy.original)) and last.role == SAVED and last.base:
+        store.add(last._replace(role="", copies=f"{last.copies} {time_in(copy.path)}"))
+
+
+def _move(change: Change, base: _Base | None, store: Store) -> None:
     """A save stays one under its new name, which is how most editors save."""
     timeline, source, destination = store.timeline, change.path, change.paths[-1]
 
     def moved(old: bytes, new: bytes) -> list[Version]:
         found = (version for path in timeline.paths(old) if (version := _last_known(store, path)) and version.exists)
-        fresh = {"time_ns": 0, "by": YOU, "stamp": "", "extends": False, "base": ""}
+        fresh = {"time_ns": 0, "by": YOU, "stamp": "", "extends": False, "base": "", "copies": ""}
         return [
             each._replace(path=new + each.path[len(old) :], role=SAVED if each.role == SAVED else "", **fresh)  # type: ignore[arg-type]
             for each in found

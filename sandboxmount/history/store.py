@@ -103,7 +103,12 @@ class Store:
             if data is not None:
                 extends = bool(last and 0 < last.size < len(data) and digest_of(data[: last.size]) == last.digest)
                 record = record._replace(digest=self.add_object(data), size=len(data), extends=extends)
-            if last and not record.role and (last.state, last.stamp) == (record.state, record.stamp):
+            if (
+                last
+                and not record.role
+                and (last.state, last.stamp) == (record.state, record.stamp)
+                and not record.copies
+            ):
                 return
         record = record._replace(time_ns=record.time_ns or time.time_ns())
         self.timeline.add(record)

@@ -43,7 +43,7 @@ class Timeline:
         if positions and not record.role:
             last = self.version(positions[-1])
             if last.state == record.state:
-                self.records[positions[-1]] = last._replace(stamp=record.stamp)
+                self.records[positions[-1]] = last._replace(stamp=record.stamp, copies=record.copies or last.copies)
                 return
             # A large file that keeps changing is one record between two marks.
             if last.problem and last.problem == record.problem and positions[-1] >= self._last_mark:

@@ -108,18 +108,19 @@ def test_binary_files_are_not_merged():
 
 
 def resolved(directory, saves, ours, theirs):
-    """Each save is its seconds after the copy's making, and its base."""
+    """Each save is its seconds after the copy's making, and its base. That at 0.1 s left the copy."""
     store, copy = Store(directory), Copy.at(b"/f.conflict-20300101T000000.000000Z")
     with store.writing():
         for seconds, base in saves:
             at = copy.made_ns + int(seconds * 1e9)
-            store.add(Version(FILE, b"/f", at, role=SAVED, base=store.add_object(base) if base else ""), b"%d" % at)
+            version = Version(FILE, b"/f", at, role=SAVED, base=store.add_object(base) if base else "")
+            store.add(version._replace(copies="20300101T000000.000000Z" * (seconds == 0.1)), b"%d" % at)
     return merge_from_any(ours, find_bases(store, copy, theirs), theirs)[0].decode().split()
 
 
 def test_a_merge_starts_from_the_base_of_the_save_that_left_the_copy(tmp_path):
     theirs = b"a\nb\nc\nTHEIRS\n"
-    saves = [(-9, b"old\n"), (0.1, b"a\nb\nc\n"), (9, theirs)]
+    saves = [(-0.01, b"old\n"), (0.1, b"a\nb\nc\n"), (9, theirs)]
     assert resolved(tmp_path / "1", saves, b"A\nb\nc\n", theirs) == ["A", "b", "c", "THEIRS"]
     assert "<<<<<<<" in resolved(tmp_path / "2", [(-9, b"a\nb\nc\n"), (0.1, None)], b"A\nb\nc\n", theirs)
 

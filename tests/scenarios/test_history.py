@@ -73,6 +73,32 @@ def test_a_copy_is_merged_from_the_version_that_both_began_with(scene):
     """)
 
 
+SAVES = {
+    "in place": 'write("f")',
+    "by rename": 'write("t"); os.rename("t", "f")',
+    "with a backup": 'os.rename("f", "f~"); write("f"); os.unlink("f~")',
+    "after a removal": 'os.unlink("f"); write("f")',
+}
+
+
+@pytest.mark.parametrize("save", SAVES)
+def test_a_copy_is_not_merged_from_what_a_save_just_before_began_with(scene, save):
+    """That one had read the very edit that is now in question, which would so be dropped with no marker."""
+    scene.sh(f"""
+        printf 'mine\\n2\\n3\\n4\\n' >"$R/f"; sandboxmount refresh .
+        python3 -c 'if 1:
+            import os, time
+            def write(name):
+                with open(name, "w") as file:
+                    time.sleep(pause); file.write(new)
+            open("f").read(); new, pause = "1\\n2\\n3\\n4\\n", 0; write("f")
+            os.system("sync .; sed -i s/^1$/theirs/ $R/f")
+            new, pause = "mine\\n2\\n3\\n4\\n", 1; {SAVES[save]}'
+        settle; fails sandboxmount resolve f 2>"$T/error"; grep 'same lines' "$T/error"; settle
+        test "$(xargs <"$R/f")" = '<<<<<<< yours mine ======= theirs >>>>>>> sandbox 2 3 4'
+    """)
+
+
 @pytest.mark.needs("daytona")
 @pytest.mark.mount("--offline")
 def test_a_deleted_sandbox_is_rescued(scene):
