@@ -17,6 +17,7 @@ from sandboxmount.remote import Usage
 ROOT = 1  # The inode number of the mounted directory.
 NO_CALLER = 0  # For a request of our own, or one from a process that this pid namespace cannot see.
 LISTING = b"."  # Among a directory's names, this stands for its listing.
+SHORT_TIMEOUT = 1.0  # The longest that the kernel keeps a name with no lease, which is never taken back.
 
 
 class LinkTarget(NamedTuple):

@@ -89,3 +89,16 @@ async def test_a_kept_miss_does_not_hide_the_file_that_a_lock_file_guards(path, 
         expected = replace(mount.files, path)
         await make_lock_file(mount, program, path)
         assert await program(SIZE.format(path)) == expected
+
+
+@pytest.mark.parametrize("links", [1, 70])
+@pytest.mark.parametrize("show", [make_lock_file, take_flock, refresh])
+async def test_a_replaced_name_does_not_lead_to_the_file_s_other_links(show, links, make_box, tmp_path):
+    async with keeping("g", "second", make_box("local"), tmp_path) as (mount, program):
+        for number in range(links):
+            (mount.files / f"link{number}").hardlink_to(mount.files / "f")
+        await refresh(mount, program, "f")
+        assert await program("{os.stat(each).st_size for each in os.listdir() if each not in 'dg'}") == {1}
+        expected = replace(mount.files, "f")
+        await show(mount, program, "f")
+        assert await program(SIZE.format("f")) == expected

@@ -36,9 +36,9 @@ class Counting(Forwarding):
             setattr(self, name, self._counted(name))
 
     def _counted(self, name):
-        def count(*arguments):
+        def count(*arguments, **keywords):
             self.counts[name] += 1
-            return getattr(self._inner, name)(*arguments)
+            return getattr(self._inner, name)(*arguments, **keywords)
 
         return count
 

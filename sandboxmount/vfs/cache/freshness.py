@@ -6,6 +6,7 @@ import math
 import trio
 
 from sandboxmount.remote import Chunk, Stat, Watches
+from sandboxmount.vfs.api import SHORT_TIMEOUT
 from sandboxmount.vfs.cache.listing import Listing, ListingState
 
 ECHO_SECONDS = 0.5  # An event this soon after our own change to a path is taken to be about that change.
@@ -13,7 +14,6 @@ ECHO_SECONDS = 0.5  # An event this soon after our own change to a path is taken
 _WATCHED_SECONDS = 28.0  # With the kernel's second and a slow reply, within the 30 s that lost events may cost.
 _TOO_LARGE_SECONDS = 60.0
 _LONGEST_GRACE = 1.0
-_LONGEST_KERNEL_TIMEOUT = 1.0  # Nothing can safely make the kernel forget a name sooner.
 _SAME_CALL_SECONDS = 0.05
 _SHORTEST_READING = 0.25
 _SETTLING_SECONDS = 60.0  # By then a write has ended, and a store through a mapping has moved the file's times.
@@ -24,7 +24,7 @@ class Freshness:
         self._counts_links = counts_links
         self.grace = min(ttl, _LONGEST_GRACE)  # How long something that is probably still right is believed.
         self._ttl = ttl
-        self._kernel_timeout = min(ttl, _LONGEST_KERNEL_TIMEOUT)
+        self._kernel_timeout = min(ttl, SHORT_TIMEOUT)
         self._watches = watches
 
     def stale_from(self, *, grace: bool) -> float:

@@ -1,12 +1,11 @@
-"""The names that the kernel keeps and that no reply of ours can correct: those of open files, and misses.
+"""The names that the kernel keeps and that no reply of ours can correct.
 
-Any other wrong name gets ESTALE at its next use, and is looked up again. But a getattr does not say whether it came by
-name, so an open file must answer with its own stat. And a kept miss sends us no request at all.
+Most wrong names get ESTALE at their next use, and are looked up again. But a request does not say how the kernel
+reached its inode, so a file that is open or has another name must answer as itself. And a kept miss sends no request.
 """
 
 import errno
 from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import dataclass
 
 import trio
@@ -15,6 +14,8 @@ from sandboxmount.remote import os_error
 from sandboxmount.vfs.leases import UntoldNames
 from sandboxmount.vfs.pending import ShownNames
 from sandboxmount.vfs.tree import Inode, Place, Tree
+
+_MOST_CHECKED = 64  # For more names than this, it is cheaper to wait out their second.
 
 
 @dataclass(eq=False, repr=False)
@@ -39,26 +40,38 @@ class KeptNames:
         """
         async with trio.open_nursery() as nursery:
             self._outlast_short_names(nursery, [place.path])
-        if any(kept is None or kept.handles for kept in self._untold.at(place)):
+        if self._kept_under_lease(place):
             found = await self._find(place)
-            for kept in self._untold.at(place):
-                if (kept.handles and place in (kept.lost_names or ())) if kept else found:
-                    raise os_error(errno.ESTALE)
+            if any(place in (kept.lost_names or ()) if kept else found for kept in self._kept_under_lease(place)):
+                raise os_error(errno.ESTALE)
+
+    def _kept_under_lease(self, place: Place) -> list[Inode | None]:
+        """None is a miss."""
+        return [kept for kept in self._untold.at(place) if not kept or kept.handles or {*kept.latest_names()} - {place}]
 
     def _outlast_short_names(self, nursery: trio.Nursery, paths: Collection[bytes] | None) -> None:
         """A name with no lease is never taken back, and runs out within a second."""
-        for inode, runs_out in self._tree.kernel.short_names_of_open_files().items():
-            if paths is None or any(place.path in paths for place in (*inode.names, *(inode.lost_names or ()))):
-                nursery.start_soon(self._outlast_if_wrong, inode, runs_out)
+        names = [
+            (place, inode)
+            for inode in self._tree.kernel.ambiguous_inodes()
+            for place in (*inode.names, *(inode.lost_names or ()))
+            if paths is None or place.path in paths
+        ]
+        if len(names) > _MOST_CHECKED:
+            nursery.start_soon(trio.sleep_until, max(inode.short_name_ends for _, inode in names))
+            return
+        for place, inode in names:
+            nursery.start_soon(self._outlast_if_wrong, place, inode)
 
-    async def _outlast_if_wrong(self, inode: Inode, runs_out: float) -> None:
-        with trio.move_on_at(runs_out):
-            with suppress(OSError):
-                for place in inode.latest_names():
+    async def _outlast_if_wrong(self, place: Place, inode: Inode) -> None:
+        with trio.move_on_at(inode.short_name_ends):
+            try:
+                if place.directory.child(place.name) is inode:
                     await self._find(place)
-                if not inode.lost_names:
-                    return
-            await trio.sleep_forever()
+            except OSError:
+                await trio.sleep_forever()
+            if inode.lost_names and place in inode.lost_names:
+                await trio.sleep_until(inode.lost_names[place])
 
     async def _find(self, place: Place) -> Inode | None:
         if found := await self._names.find(place):

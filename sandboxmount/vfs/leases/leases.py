@@ -12,14 +12,13 @@ from typing import NoReturn
 import trio
 
 from sandboxmount.remote import Signal, Stat, paths
-from sandboxmount.vfs.api import LISTING, OpenedDirectory
+from sandboxmount.vfs.api import LISTING, SHORT_TIMEOUT, OpenedDirectory
 from sandboxmount.vfs.cache import Cache, Listing, ListingState
 from sandboxmount.vfs.leases.listings import KernelListings
 from sandboxmount.vfs.leases.untold import UntoldNames
 from sandboxmount.vfs.locks import is_lock
 from sandboxmount.vfs.tree import Inode, Place, Tree
 
-_SHORTEST = 1.0
 _LONGEST = 600.0
 # Every absolute path passes the root. So this is how soon a program that polls counts as use, or finds a dead mount.
 _LONGEST_IN_ROOT = 28.0
@@ -69,7 +68,7 @@ class Leases:
         now, directory, name, shown = trio.current_time(), inode.parent, inode.name, inode.shown
         if inode in self._leases and not self._may_search(shown):
             self._end(inode, self._leases[inode])
-        is_believed = inode.expires - now > _SHORTEST or self._kernel.has_leased_stat(inode)
+        is_believed = inode.expires - now > SHORT_TIMEOUT or self._kernel.has_leased_stat(inode)
         if not (is_believed and directory and self._kernel.may_keep_stat(inode)):
             return 0
         lease = self._lease_for(directory, name, now)
@@ -150,9 +149,9 @@ class Leases:
     def _lease_for(self, directory: Inode, name: bytes, now: float) -> _Lease | None:
         if (lease := self._leases.get(directory) or self._begin(directory, now)) is None:
             return None
-        if lease.believed_until - now <= _SHORTEST:
+        if lease.believed_until - now <= SHORT_TIMEOUT:
             self._check(directory, lease)
-        if lease.believed_until - now <= _SHORTEST or name in lease.listing.stale:
+        if lease.believed_until - now <= SHORT_TIMEOUT or name in lease.listing.stale:
             return None
         is_repeated = name in self._repeat_now.get(directory, ()) or name in self._repeat_next.get(directory, ())
         return None if is_repeated else lease
@@ -162,7 +161,7 @@ class Leases:
         if path is None or directory.is_local_only or not self._kernel.expires_names:
             return None
         listing, believed_until = self._believed(path)
-        if listing is None or believed_until - now <= _SHORTEST or not self._may_search(directory.shown):
+        if listing is None or believed_until - now <= SHORT_TIMEOUT or not self._may_search(directory.shown):
             return None
         ends = now + (_LONGEST if directory.parent else _LONGEST_IN_ROOT)
         lease = self._leases[directory] = _Lease(path, listing, min(believed_until, ends), ends)
@@ -189,7 +188,7 @@ class Leases:
                 self._take_back(directory, lease, differing)
 
     def _on_name_given(self, place: Place, inode: Inode) -> None:
-        """The kernel has asked for this change, so it no longer has what it had there."""
+        """The kernel drops what it had at a name when a program here gives that name to a file."""
         self._on_name_changed(place, inode)
         self.untold.discard(place)
         if self._kernel.was_leased(inode):
@@ -227,7 +226,10 @@ class Leases:
         """The listing goes with any of its names."""
         lease.names.pop(LISTING, None)
         for name in filter(lease.names.__contains__, names):
-            self.untold.add(Place(directory, name), directory.child(name) if lease.names.pop(name) else None)
+            if lease.names.pop(name) is None:
+                self.untold.add(Place(directory, name), None)
+            elif child := directory.child(name):  # Otherwise the kernel has forgotten it.
+                self.untold.add(Place(directory, name), child)
         is_repeated |= trio.current_time() - lease.given_at < _CHECK_SECONDS
         self._notify(directory, [name for name in names if name != LISTING], is_repeated=is_repeated)
 

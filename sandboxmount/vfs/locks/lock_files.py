@@ -95,7 +95,7 @@ class LockFiles:
             self._remove_if_made(queued)
 
     def release_later(self, inode: Inode) -> None:
-        """If its removal got no answer, or its creation is refused. Does nothing unless it is a lock that we made."""
+        """For a lock of ours whose removal got no answer, or that we refuse after making it. Other files stay."""
         if inode in self._tree.kept:
             self._tree.kept.discard(inode)
             self._changes.remove_later(inode.path, inode.remote_version, inode.file_id)

@@ -54,7 +54,9 @@ class Inode:
     parent: "Inode | None" = None
     name: bytes = b""
     other_names: dict[Place, None] | None = None  # The one that was last seen to be right comes last.
-    lost_names: set[Place] | None = None  # The sandbox took these from it, but the kernel may not know.
+    short_name_ends: float = -math.inf  # Until then, the kernel may have a name for it that has no lease.
+    # The sandbox took these from it, but the kernel may not know. Each has what `short_name_ends` was then.
+    lost_names: dict[Place, float] | None = None
     name_state: NameState = NameState.REPLACED
     directory_path: bytes | None = None  # Every request needs it. None unless this is a reachable directory.
     children: "dict[bytes, Inode] | None" = None

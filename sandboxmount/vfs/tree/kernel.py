@@ -15,16 +15,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import cachetools
 import trio
 
-from sandboxmount.vfs.api import KernelListener
+from sandboxmount.vfs.api import SHORT_TIMEOUT, KernelListener
 from sandboxmount.vfs.tree.handles import FileHandle
 
 if TYPE_CHECKING:
     from sandboxmount.vfs.tree.inode import Inode
 
 _IDLE_SECONDS = 0.25
-_LONGEST_WITHOUT_LEASE = 1.0
 _STORING_SECONDS = 0.1  # A timeout counts from when the caller stores our reply, in whole ticks of the kernel's clock.
 
 
@@ -36,7 +36,6 @@ class KernelCache:
     version_changed: bool = False  # Since it was last told to forget them.
     has_leased_stat: bool = False  # It may keep them for more than a second.
     was_leased: bool = False  # Its name may be kept that long, wherever we have moved it since.
-    short_name_ends: float = -math.inf  # When the last timeout of its name that was no lease runs out.
     was_opened: bool = False  # If not, it has no pages.
     told_size: int = 0
     page_generation: int = 1  # Rises whenever its pages become out of date.
@@ -54,6 +53,7 @@ class Kernel:
     def __init__(self) -> None:
         self.listener: KernelListener | None = None
         self._opens: dict[FileHandle, _Open] = {}
+        self._linked = cachetools.TTLCache["Inode", None](math.inf, SHORT_TIMEOUT + _STORING_SECONDS, trio.current_time)
 
     @property
     def expires_names(self) -> bool:
@@ -86,13 +86,17 @@ class Kernel:
         held = inode.kernel_cache
         held.told_size = size
         held.has_attributes |= valid_for > 0
-        if with_name and 0 < valid_for <= _LONGEST_WITHOUT_LEASE:
-            held.short_name_ends = max(held.short_name_ends, trio.current_time() + valid_for + _STORING_SECONDS)
+        if with_name and 0 < valid_for <= SHORT_TIMEOUT:
+            inode.short_name_ends = max(inode.short_name_ends, trio.current_time() + valid_for + _STORING_SECONDS)
+            if inode.other_names:
+                self._linked[inode] = None
 
-    def short_names_of_open_files(self) -> dict["Inode", float]:
-        """When each one that it may still have runs out."""
-        now, ends = trio.current_time(), {each.inode: each.inode.kernel_cache.short_name_ends for each in self._opens}
-        return {inode: end for inode, end in ends.items() if end > now}
+    def ambiguous_inodes(self) -> list["Inode"]:
+        """Those that it has a short name for, and whose requests may come by another name or by a descriptor."""
+        now = trio.current_time()
+        return [
+            each for each in {*self._linked, *(handle.inode for handle in self._opens)} if each.short_name_ends > now
+        ]
 
     def was_opened(self, inode: "Inode") -> bool:
         return inode.kernel_cache.was_opened

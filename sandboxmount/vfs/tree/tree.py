@@ -127,8 +127,8 @@ class Tree:
     def mark_name_replaced(self, place: Place) -> None:
         inode = self._detach(place, NameState.REPLACED)
         if inode.shown.is_file and inode.lookups:
-            inode.lost_names = inode.lost_names or set()
-            inode.lost_names.add(place)
+            inode.lost_names = inode.lost_names or {}
+            inode.lost_names[place] = inode.short_name_ends
         self.kernel.forget_attributes(inode)
         self._free(inode)
 
@@ -306,6 +306,8 @@ class Tree:
             inode.other_names = inode.other_names or {}
             inode.other_names[Place(inode.parent, inode.name)] = None
             inode.other_names.pop(place, None)
+        if inode.lost_names:
+            inode.lost_names.pop(place, None)
         inode.parent, inode.name, inode.name_state = directory, name, NameState.LINKED
         if directory.children is None:
             directory.children = {}

@@ -206,3 +206,26 @@ async def test_our_own_change_never_refuses_or_delays_a_lock_file(path, box, tmp
             await drive.write_file(f"{path}.lock", b"ours", LOCKING)
             await drive.rename(f"{path}.lock", path)
         assert trio.current_time() - began < 0.5
+
+
+async def test_a_file_that_the_kernel_has_forgotten_does_not_refuse_a_lock_file(box, tmp_path, autojump_clock):
+    async with warm(box, tmp_path) as (drive, kernel):
+        drive.fs.forget((await kernel.stat("top/d/f")).ino, 1000)
+        kernel.wait_until_told = trio.sleep_forever
+        await drive.write_file("top/d/f.lock", b"ours", LOCKING)
+        assert (box.files / "top/d/f.lock").read_bytes() == b"ours"
+
+
+async def test_a_link_that_an_open_file_lost_long_ago_delays_nothing(box, tmp_path, autojump_clock):
+    (box.files / "top/d/link").hardlink_to(box.files / "top/d/f")
+    async with warm(box, tmp_path) as (drive, kernel), drive.opened("top/d/f"):
+        kernel.expires_names = False
+        (box.files / "top/d/link").unlink()
+        await trio.sleep(2)
+        assert await kernel.stat("top/d/link") is None
+        await trio.sleep(2)
+        drive.fs.refresh(drive.fs.root)
+        await kernel.stat("top/d/f")
+        began = trio.current_time()
+        await drive.fs.wait_until_shown()
+        assert trio.current_time() - began < 0.1
