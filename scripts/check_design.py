@@ -30,7 +30,7 @@ class Rule(NamedTuple):
 RULES = [
     Rule(
         "only vfs/staleness.py makes the cache stale",
-        r"\.(mark_stale|expire_(tree|directory|around|unsettled)|drop_tree|record_seen|doubt|distrust)\b",
+        r"\.(mark_stale|expire_(tree|directory|around|unsettled)|drop_tree|record_seen|advance|doubt|distrust)\b",
         (VFS,),
         (VFS + "staleness.py", VFS + "cache/", VFS + "store/"),
     ),

@@ -10,7 +10,7 @@ from typing import Protocol, TypeVar
 
 import trio
 
-from sandboxmount.remote import Change, NoAnswer, Op, Outcome, Stat, paths
+from sandboxmount.remote import Change, NoAnswer, Op, Outcome, Stat, Version, paths
 from sandboxmount.vfs.cache import Cache, RemoteFile
 from sandboxmount.vfs.tree import FileHandle, Inode, Place, Tree
 
@@ -171,6 +171,13 @@ class Staleness:
         self._listings.mark_stale(inode.path)
         self._listings.drop_tree(inode.path)
         self._tree.mark_replaced(inode)
+
+    def read_found_version(self, inode: Inode, earlier: Version, stat: Stat) -> None:
+        """The listing must not bring the earlier one back, once the kernel has forgotten the inode."""
+        if inode.remote_version == stat.version:
+            for place in inode.latest_names():
+                self._listings.advance(place.path, earlier, stat)
+        self._kernel.forget_attributes(inode)
 
     def read_found_no_file(self, path: bytes) -> None:
         self._listings.expire_around(path)

@@ -70,6 +70,15 @@ class Listing:
 
     def record(self, name: bytes, stat: Stat | None, at: float, grace: float | None = None) -> None:
         """With `grace`, this is the reply to our own change, which may be older than an event that came first."""
+        self.set_entry(name, stat)
+        self.updated[name] = at
+        if (mark := self.stale.get(name)) and mark.made <= at:
+            if grace is None:
+                del self.stale[name]
+            else:
+                self.stale[name] = StaleMark(at, at + grace)
+
+    def set_entry(self, name: bytes, stat: Stat | None) -> None:
         before = self.entries.get(name)
         if stat != before:
             self._digest = ""
@@ -80,12 +89,6 @@ class Listing:
             self.has_hard_links |= stat.links > 1 and stat.is_file
         if before is None or stat is None or before.is_directory != stat.is_directory:
             self._sorted = None
-        self.updated[name] = at
-        if (mark := self.stale.get(name)) and mark.made <= at:
-            if grace is None:
-                del self.stale[name]
-            else:
-                self.stale[name] = StaleMark(at, at + grace)
 
     def mark_stale(self, name: bytes, effective: float) -> None:
         earlier = self.stale.get(name)

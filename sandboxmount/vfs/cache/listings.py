@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 import cachetools
 import trio
 
-from sandboxmount.remote import Entries, Stat, paths
+from sandboxmount.remote import Entries, Stat, Version, paths
 from sandboxmount.vfs.cache.freshness import ECHO_SECONDS, Freshness
 from sandboxmount.vfs.cache.listing import Listing, ListingState
 from sandboxmount.vfs.cache.path_map import PathMap
@@ -175,6 +175,18 @@ class Listings:
         self._edit(directory, name, edit)
         if listing := self._listings.get(directory):
             self._store_entry(directory, name, listing.entries.get(name))
+
+    def advance(self, path: bytes, earlier: Version, stat: Stat) -> None:
+        """The file has gone on from that version to this one, which is believed no longer than that one was."""
+        directory, name = paths.split(path)
+
+        def edit(listing: Listing) -> None:
+            if (held := listing.entries.get(name)) and held.version == earlier:
+                listing.set_entry(name, stat)
+
+        self._edit(directory, name, edit)
+        if (listing := self._listings.get(directory)) and listing.entries.get(name) is stat:
+            self._store_entry(directory, name, stat)
 
     def record_our_directory_move(self, source: bytes, destination: bytes, *, exchange: bool) -> None:
         self._stored.move_tree(source, destination, exchange=exchange)

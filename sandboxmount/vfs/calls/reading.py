@@ -283,8 +283,9 @@ class Reading:
             return
         if inode.remote_version == expected:  # Then this is newer than any stat that came during the download.
             asked = max(asked, math.nextafter(inode.seen_at, math.inf))
+        earlier = inode.remote_version
         self._tree.observe(inode, stat, asked)
-        self._staleness.attributes_changed(inode)
+        self._staleness.read_found_version(inode, earlier, stat)
 
     async def _copy_in_sandbox(self, inode: Inode, is_waited: bool) -> bool:
         """False if that is not needed, or cannot be done."""

@@ -15,6 +15,7 @@ from tests.harness import memory
 from tests.harness.driver import unmounted
 from tests.harness.errnos import raises_errno
 from tests.harness.marks import both_remotes
+from tests.harness.trees import make_files
 from tests.vfs.store.support import MIB, fetched, offline, open_store, put_old_files, read_all
 
 
@@ -234,3 +235,20 @@ async def test_a_cache_whose_keys_have_no_path_still_serves_its_pins_offline(box
         async with offline(box, tmp_path) as drive:
             assert await read_all(drive, files) == files
             assert drive.fs.pinner.pinned_above(b"/workspace/d/pinned") == b"/workspace/d"
+
+
+@pytest.mark.parametrize("direct", [False, True])
+@pytest.mark.parametrize("theirs", [b"g", b"f, and more"])
+async def test_a_version_that_was_read_stays_shown_after_its_inode_is_forgotten(
+    theirs, direct, tmp_path, autojump_clock
+):
+    make_files((box := memory.Box(watches="muted")).files, "f")
+    async with unmounted(box, tmp_path, direct=direct) as drive:
+        await drive.listdir()
+        await trio.sleep(0.01)
+        (box.files / "f").write_bytes(theirs)
+        assert await drive.read_file("f") == theirs
+        box.network.calls.clear()
+        assert ((await drive.stat("f")).size, box.network.calls) == (len(theirs), [])
+        await drive.truncate("f", 1)
+        assert {each.name: each.read_bytes() for each in box.files.iterdir()} == {"f": theirs[:1]}
