@@ -54,6 +54,8 @@ class Inode:
     parent: "Inode | None" = None
     name: bytes = b""
     other_names: dict[Place, None] | None = None  # The one that was last seen to be right comes last.
+    # With several names, `seen_at` may be owed to another. So this has when each was last known to be right.
+    names_seen_at: dict[Place, float] | None = None
     short_name_ends: float = -math.inf  # Until then, the kernel may have a name for it that has no lease.
     # The sandbox took these from it, but the kernel may not know. Each has what `short_name_ends` was then.
     lost_names: dict[Place, float] | None = None

@@ -72,10 +72,11 @@ class Tree:
         inode = place.directory.child(place.name)
         if inode and self.read_guards.is_guarded(inode) and would_change_version(inode, stat, at):
             return inode
-        if inode and not (inode.has_pending or at < inode.seen_at):
+        if inode and not (inode.has_pending or at < _name_seen_at(inode, place, stat)):
             if stat and keeps_inode(inode, stat):
-                if inode.other_names:
+                if inode.other_names and at >= inode.seen_at:
                     self._attach(inode, place)  # Its path goes by the name that was last seen to be right.
+                _note_name_seen(inode, place, at)
                 self.observe(inode, stat, at)
             else:
                 self.mark_name_replaced(place)
@@ -88,7 +89,7 @@ class Tree:
 
     def renew(self, inode: Inode, stat: Stat | None, at: float, expires: float) -> bool:
         """A short cut through `observe_name`, if the stat is the same object that the inode shows. False if not."""
-        if stat is not inode.shown or inode.has_pending or inode.other_names or at < inode.seen_at:
+        if stat is not inode.shown or inode.has_pending or inode.names_seen_at or at < inode.seen_at:
             return False
         inode.seen_at, inode.expires = at, expires
         return True
@@ -161,6 +162,7 @@ class Tree:
 
     def add_name(self, inode: Inode, place: Place) -> None:
         self._attach(inode, place)
+        _note_name_seen(inode, place, trio.current_time())
         self.on_name_given(place, inode)
         _show_link_change(self.times.now_ns(), inode, place, 1)
 
@@ -188,6 +190,8 @@ class Tree:
     def confirm(self, inode: Inode, stat: Stat | None, *, as_shown: bool, has_unsent_bytes: bool) -> None:
         """A change was delivered, and left the file with this stat. `as_shown` if nobody else had a part in that."""
         inode.is_local_only, inode.seen_at = False, trio.current_time()
+        if inode.names_seen_at and inode.parent and inode.has_name:
+            _note_name_seen(inode, Place(inode.parent, inode.name), inode.seen_at)
         version = stat.version if stat else inode.remote_version
         if not (as_shown or version.has_contents_of(inode.remote_version)):
             inode.revision = Revision(None)
@@ -287,15 +291,16 @@ class Tree:
                 assert self._inodes.get(child.ino) is child, f"{child.path!r} was freed, but still has its name"
 
     def _add_existing(self, place: Place, stat: Stat, at: float) -> Inode:
-        stat, at = self._hard_links.newest(stat, at)
-        inode = self._hard_links.find(stat, at)
-        if inode:
-            self.observe(inode, stat, at)
+        stat, newest_at = self._hard_links.newest(stat, at)
+        if inode := self._hard_links.find(stat, newest_at):
+            self._attach(inode, place)
+            self.observe(inode, stat, newest_at)
         else:
             ino, shown = self._numbers.for_existing_file(stat, place), self.times.as_shown(*place, stat)
-            inode = self._inodes[ino] = Inode(ino, next(self._file_ids), shown, stat.version, at)
+            inode = self._inodes[ino] = Inode(ino, next(self._file_ids), shown, stat.version, newest_at)
             self._hard_links.add(inode)
-        self._attach(inode, place)
+            self._attach(inode, place)
+        _note_name_seen(inode, place, at)
         return inode
 
     def _attach(self, inode: Inode, place: Place) -> None:
@@ -303,6 +308,7 @@ class Tree:
         if directory.child(name) not in (None, inode):
             self.mark_name_replaced(place)
         if inode.parent and inode.has_name:
+            inode.names_seen_at = inode.names_seen_at or {Place(inode.parent, inode.name): inode.seen_at}
             inode.other_names = inode.other_names or {}
             inode.other_names[Place(inode.parent, inode.name)] = None
             inode.other_names.pop(place, None)
@@ -319,6 +325,8 @@ class Tree:
         self.on_name_lost(place, place.directory.children[place.name])
         inode = place.directory.children.pop(place.name)
         self.kept.discard(inode)
+        if inode.names_seen_at:
+            inode.names_seen_at.pop(place, None)
         if inode.other_names and place in inode.other_names:
             del inode.other_names[place]
         elif inode.other_names:
@@ -348,6 +356,20 @@ class Tree:
             del directory.children[name]
         inode.name_state, inode.other_names, inode.directory_path = NameState.REPLACED, None, None
         return True
+
+
+def _name_seen_at(inode: Inode, place: Place, stat: Stat | None) -> float:
+    """With no inode number, an older stat of the same file would pass for another file's."""
+    if inode.names_seen_at and (stat is None or stat.inode):
+        return inode.names_seen_at.get(place, inode.seen_at)
+    return inode.seen_at
+
+
+def _note_name_seen(inode: Inode, place: Place, at: float) -> None:
+    if inode.other_names and inode.names_seen_at:
+        inode.names_seen_at[place] = at
+    else:
+        inode.names_seen_at = {place: at} if at < inode.seen_at else None
 
 
 def _show_link_change(now: int, inode: Inode, place: Place, names: int) -> None:
