@@ -172,11 +172,12 @@ class Staleness:
         self._listings.drop_tree(inode.path)
         self._tree.mark_replaced(inode)
 
-    def read_found_version(self, inode: Inode, earlier: Version, stat: Stat) -> None:
+    def read_found_version(self, inode: Inode, path: bytes, earlier: Version, stat: Stat) -> None:
         """The listing must not bring the earlier one back, once the kernel has forgotten the inode."""
         if inode.remote_version == stat.version:
-            for place in inode.latest_names():
-                self._listings.advance(place.path, earlier, stat)
+            self._listings.advance(path, earlier, stat)
+            for other in {place.path for place in inode.latest_names()} - {path}:
+                self._listings.mark_stale(other)
         self._kernel.forget_attributes(inode)
 
     def read_found_no_file(self, path: bytes) -> None:

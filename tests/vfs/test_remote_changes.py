@@ -6,7 +6,6 @@ import pytest
 import trio
 
 from sandboxmount.kit import EventKind
-from tests.harness import memory
 from tests.harness.driver import unmounted
 from tests.harness.trees import make_files
 from tests.harness.waiting import until
@@ -161,24 +160,3 @@ async def test_the_rule_that_hides_a_copy_from_git_shows_with_the_copy(tree, box
         await drive.fs.sync()
         assert drive.fs.status().conflicts
         assert await drive.read_file("repo/.git/info/exclude") == b"*.conflict-2*Z\n"
-
-
-@pytest.mark.parametrize("change", ["unlink", "replace"])
-@pytest.mark.parametrize("looked_up", [("a/f", "b"), ("b", "a/f")])
-async def test_a_lost_link_is_gone_although_the_file_was_seen_later_by_another(
-    looked_up, change, tmp_path, autojump_clock
-):
-    make_files((box := memory.Box(rtt=0.001)).files, "a/f")
-    (box.files / "b").hardlink_to(box.files / "a/f")
-    async with unmounted(box, tmp_path) as drive:
-        await watched(drive, "a")
-        async with drive.inode(looked_up[0]), drive.inode(looked_up[1]):
-            (box.files / "b").unlink() if change == "unlink" else (box.files / "b").replace_with(b"another")
-            await trio.sleep(0.1)
-            await drive.fs._parts.cache.names.listing(drive.fs.root)
-            await trio.sleep(1.5)
-            await drive.stat("a/f")
-            await drive.append("b", b"!")
-            assert (box.files / "a/f").read_bytes() == b"a/f"
-            assert (box.files / "b").read_bytes() == (b"!" if change == "unlink" else b"another!")
-            assert (await drive.stat("b")).ino != (await drive.stat("a/f")).ino

@@ -179,10 +179,13 @@ class Listings:
     def advance(self, path: bytes, earlier: Version, stat: Stat) -> None:
         """The file has gone on from that version to this one, which is believed no longer than that one was."""
         directory, name = paths.split(path)
+        now = trio.current_time()
 
         def edit(listing: Listing) -> None:
             if (held := listing.entries.get(name)) and held.version == earlier:
                 listing.set_entry(name, stat)
+            elif not (held and held.version == stat.version):  # Nothing says which of the two is the later.
+                listing.mark_stale(name, now)
 
         self._edit(directory, name, edit)
         if (listing := self._listings.get(directory)) and listing.entries.get(name) is stat:

@@ -12,7 +12,7 @@ from sandboxmount.vfs.calls.permissions import Permissions
 from sandboxmount.vfs.locks import is_lock
 from sandboxmount.vfs.pending import ShownNames
 from sandboxmount.vfs.staleness import Staleness
-from sandboxmount.vfs.tree import Inode, NameState, Place, Tree
+from sandboxmount.vfs.tree import Inode, NameState, Place, Tree, name_seen_at
 
 
 @dataclass(eq=False, repr=False)
@@ -33,7 +33,7 @@ class Lookup:
             return directory.parent or directory if name == b".." else directory
         inode = await self._names.find(place)
         is_their_lock = inode and is_lock(place.path, is_directory=inode.shown.is_directory) and not inode.has_pending
-        if inode and is_their_lock and not self._cache.freshness.is_from_same_call(inode.seen_at):
+        if inode and is_their_lock and not self._cache.freshness.is_from_same_call(name_seen_at(inode, place)):
             # The kernel refuses O_EXCL on our word alone, and the sandbox may have released the lock.
             self._staleness.entry_unknown(place.path)
             inode = await self._names.find(place)

@@ -266,7 +266,7 @@ class Reading:
                     self._staleness.pages_differ(inode)
                     return data
                 if is_same or can_adopt_replacement(inode, stat):
-                    self._take_version(inode, stat, expected, asked)
+                    self._take_version(inode, path, stat, expected, asked)
                     return data
             # If we have renamed or rewritten the file meanwhile, that explains it, and it is tried again.
             if self._pending.paths.is_at(inode, path) and inode.shown.identity == identity:
@@ -278,14 +278,14 @@ class Reading:
                     self._tree.mark_replaced(inode)
                 raise os_error(errno.ESTALE)
 
-    def _take_version(self, inode: Inode, stat: Stat, expected: Version, asked: float) -> None:
+    def _take_version(self, inode: Inode, path: bytes, stat: Stat, expected: Version, asked: float) -> None:
         if stat.version == inode.remote_version or inode.has_pending:
             return
         if inode.remote_version == expected:  # Then this is newer than any stat that came during the download.
             asked = max(asked, math.nextafter(inode.seen_at, math.inf))
         earlier = inode.remote_version
         self._tree.observe(inode, stat, asked)
-        self._staleness.read_found_version(inode, earlier, stat)
+        self._staleness.read_found_version(inode, path, earlier, stat)
 
     async def _copy_in_sandbox(self, inode: Inode, is_waited: bool) -> bool:
         """False if that is not needed, or cannot be done."""

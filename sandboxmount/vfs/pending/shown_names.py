@@ -88,7 +88,11 @@ class ShownNames:
             self.last_seen.require_shown(partial(_affects_listing, directory.path))
         listed, names = (listing.entries, listing.names) if listing else ({}, [])
         children = (directory.children or {}).items()
-        added = {name for name, child in children if child.has_pending and name not in listed}
+        added = {
+            name
+            for name, child in children
+            if child.has_pending and name not in listed and directory.decides_name(name)
+        }
         hidden = {name for name in (*(directory.whiteouts or ()), link_rule.BLOCKED) if not directory.child(name)}
         if added or any(name in listed for name in hidden):
             names = sorted((listed.keys() - hidden) | added)
@@ -136,8 +140,16 @@ class ShownNames:
             if child and await self._wait_for_readers(child, cached) and may_look_again:
                 may_look_again = False  # Only once, or a file that changes all the time would keep us here.
                 continue
+            if child and may_look_again and _may_be_another_file(child, cached):
+                may_look_again = False
+                self._staleness.entry_unknown(paths.join(path, name))
+                continue
             if child and await self.successors.is_successor(child, paths.join(path, name), cached.stat):
-                if self._paths.is_at(directory, path) and directory.child(name) is child and not child.has_pending:
+                if (
+                    self._paths.is_at(directory, path)
+                    and directory.child(name) is child
+                    and not directory.decides_name(name)
+                ):
                     self._tree.mark_name_replaced(place)
                 continue
             is_same_place = self._paths.is_at(directory, path) and directory.child(name) is child
@@ -181,6 +193,13 @@ class ShownNames:
         return guards.is_guarded(inode) and await guards.wait(
             inode, partial(would_change_version, inode, cached.stat, cached.at)
         )
+
+
+def _may_be_another_file(inode: Inode, cached: CachedStat) -> bool:
+    """With no inode number, a stat from before the one that another link gave cannot be judged."""
+    stat = cached.stat
+    is_older = inode.names_seen_at and cached.at < inode.seen_at
+    return bool(is_older and stat and not stat.inode and stat.version != inode.remote_version)
 
 
 def _affects_listing(directory: bytes, changed: bytes) -> bool:

@@ -6,6 +6,7 @@
     inode          one file's record
     identity       whether a new stat describes the same file
     hard_links     finding the inode for another name of a file
+    name_times     when each name of an inode was last known to be right
     numbers        choosing inode numbers
     times          the times that are shown for our own changes
     revision       whether a file still holds what a program saw in it
@@ -20,6 +21,7 @@ from sandboxmount.vfs.tree.handles import FileHandle
 from sandboxmount.vfs.tree.identity import can_adopt_replacement, would_change_version
 from sandboxmount.vfs.tree.inode import Inode, NameState, Place
 from sandboxmount.vfs.tree.kernel import Kernel
+from sandboxmount.vfs.tree.name_times import name_seen_at
 from sandboxmount.vfs.tree.revision import Revision, note_digest
 from sandboxmount.vfs.tree.system_calls import SystemCalls
 from sandboxmount.vfs.tree.times import ShownTimes
@@ -36,6 +38,7 @@ __all__ = [
     "SystemCalls",
     "Tree",
     "can_adopt_replacement",
+    "name_seen_at",
     "note_digest",
     "would_change_version",
 ]

@@ -12,6 +12,7 @@ import trio
 from sandboxmount.remote import Stat, Version, paths
 from sandboxmount.vfs.tree.handles import FileHandle
 from sandboxmount.vfs.tree.kernel import KernelCache
+from sandboxmount.vfs.tree.name_times import is_name_ours
 from sandboxmount.vfs.tree.revision import Revision
 
 _MOST_NAMES = 16
@@ -54,8 +55,7 @@ class Inode:
     parent: "Inode | None" = None
     name: bytes = b""
     other_names: dict[Place, None] | None = None  # The one that was last seen to be right comes last.
-    # With several names, `seen_at` may be owed to another. So this has when each was last known to be right.
-    names_seen_at: dict[Place, float] | None = None
+    names_seen_at: dict[Place, float] | None = None  # See `name_times`.
     short_name_ends: float = -math.inf  # Until then, the kernel may have a name for it that has no lease.
     # The sandbox took these from it, but the kernel may not know. Each has what `short_name_ends` was then.
     lost_names: dict[Place, float] | None = None
@@ -137,7 +137,9 @@ class Inode:
     def decides_name(self, name: bytes) -> bool:
         """Whether our unsent changes, and not the sandbox's listing, say what this directory has at the name."""
         child = self.child(name)
-        return (child is not None and child.has_pending) or self.is_local_only or name in (self.whiteouts or ())
+        if child is not None and child.has_pending and is_name_ours(child, Place(self, name)):
+            return True
+        return self.is_local_only or name in (self.whiteouts or ())
 
     def self_and_ancestors(self) -> "Iterator[Inode]":
         inode: Inode | None = self

@@ -18,6 +18,7 @@ from sandboxmount.vfs.tree.identity import is_same_type, keeps_inode, would_chan
 from sandboxmount.vfs.tree.inode import Inode, NameState, Place
 from sandboxmount.vfs.tree.kept import Kept
 from sandboxmount.vfs.tree.kernel import Kernel
+from sandboxmount.vfs.tree.name_times import UNSENT, is_news, name_seen_at, note_name_seen
 from sandboxmount.vfs.tree.numbers import InodeNumbers
 from sandboxmount.vfs.tree.read_guards import ReadGuards
 from sandboxmount.vfs.tree.revision import Revision
@@ -72,11 +73,11 @@ class Tree:
         inode = place.directory.child(place.name)
         if inode and self.read_guards.is_guarded(inode) and would_change_version(inode, stat, at):
             return inode
-        if inode and not (inode.has_pending or at < _name_seen_at(inode, place, stat)):
+        if inode and is_news(inode, place, stat, at):
             if stat and keeps_inode(inode, stat):
-                if inode.other_names and at >= inode.seen_at:
+                if inode.other_names and at >= inode.seen_at and not inode.has_pending:
                     self._attach(inode, place)  # Its path goes by the name that was last seen to be right.
-                _note_name_seen(inode, place, at)
+                note_name_seen(inode, place, at)
                 self.observe(inode, stat, at)
             else:
                 self.mark_name_replaced(place)
@@ -162,7 +163,7 @@ class Tree:
 
     def add_name(self, inode: Inode, place: Place) -> None:
         self._attach(inode, place)
-        _note_name_seen(inode, place, trio.current_time())
+        note_name_seen(inode, place, UNSENT)
         self.on_name_given(place, inode)
         _show_link_change(self.times.now_ns(), inode, place, 1)
 
@@ -190,8 +191,8 @@ class Tree:
     def confirm(self, inode: Inode, stat: Stat | None, *, as_shown: bool, has_unsent_bytes: bool) -> None:
         """A change was delivered, and left the file with this stat. `as_shown` if nobody else had a part in that."""
         inode.is_local_only, inode.seen_at = False, trio.current_time()
-        if inode.names_seen_at and inode.parent and inode.has_name:
-            _note_name_seen(inode, Place(inode.parent, inode.name), inode.seen_at)
+        for place in inode.latest_names() if inode.names_seen_at and not inode.has_pending else ():
+            note_name_seen(inode, place, name_seen_at(inode, place))  # Those that we gave are the sandbox's now.
         version = stat.version if stat else inode.remote_version
         if not (as_shown or version.has_contents_of(inode.remote_version)):
             inode.revision = Revision(None)
@@ -300,7 +301,7 @@ class Tree:
             inode = self._inodes[ino] = Inode(ino, next(self._file_ids), shown, stat.version, newest_at)
             self._hard_links.add(inode)
             self._attach(inode, place)
-        _note_name_seen(inode, place, at)
+        note_name_seen(inode, place, at)
         return inode
 
     def _attach(self, inode: Inode, place: Place) -> None:
@@ -308,7 +309,8 @@ class Tree:
         if directory.child(name) not in (None, inode):
             self.mark_name_replaced(place)
         if inode.parent and inode.has_name:
-            inode.names_seen_at = inode.names_seen_at or {Place(inode.parent, inode.name): inode.seen_at}
+            first_seen_at = UNSENT if inode.has_pending else inode.seen_at
+            inode.names_seen_at = inode.names_seen_at or {Place(inode.parent, inode.name): first_seen_at}
             inode.other_names = inode.other_names or {}
             inode.other_names[Place(inode.parent, inode.name)] = None
             inode.other_names.pop(place, None)
@@ -356,20 +358,6 @@ class Tree:
             del directory.children[name]
         inode.name_state, inode.other_names, inode.directory_path = NameState.REPLACED, None, None
         return True
-
-
-def _name_seen_at(inode: Inode, place: Place, stat: Stat | None) -> float:
-    """With no inode number, an older stat of the same file would pass for another file's."""
-    if inode.names_seen_at and (stat is None or stat.inode):
-        return inode.names_seen_at.get(place, inode.seen_at)
-    return inode.seen_at
-
-
-def _note_name_seen(inode: Inode, place: Place, at: float) -> None:
-    if inode.other_names and inode.names_seen_at:
-        inode.names_seen_at[place] = at
-    else:
-        inode.names_seen_at = {place: at} if at < inode.seen_at else None
 
 
 def _show_link_change(now: int, inode: Inode, place: Place, names: int) -> None:

@@ -252,3 +252,16 @@ async def test_a_version_that_was_read_stays_shown_after_its_inode_is_forgotten(
         assert ((await drive.stat("f")).size, box.network.calls) == (len(theirs), [])
         await drive.truncate("f", 1)
         assert {each.name: each.read_bytes() for each in box.files.iterdir()} == {"f": theirs[:1]}
+
+
+async def test_a_listing_does_not_bring_back_a_version_between_two_that_were_read(tmp_path, autojump_clock):
+    make_files((box := memory.Box(rtt=0.001, watches="muted")).files, "other")
+    (box.files / "f").write_bytes(b"1" * 8 * MIB)
+    async with unmounted(box, tmp_path) as drive:
+        async with drive.opened("f") as file:
+            (box.files / "f").write_bytes(b"2" * (8 * MIB + 1))
+            await trio.sleep(3)
+            await drive.stat("other")
+            (box.files / "f").write_bytes(b"3" * (8 * MIB + 2))
+            assert await drive.read(file, 7 * MIB, 1) == b"3"
+        assert (await drive.stat("f")).size == 8 * MIB + 2

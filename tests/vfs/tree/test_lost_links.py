@@ -1,0 +1,107 @@
+"""What is known of a file through one hard link says nothing of its other names."""
+
+import os
+
+import pytest
+import trio
+
+from tests.harness import memory
+from tests.harness.driver import unmounted
+from tests.harness.trees import make_files
+from tests.harness.watching import watched
+
+
+def box_with(*links, **options):
+    make_files((box := memory.Box(rtt=0.001, **options)).files, "a/f")
+    for link in links:
+        (box.files / link).hardlink_to(box.files / "a/f")
+    return box
+
+
+def contents(box):
+    return (box.files / "a/f").read_bytes(), (box.files / "b").read_bytes()
+
+
+async def list_root_unseen(drive):
+    """As a prefetch does, which looks at no inode."""
+    await drive.fs._parts.cache.names.listing(drive.fs.root)
+
+
+@pytest.mark.parametrize("change", ["unlink", "replace"])
+@pytest.mark.parametrize("looked_up", [("a/f", "b"), ("b", "a/f")])
+async def test_a_lost_link_is_gone_although_the_file_was_seen_later(looked_up, change, tmp_path, autojump_clock):
+    async with unmounted(box := box_with("b"), tmp_path) as drive:
+        await watched(drive, "a")
+        async with drive.inode(looked_up[0]), drive.inode(looked_up[1]):
+            (box.files / "b").unlink() if change == "unlink" else (box.files / "b").replace_with(b"another")
+            await trio.sleep(0.1)
+            await list_root_unseen(drive)
+            await trio.sleep(1.5)
+            await drive.stat("a/f")
+            await drive.append("b", b"!")
+            assert contents(box) == (b"a/f", b"!" if change == "unlink" else b"another!")
+            assert (await drive.stat("b")).ino != (await drive.stat("a/f")).ino
+
+
+async def test_so_it_is_with_no_inode_numbers(tmp_path, autojump_clock):
+    async with unmounted(box := box_with(watches="muted"), tmp_path, direct=True) as drive, drive.inode("a/f"):
+        await drive.link("a/f", "b")
+        await trio.sleep(5)
+        (box.files / "b").replace_with(b"another")
+        await list_root_unseen(drive)
+        await trio.sleep(0.1)
+        drive.fs.refresh(drive.fs.root + b"/a/f")
+        await drive.stat("a/f")
+        await drive.append("b", b"!")
+        assert contents(box) == (b"a/f", b"another!")
+
+
+@pytest.mark.parametrize("write_back", [False, True])
+async def test_so_it_is_while_the_file_has_unsent_changes(write_back, tmp_path, autojump_clock):
+    async with unmounted(box := box_with("b"), tmp_path, write_back=write_back) as drive:
+        await watched(drive, "a")
+        async with drive.inode("b"), drive.inode("a/f"):
+            (box.files / "b").replace_with(b"another")
+            await trio.sleep(5)
+            async with drive.opened("a/f", os.O_WRONLY) as file:
+                await drive.write(file, 0, b"A")
+                await drive.write_file("b", b"for b")
+            await drive.fs.sync()
+            assert contents(box) == (b"A/f", b"for b")
+
+
+async def test_a_name_that_we_gave_outlasts_a_listing_from_before_its_delivery(tmp_path, autojump_clock):
+    async with unmounted(box := box_with("b"), tmp_path, write_back=True) as drive:
+        await watched(drive, "a")
+        async with drive.inode("a/f"):
+            with box.network.holding("apply") as held:
+                await drive.rename("a/f", "a/g")
+                await drive.stat("b")
+                await trio.sleep(0.1)
+                drive.fs.refresh(drive.fs.root)
+                async with drive.directory("a") as handle:
+                    drive.fs.refresh(drive.fs.root)
+                    held.release()
+                    await drive.fs.sync()
+                    assert list(await drive.entries(handle)) == ["g"]
+
+
+async def test_a_read_of_one_link_gives_its_stat_to_no_other(tmp_path, autojump_clock):
+    async with unmounted(box := box_with(watches="muted"), tmp_path, direct=True) as drive:
+        async with drive.inode("a/f"):
+            await drive.link("a/f", "b")
+            await trio.sleep(0.01)
+            (box.files / "b").replace_with(b"another")
+            assert await drive.read_file("b") == b"another"
+        assert (await drive.stat("a/f")).size == len(b"a/f")
+
+
+async def test_a_linked_lock_is_asked_about_although_its_file_has_just_been(tmp_path, autojump_clock):
+    box = box_with("b.lock", watches="muted")
+    async with unmounted(box, tmp_path) as drive, drive.inode("a/f"), drive.inode("b.lock"):
+        await trio.sleep(0.2)
+        (box.files / "b.lock").unlink()
+        drive.fs.refresh(drive.fs.root + b"/a/f")
+        await drive.stat("a/f")
+        with pytest.raises(FileNotFoundError):
+            await drive.stat("b.lock")
