@@ -5,17 +5,18 @@ reached its inode, so a file that is open or has another name must answer as its
 """
 
 import errno
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 import trio
 
 from sandboxmount.remote import os_error
-from sandboxmount.vfs.leases import UntoldNames
+from sandboxmount.vfs.leases import KeptName, UntoldNames
 from sandboxmount.vfs.pending import ShownNames
 from sandboxmount.vfs.tree import Inode, Place, Tree
 
-_MOST_CHECKED = 64  # For more names than this, it is cheaper to wait out their second.
+_MOST_CHECKED = 64  # For more names than this, it is cheaper to wait them all out.
 
 
 @dataclass(eq=False, repr=False)
@@ -28,9 +29,8 @@ class KeptNames:
 
     async def wait_until_current(self, paths: Collection[bytes] | None = None) -> None:
         """For all paths, unless some are given. A request that has a directory locked must not call this."""
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._tree.kernel.wait_until_told)
-            self._outlast_short_names(nursery, paths)
+        await self._outlast_wrong_names(paths)
+        await self._tree.kernel.wait_until_told()
 
     async def require_current(self, place: Place) -> None:
         """For a request that has the directory locked, so that no notice gets through. Raises OSError.
@@ -38,42 +38,50 @@ class KeptNames:
         If a lease has left the kernel a wrong name, that is ESTALE. The kernel then unlocks the directory, which lets
         the notice in, and repeats the call once.
         """
-        async with trio.open_nursery() as nursery:
-            self._outlast_short_names(nursery, [place.path])
-        if self._kept_under_lease(place):
-            found = await self._find(place)
-            if any(place in (kept.lost_names or ()) if kept else found for kept in self._kept_under_lease(place)):
+        await self._outlast_wrong_names([place.path])
+        for kept in self._untold.awaiting_notice(place):
+            is_wrong = _is_beyond_replies(place, kept) and await self._is_wrong(place, kept)
+            if is_wrong and kept in self._untold.awaiting_notice(place):  # The confirmation may have come meanwhile.
                 raise os_error(errno.ESTALE)
 
-    def _kept_under_lease(self, place: Place) -> list[Inode | None]:
-        """None is a miss."""
-        return [kept for kept in self._untold.at(place) if not kept or kept.handles or {*kept.latest_names()} - {place}]
-
-    def _outlast_short_names(self, nursery: trio.Nursery, paths: Collection[bytes] | None) -> None:
-        """A name with no lease is never taken back, and runs out within a second."""
-        names = [
-            (place, inode)
-            for inode in self._tree.kernel.ambiguous_inodes()
-            for place in (*inode.names, *(inode.lost_names or ()))
-            if paths is None or place.path in paths
-        ]
+    async def _outlast_wrong_names(self, paths: Collection[bytes] | None) -> None:
+        """Afterwards, each wrong name has run out, or has been sent a notice that cannot be lost."""
+        names = [name for name in self._beyond_notices() if paths is None or name.place.path in paths]
         if len(names) > _MOST_CHECKED:
-            nursery.start_soon(trio.sleep_until, max(inode.short_name_ends for _, inode in names))
-            return
-        for place, inode in names:
-            nursery.start_soon(self._outlast_if_wrong, place, inode)
+            await trio.sleep_until(max(name.until for name in names))
+        elif names:
+            async with trio.open_nursery() as nursery:
+                for name in names:
+                    nursery.start_soon(self._outlast_if_wrong, name)
+        self._untold.repeat_due()
 
-    async def _outlast_if_wrong(self, place: Place, inode: Inode) -> None:
-        with trio.move_on_at(inode.short_name_ends):
-            try:
-                if place.directory.child(place.name) is inode:
-                    await self._find(place)
-            except OSError:
-                await trio.sleep_forever()
-            if inode.lost_names and place in inode.lost_names:
-                await trio.sleep_until(inode.lost_names[place])
+    def _beyond_notices(self) -> Iterator[KeptName]:
+        """Those whose notice may have been lost, and those with no lease, which are never taken back."""
+        yield from (name for name in self._untold.awaiting_repeat() if _is_beyond_replies(name.place, name.inode))
+        for inode in self._tree.kernel.ambiguous_inodes():
+            yield from (KeptName(place, inode, inode.short_name_ends) for place in inode.names)
+            yield from (KeptName(place, inode, until) for place, until in (inode.lost_names or {}).items())
 
-    async def _find(self, place: Place) -> Inode | None:
+    async def _outlast_if_wrong(self, name: KeptName) -> None:
+        with trio.move_on_at(name.until):
+            with suppress(OSError):
+                if not await self._is_wrong(name.place, name.inode):
+                    return
+            await trio.sleep_forever()
+
+    async def _is_wrong(self, place: Place, kept: Inode | None) -> bool:
+        if kept is None:
+            return await self._exists(place)
+        if place.directory.child(place.name) is kept:
+            await self._exists(place)  # The tree then knows whether the file has lost the name.
+        return place in (kept.lost_names or ())
+
+    async def _exists(self, place: Place) -> bool:
         if found := await self._names.find(place):
             self._tree.free_if_unused(found)
-        return found
+        return found is not None
+
+
+def _is_beyond_replies(place: Place, kept: Inode | None) -> bool:
+    """None is a miss."""
+    return not kept or bool(kept.handles or {*kept.latest_names()} - {place})

@@ -8,6 +8,6 @@ Without this package the kernel would keep names and attributes for a second, an
 """
 
 from sandboxmount.vfs.leases.leases import Leases
-from sandboxmount.vfs.leases.untold import UntoldNames
+from sandboxmount.vfs.leases.untold import KeptName, UntoldNames
 
-__all__ = ["Leases", "UntoldNames"]
+__all__ = ["KeptName", "Leases", "UntoldNames"]

@@ -4,7 +4,7 @@ The kernel's timeouts cannot be extended, and the cache's deadlines often are. S
 is told as soon as the cache's answer changes or is no longer believed.
 """
 
-from collections import defaultdict
+import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import NoReturn
@@ -36,16 +36,12 @@ class _Lease:
     listing: Listing
     believed_until: float
     ends: float  # All of the kernel's timeouts run out then.
-    given_at: float = 0.0
+    miss_given_at: float = -math.inf  # That of the latest.
     names: dict[bytes, Stat | None] = field(default_factory=dict)  # As the kernel was given them.
 
 
 class Leases:
-    """It hears from the listings and the tree of every change, whoever made it.
-
-    A notice is lost if it overtakes the program that is about to store our reply. So it is repeated within a second,
-    and until then the name gets no lease.
-    """
+    """It hears from the listings and the tree of every change, whoever made it."""
 
     def __init__(self, tree: Tree, cache: Cache, may_search: Callable[[Stat], bool]) -> None:
         self.on_unseen_use: Callable[[], None] = lambda: None
@@ -56,7 +52,6 @@ class Leases:
         self._may_search = may_search
         self._listings = KernelListings(tree.kernel)
         self._leases: dict[Inode, _Lease] = {}
-        self._repeat_now, self._repeat_next = defaultdict[Inode, set[bytes]](set), defaultdict[Inode, set[bytes]](set)
         self._has_work = Signal()
         tree.on_name_given, tree.on_name_lost = self._on_name_given, self._on_name_changed
         cache.listings.listener = self
@@ -77,13 +72,13 @@ class Leases:
         if is_lock(paths.join(lease.path, name), is_directory=shown.is_directory):
             return 0
         if lease.names.get(name, shown) is None:  # The kernel may not be the one who is asking.
-            self._take_back_one(directory, name)
+            self._take_back(directory, lease, [name])
             return 0
-        lease.names[name], lease.given_at = shown, now
+        lease.names[name] = shown
         # We would not see a program begin to watch it, and could not tell afterwards what that one had missed.
         if shown.is_directory and not (inode in self._leases or self._begin(inode, now)):
             return 0
-        self._kernel.note_leased(inode)
+        self._kernel.note_leased(inode, now)
         return lease.ends - now
 
     def for_miss(self, place: Place) -> float:
@@ -91,7 +86,7 @@ class Leases:
         lease = self._lease_for(directory, name, now) if name in _KEPT_MISSES else None
         if lease is None or name in lease.listing.entries or directory.decides_name(name):
             return 0
-        lease.names[name], lease.given_at = None, now
+        lease.names[name], lease.miss_given_at = None, now
         return lease.ends - now
 
     def open_directory(self, directory: Inode, handle: int) -> OpenedDirectory:
@@ -110,7 +105,7 @@ class Leases:
             return
         lease = self._leases.get(directory)
         if not (is_current and lease and all(map(lease.names.get, names))):
-            self._notify(directory, [], is_repeated=True)
+            self._notify(directory, [])
 
     def close_directory(self, directory: Inode, handle: int) -> None:
         self._listings.close(directory, handle)
@@ -122,7 +117,7 @@ class Leases:
             lease.listing.note_use()  # The kernel may have answered from it until now.
             self.on_unseen_use()
             if name in lease.names:
-                self._take_back_one(directory, name)
+                self._take_back(directory, lease, [name])
             elif LISTING in lease.names:
                 self._take_back(directory, lease, [])
             self._check(directory, lease)
@@ -137,11 +132,8 @@ class Leases:
 
     async def run(self) -> NoReturn:
         while True:
-            await self._has_work.until(lambda: self._leases or self._repeat_now or self._repeat_next)
+            await self._has_work.until(lambda: self._leases)
             await trio.sleep(_CHECK_SECONDS)
-            for directory, names in self._repeat_now.items():
-                self._kernel.forget_names(directory, names)
-            self._repeat_now, self._repeat_next = self._repeat_next, defaultdict(set)
             soon = trio.current_time() + _CHECK_SECONDS
             for directory, lease in [each for each in self._leases.items() if each[1].believed_until <= soon]:
                 self._check(directory, lease)
@@ -153,8 +145,7 @@ class Leases:
             self._check(directory, lease)
         if lease.believed_until - now <= SHORT_TIMEOUT or name in lease.listing.stale:
             return None
-        is_repeated = name in self._repeat_now.get(directory, ()) or name in self._repeat_next.get(directory, ())
-        return None if is_repeated else lease
+        return None if self.untold.will_repeat(directory, name) else lease
 
     def _begin(self, directory: Inode, now: float) -> _Lease | None:
         path = directory.directory_path
@@ -191,16 +182,16 @@ class Leases:
         """The kernel drops what it had at a name when a program here gives that name to a file."""
         self._on_name_changed(place, inode)
         self.untold.discard(place)
-        if self._kernel.was_leased(inode):
-            self.untold.add(place, inode)
+        if (leased_at := self._kernel.leased_at(inode)) > -math.inf:
+            self.untold.add(place, inode, leased_at)
 
     def _on_name_changed(self, place: Place, inode: Inode) -> None:
         """The kernel moves a name's timeout along with its file, so a new name may have the lease of an old one."""
         if inode.shown.is_directory and self._leases:
             self._end_below(inode)
         lease = self._leases.get(place.directory)
-        if self._kernel.was_leased(inode) or (lease and place.name in lease.names):
-            self._take_back_one(*place)
+        if self._kernel.leased_at(inode) > -math.inf or (lease and place.name in lease.names):
+            self._take_back(place.directory, lease, [place.name])
         elif lease and LISTING in lease.names:
             self._take_back(place.directory, lease, [])
 
@@ -216,33 +207,25 @@ class Leases:
         if directory.parent and (above := self._leases.get(directory.parent)) and directory.name in above.names:
             self._take_back(directory.parent, above, [directory.name])
 
-    def _take_back_one(self, directory: Inode, name: bytes) -> None:
-        if lease := self._leases.get(directory):
-            self._take_back(directory, lease, [name], is_repeated=True)
-        else:
-            self._notify(directory, [name], is_repeated=True)
-
-    def _take_back(self, directory: Inode, lease: _Lease, names: list[bytes], *, is_repeated: bool = False) -> None:
+    def _take_back(self, directory: Inode, lease: _Lease | None, names: list[bytes]) -> None:
         """The listing goes with any of its names."""
-        lease.names.pop(LISTING, None)
-        for name in filter(lease.names.__contains__, names):
-            if lease.names.pop(name) is None:
-                self.untold.add(Place(directory, name), None)
-            elif child := directory.child(name):  # Otherwise the kernel has forgotten it.
-                self.untold.add(Place(directory, name), child)
-        is_repeated |= trio.current_time() - lease.given_at < _CHECK_SECONDS
-        self._notify(directory, [name for name in names if name != LISTING], is_repeated=is_repeated)
+        if lease:
+            lease.names.pop(LISTING, None)
+            for name in filter(lease.names.__contains__, names):
+                if lease.names.pop(name) is None:
+                    self.untold.add(Place(directory, name), None, lease.miss_given_at)
+                elif child := directory.child(name):  # Otherwise the kernel has forgotten it.
+                    self.untold.add(Place(directory, name), child, self._kernel.leased_at(child))
+        self._notify(directory, [name for name in names if name != LISTING])
 
-    def _notify(self, directory: Inode, names: list[bytes], *, is_repeated: bool) -> None:
+    def _notify(self, directory: Inode, names: list[bytes]) -> None:
         for child in filter(None, map(directory.child, names)):
             self._kernel.forget_attributes(child)
-        if self._listings.outdate(directory):
+        if self._listings.outdate(directory):  # An open handle may be storing entries at this moment.
             names = [*names, LISTING]
+            self.untold.add(Place(directory, LISTING), directory, trio.current_time())
         if names:
             self._kernel.forget_names(directory, names)
-        if names and is_repeated:
-            self._repeat_next[directory].update(names)
-            self._has_work.notify()
 
 
 def _agrees(directory: Inode, listing: Listing, name: bytes, given: Stat | None) -> bool:

@@ -54,14 +54,11 @@ class GuardedFiles:
             if not each.inode.has_pending:
                 each.base_version = each.inode.remote_version
 
-    async def show_nameless(self, inode: Inode, stat: Stat | None) -> None:
+    def show_nameless(self, inode: Inode, stat: Stat | None) -> None:
         """Programs check by its link count that the file that they have locked still has its name."""
         is_same = stat and stat.identity == inode.shown.identity
         self.tree.observe(inode, stat if stat and is_same else inode.shown._replace(links=0), trio.current_time())
         self.staleness.attributes_changed(inode)
-        if self.tree.kernel.was_leased(inode):  # The first notice about its name may have been lost.
-            await trio.sleep(self.cache.freshness.grace)
-            await self.tree.kernel.wait_until_told()
 
     def have_changed(self, seen: dict[bytes, Stat | None]) -> bool:
         """Whether someone else has changed any of these files since a program here opened it."""

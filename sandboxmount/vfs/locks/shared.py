@@ -156,7 +156,7 @@ class SharedLocks(FileLocks):
             self._files.hide_parked(seen)
         await self._files.show(handle, seen, began, self._guarded)
         if is_first and self.inode.is_replaced:
-            await self._files.show_nameless(self.inode, grant.stat)
+            self._files.show_nameless(self.inode, grant.stat)
 
     async def _adopt(self) -> None:
         """Have the sandbox hold what was granted with no link. If someone else has got in, those locks are lost."""

@@ -35,7 +35,9 @@ class KernelCache:
     has_attributes: bool = False  # It was allowed to keep them since it was last told to forget them.
     version_changed: bool = False  # Since it was last told to forget them.
     has_leased_stat: bool = False  # It may keep them for more than a second.
-    was_leased: bool = False  # Its name may be kept that long, wherever we have moved it since.
+    leased_at: float = (
+        -math.inf
+    )  # When it was last allowed to keep its name that long, wherever we have moved it since.
     was_opened: bool = False  # If not, it has no pages.
     told_size: int = 0
     page_generation: int = 1  # Rises whenever its pages become out of date.
@@ -65,8 +67,8 @@ class Kernel:
         """For more than a second. Only a getattr gives us the chance to renew the pages of a file that stays open."""
         return not inode.handles or inode.kernel_cache.pages_expire == math.inf
 
-    def note_leased(self, inode: "Inode") -> None:
-        inode.kernel_cache.was_leased = inode.kernel_cache.has_leased_stat = True
+    def note_leased(self, inode: "Inode", now: float) -> None:
+        inode.kernel_cache.leased_at, inode.kernel_cache.has_leased_stat = now, True
         if inode.parent and not inode.parent.parent:
             self.note_lease_below(inode)
 
@@ -79,8 +81,8 @@ class Kernel:
     def has_leased_stat(self, inode: "Inode") -> bool:
         return inode.kernel_cache.has_leased_stat
 
-    def was_leased(self, inode: "Inode") -> bool:
-        return inode.kernel_cache.was_leased
+    def leased_at(self, inode: "Inode") -> float:
+        return inode.kernel_cache.leased_at
 
     def note_attributes(self, inode: "Inode", size: int, valid_for: float, *, with_name: bool) -> None:
         held = inode.kernel_cache

@@ -22,6 +22,7 @@ class Kernel:
         self.names, self.attributes, self.listings = {}, {}, {}
         self.requests = 0
         self.told = []
+        self.stored_at = {}
         fs.subscribe(self)
 
     def attributes_changed(self, ino):
@@ -33,7 +34,8 @@ class Kernel:
     def names_changed(self, directory, names):
         for name in names:
             self.told.append(name)
-            self.listings.pop(directory, None) if name == LISTING else self.names.pop((directory, name), None)
+            if self.stored_at.get((directory, name), 0) <= trio.current_time():
+                self.listings.pop(directory, None) if name == LISTING else self.names.pop((directory, name), None)
 
     def drop_at_exit(self, name):
         pass
@@ -52,6 +54,14 @@ class Kernel:
             self.requests += 1
             found = self._keep(await self.fs.getattr(CALLER, ino))
         return found
+
+    async def look_up_slowly(self, path):
+        """The reply is stored only after 0.4 s, so notices about the name are lost until then."""
+        parent, name = os.path.split(os.fsencode(path))
+        place = (await self.stat(parent)).ino, name
+        del self.names[place]
+        await self._find(*place)
+        self.stored_at[place] = trio.current_time() + 0.4
 
     async def listdir(self, path):
         ino = (await self.stat(path)).ino

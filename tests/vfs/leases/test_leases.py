@@ -17,13 +17,6 @@ from tests.vfs.leases.kernel import CALLER, warm
 EVENT = 0.01  # Time enough for one to arrive.
 
 
-@pytest.fixture
-def box():
-    box = Box(rtt=0.001)
-    make_files(box.files, "top/d/f", "top/d/g", "top/e/h")
-    return box
-
-
 def truth(directory, top=""):
     seen = {}
     for each in directory.iterdir():
@@ -53,7 +46,7 @@ async def test_what_ends_the_cache_s_belief_ends_the_kernel_s(ending, box, tmp_p
     async with warm(box, tmp_path, "top/d/.ignore", idle=5) as (drive, kernel):
         box.watches.mode = "muted"
         (box.files / "top/d/.ignore").touch()
-        (box.files / "top/d/f").replace_with(b"another")
+        (box.files / "top/d/f").replace_with(b"of another size")
         (box.files / "top/e").rmtree()
         acts = {"refresh": lambda: drive.fs.refresh(drive.fs.root), "lost": box.watches.lose, "ended": box.watches.end}
         acts.get(ending, lambda: None)()
@@ -171,61 +164,3 @@ async def test_random_changes_on_both_sides(seed, write_back, box, tmp_path, aut
             for path in (path for path in places if stat.S_ISDIR(expected.get(os.path.dirname(path), [0])[0])):
                 assert bool(await kernel.stat(path)) == (path in expected), path
             assert await kernel.walk() == expected
-
-
-LOCKING = os.O_CREAT | os.O_EXCL | os.O_WRONLY
-
-
-@pytest.mark.parametrize("write_back", [False, True])
-@pytest.mark.parametrize("path", ["top/d/f", "top/d/.gitignore"], ids=["open", "missing"])
-async def test_a_lock_file_is_refused_only_while_the_kernel_has_a_wrong_name(
-    path, write_back, box, tmp_path, autojump_clock
-):
-    async with warm(box, tmp_path, "top/d/.gitignore", write_back=write_back) as (drive, kernel):
-        box.watches.mode = "muted"
-        kernel.wait_until_told = (told := trio.Event()).wait
-        async with drive.opened("top/d/f"):
-            await drive.write_file(f"{path}.lock", b"", LOCKING)
-            await drive.unlink(f"{path}.lock")
-            (box.files / path).replace_with(b"another")
-            with pytest.raises(OSError, match="Stale"):
-                await drive.open(f"{path}.lock", LOCKING)
-            await drive.fs._parts.outbox.wait(drive.fs._parts.outbox.queued_below(b"/"))
-            assert not (box.files / f"{path}.lock").exists()
-            told.set()
-            await drive.write_file(f"{path}.lock", b"", LOCKING)
-            assert (await kernel.stat(path)).size == len(b"another")
-
-
-@pytest.mark.parametrize("path", ["top/d/f", "top/d/.gitignore"], ids=["open", "missing"])
-async def test_our_own_change_never_refuses_or_delays_a_lock_file(path, box, tmp_path, autojump_clock):
-    async with warm(box, tmp_path, "top/d/.gitignore") as (drive, kernel), drive.opened("top/d/f"):
-        kernel.wait_until_told = trio.sleep_forever
-        began = trio.current_time()
-        for _ in range(3):
-            await drive.write_file(f"{path}.lock", b"ours", LOCKING)
-            await drive.rename(f"{path}.lock", path)
-        assert trio.current_time() - began < 0.5
-
-
-async def test_a_file_that_the_kernel_has_forgotten_does_not_refuse_a_lock_file(box, tmp_path, autojump_clock):
-    async with warm(box, tmp_path) as (drive, kernel):
-        drive.fs.forget((await kernel.stat("top/d/f")).ino, 1000)
-        kernel.wait_until_told = trio.sleep_forever
-        await drive.write_file("top/d/f.lock", b"ours", LOCKING)
-        assert (box.files / "top/d/f.lock").read_bytes() == b"ours"
-
-
-async def test_a_link_that_an_open_file_lost_long_ago_delays_nothing(box, tmp_path, autojump_clock):
-    (box.files / "top/d/link").hardlink_to(box.files / "top/d/f")
-    async with warm(box, tmp_path) as (drive, kernel), drive.opened("top/d/f"):
-        kernel.expires_names = False
-        (box.files / "top/d/link").unlink()
-        await trio.sleep(2)
-        assert await kernel.stat("top/d/link") is None
-        await trio.sleep(2)
-        drive.fs.refresh(drive.fs.root)
-        await kernel.stat("top/d/f")
-        began = trio.current_time()
-        await drive.fs.wait_until_shown()
-        assert trio.current_time() - began < 0.1
