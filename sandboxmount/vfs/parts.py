@@ -58,7 +58,7 @@ class Parts:
         self.directories = calls.Directories(cache, pending, permissions)
         self.reading = calls.Reading(tree, cache, pending, staleness, lookup)
         self.files = calls.Files(tree, pending, lookup, self.reading)
-        self.kept_names = kept_names = calls.KeptNames(tree, pending.names, leases.untold)
+        self.kept_names = kept_names = calls.KeptNames(tree, pending.names, leases.untold, self.files.opening)
         self.creating = calls.Creating(tree, pending, staleness, lookup, kept_names, permissions, lock_files)
         self.names = calls.Names(
             pending, self.reading, permissions, lock_files, self.readers.removals, profile.abilities

@@ -63,6 +63,10 @@ class Requests(Filesystem):
         if (inode := await self._parts.lookup.lookup(place)) is None:
             valid_for = self._parts.leases.for_miss(place)
             raise KeptMiss(parent, name, valid_for) if valid_for else os_error(errno.ENOENT)
+        if inode.shown.is_directory:
+            with self._parts.tree.holding(inode):
+                await self._parts.kept_names.hold_repeated_call(inode)
+                return self._retained(inode)
         is_fresh = inode.shown.size > SMALL_FILE and self._system_calls.note_lookup(caller, inode, began)
         return self._retained(inode)._replace(valid_for=0) if is_fresh else self._retained(inode)
 

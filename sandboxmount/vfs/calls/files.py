@@ -3,10 +3,11 @@
 import errno
 import os
 from collections.abc import Callable
+from contextlib import suppress
 
 from sandboxmount.remote import paths
 from sandboxmount.vfs.calls.lookup import Lookup
-from sandboxmount.vfs.calls.other_links import require_name
+from sandboxmount.vfs.calls.other_links import drop_lost_names, require_name
 from sandboxmount.vfs.calls.reading import Reading
 from sandboxmount.vfs.pending import Pending
 from sandboxmount.vfs.tree import FileHandle, Inode, Tree
@@ -18,6 +19,7 @@ class Files:
         self._pending = pending
         self._lookup = lookup
         self._reading = reading
+        self.opening: list[Inode] = []  # These may have passed the check of their names, and have no handle yet.
 
     async def open(self, inode: Inode, flags: int, is_just_seen: bool = False) -> FileHandle:
         handle = FileHandle(inode, flags, inode.remote_version)
@@ -30,11 +32,14 @@ class Files:
         path = inode.path
         handle.is_generated = paths.has_generated_contents(path)
         if not (truncates or handle.is_generated) and (is_reader or not handle.is_appender):
+            self.opening.append(inode)
             try:
                 await self._reading.prepare(inode, path, is_just_seen=is_just_seen)
             except OSError as error:
                 if is_reader or error.errno == errno.ESTALE:  # A writer can do without the old bytes.
                     raise
+            finally:
+                self.opening.remove(inode)
         handle.base_version, handle.base_revision = inode.remote_version, inode.current_revision()
         if truncates:
             self._pending.drafts.truncate(inode, handle.base_version, 0)
@@ -42,7 +47,7 @@ class Files:
         return handle
 
     async def flush(self, handle: FileHandle, is_close_checked: Callable[[FileHandle], bool]) -> None:
-        if handle.inode.is_unlinked and handle in self._pending.files.unflushed:
+        if handle in self._pending.files.unflushed:
             await self._require_name_if_linked(handle.inode)
         await self._pending.writes.flush(handle, is_close_checked)
 
@@ -51,5 +56,11 @@ class Files:
         await self._pending.writes.fsync(handle)
 
     async def _require_name_if_linked(self, inode: Inode) -> None:
-        if inode.is_unlinked and inode.shown.links and self._pending.drafts.get(inode):
+        """Its draft will be sent by its path, which may not be the name that it was opened by."""
+        if not self._pending.drafts.get(inode):
+            return
+        if inode.is_unlinked and inode.shown.links:
             await require_name(self._tree, self._pending.names, inode)
+        elif inode.other_names:
+            with suppress(OSError):
+                await drop_lost_names(self._pending.names, inode)

@@ -7,7 +7,7 @@ reached its inode, so a file that is open or has another name must answer as its
 import errno
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import trio
 
@@ -17,6 +17,7 @@ from sandboxmount.vfs.pending import ShownNames
 from sandboxmount.vfs.tree import Inode, Place, Tree
 
 _MOST_CHECKED = 64  # For more names than this, it is cheaper to wait them all out.
+_LONGEST_HOLD = 0.5  # A notice may be waiting for the very lookup that is held.
 
 
 @dataclass(eq=False, repr=False)
@@ -26,6 +27,8 @@ class KeptNames:
     _tree: Tree
     _names: ShownNames
     _untold: UntoldNames
+    _opening: Collection[Inode]
+    _refused: dict[Inode, Place] = field(default_factory=dict)  # By directory.
 
     async def wait_until_current(self, paths: Collection[bytes] | None = None) -> None:
         """For all paths, unless some are given. A request that has a directory locked must not call this."""
@@ -40,9 +43,17 @@ class KeptNames:
         """
         await self._outlast_wrong_names([place.path])
         for kept in self._untold.awaiting_notice(place):
-            is_wrong = _is_beyond_replies(place, kept) and await self._is_wrong(place, kept)
+            is_wrong = self._is_beyond_replies(place, kept) and await self._is_wrong(place, kept)
             if is_wrong and kept in self._untold.awaiting_notice(place):  # The confirmation may have come meanwhile.
+                self._refused[place.directory] = place
                 raise os_error(errno.ESTALE)
+
+    async def hold_repeated_call(self, directory: Inode) -> None:
+        """That repeat looks up each directory in its path before it locks the last, and must not beat the notice."""
+        if place := self._refused.get(directory):
+            with trio.move_on_after(_LONGEST_HOLD):
+                await self._untold.wait_until_told(place)
+            self._refused.pop(directory, None)
 
     async def _outlast_wrong_names(self, paths: Collection[bytes] | None) -> None:
         """Afterwards, each wrong name has run out, or has been sent a notice that cannot be lost."""
@@ -57,8 +68,8 @@ class KeptNames:
 
     def _beyond_notices(self) -> Iterator[KeptName]:
         """Those whose notice may have been lost, and those with no lease, which are never taken back."""
-        yield from (name for name in self._untold.awaiting_repeat() if _is_beyond_replies(name.place, name.inode))
-        for inode in self._tree.kernel.ambiguous_inodes():
+        yield from (name for name in self._untold.awaiting_repeat() if self._is_beyond_replies(name.place, name.inode))
+        for inode in {*self._tree.kernel.ambiguous_inodes(), *self._opening}:
             yield from (KeptName(place, inode, inode.short_name_ends) for place in inode.names)
             yield from (KeptName(place, inode, until) for place, until in (inode.lost_names or {}).items())
 
@@ -81,7 +92,6 @@ class KeptNames:
             self._tree.free_if_unused(found)
         return found is not None
 
-
-def _is_beyond_replies(place: Place, kept: Inode | None) -> bool:
-    """None is a miss."""
-    return not kept or bool(kept.handles or {*kept.latest_names()} - {place})
+    def _is_beyond_replies(self, place: Place, kept: Inode | None) -> bool:
+        """None is a miss."""
+        return not kept or bool(kept.handles or kept in self._opening or {*kept.latest_names()} - {place})

@@ -162,4 +162,4 @@ class Names:
 
 
 def _has_pending_children(directory: Inode) -> bool:
-    return any(child.has_pending for child in (directory.children or {}).values())
+    return any(child.has_pending and directory.decides_name(name) for name, child in (directory.children or {}).items())

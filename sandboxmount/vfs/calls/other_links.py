@@ -1,4 +1,4 @@
-"""Finds another hard link of a file that is written after we have removed the only name that we knew."""
+"""Finds another hard link of a file that has been written, if its path no longer leads to it."""
 
 import errno
 from collections import deque
@@ -8,6 +8,14 @@ from sandboxmount.vfs.pending import ShownNames
 from sandboxmount.vfs.tree import Inode, Place, Tree
 
 _MOST_DIRECTORIES = 1000
+
+
+async def drop_lost_names(shown: ShownNames, inode: Inode) -> None:
+    """Stops at the first name that it still has, or at its last. Raises OSError."""
+    for place in inode.latest_names():
+        async with shown.holding(place) as found:
+            if found is inode:
+                return
 
 
 async def require_name(tree: Tree, shown: ShownNames, inode: Inode) -> None:

@@ -223,7 +223,7 @@ class Leases:
             self._kernel.forget_attributes(child)
         if self._listings.outdate(directory):  # An open handle may be storing entries at this moment.
             names = [*names, LISTING]
-            self.untold.add(Place(directory, LISTING), directory, trio.current_time())
+            self.untold.repeat_late(Place(directory, LISTING))
         if names:
             self._kernel.forget_names(directory, names)
 

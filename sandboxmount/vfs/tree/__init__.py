@@ -20,7 +20,7 @@ Only this package assigns to the fields of an `Inode`.
 from sandboxmount.vfs.tree.handles import FileHandle
 from sandboxmount.vfs.tree.identity import can_adopt_replacement, would_change_version
 from sandboxmount.vfs.tree.inode import Inode, NameState, Place
-from sandboxmount.vfs.tree.kernel import Kernel
+from sandboxmount.vfs.tree.kernel import STORING_SECONDS, Kernel
 from sandboxmount.vfs.tree.name_times import name_seen_at
 from sandboxmount.vfs.tree.revision import Revision, note_digest
 from sandboxmount.vfs.tree.system_calls import SystemCalls
@@ -28,6 +28,7 @@ from sandboxmount.vfs.tree.times import ShownTimes
 from sandboxmount.vfs.tree.tree import Tree
 
 __all__ = [
+    "STORING_SECONDS",
     "FileHandle",
     "Inode",
     "Kernel",

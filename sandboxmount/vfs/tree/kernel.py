@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from sandboxmount.vfs.tree.inode import Inode
 
 _IDLE_SECONDS = 0.25
-_STORING_SECONDS = 0.1  # A timeout counts from when the caller stores our reply, in whole ticks of the kernel's clock.
+STORING_SECONDS = 0.1  # A timeout counts from when the caller stores our reply, in whole ticks of the kernel's clock.
 
 
 @dataclass(eq=False, slots=True)
@@ -55,7 +55,7 @@ class Kernel:
     def __init__(self) -> None:
         self.listener: KernelListener | None = None
         self._opens: dict[FileHandle, _Open] = {}
-        self._linked = cachetools.TTLCache["Inode", None](math.inf, SHORT_TIMEOUT + _STORING_SECONDS, trio.current_time)
+        self._linked = cachetools.TTLCache["Inode", None](math.inf, SHORT_TIMEOUT + STORING_SECONDS, trio.current_time)
 
     @property
     def expires_names(self) -> bool:
@@ -89,7 +89,7 @@ class Kernel:
         held.told_size = size
         held.has_attributes |= valid_for > 0
         if with_name and 0 < valid_for <= SHORT_TIMEOUT:
-            inode.short_name_ends = max(inode.short_name_ends, trio.current_time() + valid_for + _STORING_SECONDS)
+            inode.short_name_ends = max(inode.short_name_ends, trio.current_time() + valid_for + STORING_SECONDS)
             if inode.other_names:
                 self._linked[inode] = None
 

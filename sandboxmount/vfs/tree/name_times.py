@@ -24,10 +24,15 @@ def note_name_seen(inode: "Inode", place: "Place", at: float) -> None:
 
 
 def is_name_ours(inode: "Inode", place: "Place") -> bool:
-    """Whether its unsent changes go by this name, or may have given it. The sandbox decides its other names."""
+    """Whether its unsent changes have no other name to go by, or may have given this one. The sandbox decides the rest.
+
+    With no inode numbers, our own write would make the name that it goes by look like another file's.
+    """
     if not inode.has_pending:
         return False
-    return place not in (inode.other_names or ()) or (inode.names_seen_at or {}).get(place) == UNSENT
+    if not inode.other_names or (inode.names_seen_at or {}).get(place) == UNSENT:
+        return True
+    return not inode.shown.inode and place not in inode.other_names
 
 
 def is_news(inode: "Inode", place: "Place", stat: Stat | None, at: float) -> bool:

@@ -55,13 +55,13 @@ class Kernel:
             found = self._keep(await self.fs.getattr(CALLER, ino))
         return found
 
-    async def look_up_slowly(self, path):
-        """The reply is stored only after 0.4 s, so notices about the name are lost until then."""
+    async def look_up_slowly(self, path, seconds=0.09):
+        """The reply is stored only after that long, so notices about the name are lost until then."""
         parent, name = os.path.split(os.fsencode(path))
         place = (await self.stat(parent)).ino, name
         del self.names[place]
         await self._find(*place)
-        self.stored_at[place] = trio.current_time() + 0.4
+        self.stored_at[place] = trio.current_time() + seconds
 
     async def listdir(self, path):
         ino = (await self.stat(path)).ino

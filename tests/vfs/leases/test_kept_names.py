@@ -2,6 +2,7 @@
 
 import errno
 import os
+from functools import partial
 
 import pytest
 import trio
@@ -94,7 +95,7 @@ async def test_a_name_whose_notice_was_lost_is_waited_for(
         async with drive.opened("top/d/f"):
             await kernel.look_up_slowly(path)
             (box.files / path).replace_with(THEIRS)
-            await trio.sleep(0.1)
+            await trio.sleep(0.01)
             await show(drive, path)
             assert (await kernel.stat(path)).size == len(THEIRS)
 
@@ -119,3 +120,50 @@ async def test_a_lost_notice_among_many_is_waited_for(box, tmp_path, autojump_cl
         (box.files / misses[-1]).touch()
         await refresh(drive, None)
         assert await kernel.stat(misses[-1])
+
+
+@pytest.mark.parametrize("changed_after", [0, 0.5, 0.9])
+async def test_a_reply_that_a_stalled_program_stores_is_taken_back_later(changed_after, box, tmp_path, autojump_clock):
+    async with warm(box, tmp_path) as (drive, kernel), drive.opened("top/d/f"):
+        await kernel.look_up_slowly("top/d/f", 0.99)
+        await trio.sleep(changed_after)
+        (box.files / "top/d/f").replace_with(THEIRS)
+        await trio.sleep(1.1)
+        assert (await kernel.stat("top/d/f")).size == len(THEIRS)
+
+
+@pytest.mark.parametrize("has_lease", [False, True])
+async def test_a_file_that_is_being_opened_counts_as_open(has_lease, box, tmp_path, autojump_clock):
+    async def prepare_slowly(*args, **options):
+        await prepare(*args, **options)
+        await may_open.wait()
+
+    async def hold_open():
+        async with drive.opened("top/d/f"):
+            await may_close.wait()
+
+    async with warm(box, tmp_path) as (drive, kernel), trio.open_nursery() as nursery:
+        box.watches.mode, kernel.expires_names = "muted", has_lease
+        reading, may_open, may_close = drive.fs._parts.reading, trio.Event(), trio.Event()
+        prepare, reading.prepare = reading.prepare, prepare_slowly
+        if not has_lease:
+            await refresh(drive, None)
+        nursery.start_soon(hold_open)
+        await trio.sleep(0.1)
+        await (kernel.look_up_slowly("top/d/f") if has_lease else kernel.stat("top/d/f"))
+        (box.files / "top/d/f").replace_with(THEIRS)
+        await refresh(drive, None)
+        may_open.set()
+        await trio.sleep(0.01)
+        assert (await kernel.stat("top/d/f")).size == len(THEIRS)
+        may_close.set()
+
+
+async def test_the_repeat_of_a_refused_lock_file_waits_for_the_notice(box, tmp_path, autojump_clock):
+    async with warm(box, tmp_path) as (drive, kernel), drive.opened("top/d/f"):
+        box.watches.mode = "muted"
+        kernel.wait_until_told = partial(trio.sleep, 0.2)
+        (box.files / "top/d/f").replace_with(THEIRS)
+        with pytest.raises(OSError, match="Stale"):
+            await drive.open("top/d/f.lock", LOCKING)
+        await drive.write_file("top/d/f.lock", b"", LOCKING)

@@ -1,5 +1,6 @@
 """What is known of a file through one hard link says nothing of its other names."""
 
+import contextlib
 import os
 
 import pytest
@@ -105,3 +106,57 @@ async def test_a_linked_lock_is_asked_about_although_its_file_has_just_been(tmp_
         await drive.stat("a/f")
         with pytest.raises(FileNotFoundError):
             await drive.stat("b.lock")
+
+
+def written_beside(box):
+    """Losing a link moves the file's ctime, so our version may be kept as a conflict copy."""
+    return [each.read_bytes() for each in (box.files / "a").iterdir() if each.read_bytes() != b"a/f"]
+
+
+@pytest.mark.parametrize("write_back", [False, True])
+@pytest.mark.parametrize("change", ["unlink", "replace"])
+@pytest.mark.parametrize("is_b_written", [False, True])
+@pytest.mark.parametrize("seen", ["before_open", "before_write", "after_write"])
+async def test_a_write_does_not_go_by_a_link_that_is_lost_before_the_close(
+    seen, is_b_written, change, write_back, tmp_path, autojump_clock
+):
+    async def look_at_b(when):
+        if when == seen:
+            await held.enter_async_context(drive.inode("b"))
+
+    async with (
+        unmounted(box := box_with("b"), tmp_path, write_back=write_back) as drive,
+        contextlib.AsyncExitStack() as held,
+    ):
+        ino = await held.enter_async_context(drive.inode("a/f"))
+        await look_at_b("before_open")
+        handle = (await drive.fs.open(os.getpid(), ino, os.O_WRONLY)).handle
+        await look_at_b("before_write")
+        await drive.fs.write(handle, 0, b"A")
+        await look_at_b("after_write")
+        (box.files / "b").unlink() if change == "unlink" else (box.files / "b").replace_with(b"another")
+        await trio.sleep(3)
+        if is_b_written:
+            await drive.write_file("b", b"for b")
+        with contextlib.suppress(OSError):
+            await drive.fs.flush(handle)
+        await drive.fs.release(handle)
+        await drive.fs.sync()
+    assert written_beside(box) == [b"A/f"]
+    expected = [b"for b"] if is_b_written else [b"another"] * (change == "replace")
+    assert [each.read_bytes() for each in box.files.iterdir() if each.name != "a"] == expected
+
+
+@pytest.mark.parametrize("write_back", [False, True])
+async def test_a_lost_link_to_a_file_being_written_leaves_its_directory_empty(write_back, tmp_path, autojump_clock):
+    make_files((box := box_with()).files, "d/")
+    (box.files / "d/b").hardlink_to(box.files / "a/f")
+    async with unmounted(box, tmp_path, write_back=write_back) as drive, drive.inode("d/b"):
+        file = await drive.open("a/f", os.O_WRONLY | os.O_APPEND)
+        await drive.write(file, 3, b"A")
+        (box.files / "d/b").unlink()
+        await trio.sleep(3)
+        await drive.rmdir("d")
+        await drive.close(file)
+        await drive.fs.sync()
+    assert not (box.files / "d").exists() and (box.files / "a/f").read_bytes() == b"a/fA"
