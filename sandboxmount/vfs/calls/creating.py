@@ -11,6 +11,7 @@ from sandboxmount.remote import Change, NoAnswer, Op, os_error
 from sandboxmount.vfs import link_rule
 from sandboxmount.vfs.calls.kept_names import KeptNames
 from sandboxmount.vfs.calls.lookup import Lookup
+from sandboxmount.vfs.calls.other_links import drop_lost_names
 from sandboxmount.vfs.calls.permissions import Permissions
 from sandboxmount.vfs.locks import LOCK_SUFFIX, LockFiles, is_lock
 from sandboxmount.vfs.pending import Pending, Subjects
@@ -91,6 +92,7 @@ class Creating:
         await self._require_vacant(place)
         if inode.shown.is_directory:
             raise os_error(errno.EPERM)
+        await drop_lost_names(self._tree, self._pending.names, inode)
         await self._pending.wait_for_paths(place.directory, inode)
         self._pending.drafts.submit_below(inode)
         shares_inode = inode.shown.may_have_several_names

@@ -3,7 +3,6 @@
 import errno
 import os
 from collections.abc import Callable
-from contextlib import suppress
 
 from sandboxmount.remote import paths
 from sandboxmount.vfs.calls.lookup import Lookup
@@ -56,11 +55,6 @@ class Files:
         await self._pending.writes.fsync(handle)
 
     async def _require_name_if_linked(self, inode: Inode) -> None:
-        """Its draft will be sent by its path, which may not be the name that it was opened by."""
-        if not self._pending.drafts.get(inode):
-            return
-        if inode.is_unlinked and inode.shown.links:
+        await drop_lost_names(self._tree, self._pending.names, inode)
+        if inode.is_unlinked and inode.shown.links and self._pending.drafts.get(inode):
             await require_name(self._tree, self._pending.names, inode)
-        elif inode.other_names:
-            with suppress(OSError):
-                await drop_lost_names(self._pending.names, inode)

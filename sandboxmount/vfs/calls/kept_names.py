@@ -5,10 +5,11 @@ reached its inode, so a file that is open or has another name must answer as its
 """
 
 import errno
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, MutableMapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+import cachetools
 import trio
 
 from sandboxmount.remote import os_error
@@ -17,6 +18,7 @@ from sandboxmount.vfs.pending import ShownNames
 from sandboxmount.vfs.tree import Inode, Place, Tree
 
 _MOST_CHECKED = 64  # For more names than this, it is cheaper to wait them all out.
+_MOST_REFUSED = 100  # Directories. Not every refused call is repeated.
 _LONGEST_HOLD = 0.5  # A notice may be waiting for the very lookup that is held.
 
 
@@ -28,7 +30,7 @@ class KeptNames:
     _names: ShownNames
     _untold: UntoldNames
     _opening: Collection[Inode]
-    _refused: dict[Inode, Place] = field(default_factory=dict)  # By directory.
+    _refused: MutableMapping[Inode, Place] = field(default_factory=lambda: cachetools.LRUCache(_MOST_REFUSED))
 
     async def wait_until_current(self, paths: Collection[bytes] | None = None) -> None:
         """For all paths, unless some are given. A request that has a directory locked must not call this."""
@@ -49,14 +51,14 @@ class KeptNames:
                 raise os_error(errno.ESTALE)
 
     async def hold_repeated_call(self, directory: Inode) -> None:
-        """That repeat looks up each directory in its path before it locks the last, and must not beat the notice."""
-        if place := self._refused.get(directory):
+        """The repeat of a refused call looks up its directory before locking it, and must not beat the notice."""
+        if self._refused and (place := self._refused.get(directory)):
             with trio.move_on_after(_LONGEST_HOLD):
                 await self._untold.wait_until_told(place)
             self._refused.pop(directory, None)
 
     async def _outlast_wrong_names(self, paths: Collection[bytes] | None) -> None:
-        """Afterwards, each wrong name has run out, or has been sent a notice that cannot be lost."""
+        """Afterwards, each wrong name has run out, or has been sent a notice that is too late to overtake a reply."""
         names = [name for name in self._beyond_notices() if paths is None or name.place.path in paths]
         if len(names) > _MOST_CHECKED:
             await trio.sleep_until(max(name.until for name in names))

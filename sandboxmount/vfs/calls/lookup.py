@@ -8,6 +8,7 @@ import trio
 
 from sandboxmount.remote import NoAnswer, os_error
 from sandboxmount.vfs.cache import Cache
+from sandboxmount.vfs.calls.other_links import drop_lost_names
 from sandboxmount.vfs.calls.permissions import Permissions
 from sandboxmount.vfs.locks import is_lock
 from sandboxmount.vfs.pending import ShownNames
@@ -47,6 +48,8 @@ class Lookup:
         """
         if self._tree.kernel.has_leased_stat(inode) and not inode.has_pending:  # A lease ends at any doubt.
             return
+        if inode.other_names:
+            await drop_lost_names(self._tree, self._names, inode)
         may_keep_stat = bool(inode.handles) and not by_name
         if may_keep_stat and self._tree.read_guards.is_being_read(inode):
             return

@@ -2,20 +2,34 @@
 
 import errno
 from collections import deque
+from contextlib import suppress
+
+import trio
 
 from sandboxmount.remote import NoAnswer, os_error, paths
 from sandboxmount.vfs.pending import ShownNames
 from sandboxmount.vfs.tree import Inode, Place, Tree
 
 _MOST_DIRECTORIES = 1000
+_LONGEST_CHECK = 5.0  # With a dead link, a write must still get into the journal.
 
 
-async def drop_lost_names(shown: ShownNames, inode: Inode) -> None:
-    """Stops at the first name that it still has, or at its last. Raises OSError."""
-    for place in inode.latest_names():
-        async with shown.holding(place) as found:
-            if found is inode:
-                return
+async def drop_lost_names(tree: Tree, shown: ShownNames, inode: Inode) -> None:
+    """A file with unsent changes keeps its path, which need not be the name that a program has used.
+
+    This stops at the first name that it still has or that cannot be checked, or at its last.
+    """
+    if not (inode.has_pending and inode.other_names):
+        return
+    with trio.move_on_after(_LONGEST_CHECK):
+        for place in inode.latest_names():
+            with suppress(OSError):
+                if found := await shown.find(place):
+                    tree.free_if_unused(found)
+            if place.directory.child(place.name) is inode:
+                if place.directory.is_reachable or not inode.other_names:
+                    return
+                tree.mark_name_replaced(place)
 
 
 async def require_name(tree: Tree, shown: ShownNames, inode: Inode) -> None:

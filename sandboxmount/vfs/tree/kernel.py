@@ -35,9 +35,7 @@ class KernelCache:
     has_attributes: bool = False  # It was allowed to keep them since it was last told to forget them.
     version_changed: bool = False  # Since it was last told to forget them.
     has_leased_stat: bool = False  # It may keep them for more than a second.
-    leased_at: float = (
-        -math.inf
-    )  # When it was last allowed to keep its name that long, wherever we have moved it since.
+    leased_at: float = -math.inf  # When its name was last given for that long, wherever we have moved it since.
     was_opened: bool = False  # If not, it has no pages.
     told_size: int = 0
     page_generation: int = 1  # Rises whenever its pages become out of date.

@@ -75,7 +75,7 @@ class Tree:
             return inode
         if inode and is_news(inode, place, stat, at):
             if stat and keeps_inode(inode, stat):
-                if inode.other_names and at >= inode.seen_at and not _is_being_changed(inode):
+                if inode.other_names and at >= inode.seen_at and not inode.has_pending:
                     self._attach(inode, place)  # Its path goes by the name that was last seen to be right.
                 note_name_seen(inode, place, at)
                 self.observe(inode, stat, at)
@@ -294,9 +294,7 @@ class Tree:
     def _add_existing(self, place: Place, stat: Stat, at: float) -> Inode:
         stat, newest_at = self._hard_links.newest(stat, at)
         if inode := self._hard_links.find(stat, newest_at):
-            in_use = inode.latest_names(0) if _is_being_changed(inode) else ()
-            for each in (place, *in_use):
-                self._attach(inode, each)
+            self._attach(inode, place)
             self.observe(inode, stat, newest_at)
         else:
             ino, shown = self._numbers.for_existing_file(stat, place), self.times.as_shown(*place, stat)
@@ -360,11 +358,6 @@ class Tree:
             del directory.children[name]
         inode.name_state, inode.other_names, inode.directory_path = NameState.REPLACED, None, None
         return True
-
-
-def _is_being_changed(inode: Inode) -> bool:
-    """Its path then stays as it is, since that is most likely the name that the program used."""
-    return inode.has_pending or any(handle.is_writer for handle in inode.handles)
 
 
 def _show_link_change(now: int, inode: Inode, place: Place, names: int) -> None:

@@ -160,3 +160,55 @@ async def test_a_lost_link_to_a_file_being_written_leaves_its_directory_empty(wr
         await drive.close(file)
         await drive.fs.sync()
     assert not (box.files / "d").exists() and (box.files / "a/f").read_bytes() == b"a/fA"
+
+
+@pytest.mark.parametrize("write_back", [False, True])
+async def test_a_write_does_not_go_by_a_link_whose_directory_is_lost(write_back, tmp_path, autojump_clock):
+    make_files((box := box_with()).files, "d/")
+    (box.files / "d/b").hardlink_to(box.files / "a/f")
+    async with unmounted(box, tmp_path, write_back=write_back) as drive, drive.inode("a/f"):
+        async with drive.opened("d/b", os.O_WRONLY | os.O_APPEND) as file:
+            await drive.write(file, 3, b"A")
+            (box.files / "d").rmtree()
+            await trio.sleep(3)
+        await drive.fs.sync()
+    assert not (box.files / "d").exists() and (box.files / "a/f").read_bytes() == b"a/fA"
+
+
+@pytest.mark.parametrize("write_back", [False, True])
+@pytest.mark.parametrize("unsent", [b"", b"A"])
+@pytest.mark.parametrize("is_b_known", [False, True])
+@pytest.mark.parametrize("call", ["chmod", "link", "append"])
+async def test_a_change_by_one_link_misses_the_file_that_has_replaced_a_writer_s_link(
+    call, is_b_known, unsent, write_back, tmp_path, autojump_clock
+):
+    async with (
+        unmounted(box := box_with("b", "spare"), tmp_path, write_back=write_back) as drive,
+        drive.inode("b") if is_b_known else contextlib.nullcontext(),
+        drive.opened("a/f", os.O_WRONLY | os.O_APPEND) as file,
+    ):
+        if unsent:
+            await drive.write(file, 3, unsent)
+        (box.files / "a/f").replace_with(b"another")
+        mode = (box.files / "a/f").stat().st_mode
+        await trio.sleep(5)
+        if call == "chmod":
+            await drive.set("b", mode=0o600)
+        else:
+            await (drive.link("b", "c") if call == "link" else drive.append("b", b"!"))
+        await drive.flush(file)
+        await drive.fs.sync()
+    assert contents(box) == (b"another", b"a/f" + unsent + b"!" * (call == "append"))
+    assert ((box.files / "a/f").stat().st_mode, (box.files / "a/f").stat().st_nlink) == (mode, 1)
+    assert (box.files / "b").stat().st_mode & 0o777 == (0o600 if call == "chmod" else mode & 0o777)
+
+
+async def test_a_linked_file_is_closed_soon_although_the_link_is_dead(tmp_path, autojump_clock):
+    async with unmounted(box := box_with("b"), tmp_path, write_back=True) as drive, drive.inode("b"):
+        file = await drive.open("a/f", os.O_WRONLY)
+        await drive.write(file, 0, b"A")
+        drive.fs.refresh(drive.fs.root)
+        with box.network.holding(), trio.fail_after(6):
+            await drive.close(file)
+        await drive.fs.sync()
+    assert contents(box) == (b"A/f", b"A/f")
