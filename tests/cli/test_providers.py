@@ -118,7 +118,7 @@ def test_unsent_changes_never_go_to_another_machine_of_the_same_name(place, make
     mount.start()
     shell(mount, 'mkdir d; sync "$M"; sleep 1; sandboxmount refresh; ls -l . d')
     with mount.box.link.down():
-        shell(mount, "echo x >d/f")
+        (mount.path / "d/f").write_text("x\n")  # A shell also closes before it writes, which can make two changes.
         succeeds(mount.cli("unmount", "--keep", mount.path))
     (other.backing / "d").mkdir()
     mount.env |= other.env
