@@ -8,7 +8,7 @@
     names        unlink, rmdir and rename
     files        open, flush and fsync; write and release go straight to `pending.writes`
     reading      read
-    other_links  finding a name for a removed file that is still being written
+    other_links  finding a name for a written file that has lost the one in its path
     symlinks     readlink
     permissions  what the sandbox's user may do, and how owners appear
 
