@@ -19,7 +19,7 @@ import trio
 
 from sandboxmount import kit
 from sandboxmount.remote import Change, Op, Save, background, batched, direct
-from sandboxmount.remote.changes import Payload
+from sandboxmount.remote.changes import HeldLock, Payload
 from sandboxmount.remote.direct.files import Files
 from sandboxmount.remote.direct.stats import StatFormat
 from sandboxmount.remote.direct.without_shell import FileCallChanges
@@ -295,11 +295,16 @@ INTERRUPTED_AND_THEN_WRITTEN = {
     ),
 }
 
+# A lock adds clauses to the plan, and must alter no result while nobody else writes.
+LOCKED = {"lock": HeldLock(b"/nobody/has/this", is_flock=True, fence="", may_take_again=True)}
+UNDISTURBED = {name: case for name, case in (UNINTERRUPTED | INTERRUPTED).items() if not case.meanwhile}
+
 TABLES = {
     "uninterrupted": UNINTERRUPTED,
     "saves": SAVES,
     "killed": INTERRUPTED,
     "killed and then written": INTERRUPTED_AND_THEN_WRITTEN,
+    "under a lock": {name: replace(case, change=case.change | LOCKED) for name, case in UNDISTURBED.items()},
 }
 
 

@@ -29,7 +29,8 @@ def write(step: Step, payload: Payload, receipt: Receipt, versions: Versions) ->
         interrupted.restore_mode(step.path, mark)
     theirs = stats.look(step.path)
     facts = plans.observe(step, step.path, theirs, step.base, versions)
-    if step.plan == "append":
+    if step.plan.split()[-1] == "append":
+        plans.choose(step, facts)  # An earlier clause may refuse it.
         return appends.append(step, payload, receipt, theirs, is_at_base="based" in facts)
     if step.append:  # It must make the file, and in a new file the end is the start.
         step.append, step.is_whole, step.keep = False, True, None
