@@ -45,7 +45,7 @@ class Leases:
 
     def __init__(self, tree: Tree, cache: Cache, may_search: Callable[[Stat], bool]) -> None:
         self.on_unseen_use: Callable[[], None] = lambda: None
-        self.untold = UntoldNames(tree.kernel)
+        self.untold = UntoldNames(tree.kernel, self._may_be_wrong)
         self._tree = tree
         self._kernel = tree.kernel
         self._cache = cache
@@ -177,6 +177,16 @@ class Leases:
             differing = [name for name, given in lease.names.items() if not _agrees(directory, listing, name, given)]
             if differing != [LISTING] or not entries.keys() <= lease.names.keys():
                 self._take_back(directory, lease, differing)
+
+    def _may_be_wrong(self, place: Place, kept: Inode) -> bool:
+        """Whether a leased name that missed its notices would matter. The kernel drops it on finding another file."""
+        child = place.directory.child(place.name)
+        if self._kernel.leased_at(kept) + _LONGEST < trio.current_time():
+            return False
+        if child is not kept:
+            return place in (kept.lost_names or ()) and not (child and child.lookups)
+        listing = self._cache.listings.get(place.directory.path)
+        return not (kept.has_pending or listing is None or _agrees(place.directory, listing, place.name, kept.shown))
 
     def _on_name_given(self, place: Place, inode: Inode) -> None:
         """The kernel drops what it had at a name when a program here gives that name to a file."""

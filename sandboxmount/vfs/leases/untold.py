@@ -27,10 +27,12 @@ class UntoldNames:
     """A notice is lost if it overtakes the program that is about to store our reply.
 
     So it is repeated when that is normally over, and once more in case the program has stalled. Nobody waits for that.
+    For a file that is open, it is repeated for as long as the name `may_be_wrong`.
     """
 
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: Kernel, may_be_wrong: Callable[[Place, Inode], bool]) -> None:
         self._kernel = kernel
+        self._may_be_wrong = may_be_wrong
         self._soon: _Repeats = {}
         self._late: _Repeats = {}
         # What the kernel has at each place, where None is a miss. The notices of the older ones are being waited for.
@@ -41,16 +43,16 @@ class UntoldNames:
     def add(self, place: Place, kept: Inode | None, given_at: float) -> None:
         """The first notice must be sent before the caller's next await."""
         age = trio.current_time() - given_at
-        if age < _STALLED_SECONDS:
-            self.repeat_late(place)
+        if age < _STALLED_SECONDS or self._is_still_due(place, kept):
+            self.repeat_late(place, kept)
         if age < STORING_SECONDS:
             _schedule(self._soon, place, kept, STORING_SECONDS)
         else:
             self._newer[place] = kept
         self._added.notify()
 
-    def repeat_late(self, place: Place) -> None:
-        _schedule(self._late, place, None, _STALLED_SECONDS)
+    def repeat_late(self, place: Place, kept: Inode | None = None) -> None:
+        _schedule(self._late, place, kept, _STALLED_SECONDS)
         self._added.notify()
 
     def discard(self, place: Place) -> None:
@@ -79,7 +81,7 @@ class UntoldNames:
     async def run(self) -> None:
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._when_due, self._soon, self.repeat_due)
-            nursery.start_soon(self._when_due, self._late, lambda: self._send_due(self._late))
+            nursery.start_soon(self._when_due, self._late, self._send_late)
             nursery.start_soon(self._drop_told)
 
     async def _when_due(self, repeats: _Repeats, send: Callable[[], object]) -> NoReturn:
@@ -87,6 +89,14 @@ class UntoldNames:
             await self._added.until(lambda: repeats)
             await trio.sleep_until(next(iter(repeats.values())).until)
             send()
+
+    def _send_late(self) -> None:
+        for place, kept, _ in self._send_due(self._late):
+            if self._is_still_due(place, kept):
+                self.repeat_late(place, kept)
+
+    def _is_still_due(self, place: Place, kept: Inode | None) -> bool:
+        return bool(kept and kept.handles and self._may_be_wrong(place, kept))
 
     def _send_due(self, repeats: _Repeats) -> list[KeptName]:
         now = trio.current_time()

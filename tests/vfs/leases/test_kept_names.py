@@ -132,6 +132,27 @@ async def test_a_reply_that_a_stalled_program_stores_is_taken_back_later(changed
         assert (await kernel.stat("top/d/f")).size == len(THEIRS)
 
 
+@pytest.mark.parametrize("is_seen_meanwhile", [False, True])
+@pytest.mark.parametrize("changed_after", [0, 3])
+async def test_so_it_is_for_an_open_file_however_long_the_stall(
+    changed_after, is_seen_meanwhile, box, tmp_path, autojump_clock
+):
+    async with warm(box, tmp_path) as (drive, kernel), drive.opened("top/d/f"):
+        ino = (await kernel.stat("top/d/f")).ino
+        await kernel.look_up_slowly("top/d/f", 10)
+        await trio.sleep(changed_after)
+        (box.files / "top/d/f").replace_with(THEIRS)
+        await trio.sleep(2)
+        if is_seen_meanwhile:
+            await drive.fs.getattr(os.getpid(), ino)
+        await trio.sleep(8 - changed_after + 1.1)
+        assert (await kernel.stat("top/d/f")).size == len(THEIRS)
+        await trio.sleep(1.1)
+        kernel.told.clear()
+        await trio.sleep(3)
+        assert b"f" not in kernel.told
+
+
 @pytest.mark.parametrize("has_lease", [False, True])
 async def test_a_file_that_is_being_opened_counts_as_open(has_lease, box, tmp_path, autojump_clock):
     async def prepare_slowly(*args, **options):
