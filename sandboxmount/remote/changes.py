@@ -98,6 +98,7 @@ class Change:
     base: Version | None = None
     replaces: Version | None = None  # Likewise, of the file at a rename's destination, or of a log's database.
     base_is_required: bool = False  # The versions above are preconditions.
+    needs_same_file: bool = False  # The path may not be the hard link that the program named, so no other file will do.
     digest: str | None = None  # MD5 of what the file that this destroys should hold. For a rename, the replaced one.
 
     mode: int | None = None
@@ -161,7 +162,7 @@ class Change:
         beside = replace(self, id=derived_id(self.id), replaces=None, digest=None, conflict_name=None)
         if self.op is Op.RENAME:
             return replace(beside, destination=self.conflict_path)
-        return replace(beside, path=self.conflict_path)
+        return replace(beside, path=self.conflict_path, needs_same_file=False)
 
 
 @dataclass(frozen=True, slots=True)

@@ -46,6 +46,10 @@ def plan(change: Change) -> str:
     clauses = list(decide(change))
     if change.lock:
         clauses[:0] = ((*clause, COVERED) for clause in decide(replace(change, base_is_required=False)))
+    if change.needs_same_file and change.base and not change.create:
+        # With no inode number, a file that has changed cannot be told from another.
+        is_other_file = NOT + (SAME_FILE if change.base.inode else ALIKE)
+        clauses.insert(0, (BESIDE if change.conflict_name and change.is_whole else ESTALE, is_other_file))
     return " ".join(map(",".join, clauses))
 
 

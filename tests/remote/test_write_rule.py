@@ -39,6 +39,10 @@ SAME_SIZE = b"abcdefghij"
 UNTOUCHED = object()  # The very file that was there before the change, with its mtime.
 
 
+class Successor(bytes):
+    """The bytes of another file, which has taken the name from one that lives on."""
+
+
 @dataclass(frozen=True)
 class Result:
     files: dict  # The whole directory.
@@ -295,6 +299,29 @@ INTERRUPTED_AND_THEN_WRITTEN = {
     ),
 }
 
+SAME = {"needs_same_file": True}
+GONE, OTHER = {"f": MISSING}, {"f": Successor(THEIRS)}
+BY_ANOTHER_LINK = {
+    "append": Case(APPEND | SAME, done(f=OLD + b"+end")),
+    "append to a changed file": Case(
+        APPEND | SAME,
+        done(False, f=THEIRS + b"+end"),
+        meanwhile={"f": THEIRS},
+        differs=dict.fromkeys((COREUTILS, BUSYBOX, NO_SHELL), refused(errno.ESTALE, f=THEIRS)),
+    ),
+    "append to a removed file": Case(APPEND | SAME, refused(errno.ESTALE), meanwhile=GONE),
+    "append to another file": Case(APPEND | SAME, refused(errno.ESTALE, f=THEIRS), meanwhile=OTHER),
+    "append, killed halfway": Case(APPEND | SAME, done(None, f=OLD + b"+end"), killed={"f": OLD + b"+e"}),
+    "rewrite": Case(REWRITE | SAME, done(f=OURS)),
+    "rewrite of a removed file": Case(REWRITE | SAME, conflict(copy=OURS), meanwhile=GONE),
+    "rewrite, killed halfway": Case(REWRITE | SAME, done(None, f=OURS), killed={"f": OURS[:4]}),
+    "blind rewrite of another file": Case(REWRITE | SAME | BLIND, conflict(f=THEIRS, copy=OURS), meanwhile=OTHER),
+    "save over another file": Case(REWRITE | SAME | SAVE, conflict(f=THEIRS, copy=OURS), meanwhile=OTHER),
+    "patch of another file": Case(PATCH | SAME, refused(errno.ESTALE, f=THEIRS), meanwhile=OTHER),
+    "link": Case(LINK | SAME | BLIND, done(f=OLD, g=OLD)),
+    "link to another file": Case(LINK | SAME | BLIND, refused(errno.ESTALE, f=THEIRS), meanwhile=OTHER),
+}
+
 # A lock adds clauses to the plan, and must alter no result while nobody else writes.
 LOCKED = {"lock": HeldLock(b"/nobody/has/this", is_flock=True, fence="", may_take_again=True)}
 UNDISTURBED = {name: case for name, case in (UNINTERRUPTED | INTERRUPTED).items() if not case.meanwhile}
@@ -304,6 +331,7 @@ TABLES = {
     "saves": SAVES,
     "killed": INTERRUPTED,
     "killed and then written": INTERRUPTED_AND_THEN_WRITTEN,
+    "by another link": BY_ANOTHER_LINK,
     "under a lock": {name: replace(case, change=case.change | LOCKED) for name, case in UNDISTURBED.items()},
 }
 
@@ -400,6 +428,8 @@ def lay_out(directory, files, mtime):
                 os.link(directory.with_name("original"), path)
             lay_out(directory, {name: OLD}, LONG_AGO)
             continue
+        if isinstance(wanted, Successor):
+            path.rename(directory.with_name("predecessor"))
         if not (isinstance(wanted, bytes) and path.is_file()):
             path.unlink(missing_ok=True)
         if isinstance(wanted, bytes):

@@ -16,7 +16,7 @@ from sandboxmount.vfs.calls.permissions import Permissions
 from sandboxmount.vfs.locks import LOCK_SUFFIX, LockFiles, is_lock
 from sandboxmount.vfs.pending import Pending, Subjects
 from sandboxmount.vfs.staleness import Staleness
-from sandboxmount.vfs.tree import FileHandle, Inode, Place, Tree
+from sandboxmount.vfs.tree import FileHandle, Inode, Place, Tree, may_go_by_other_link
 
 
 @dataclass(eq=False, repr=False)
@@ -96,7 +96,13 @@ class Creating:
         await self._pending.wait_for_paths(place.directory, inode)
         self._pending.drafts.submit_below(inode)
         shares_inode = inode.shown.may_have_several_names
-        change = Change(Op.LINK, inode.path, destination=place.path, base=inode.remote_version)
+        change = Change(
+            Op.LINK,
+            inode.path,
+            destination=place.path,
+            base=inode.remote_version,
+            needs_same_file=may_go_by_other_link(inode),
+        )
         subjects = Subjects(inode, target=place if shares_inode else None)
         await self._locks.link(inode, self._pending.changes.submit(change, subjects, None, is_waited=True))
         if not shares_inode:

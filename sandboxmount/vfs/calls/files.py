@@ -9,7 +9,7 @@ from sandboxmount.vfs.calls.lookup import Lookup
 from sandboxmount.vfs.calls.other_links import drop_lost_names, require_name
 from sandboxmount.vfs.calls.reading import Reading
 from sandboxmount.vfs.pending import Pending
-from sandboxmount.vfs.tree import FileHandle, Inode, Tree
+from sandboxmount.vfs.tree import FileHandle, Inode, Tree, note_opening
 
 
 class Files:
@@ -22,6 +22,7 @@ class Files:
 
     async def open(self, inode: Inode, flags: int, is_just_seen: bool = False) -> FileHandle:
         handle = FileHandle(inode, flags, inode.remote_version)
+        note_opening(inode)
         is_reader, truncates = handle.is_reader, handle.truncates
         wanted = (os.R_OK if is_reader else 0) | (os.X_OK if handle.is_for_exec else 0)
         if handle.is_writer or truncates:

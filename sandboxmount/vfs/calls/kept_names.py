@@ -84,15 +84,10 @@ class KeptNames:
 
     async def _is_wrong(self, place: Place, kept: Inode | None) -> bool:
         if kept is None:
-            return await self._exists(place)
+            return await self._names.exists(place)
         if place.directory.child(place.name) is kept:
-            await self._exists(place)  # The tree then knows whether the file has lost the name.
+            await self._names.exists(place)
         return place in (kept.lost_names or ())
-
-    async def _exists(self, place: Place) -> bool:
-        if found := await self._names.find(place):
-            self._tree.free_if_unused(found)
-        return found is not None
 
     def _is_beyond_replies(self, place: Place, kept: Inode | None) -> bool:
         """None is a miss."""

@@ -24,8 +24,7 @@ async def drop_lost_names(tree: Tree, shown: ShownNames, inode: Inode) -> None:
     with trio.move_on_after(_LONGEST_CHECK):
         for place in inode.latest_names():
             with suppress(OSError):
-                if found := await shown.find(place):
-                    tree.free_if_unused(found)
+                await shown.exists(place)
             if place.directory.child(place.name) is inode:
                 if place.directory.is_reachable or not inode.other_names:
                     return

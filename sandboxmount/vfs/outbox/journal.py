@@ -30,7 +30,7 @@ from sandboxmount.vfs.outbox.spool import is_spool_intact
 
 log = logging.getLogger(__name__)
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 _DATABASE = "journal.sqlite3"
 _FORMAT_1_SCHEMA = (
@@ -40,11 +40,12 @@ _FORMAT_1_SCHEMA = (
         spool TEXT, made_at REAL NOT NULL, parked TEXT)""",
 )
 _FORMAT_1_COLUMNS = 7
-# The statements that make each format from the one before. Formats 2 and 4 only added fields that a change may have.
+# The statements that make each format from the one before. Formats 2, 4 and 5 only added fields that a change may have.
 _MIGRATIONS = {
     2: (),
     3: ("ALTER TABLE changes ADD COLUMN checksum INTEGER", "ALTER TABLE changes ADD COLUMN fallbacks TEXT"),
     4: (),
+    5: (),
 }
 _INSERT = f"INSERT OR REPLACE INTO changes VALUES ({', '.join('?' * len(COLUMNS))})"
 

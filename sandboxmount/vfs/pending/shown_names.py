@@ -62,6 +62,11 @@ class ShownNames:
         self.last_seen.require_shown(partial(paths.within, whole_path))
         return self.last_seen.find(place)
 
+    async def exists(self, place: Place) -> bool:
+        """The tree then knows whether the file that it had there has lost the name."""
+        async with self.holding(place) as inode:
+            return inode is not None
+
     @asynccontextmanager
     async def holding(self, place: Place) -> AsyncIterator[Inode | None]:
         """As `find`, keeping the inode from being freed during the block."""

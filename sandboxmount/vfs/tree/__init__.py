@@ -5,7 +5,7 @@
     system_calls   which of its requests belong to one system call
     inode          one file's record
     identity       whether a new stat describes the same file
-    hard_links     finding the inode for another name of a file
+    hard_links     finding the inode for another name of a file, and whether a change may go by such a name
     name_times     when each name of an inode was last known to be right
     numbers        choosing inode numbers
     times          the times that are shown for our own changes
@@ -18,6 +18,7 @@ Only this package assigns to the fields of an `Inode`.
 """
 
 from sandboxmount.vfs.tree.handles import FileHandle
+from sandboxmount.vfs.tree.hard_links import may_go_by_other_link, note_opening
 from sandboxmount.vfs.tree.identity import can_adopt_replacement, would_change_version
 from sandboxmount.vfs.tree.inode import Inode, NameState, Place
 from sandboxmount.vfs.tree.kernel import STORING_SECONDS, Kernel
@@ -39,7 +40,9 @@ __all__ = [
     "SystemCalls",
     "Tree",
     "can_adopt_replacement",
+    "may_go_by_other_link",
     "name_seen_at",
     "note_digest",
+    "note_opening",
     "would_change_version",
 ]

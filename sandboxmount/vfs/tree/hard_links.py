@@ -1,6 +1,7 @@
 """Finds the inode that already stands for a file when another of its names is looked up."""
 
 import cachetools
+import trio
 
 from sandboxmount.remote import Identity, Stat
 from sandboxmount.vfs.tree.inode import Inode
@@ -48,6 +49,17 @@ class HardLinks:
         # With no birth times an identity can be reused, and a file in use must not turn into another.
         is_in_use = inode.handles or inode.has_pending
         return None if is_in_use and not inode.remote_version.has_contents_of(stat.version) else inode
+
+
+def may_go_by_other_link(inode: Inode) -> bool:
+    """Whether its path may not be the name that a program has used. A request does not say which that was."""
+    return bool(inode.other_names or (inode.had_other_names and inode.handles))
+
+
+def note_opening(inode: Inode) -> None:
+    """The kernel may have come by a link that the sandbox has only just taken."""
+    if inode.had_other_names and not (inode.handles or inode.other_names):
+        inode.had_other_names = any(until > trio.current_time() for until in (inode.lost_names or {}).values())
 
 
 def _has_other_links(stat: Stat) -> bool:

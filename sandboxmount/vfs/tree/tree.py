@@ -122,9 +122,9 @@ class Tree:
         inode.shown = stat
 
     def mark_replaced(self, inode: Inode) -> None:
-        """The sandbox has this file under none of its names."""
-        for place in inode.names:
-            self.mark_name_replaced(place)
+        """The sandbox has this file under none of its names. It keeps its path, since that name goes last."""
+        while names := inode.latest_names(1):
+            self.mark_name_replaced(names[-1])
 
     def mark_name_replaced(self, place: Place) -> None:
         inode = self._detach(place, NameState.REPLACED)
@@ -294,6 +294,7 @@ class Tree:
     def _add_existing(self, place: Place, stat: Stat, at: float) -> Inode:
         stat, newest_at = self._hard_links.newest(stat, at)
         if inode := self._hard_links.find(stat, newest_at):
+            inode.had_other_names = True  # Even if we have removed them all.
             self._attach(inode, place)
             self.observe(inode, stat, newest_at)
         else:
@@ -311,7 +312,7 @@ class Tree:
         if inode.parent and inode.has_name:
             first_seen_at = UNSENT if inode.has_pending else inode.seen_at
             inode.names_seen_at = inode.names_seen_at or {Place(inode.parent, inode.name): first_seen_at}
-            inode.other_names = inode.other_names or {}
+            inode.other_names, inode.had_other_names = inode.other_names or {}, True
             inode.other_names[Place(inode.parent, inode.name)] = None
             inode.other_names.pop(place, None)
         if inode.lost_names:

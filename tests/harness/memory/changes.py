@@ -58,7 +58,7 @@ class Batch:
 
     def _write_beside(self, change, data, theirs):
         original = b"" if change.is_whole else self._disk.read(change.path)
-        mode = theirs.mode & 0o777 if theirs.is_file else 0o644
+        mode = theirs.mode & 0o777 if theirs and theirs.is_file else 0o644
         self._disk.create(change.conflict_path, _patched(original, change, data), mode)
         return self._written(change, change.conflict_path, change.is_whole, is_new=True, conflict=True)
 

@@ -99,14 +99,16 @@ async def test_both_sides_write_one_file_under_locks_on_their_own_ranges(box, tm
 @pytest.mark.parametrize("lock", [flock, lockf])
 async def test_an_append_under_a_lock_keeps_what_the_file_held(box, tmp_path, lock, write_back):
     (path := box.backing / "log").write_bytes(b"old ")
-    async with unmounted(box, tmp_path, write_back=write_back) as drive:
-        async with drive.opened("log", os.O_WRONLY | os.O_APPEND) as file:
-            for line in (b"one ", b"two "):
-                await lock(drive, file, EXCLUSIVE)
-                await drive.write(file, path.stat().st_size, line)
-                await lock(drive, file, UNLOCKED)
-                with path.open("ab") as theirs:
-                    theirs.write(b"theirs ")
+    async with (
+        unmounted(box, tmp_path, write_back=write_back) as drive,
+        drive.opened("log", os.O_WRONLY | os.O_APPEND) as file,
+    ):
+        for line in (b"one ", b"two "):
+            await lock(drive, file, EXCLUSIVE)
+            await drive.write(file, path.stat().st_size, line)
+            await lock(drive, file, UNLOCKED)
+            with path.open("ab") as theirs:
+                theirs.write(b"theirs ")
     assert (os.listdir(box.backing), path.read_bytes()) == (["log"], b"old one theirs two theirs ")
 
 

@@ -1,4 +1,4 @@
-"""The journal on disk. `format1` to `format4` are state directories that every release must deliver.
+"""The journal on disk. `format1` to `format5` are state directories that every release must deliver.
 
 Never regenerate them.
 """
@@ -25,6 +25,7 @@ FORMAT_1 = Path(__file__).with_name("format1")
 FORMAT_2 = Path(__file__).with_name("format2")
 FORMAT_3 = Path(__file__).with_name("format3")
 FORMAT_4 = Path(__file__).with_name("format4")
+FORMAT_5 = Path(__file__).with_name("format5")
 ORIGIN = vfs.Origin("daytona", "sbx_5Xq3mW8kTn2RbY7cLd9Fhe", "/workspace")
 OLD = b"0123456789"
 OLD_FILES = "overwritten patched appended truncated linked renamed replaced unlinked attributes conflicted"
@@ -119,14 +120,26 @@ async def test_format_4_is_delivered(recorded, state):
     assert all((recorded.files / name).stat().st_mtime > started for name in ("overwritten", "attributes"))
 
 
-@pytest.mark.parametrize("sample", [FORMAT_1, FORMAT_2, FORMAT_3], ids=["1", "2", "3"])
+async def test_format_5_is_delivered(recorded, state):
+    """Both appends went by one of several hard links, and the sandbox has another file at `replaced`."""
+    shutil.rmtree(state)
+    shutil.copytree(FORMAT_5, state)
+    recorded.put("replaced", b"another")
+    async with recorded.mount() as drive:
+        await drive.fs.sync()
+        assert recorded.parked() == [("write", "replaced")]
+    changed = {"appended": OLD + b"more\n", "replaced": b"another"}
+    assert recorded.contents() == dict.fromkeys(OLD_FILES.split(), OLD) | changed
+
+
+@pytest.mark.parametrize("sample", [FORMAT_1, FORMAT_2, FORMAT_3, FORMAT_4], ids=["1", "2", "3", "4"])
 def test_an_earlier_format_is_migrated_whole_so_that_an_earlier_release_refuses_it(sample, tmp_path):
     state = shutil.copytree(sample, tmp_path / "state")
     [before], _ = vfs.list_unsent(state)
-    assert execute(state, "PRAGMA user_version") != [(4,)]
+    assert execute(state, "PRAGMA user_version") != [(5,)]
     with vfs.Journal.open(state, ORIGIN) as journal:
         assert journal.rows() == before.rows != []
-    assert execute(state, "PRAGMA user_version") == [(4,)]
+    assert execute(state, "PRAGMA user_version") == [(5,)]
     assert vfs.list_unsent(state)[0] == [before]
 
 
@@ -140,9 +153,10 @@ def test_a_migration_that_fails_changes_nothing(state):
 
 def test_the_samples_and_the_manual_cover_the_whole_format(state, tmp_path):
     """A new field or kind of change is a new format: raise FORMAT_VERSION, and add a sample beside these."""
-    *earlier, latest = (shutil.copytree(sample, tmp_path / sample.name) for sample in (FORMAT_2, FORMAT_3, FORMAT_4))
+    samples = FORMAT_2, FORMAT_3, FORMAT_4, FORMAT_5
+    *earlier, latest = (shutil.copytree(sample, tmp_path / sample.name) for sample in samples)
     journals = [vfs.list_unsent(each)[0][0] for each in (state, *earlier, latest)]
-    assert [(journal.origin, journal.damaged) for journal in journals] == [(ORIGIN, [])] * 4
+    assert [(journal.origin, journal.damaged) for journal in journals] == [(ORIGIN, [])] * 5
     changes = [row.change for journal in journals for row in journal.rows]
     fields, ops = {name for change in changes for name in encode_change(change)}, {change.op for change in changes}
     assert ops == set(Op) - {Op.COPY}
@@ -155,7 +169,7 @@ def test_the_samples_and_the_manual_cover_the_whole_format(state, tmp_path):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        ("PRAGMA user_version = 5", "has format 5, and this release reads up to 4: upgrade sandboxmount"),
+        ("PRAGMA user_version = 6", "has format 6, and this release reads up to 5: upgrade sandboxmount"),
         ("DROP TABLE changes", "cannot use the journal"),
         ("DELETE FROM origin", "`origin` is damaged"),
         ("UPDATE origin SET provider = CAST(x'ff' AS TEXT)", "`origin` is damaged"),

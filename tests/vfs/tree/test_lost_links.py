@@ -1,13 +1,17 @@
 """What is known of a file through one hard link says nothing of its other names."""
 
 import contextlib
+import errno
 import os
+from functools import partial
 
 import pytest
 import trio
 
+from sandboxmount import vfs
 from tests.harness import memory
 from tests.harness.driver import unmounted
+from tests.harness.errnos import raises_errno
 from tests.harness.trees import make_files
 from tests.harness.watching import watched
 
@@ -201,6 +205,103 @@ async def test_a_change_by_one_link_misses_the_file_that_has_replaced_a_writer_s
     assert contents(box) == (b"another", b"a/f" + unsent + b"!" * (call == "append"))
     assert ((box.files / "a/f").stat().st_mode, (box.files / "a/f").stat().st_nlink) == (mode, 1)
     assert (box.files / "b").stat().st_mode & 0o777 == (0o600 if call == "chmod" else mode & 0o777)
+
+
+def lose(path, change):
+    path.unlink() if change == "unlink" else path.replace_with(b"another")
+
+
+def is_kept(box, state):
+    """As a parked change or a conflict copy."""
+    rows = [row for journal in vfs.list_unsent(state / "state")[0] for row in journal.rows]
+    return any(row.parked for row in rows) or any(".conflict-" in each.name for each in box.files.iterdir())
+
+
+def at_b(box):
+    return [each.read_bytes() for each in box.files.iterdir() if each.name == "b"]
+
+
+@pytest.mark.parametrize("direct", [False, True])
+@pytest.mark.parametrize("write_back", [False, True])
+@pytest.mark.parametrize("change", ["unlink", "replace"])
+@pytest.mark.parametrize("flags", [os.O_APPEND, os.O_TRUNC, 0])
+async def test_a_write_is_kept_out_of_a_link_that_is_lost_unseen(
+    flags, change, write_back, direct, tmp_path, autojump_clock
+):
+    box = box_with(*["b"] * (not direct), watches="muted")
+    async with unmounted(box, tmp_path, write_back=write_back, direct=direct) as drive:
+        async with drive.inode("a/f") as ino:
+            await drive.read_file("a/f")
+            if direct:  # With no inode numbers, only a link that we have made shares its file's inode.
+                await drive.link("a/f", "b")
+            await drive.stat("b")
+            handle = (await drive.fs.open(os.getpid(), ino, os.O_WRONLY | flags)).handle
+            await drive.fs.write(handle, 3 if flags == os.O_APPEND else 0, b"A")
+            lose(box.files / "b", change)
+            with contextlib.nullcontext() if write_back else raises_errno(errno.ESTALE):
+                await drive.fs.flush(handle)
+            await drive.fs.release(handle)
+        await drive.fs.sync()
+    assert at_b(box) == [b"another"] * (change == "replace") and is_kept(box, tmp_path)
+
+
+@pytest.mark.parametrize("first_lost_by", ["sandbox", "us"])
+async def test_so_it_is_when_that_is_the_last_link_and_not_the_one_opened(first_lost_by, tmp_path, autojump_clock):
+    async with unmounted(box := box_with("b"), tmp_path) as drive:
+        file = await drive.open("a/f", os.O_WRONLY | os.O_APPEND)
+        async with drive.inode("b"):
+            await drive.unlink("a/f") if first_lost_by == "us" else (box.files / "a/f").unlink()
+            await trio.sleep(3)
+            assert await drive.listdir("a") == []
+            lose(box.files / "b", "replace")
+            await trio.sleep(3)
+            await drive.write(file, 3, b"A")
+            with raises_errno(errno.ESTALE):
+                await drive.close(file)
+    assert at_b(box) == [b"another"] and is_kept(box, tmp_path)
+
+
+@pytest.mark.parametrize("call", ["chmod", "link"])
+async def test_a_call_by_one_link_misses_the_file_that_has_replaced_another_unseen(call, tmp_path, autojump_clock):
+    box = box_with("b", watches="muted")
+    async with unmounted(box, tmp_path) as drive, drive.inode("a/f") as ino, drive.inode("b"):
+        lose(box.files / "b", "replace")
+        theirs = (box.files / "b").stat()
+        if call == "chmod":
+            attempt = partial(drive.fs.setattr, os.getpid(), ino, vfs.NewAttributes(mode=0o600), None)
+        else:
+            attempt = partial(drive.fs.link, os.getpid(), ino, vfs.ROOT, b"c")
+        with raises_errno(errno.ESTALE):
+            await attempt()
+        await drive.stat("a/f")  # The kernel looks the path up again, and repeats the call.
+        await attempt()
+    assert ((box.files / "b").stat().st_mode, (box.files / "b").stat().st_nlink) == (theirs.st_mode, 1)
+    ours = (box.files / "a/f").stat()
+    assert ours.st_mode & 0o777 == 0o600 if call == "chmod" else ours.st_nlink == 2
+
+
+async def test_a_linked_file_goes_on_in_its_conflict_copy(tmp_path, autojump_clock):
+    async with (
+        unmounted(box := box_with("b"), tmp_path) as drive,
+        drive.opened("a/f", os.O_WRONLY | os.O_TRUNC) as file,
+        drive.inode("b"),
+    ):
+        await drive.write(file, 0, b"A")
+        (box.files / "b").write_bytes(b"theirs")
+        with raises_errno(errno.ESTALE):
+            await drive.flush(file)
+        await drive.write(file, 1, b"B")
+    [copy] = [each for each in box.files.iterdir() if ".conflict-" in each.name]
+    assert (copy.read_bytes(), contents(box), written_beside(box)) == (b"AB", (b"theirs", b"theirs"), [b"theirs"])
+
+
+async def test_an_append_follows_the_name_again_once_the_file_has_only_one(tmp_path, autojump_clock):
+    async with unmounted(box := box_with("b"), tmp_path) as drive, drive.inode("a/f"), drive.inode("b"):
+        await drive.unlink("a/f")
+        async with drive.opened("b", os.O_WRONLY | os.O_APPEND) as file:
+            lose(box.files / "b", "replace")
+            await drive.write(file, 3, b"A")
+    assert at_b(box) == [b"anotherA"]
 
 
 async def test_a_linked_file_is_closed_soon_although_the_link_is_dead(tmp_path, autojump_clock):
