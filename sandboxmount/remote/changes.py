@@ -98,7 +98,8 @@ class Change:
     base: Version | None = None
     replaces: Version | None = None  # Likewise, of the file at a rename's destination, or of a log's database.
     base_is_required: bool = False  # The versions above are preconditions.
-    needs_same_file: bool = False  # The path may not be the hard link that the program named, so no other file will do.
+    # Its number in the sandbox, if the path may not be the hard link that the program named. No other file will do.
+    linked_inode: int = 0
     digest: str | None = None  # MD5 of what the file that this destroys should hold. For a rename, the replaced one.
 
     mode: int | None = None
@@ -162,7 +163,7 @@ class Change:
         beside = replace(self, id=derived_id(self.id), replaces=None, digest=None, conflict_name=None)
         if self.op is Op.RENAME:
             return replace(beside, destination=self.conflict_path)
-        return replace(beside, path=self.conflict_path, needs_same_file=False)
+        return replace(beside, path=self.conflict_path, linked_inode=0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -173,6 +174,7 @@ class Outcome:
     conflict: bool = False  # The bytes went to the conflict name instead.
     kept_replaced: bool = False  # What it destroyed is at the change's `replaced_path`.
     directories: tuple[tuple[bytes, Stat], ...] = ()  # The parents afterwards.
+    linked_inode: int = 0  # After a link, the file's number, if stats do not give it.
     reached_sandbox: bool = True  # If not, the error is our own, and an earlier attempt's receipt still counts.
 
 

@@ -76,7 +76,7 @@ _FIELDS = {
     "base": _Field("base", _version),
     "replaces": _Field("replaces", _version),
     "checked": _Field("base_is_required", _boolean, False),
-    "same": _Field("needs_same_file", _boolean, False),
+    "inode": _Field("linked_inode", _integer, 0),
     "digest": _Field("digest", _text),
     "mode": _Field("mode", _integer),
     "uid": _Field("uid", _integer),

@@ -18,7 +18,7 @@ MISSING, FILE, DIRECTORY = "missing", "file", "directory"
 # It is the version that the change was made against. For a directory, this is the same as SAME_FILE. If the change has
 # a digest of the file, the size, mtime and bytes decide, and the inode and ctime do not.
 AT_BASE = "based"
-SAME_FILE = "same"  # It is that file, whatever it holds by now.
+SAME_FILE = "same"  # It is that file, whatever it holds by now, as far as its inode number and time of birth tell.
 # It may be that file restored from a snapshot. It has the base's size and mtime, or is a directory that has its mtime
 # or whose parent is not known to be as old as the base.
 ALIKE = "alike"
@@ -46,10 +46,8 @@ def plan(change: Change) -> str:
     clauses = list(decide(change))
     if change.lock:
         clauses[:0] = ((*clause, COVERED) for clause in decide(replace(change, base_is_required=False)))
-    if change.needs_same_file and change.base and not change.create:
-        # With no inode number, a file that has changed cannot be told from another.
-        is_other_file = NOT + (SAME_FILE if change.base.inode else ALIKE)
-        clauses.insert(0, (BESIDE if change.conflict_name and change.is_whole else ESTALE, is_other_file))
+    if change.linked_inode and not change.create:
+        clauses.insert(0, (BESIDE if change.conflict_name and change.is_whole else ESTALE, NOT + SAME_FILE))
     return " ".join(map(",".join, clauses))
 
 

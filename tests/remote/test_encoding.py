@@ -17,7 +17,7 @@ EVERYTHING = Change(
     base=Version(1, 2, 3, 4),
     replaces=Version(-5, 0, 0, 0),
     base_is_required=True,
-    needs_same_file=True,
+    linked_inode=11,
     digest="9e",
     mode=0,
     uid=6,
@@ -39,7 +39,7 @@ EVERYTHING = Change(
 )
 STORED = (
     '{"op": "rename", "path": "/caf\\u00e9", "id": "0123", "destination": "/to", "target": "../up", "flags": 1, '
-    '"base": [1, 2, 3, 4], "replaces": [-5, 0, 0, 0], "checked": true, "same": true, "digest": "9e", '
+    '"base": [1, 2, 3, 4], "replaces": [-5, 0, 0, 0], "checked": true, "inode": 11, "digest": "9e", '
     '"mode": 0, "uid": 6, "gid": 7, "atime_ns": 8, '
     '"mtime_ns": 9, "now": true, '
     '"create": true, "exclusive": true, "append": true, "keep": 0, "extents": [[0, 1], [2, 3]], '

@@ -12,6 +12,7 @@ import shutil
 import subprocess
 import time
 from dataclasses import dataclass, field, replace
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -299,16 +300,11 @@ INTERRUPTED_AND_THEN_WRITTEN = {
     ),
 }
 
-SAME = {"needs_same_file": True}
+SAME = {"linked_inode": True}  # It stands for the number of "f".
 GONE, OTHER = {"f": MISSING}, {"f": Successor(THEIRS)}
 BY_ANOTHER_LINK = {
     "append": Case(APPEND | SAME, done(f=OLD + b"+end")),
-    "append to a changed file": Case(
-        APPEND | SAME,
-        done(False, f=THEIRS + b"+end"),
-        meanwhile={"f": THEIRS},
-        differs=dict.fromkeys((COREUTILS, BUSYBOX, NO_SHELL), refused(errno.ESTALE, f=THEIRS)),
-    ),
+    "append to a changed file": Case(APPEND | SAME, done(False, f=THEIRS + b"+end"), meanwhile={"f": THEIRS}),
     "append to a removed file": Case(APPEND | SAME, refused(errno.ESTALE), meanwhile=GONE),
     "append to another file": Case(APPEND | SAME, refused(errno.ESTALE, f=THEIRS), meanwhile=OTHER),
     "append, killed halfway": Case(APPEND | SAME, done(None, f=OLD + b"+end"), killed={"f": OLD + b"+e"}),
@@ -457,8 +453,11 @@ def make_step(directory, base, *, op, pieces=None, to=None, **fields):
     return Step(change, Payload(spool, change.extents))
 
 
-@pytest.mark.parametrize("implementation", IMPLEMENTATIONS)
-@pytest.mark.parametrize("table", TABLES)
+# With no shell there are no links.
+@pytest.mark.parametrize(
+    ("table", "implementation"),
+    [each for each in product(TABLES, IMPLEMENTATIONS) if each != ("by another link", NO_SHELL)],
+)
 async def test_the_rule(sandbox, implementation, table, tmp_path):
     """A table's cases share one connection, which costs more than any of them."""
     found, expected = {}, {}
@@ -470,6 +469,24 @@ async def test_the_rule(sandbox, implementation, table, tmp_path):
     assert found == expected != {}
 
 
+@pytest.mark.parametrize("implementation", [COREUTILS, BUSYBOX])
+async def test_a_link_gives_the_number_that_stats_lack(sandbox, tmp_path):
+    lay_out(tmp_path, {"f": OLD}, LONG_AGO)
+    outcome = await sandbox.deliver(make_step(tmp_path, None, **LINK))
+    assert (outcome.stat.size, outcome.linked_inode) == (len(OLD), (tmp_path / "f").stat().st_ino)
+
+
+@pytest.mark.parametrize("implementation", [SCRIPT])
+async def test_a_later_file_with_the_same_number_is_another(sandbox, tmp_path):
+    """No filesystem promises to use a number again, so the base is dated back instead."""
+    (directory := tmp_path / "files").mkdir()
+    lay_out(directory, {"f": OLD}, LONG_AGO)
+    found = await sandbox.stat(bytes(directory / "f"))
+    base = found.version._replace(ctime_ns=found.ctime_ns - DAY * 10**9)
+    outcome = await sandbox.deliver(make_step(directory, base, linked_inode=found.inode, **APPEND))
+    assert outcome.error == (errno.ESTALE if found.birth_ns else 0)
+
+
 async def result_of(case, sandbox, scratch):
     directory = scratch / "files"
     directory.mkdir(parents=True)
@@ -478,7 +495,8 @@ async def result_of(case, sandbox, scratch):
         os.link(directory / "f", scratch / "original")  # So that the file can be put back after it has lost its name.
     base = (await sandbox.stat(bytes(directory / "f"))).version if case.start else None
     replaces = (await sandbox.stat(bytes(directory / "g"))).version if "g" in case.start else None
-    step = make_step(directory, base, replaces=replaces, **case.change)
+    number = {"linked_inode": (directory / "f").stat().st_ino} if "linked_inode" in case.change else {}
+    step = make_step(directory, base, replaces=replaces, **case.change | number)
     lay_out(directory, case.meanwhile, LONG_AGO + DAY)
     if case.killed is not None:
         began = time.time()

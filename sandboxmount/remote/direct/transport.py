@@ -155,7 +155,7 @@ class DirectTransport:
         if written.stat is None:
             return written
         path = change.conflict_path if written.conflict else None
-        attributes = replace(change, op=Op.SETATTR, path=path or change.path, extents=(), needs_same_file=False)
+        attributes = replace(change, op=Op.SETATTR, path=path or change.path, extents=(), linked_inode=0)
         try:
             return replace(written, stat=(await self._shell_changes.apply(Step(attributes), expires, ())).stat)
         except OSError:  # As in any write, a refused chmod, chown or utime is no failure.

@@ -28,7 +28,7 @@ _LONGEST_LISTS = 6 << 10
 _BLOCK = 1 << 20
 _LATEST_DEADLINE = 1e15  # Seconds. In milliseconds it still fits the shell's arithmetic.
 _MOST_TIDIED = 2000  # In one call.
-_DETAILS = re.compile(rb"([01]) ([012])(?: (.+))?")  # See `succeed` in once.sh.
+_DETAILS = re.compile(rb"([01]) ([012])(?: ([^#]+))?(?: #(\d{1,20}))?")  # See `succeed` in once.sh.
 _DEFAULT_MODES = {Op.MKDIR: 0o755}
 
 
@@ -60,6 +60,7 @@ class ShellChanges:
             "plan": rule.plan(change),
             "base": self._files.stat_format.bounds(change.base),
             "digest": change.digest,
+            "linked_inode": change.linked_inode or None,
             **_attributes(change),
             "called_at": change.save.called_at_ns // MICROSECOND if change.save else None,
             "replaced_path": change.replaced_path,
@@ -151,6 +152,7 @@ class ShellChanges:
             conflict=copy is not None,
             kept_replaced=details[2] == b"2" and change.replaced_path is not None,
             directories=tuple(directories),
+            linked_inode=int(details[4] or 0),
         )
 
 

@@ -162,7 +162,6 @@ class FileCallChanges:
             rule.FILE: found.is_file,
             rule.DIRECTORY: found.is_directory,
             rule.AT_BASE: self._is_at_base(found, change) and await self._has_digest(found, change),
-            rule.ALIKE: self._is_at_base(found, change),
             rule.SAME_FILE: True,  # There is no telling.
             rule.OLDER: found.is_file and change.save and found.mtime_ns <= change.save.called_at_ns,
             rule.INTERRUPTED: self._was_changed_since_begun(change, found),

@@ -61,7 +61,7 @@ class AttributeWriter:
         if wanted.size is not None:
             await self._truncate(caller, inode, wanted.size, handle)
         if wanted != NewAttributes(size=wanted.size):
-            await self._lookup.refresh(inode)
+            await self._lookup.refresh_for_change(inode)
             if is_touch and wanted.atime_ns == wanted.mtime_ns and not self._permissions.owns(inode.shown):
                 await self._permissions.require(inode, os.W_OK)
             await self._pending.wait_to_submit(inode)

@@ -16,7 +16,7 @@ from sandboxmount.vfs.calls.permissions import Permissions
 from sandboxmount.vfs.locks import LOCK_SUFFIX, LockFiles, is_lock
 from sandboxmount.vfs.pending import Pending, Subjects
 from sandboxmount.vfs.staleness import Staleness
-from sandboxmount.vfs.tree import FileHandle, Inode, Place, Tree, may_go_by_other_link
+from sandboxmount.vfs.tree import FileHandle, Inode, Place, Tree, number_to_check
 
 
 @dataclass(eq=False, repr=False)
@@ -101,7 +101,7 @@ class Creating:
             inode.path,
             destination=place.path,
             base=inode.remote_version,
-            needs_same_file=may_go_by_other_link(inode),
+            linked_inode=number_to_check(inode),
         )
         subjects = Subjects(inode, target=place if shares_inode else None)
         await self._locks.link(inode, self._pending.changes.submit(change, subjects, None, is_waited=True))

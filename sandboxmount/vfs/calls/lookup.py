@@ -46,10 +46,9 @@ class Lookup:
         An open file keeps its last stat instead, unless the caller came `by_name`. So does a replaced file in a
         call that the kernel will not repeat.
         """
-        if self._tree.kernel.has_leased_stat(inode) and not inode.has_pending:  # A lease ends at any doubt.
+        # A lease ends at any doubt about its own name.
+        if self._tree.kernel.has_leased_stat(inode) and not (inode.has_pending or inode.is_hard_linked):
             return
-        if inode.other_names:
-            await drop_lost_names(self._tree, self._names, inode)
         may_keep_stat = bool(inode.handles) and not by_name
         if may_keep_stat and self._tree.read_guards.is_being_read(inode):
             return
@@ -68,6 +67,10 @@ class Lookup:
         if inode.is_replaced and not may_keep_stat:
             await self._require_stale_retry(inode)
 
+    async def refresh_for_change(self, inode: Inode, *, by_name: bool = False) -> None:
+        await drop_lost_names(self._tree, self._names, inode)
+        await self.refresh(inode, by_name=by_name)
+
     async def require_access(self, inode: Inode, wanted: int) -> None:
         await self.refresh(inode)
         await self._permissions.require(inode, wanted)
@@ -77,7 +80,7 @@ class Lookup:
         writes = wanted & os.W_OK
         if writes:
             self._permissions.require_writable_mount()
-        await self.refresh(inode, by_name=True)
+        await (self.refresh_for_change if writes else self.refresh)(inode, by_name=True)
         if writes and inode.is_replaced:  # A repeated call may read the old file, but writing to it would be lost.
             raise os_error(errno.ESTALE)
         if not inode.shown.is_file:

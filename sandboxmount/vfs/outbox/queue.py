@@ -253,7 +253,7 @@ class Queue:
             if other.number <= holder.number or path is None or paths.split(path)[1] != name:
                 continue
             path = paths.join(paths.parent(path), copy)  # A directory above it may have been renamed meanwhile.
-            change = replace(change, expects=None)  # The copy is ours alone.
+            change = replace(change, expects=None, linked_inode=0)  # The copy is ours alone.
             self._edit(other, replace(change, destination=path) if is_replaced else replace(change, path=path))
             other.set_row(other.row)
             if change.op in (Op.RENAME, Op.UNLINK):

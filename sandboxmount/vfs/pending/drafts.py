@@ -16,7 +16,7 @@ from sandboxmount.vfs.pending.digests import digest_of
 from sandboxmount.vfs.pending.overlay import Layer, read_layers, unwritten_ranges
 from sandboxmount.vfs.pending.records import Draft, GrantedLock, PendingChange, PendingFiles, Subjects
 from sandboxmount.vfs.staleness import Staleness
-from sandboxmount.vfs.tree import FileHandle, Inode, Tree, may_go_by_other_link, note_digest
+from sandboxmount.vfs.tree import FileHandle, Inode, Tree, note_digest, number_to_check
 
 T = TypeVar("T")
 
@@ -224,7 +224,7 @@ class Drafts:
             path,
             base=draft.base,
             base_is_required=not paths.has_generated_contents(path),
-            needs_same_file=may_go_by_other_link(inode),
+            linked_inode=number_to_check(inode),
             create=creates,
             exclusive=draft.is_exclusive,
             append=layer.is_append,
@@ -304,7 +304,7 @@ class Drafts:
 def _inherit(change: Change, earlier: Change) -> Change:
     """The change, which is to take the earlier one's place, with what only that one would have done."""
     kept = {name: getattr(earlier, name) for name in _INHERITED_ATTRIBUTES if getattr(change, name) is None}
-    kept |= {"digest": earlier.digest, "needs_same_file": earlier.needs_same_file or change.needs_same_file}
+    kept |= {"digest": earlier.digest, "linked_inode": earlier.linked_inode or change.linked_inode}
     return replace(change, create=earlier.create, exclusive=earlier.exclusive, save=earlier.save or change.save, **kept)
 
 

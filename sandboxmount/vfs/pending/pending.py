@@ -19,7 +19,7 @@ from sandboxmount.vfs.pending.shown_names import ShownNames
 from sandboxmount.vfs.pending.successors import Successors
 from sandboxmount.vfs.pending.writes import Writes
 from sandboxmount.vfs.staleness import Staleness
-from sandboxmount.vfs.tree import Inode, Place, Tree, may_go_by_other_link
+from sandboxmount.vfs.tree import Inode, Place, Tree, number_to_check
 
 _LONG_UPLOAD = 1 << 20
 
@@ -121,7 +121,7 @@ class Pending:
             # Vim gives a file the mode that it has just made it with. If the sandbox gets in between, nothing is lost.
             is_repeat = inode.is_local_only and inode.shown.is_file and values == {"mode": inode.shown.mode & 0o7777}
             change = Change(Op.SETATTR, inode.path, base=inode.remote_version, is_optional=is_repeat, **values)
-            await self.perform(replace(change, needs_same_file=may_go_by_other_link(inode)), inode)
+            await self.perform(replace(change, linked_inode=number_to_check(inode)), inode)
         else:
             raise os_error(errno.ESTALE)
         if draft := self.drafts.get(inode):

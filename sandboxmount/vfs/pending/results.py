@@ -14,7 +14,7 @@ from sandboxmount.vfs.pending.dates import DateOrder
 from sandboxmount.vfs.pending.drafts import Drafts
 from sandboxmount.vfs.pending.records import PendingChange, PendingFiles
 from sandboxmount.vfs.staleness import Staleness
-from sandboxmount.vfs.tree import Inode, Place, Tree
+from sandboxmount.vfs.tree import Inode, Place, Tree, note_linked
 
 
 @dataclass(eq=False, repr=False)
@@ -106,6 +106,8 @@ class Results:
     def _apply_to_tree(self, pending: PendingChange, outcome: Outcome) -> None:
         inode, change, stat = pending.subjects.inode, pending.queued.change, outcome.stat
         self._changes.show(pending)
+        if change.op is Op.LINK:
+            note_linked(inode, outcome.linked_inode)
         self._forget_with_earlier_writes(pending)
         self._advance_parents(pending, outcome)
         if stat and change.base and (outcome.applied_on_base or outcome.conflict):

@@ -141,6 +141,9 @@ class ShownNames:
                 if (child := directory.child(name)) and self._tree.kept.leads_to(child):
                     return child
                 raise
+            if self._unshown.numbers and cached.stat and await self._unshown.wait_for_other_links(cached.stat):
+                self._staleness.entry_unknown(paths.join(path, name))
+                continue
             child = directory.child(name)
             if child and await self._wait_for_readers(child, cached) and may_look_again:
                 may_look_again = False  # Only once, or a file that changes all the time would keep us here.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, KeysView
 
-from sandboxmount.remote import RENAME_EXCHANGE, paths
+from sandboxmount.remote import RENAME_EXCHANGE, Stat, paths
 from sandboxmount.vfs.outbox import Outbox, QueuedChange
 
 
@@ -29,6 +29,15 @@ class UnshownChanges:
         """Wait for those with a path that matters to the caller. The end of one may bring another, which tidies up."""
         while changes := [queued for queued in self._by_number.values() if any(map(matters, queued.change.paths))]:
             await self._outbox.wait(changes)
+
+    async def wait_for_other_links(self, stat: Stat) -> bool:
+        """Wait for those that change this file through any of its names. False if there are none."""
+        if not (stat.links > 1 and stat.may_have_several_names and stat.inode):
+            return False
+        changes = [each for each in self._by_number.values() if (base := each.change.base) and base.inode == stat.inode]
+        if changes:
+            await self._outbox.wait(changes)
+        return bool(changes)
 
     def alters(self, matters: Callable[[bytes], bool]) -> bool:
         """Whether a change of the user's has a path, as the tree now shows it, that matters to the caller."""

@@ -18,7 +18,7 @@ Only this package assigns to the fields of an `Inode`.
 """
 
 from sandboxmount.vfs.tree.handles import FileHandle
-from sandboxmount.vfs.tree.hard_links import may_go_by_other_link, note_opening
+from sandboxmount.vfs.tree.hard_links import note_linked, note_opening, number_to_check
 from sandboxmount.vfs.tree.identity import can_adopt_replacement, would_change_version
 from sandboxmount.vfs.tree.inode import Inode, NameState, Place
 from sandboxmount.vfs.tree.kernel import STORING_SECONDS, Kernel
@@ -40,9 +40,10 @@ __all__ = [
     "SystemCalls",
     "Tree",
     "can_adopt_replacement",
-    "may_go_by_other_link",
     "name_seen_at",
     "note_digest",
+    "note_linked",
     "note_opening",
+    "number_to_check",
     "would_change_version",
 ]

@@ -51,9 +51,14 @@ class HardLinks:
         return None if is_in_use and not inode.remote_version.has_contents_of(stat.version) else inode
 
 
-def may_go_by_other_link(inode: Inode) -> bool:
-    """Whether its path may not be the name that a program has used. A request does not say which that was."""
-    return bool(inode.other_names or (inode.had_other_names and inode.handles))
+def number_to_check(inode: Inode) -> int:
+    """Its number in the sandbox, if its path may not be the name that a program has used. A request does not say."""
+    is_in_doubt = inode.other_names or (inode.had_other_names and inode.handles)
+    return (inode.shown.inode or inode.linked_number) if is_in_doubt else 0
+
+
+def note_linked(inode: Inode, number: int) -> None:
+    inode.linked_number = number
 
 
 def note_opening(inode: Inode) -> None:

@@ -56,6 +56,7 @@ class Inode:
     name: bytes = b""
     other_names: dict[Place, None] | None = None  # The one that was last seen to be right comes last.
     had_other_names: bool = False  # At some time since the first of its handles was opened.
+    linked_number: int = 0  # What the sandbox said when we last linked it, if its stats have no inode number.
     names_seen_at: dict[Place, float] | None = None  # See `name_times`.
     short_name_ends: float = -math.inf  # Until then, the kernel may have a name for it that has no lease.
     # The sandbox took these from it, but the kernel may not know. Each has what `short_name_ends` was then.

@@ -232,7 +232,7 @@ class Tree:
     def follow_conflict_copy(self, inode: Inode, copy_name: bytes) -> None:
         """The name is the sandbox's again, and whoever has the file open carries on in our copy."""
         self.mark_replaced(inode)
-        inode.name = copy_name
+        inode.name, inode.had_other_names = copy_name, False
 
     # What keeps an inode.
 

@@ -82,7 +82,14 @@ class Batch:
             if bystander and (bystander.links > 1 or change.flags & RENAME_EXCHANGE):
                 self._disturbed.add(bystander.version[:3])
         altered = {Op.SETATTR: (), Op.LINK: change.paths[1:]}.get(op, change.paths)
-        return self._outcome(None if op in _REMOVERS else change.paths[-1], on_base, altered)
+        outcome = self._outcome(None if op in _REMOVERS else change.paths[-1], on_base, altered)
+        return replace(outcome, linked_inode=self._number(change.path)) if op is Op.LINK else outcome
+
+    def _number(self, path):
+        return self._disk.get(path).stat().inode
+
+    def _is_linked_file(self, change):
+        return not change.linked_inode or change.linked_inode == self._number(change.path)
 
     def _keep_if_planned(self, steps, change, doomed):
         if rule.KEEP in steps and doomed and doomed.is_file:
@@ -125,7 +132,7 @@ class Batch:
             rule.DIRECTORY: stat.is_directory,
             rule.AT_BASE: is_at_base,
             rule.ALIKE: is_alike,
-            rule.SAME_FILE: base and self._is_same_file(stat, base),
+            rule.SAME_FILE: base and self._is_same_file(stat, base) and self._is_linked_file(change),
             rule.OLDER: change.save and stat.is_file and stat.mtime_ns <= change.save.called_at_ns,
         }
         return {fact for fact, holds in facts.items() if holds}

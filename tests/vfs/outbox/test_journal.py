@@ -121,14 +121,13 @@ async def test_format_4_is_delivered(recorded, state):
 
 
 async def test_format_5_is_delivered(recorded, state):
-    """Both appends went by one of several hard links, and the sandbox has another file at `replaced`."""
+    """The append to `replaced` went by a hard link, and was for an inode that the sandbox does not have there."""
     shutil.rmtree(state)
     shutil.copytree(FORMAT_5, state)
-    recorded.put("replaced", b"another")
     async with recorded.mount() as drive:
         await drive.fs.sync()
         assert recorded.parked() == [("write", "replaced")]
-    changed = {"appended": OLD + b"more\n", "replaced": b"another"}
+    changed = {"appended": OLD + b"more\n"}
     assert recorded.contents() == dict.fromkeys(OLD_FILES.split(), OLD) | changed
 
 

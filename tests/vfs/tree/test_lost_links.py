@@ -304,6 +304,56 @@ async def test_an_append_follows_the_name_again_once_the_file_has_only_one(tmp_p
     assert at_b(box) == [b"anotherA"]
 
 
+@pytest.mark.parametrize("direct", [False, True])
+@pytest.mark.parametrize("keeps_link", [False, True])
+async def test_both_sides_append_to_a_linked_file(keeps_link, direct, tmp_path, autojump_clock):
+    async with (
+        unmounted(box := box_with(), tmp_path, direct=direct) as drive,
+        drive.opened("a/f", os.O_WRONLY | os.O_APPEND) as file,
+    ):
+        await drive.link("a/f", "b")
+        if not keeps_link:
+            await drive.unlink("a/f")
+        for _ in range(2):
+            (box.files / "b").write_bytes((box.files / "b").read_bytes() + b"T")
+            await drive.write(file, 3, b"A")
+            await drive.flush(file)
+    assert at_b(box) == [b"a/fTATA"]
+
+
+@pytest.mark.parametrize("call", ["append", "rewrite", "rename"])
+async def test_a_change_waits_for_an_earlier_mount_s_by_another_link(call, tmp_path, autojump_clock):
+    async def release_later():
+        await trio.sleep(1)
+        held.release()
+
+    with (box := box_with("b")).network.holding("apply"):
+        async with unmounted(box, tmp_path, write_back=True) as drive:
+            await drive.append("a/f", b"1")
+    with box.network.holding("apply") as held:
+        async with unmounted(box, tmp_path, write_back=True) as drive, trio.open_nursery() as nursery:
+            nursery.start_soon(release_later)
+            if call == "rename":
+                await drive.rename("b", "c")
+            else:
+                await (drive.append if call == "append" else drive.write_file)("b", b"2")
+            await drive.fs.sync()
+    assert (box.files / "a/f").read_bytes() == {"append": b"a/f12", "rewrite": b"2", "rename": b"a/f1"}[call]
+    assert not is_kept(box, tmp_path)
+
+
+async def test_a_linked_file_is_described_at_once_although_the_link_is_dead(tmp_path, autojump_clock):
+    async with (
+        unmounted(box := box_with("b"), tmp_path, write_back=True) as drive,
+        drive.inode("b"),
+        drive.opened("a/f", os.O_WRONLY) as file,
+    ):
+        await drive.write(file, 3, b"A")
+        drive.fs.refresh(drive.fs.root)
+        with box.network.holding(), trio.fail_after(0.1):
+            assert (await drive.fstat(file)).size == 4
+
+
 async def test_a_linked_file_is_closed_soon_although_the_link_is_dead(tmp_path, autojump_clock):
     async with unmounted(box := box_with("b"), tmp_path, write_back=True) as drive, drive.inode("b"):
         file = await drive.open("a/f", os.O_WRONLY)

@@ -28,11 +28,19 @@ def observe(step: Step, path: bytes, info: os.stat_result | None, base: Version 
         "file": is_file,
         "directory": S_ISDIR(info.st_mode),
         "based": is_at_base,
-        "same": base is not None and versions.is_same_file(info, base),
+        "same": base is not None and versions.is_same_file(info, base) and _is_linked_file(step, info, base, versions),
         "alike": is_alike,
         "older": is_file and step.called_at_ns is not None and info.st_mtime_ns <= step.called_at_ns,
     }
     return {fact for fact, holds in facts.items() if holds}
+
+
+def _is_linked_file(step: Step, info: os.stat_result, base: Version, versions: Versions) -> bool:
+    if not step.linked_inode:
+        return True
+    if not base[0]:  # A mount on the Direct remote journalled it.
+        return info.st_ino == step.linked_inode
+    return not versions.is_born_since(step.path, info, base)
 
 
 def _digest(path: bytes) -> str:

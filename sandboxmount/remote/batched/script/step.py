@@ -21,6 +21,7 @@ class Step:
 
         self.base = _version(sent, "base")
         self.replaces = _version(sent, "replaces")
+        self.linked_inode: int = sent.get("inode", 0)
         self.digest: str | None = sent.get("digest")
         self.plan: str = sent["plan"]
         self.facts: set[str] = set()  # Those for the plan that no look at its files would show.

@@ -35,6 +35,11 @@ class Versions:
         inode = self._now.get(_key(base, info.st_ino), base)[0]
         return inode <= 0 or inode == info.st_ino
 
+    def is_born_since(self, path: bytes, info: os.stat_result, base: Version) -> bool:
+        """A new file may have been given a removed one's number. A birth after the ctime is only a clock's doing."""
+        ctime = self._now.get(_key(base, info.st_ino), base)[3]
+        return 0 < ctime < stats.fields(path)[-1] <= stats.version(info)[3]
+
     def is_at(self, info: os.stat_result | None, base: Version | None) -> bool:
         if info is None or base is None:
             return False

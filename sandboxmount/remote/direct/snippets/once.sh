@@ -1,5 +1,5 @@
 # Makes one change at most once. `deliver` runs the function named by `op`, which ends in `succeed` or `fail`.
-# Takes op, id, staging, forget, parts, deadline, path, parent, other_parent, base, digest, attributes for
+# Takes op, id, staging, forget, parts, deadline, path, parent, other_parent, base, digest, linked_inode, attributes for
 # `set_attributes`, called_at, replaced_path and moved_to, which are a `Save`'s, and the `plan` from rule.py.
 #
 # The receipt is only ever appended to: "claim PID" by each delivery, "begun MARK" before anything changes,
@@ -99,10 +99,11 @@ fail() {
     answer "failed $1"
 }
 
-# The second word is 1 for a conflict copy, and 2 for a copy of what the change replaced.
+# The second word is 1 for a conflict copy, and 2 for a copy of what the change replaced. A link adds its inode.
 succeed() {
     [ $conflict = 0 ] && [ -e "$replaced_path" ] && copy_made=2 || copy_made=$conflict
     outcome="$applied_on_base $copy_made $stat_line"
+    [ "$op" = link ] && [ -n "$stat_line" ] && outcome="$outcome #$inode"
     for directory in "$parent" "$other_parent"; do
         [ -n "$directory" ] && lstat "$directory/." || stat_line=
         outcome=$outcome,$stat_line
@@ -119,7 +120,7 @@ succeed_with() {
 
 # Looks at $1, and adds to `facts`. Its base is $2, its digest should be $3, and $4 goes before each fact.
 observe() {
-    lstat_or_fail "$1" && facts="$facts ${4}same"
+    lstat_or_fail "$1" && [ "$inode" = "${linked_inode:-$inode}" ] && facts="$facts ${4}same"
     facts="$facts $4$kind"
     is_at $2 && facts="$facts ${4}alike" && has_digest "$1" "$3" && facts="$facts ${4}based"
     [ -n "$called_at" ] && [ $kind = file ] && [ "$microseconds" -le "$called_at" ] && facts="$facts ${4}older"
