@@ -45,7 +45,9 @@ def plan(change: Change) -> str:
     decide = _write if change.op is Op.WRITE else _change_name
     clauses = list(decide(change))
     if change.lock:
-        clauses[:0] = ((*clause, COVERED) for clause in decide(replace(change, base_is_required=False)))
+        # A lock on a range is on the file that was opened, and says nothing of one that has taken its name.
+        guard = (COVERED, SAME_FILE) if change.lock.covers_bytes else (COVERED,)
+        clauses[:0] = ((*clause, *guard) for clause in decide(replace(change, base_is_required=False)))
     if change.linked_inode and not change.create:
         clauses.insert(0, (BESIDE if change.conflict_name and change.is_whole else ESTALE, NOT + SAME_FILE))
     return " ".join(map(",".join, clauses))
@@ -100,6 +102,8 @@ def _write(change: Change) -> Iterator[Clause]:
         yield (NOTHING if is_touch else BESIDE if change.conflict_name else EEXIST,)
         return
     yield _destroy(change, is_expected=True), FILE, AT_BASE
+    if change.save and not (change.replaced_path or change.size or change.base_is_required):
+        yield NOTHING, FILE, NOT + OLDER  # It only empties the file, and what that holds by now came later.
     # After a kill, even a write with no precondition must not replace what was written since.
     if not (change.base_is_required and change.base):
         yield _destroy(change, is_expected=False), NOT + INTERRUPTED

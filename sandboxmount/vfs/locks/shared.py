@@ -21,6 +21,7 @@ from sandboxmount.remote import (
     LockRequest,
     NoAnswer,
     Op,
+    Save,
     Signal,
     os_error,
 )
@@ -85,7 +86,7 @@ class SharedLocks(FileLocks):
         is_empty = change.op is Op.WRITE and not (change.size or change.extents)
         if is_empty and self._guarded is None:
             # Each side empties the file with `9>file` before it locks it, and neither means to keep what it held.
-            change = replace(change, base_is_required=False)
+            change = replace(change, base_is_required=False, save=change.save or self._time_of_emptying())
         if not (self.table or self._untold) or (is_empty and change.create):
             return change
         self._has_written = True
@@ -254,6 +255,11 @@ class SharedLocks(FileLocks):
         if locks := self._still_held(lock):
             is_last = not (self.table.of_owner(lock) or self._taking[owner_of(lock)] or self._untold)
             self._sandbox.lower(locks, is_last=is_last, cancels=cancels, has_written=self._has_written)
+
+    def _time_of_emptying(self) -> Save | None:
+        """Its open may have come long before the request for the lock, and the agent may have had a turn since."""
+        age_ns = int((trio.current_time() - self.inode.seen_at) * 1e9)
+        return None if self.table or self._untold else Save(self._files.sandbox_time_ns() - age_ns)
 
     def _covers(self, change: Change) -> bool:
         if change.op is not Op.WRITE or change.append or change.keep is not None or not change.extents:

@@ -5,6 +5,7 @@ import errno
 import fcntl
 import os
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -117,11 +118,65 @@ async def test_emptying_a_file_in_order_to_lock_it_is_no_conflict(box, tmp_path)
     path.write_text("1")
     async with unmounted(box, tmp_path, ttl=NEVER) as drive, drive.opened("f", os.O_WRONLY | os.O_TRUNC) as file:
         path.write_text("22")
+        os.utime(path, (2, 2))  # It was written before the open, and we had not heard of that.
         await flock(drive, file, EXCLUSIVE)
         os.utime(path, (1, 1))  # As the agent's `9>f` moves it.
         await drive.write(file, 0, b"pid")
         await flock(drive, file, UNLOCKED)
     assert (os.listdir(box.backing), path.read_text()) == (["f"], "pid")
+
+
+@pytest.mark.parametrize("write_back", [False, True])
+@pytest.mark.parametrize("is_free_by_then", [False, True])
+async def test_that_emptying_spares_what_the_agent_writes_afterwards(box, tmp_path, is_free_by_then, write_back):
+    (path := box.backing / "f").touch()
+    async with (
+        unmounted(box, tmp_path, write_back=write_back) as drive,
+        drive.opened("f", os.O_WRONLY | os.O_TRUNC) as file,
+    ):
+        with agent_holds(path) as theirs:
+            theirs.write(b"theirs")
+            os.utime(path, (later := time.time() + 60, later))  # Past any doubt about the sandbox's clock.
+            if not is_free_by_then:
+                with raises_errno(errno.EAGAIN):
+                    await flock(drive, file, EXCLUSIVE)
+        await flock(drive, file, EXCLUSIVE)
+        assert await drive.read_file("f") == b"theirs"
+        await drive.write(file, 0, b"ou")
+        await flock(drive, file, UNLOCKED)
+    assert (os.listdir(box.backing), path.read_bytes()) == (["f"], b"oueirs")
+
+
+@pytest.mark.parametrize("write_back", [False, True])
+@pytest.mark.parametrize("is_locked_first", [False, True])
+async def test_a_write_under_a_range_lock_stays_out_of_a_file_that_has_taken_the_name(
+    box, tmp_path, is_locked_first, write_back
+):
+    (path := box.backing / "f").write_bytes(b"0" * 12)
+    async with unmounted(box, tmp_path, write_back=write_back) as drive, drive.opened("f", os.O_RDWR) as file:
+        if is_locked_first:
+            await lockf(drive, file, EXCLUSIVE, 0, 3)
+        path.rename(box.backing / "f.1")
+        path.write_bytes(b"their new file")
+        await lockf(drive, file, EXCLUSIVE, 0, 3)
+        await drive.write(file, 0, b"AAAA")
+        with raises_errno(errno.ESTALE):
+            await drive.fsync(file)
+    [copy] = box.backing.glob("f.conflict-*")
+    assert (path.read_bytes(), copy.read_bytes()[:4]) == (b"their new file", b"AAAA")
+
+
+@pytest.mark.parametrize("write_back", [False, True])
+@pytest.mark.parametrize("written_at", [0, 20])
+async def test_a_file_is_lengthened_under_a_range_lock(box, tmp_path, written_at, write_back):
+    (path := box.backing / "f").write_bytes(b"0000")
+    async with unmounted(box, tmp_path, write_back=write_back) as drive, drive.opened("f", os.O_RDWR) as file:
+        await lockf(drive, file, EXCLUSIVE, 0, 31)
+        for offset in (0, written_at):
+            await drive.write(file, offset, b"A")
+        await drive.fset(file, size=16)
+        await lockf(drive, file, UNLOCKED)
+    assert path.read_bytes() == b"A000" + bytes(12)
 
 
 @pytest.mark.parametrize("fate", ["renamed", "moved", "replaced"])
