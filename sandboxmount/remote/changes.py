@@ -59,7 +59,7 @@ class Save(NamedTuple):
     """
 
     called_at_ns: int  # On the sandbox's clock, and never too early.
-    replaced_name: bytes | None = None  # None if the program only moves the file, or empties it in order to lock it.
+    replaced_name: bytes | None = None  # None if the program only moves the file.
     is_unseen: bool = False  # Even the version that we expect there is not the one that the program read.
     moved_to: bytes | None = None  # The path to which the program has moved the file that had this name.
 

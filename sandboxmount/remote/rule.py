@@ -23,6 +23,7 @@ SAME_FILE = "same"  # It is that file, whatever it holds by now, as far as its i
 # or whose parent is not known to be as old as the base.
 ALIKE = "alike"
 OLDER = "older"  # It is a regular file that was last written before the call of the change's `Save`.
+EMPTY = "empty"  # It is a regular file with no bytes. Only changes by locks ask, so only the batch script tells.
 INTERRUPTED = "interrupted"  # A delivery of this write was killed, and the file is not as that could have left it.
 COVERED = "covered"  # The change's lock is held, and is such that what others have done to the file is no conflict.
 TO, NOT = "to_", "!"
@@ -102,8 +103,8 @@ def _write(change: Change) -> Iterator[Clause]:
         yield (NOTHING if is_touch else BESIDE if change.conflict_name else EEXIST,)
         return
     yield _destroy(change, is_expected=True), FILE, AT_BASE
-    if change.save and not (change.replaced_path or change.size or change.base_is_required):
-        yield NOTHING, FILE, NOT + OLDER  # It only empties the file, and what that holds by now came later.
+    if change.save and not (change.size or change.base_is_required):
+        yield APPLY, EMPTY  # Someone else has emptied it too, so there is nothing to keep.
     # After a kill, even a write with no precondition must not replace what was written since.
     if not (change.base_is_required and change.base):
         yield _destroy(change, is_expected=False), NOT + INTERRUPTED

@@ -65,7 +65,7 @@ class Parts:
         )
         renew, same_job = self.reading.renew_now, self.readers.of_same_job
         guarded = GuardedFiles(
-            tree, cache, pending, self.outbox, staleness, renew, kept_names.wait_until_current, same_job, remote.time_ns
+            tree, cache, pending, self.outbox, staleness, renew, kept_names.wait_until_current, same_job
         )
         self.locks = Locks(remote, guarded, lock_files)
         self.sources = Sources(remote, cache, tree, self.outbox, pending, lookup, staleness)

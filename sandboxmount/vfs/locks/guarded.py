@@ -30,7 +30,6 @@ class GuardedFiles:
     renew: Callable[[Inode], Awaitable[None]]  # Brings an open file's stat and bytes up to date.
     show_names: Callable[[Paths], Awaitable[None]]  # Returns when the kernel has no wrong name for these.
     same_job: Callable[[FileHandle], list[FileHandle]]  # The handles that this one's process group has opened.
-    sandbox_time_ns: Callable[[], int]  # Never too early.
 
     async def show(self, handle: FileHandle, seen: dict[bytes, Stat | None], asked: float, paths: Paths) -> None:
         """`seen` is what some paths had at the grant of a lock that was asked for at that time."""

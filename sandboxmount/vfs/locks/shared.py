@@ -23,6 +23,7 @@ from sandboxmount.remote import (
     Op,
     Save,
     Signal,
+    new_replaced_name,
     os_error,
 )
 from sandboxmount.vfs.locks.file_locks import FileLocks
@@ -38,6 +39,7 @@ StartTask = Callable[[FileLocks, Callable[[], Awaitable[None]]], None]
 
 _RETRY_SECONDS = 0.25
 _ADOPTION_SECONDS = 8.0
+_PROMPT_NS = 250_000_000  # From an open that empties a file to the request for its lock, if nothing comes between.
 
 
 class SharedLocks(FileLocks):
@@ -86,7 +88,7 @@ class SharedLocks(FileLocks):
         is_empty = change.op is Op.WRITE and not (change.size or change.extents)
         if is_empty and self._guarded is None:
             # Each side empties the file with `9>file` before it locks it, and neither means to keep what it held.
-            change = replace(change, base_is_required=False, save=change.save or self._time_of_emptying())
+            change = replace(change, base_is_required=False, save=change.save or self._save_if_late(change))
         if not (self.table or self._untold) or (is_empty and change.create):
             return change
         self._has_written = True
@@ -256,10 +258,11 @@ class SharedLocks(FileLocks):
             is_last = not (self.table.of_owner(lock) or self._taking[owner_of(lock)] or self._untold)
             self._sandbox.lower(locks, is_last=is_last, cancels=cancels, has_written=self._has_written)
 
-    def _time_of_emptying(self) -> Save | None:
-        """Its open may have come long before the request for the lock, and the agent may have had a turn since."""
-        age_ns = int((trio.current_time() - self.inode.seen_at) * 1e9)
-        return None if self.table or self._untold else Save(self._files.sandbox_time_ns() - age_ns)
+    def _save_if_late(self, emptying: Change) -> Save | None:
+        """If the open came long before, the agent may have had a turn since. What that wrote must not be lost."""
+        now_ns = self._files.tree.times.now_ns()
+        is_prompt = emptying.is_dated_on_arrival and abs(now_ns - (emptying.mtime_ns or 0)) < _PROMPT_NS
+        return None if is_prompt or emptying.create else Save(now_ns, new_replaced_name(self.inode.name))
 
     def _covers(self, change: Change) -> bool:
         if change.op is not Op.WRITE or change.append or change.keep is not None or not change.extents:

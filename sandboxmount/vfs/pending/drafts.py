@@ -88,7 +88,7 @@ class Drafts:
         draft = self.begin(inode, base, is_append=False)
         if draft.uploaded and size < draft.uploaded:
             self._cancel_upload(draft)
-        draft.is_truncated |= size != draft.layer.size or size == 0
+        draft.shortens = draft.shortens or size < draft.layer.keep or size == 0
         draft.layer.truncate(size)
         self._show_write(inode, draft)
 
@@ -228,7 +228,7 @@ class Drafts:
             create=creates,
             exclusive=draft.is_exclusive,
             append=layer.is_append,
-            keep=layer.keep if draft.is_truncated else None,
+            keep=layer.keep if draft.shortens or layer.ends_in_hole else None,
             extents=tuple(layer.extents),
             size=layer.size,
             conflict_name=new_conflict_name(inode.name) if may_conflict else None,

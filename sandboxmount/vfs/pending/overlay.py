@@ -25,6 +25,11 @@ class Layer:
         return not self.is_append and (self.keep == 0 or self.extents == [(0, self.size)])
 
     @property
+    def ends_in_hole(self) -> bool:
+        """Whether a truncation, and no write, has made it longer than what it keeps."""
+        return self.size > max(self.keep, self.extents[-1][1] if self.extents else 0)
+
+    @property
     def length(self) -> int:
         return sum(end - start for start, end in self.extents)
 

@@ -51,7 +51,7 @@ class Draft:
     base: Version
     creates: bool = False
     is_exclusive: bool = False
-    is_truncated: bool = False  # To any other length than it had, or to none.
+    shortens: bool = False
     save: Save | None = None
     lock: GrantedLock | None = None  # While the file is one, it stays a draft, and the sandbox hears nothing of it.
     attributes: dict[str, int] = field(default_factory=dict)  # By the names of their fields in `Change`.

@@ -130,6 +130,7 @@ class Batch:
         facts = {
             rule.FILE: stat.is_file,
             rule.DIRECTORY: stat.is_directory,
+            rule.EMPTY: stat.is_file and not stat.size,
             rule.AT_BASE: is_at_base,
             rule.ALIKE: is_alike,
             rule.SAME_FILE: base and self._is_same_file(stat, base) and self._is_linked_file(change),

@@ -5,7 +5,6 @@ import errno
 import fcntl
 import os
 import signal
-import time
 from pathlib import Path
 
 import pytest
@@ -13,6 +12,7 @@ import pytest
 from sandboxmount import vfs
 from sandboxmount.remote import LAST_BYTE, Lock, LockMode
 from sandboxmount.remote.batched.script.locks import OpenFileLocks
+from sandboxmount.vfs.locks import shared
 from tests.harness.driver import unmounted
 from tests.harness.errnos import raises_errno
 from tests.harness.waiting import until
@@ -113,12 +113,12 @@ async def test_an_append_under_a_lock_keeps_what_the_file_held(box, tmp_path, lo
     assert (os.listdir(box.backing), path.read_bytes()) == (["log"], b"old one theirs two theirs ")
 
 
-async def test_emptying_a_file_in_order_to_lock_it_is_no_conflict(box, tmp_path):
+async def test_emptying_a_file_in_order_to_lock_it_is_no_conflict(box, tmp_path, monkeypatch):
+    monkeypatch.setattr(shared, "_PROMPT_NS", NEVER * 10**9)
     path = box.backing / "f"
     path.write_text("1")
     async with unmounted(box, tmp_path, ttl=NEVER) as drive, drive.opened("f", os.O_WRONLY | os.O_TRUNC) as file:
         path.write_text("22")
-        os.utime(path, (2, 2))  # It was written before the open, and we had not heard of that.
         await flock(drive, file, EXCLUSIVE)
         os.utime(path, (1, 1))  # As the agent's `9>f` moves it.
         await drive.write(file, 0, b"pid")
@@ -127,24 +127,33 @@ async def test_emptying_a_file_in_order_to_lock_it_is_no_conflict(box, tmp_path)
 
 
 @pytest.mark.parametrize("write_back", [False, True])
-@pytest.mark.parametrize("is_free_by_then", [False, True])
-async def test_that_emptying_spares_what_the_agent_writes_afterwards(box, tmp_path, is_free_by_then, write_back):
-    (path := box.backing / "f").touch()
+@pytest.mark.parametrize("theirs", [None, b"", b"theirs"])
+async def test_a_late_emptying_keeps_what_the_agent_has_written(box, tmp_path, monkeypatch, theirs, write_back):
+    monkeypatch.setattr(shared, "_PROMPT_NS", 0)
+    (path := box.backing / "f").write_bytes(b"old")
     async with (
         unmounted(box, tmp_path, write_back=write_back) as drive,
         drive.opened("f", os.O_WRONLY | os.O_TRUNC) as file,
     ):
-        with agent_holds(path) as theirs:
-            theirs.write(b"theirs")
-            os.utime(path, (later := time.time() + 60, later))  # Past any doubt about the sandbox's clock.
-            if not is_free_by_then:
-                with raises_errno(errno.EAGAIN):
-                    await flock(drive, file, EXCLUSIVE)
+        if theirs is not None:
+            path.write_bytes(theirs)
         await flock(drive, file, EXCLUSIVE)
-        assert await drive.read_file("f") == b"theirs"
-        await drive.write(file, 0, b"ou")
+        await drive.write(file, 0, b"42")
         await flock(drive, file, UNLOCKED)
-    assert (os.listdir(box.backing), path.read_bytes()) == (["f"], b"oueirs")
+    copies = [each.read_bytes() for each in box.backing.iterdir() if each != path]
+    assert (path.read_bytes(), copies) == (b"42", [theirs] if theirs else [])
+
+
+async def test_a_file_is_lengthened_and_filled_while_the_agent_writes_another_range(box, tmp_path):
+    (path := box.backing / "f").write_bytes(b"0000")
+    async with unmounted(box, tmp_path) as drive, drive.opened("f", os.O_RDWR) as file:
+        await lockf(drive, file, EXCLUSIVE, 4)
+        await drive.fset(file, size=6)
+        await drive.write(file, 4, b"AA")
+        with agent_holds(path, 0, 1) as theirs:
+            theirs.write(b"TT")
+        await lockf(drive, file, UNLOCKED)
+    assert (os.listdir(box.backing), path.read_bytes()) == (["f"], b"TT00AA")
 
 
 @pytest.mark.parametrize("write_back", [False, True])

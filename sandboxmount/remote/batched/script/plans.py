@@ -27,6 +27,7 @@ def observe(step: Step, path: bytes, info: os.stat_result | None, base: Version 
     facts = {
         "file": is_file,
         "directory": S_ISDIR(info.st_mode),
+        "empty": is_file and not info.st_size,
         "based": is_at_base,
         "same": base is not None and versions.is_same_file(info, base) and _is_linked_file(step, info, base, versions),
         "alike": is_alike,
