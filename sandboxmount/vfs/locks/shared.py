@@ -39,7 +39,6 @@ StartTask = Callable[[FileLocks, Callable[[], Awaitable[None]]], None]
 
 _RETRY_SECONDS = 0.25
 _ADOPTION_SECONDS = 8.0
-_PROMPT_NS = 250_000_000  # From an open that empties a file to the request for its lock, if nothing comes between.
 
 
 class SharedLocks(FileLocks):
@@ -87,8 +86,10 @@ class SharedLocks(FileLocks):
     def amend(self, change: Change) -> Change:
         is_empty = change.op is Op.WRITE and not (change.size or change.extents)
         if is_empty and self._guarded is None:
-            # Each side empties the file with `9>file` before it locks it, and neither means to keep what it held.
-            change = replace(change, base_is_required=False, save=change.save or self._save_if_late(change))
+            # Each side empties the file with `9>file` before it locks it, so that is no conflict. But the open may have
+            # come before the agent's last turn, so bytes that we have not heard of are kept.
+            save = None if change.create else Save(self._files.tree.times.now_ns(), new_replaced_name(self.inode.name))
+            change = replace(change, base_is_required=False, save=change.save or save)
         if not (self.table or self._untold) or (is_empty and change.create):
             return change
         self._has_written = True
@@ -257,12 +258,6 @@ class SharedLocks(FileLocks):
         if locks := self._still_held(lock):
             is_last = not (self.table.of_owner(lock) or self._taking[owner_of(lock)] or self._untold)
             self._sandbox.lower(locks, is_last=is_last, cancels=cancels, has_written=self._has_written)
-
-    def _save_if_late(self, emptying: Change) -> Save | None:
-        """If the open came long before, the agent may have had a turn since. What that wrote must not be lost."""
-        now_ns = self._files.tree.times.now_ns()
-        is_prompt = emptying.is_dated_on_arrival and abs(now_ns - (emptying.mtime_ns or 0)) < _PROMPT_NS
-        return None if is_prompt or emptying.create else Save(now_ns, new_replaced_name(self.inode.name))
 
     def _covers(self, change: Change) -> bool:
         if change.op is not Op.WRITE or change.append or change.keep is not None or not change.extents:

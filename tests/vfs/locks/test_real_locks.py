@@ -12,7 +12,6 @@ import pytest
 from sandboxmount import vfs
 from sandboxmount.remote import LAST_BYTE, Lock, LockMode
 from sandboxmount.remote.batched.script.locks import OpenFileLocks
-from sandboxmount.vfs.locks import shared
 from tests.harness.driver import unmounted
 from tests.harness.errnos import raises_errno
 from tests.harness.waiting import until
@@ -113,8 +112,7 @@ async def test_an_append_under_a_lock_keeps_what_the_file_held(box, tmp_path, lo
     assert (os.listdir(box.backing), path.read_bytes()) == (["log"], b"old one theirs two theirs ")
 
 
-async def test_emptying_a_file_in_order_to_lock_it_is_no_conflict(box, tmp_path, monkeypatch):
-    monkeypatch.setattr(shared, "_PROMPT_NS", NEVER * 10**9)
+async def test_emptying_a_file_in_order_to_lock_it_is_no_conflict(box, tmp_path):
     path = box.backing / "f"
     path.write_text("1")
     async with unmounted(box, tmp_path, ttl=NEVER) as drive, drive.opened("f", os.O_WRONLY | os.O_TRUNC) as file:
@@ -123,13 +121,13 @@ async def test_emptying_a_file_in_order_to_lock_it_is_no_conflict(box, tmp_path,
         os.utime(path, (1, 1))  # As the agent's `9>f` moves it.
         await drive.write(file, 0, b"pid")
         await flock(drive, file, UNLOCKED)
-    assert (os.listdir(box.backing), path.read_text()) == (["f"], "pid")
+    [replaced] = box.backing.glob("f.replaced-*")
+    assert (len(os.listdir(box.backing)), path.read_text(), replaced.read_text()) == (2, "pid", "22")
 
 
 @pytest.mark.parametrize("write_back", [False, True])
 @pytest.mark.parametrize("theirs", [None, b"", b"theirs"])
-async def test_a_late_emptying_keeps_what_the_agent_has_written(box, tmp_path, monkeypatch, theirs, write_back):
-    monkeypatch.setattr(shared, "_PROMPT_NS", 0)
+async def test_it_leaves_a_copy_only_of_bytes_that_the_agent_has_written(box, tmp_path, theirs, write_back):
     (path := box.backing / "f").write_bytes(b"old")
     async with (
         unmounted(box, tmp_path, write_back=write_back) as drive,
