@@ -477,13 +477,14 @@ async def test_a_link_gives_the_number_that_stats_lack(sandbox, tmp_path):
 
 
 @pytest.mark.parametrize("implementation", [SCRIPT])
-async def test_a_later_file_with_the_same_number_is_another(sandbox, tmp_path):
+@pytest.mark.parametrize("change", [APPEND | {"linked_inode": 1}, {"op": Op.SETATTR, "mode": 0o600}])
+async def test_a_later_file_with_the_same_number_is_another(sandbox, change, tmp_path):
     """No filesystem promises to use a number again, so the base is dated back instead."""
     (directory := tmp_path / "files").mkdir()
     lay_out(directory, {"f": OLD}, LONG_AGO)
     found = await sandbox.stat(bytes(directory / "f"))
-    base = found.version._replace(ctime_ns=found.ctime_ns - DAY * 10**9)
-    outcome = await sandbox.deliver(make_step(directory, base, linked_inode=found.inode, **APPEND))
+    base = found.version._replace(size=1, ctime_ns=found.ctime_ns - DAY * 10**9)
+    outcome = await sandbox.deliver(make_step(directory, base, **change))
     assert outcome.error == (errno.ESTALE if found.birth_ns else 0)
 
 

@@ -29,19 +29,19 @@ def observe(step: Step, path: bytes, info: os.stat_result | None, base: Version 
         "directory": S_ISDIR(info.st_mode),
         "empty": is_file and not info.st_size,
         "based": is_at_base,
-        "same": base is not None and versions.is_same_file(info, base) and _is_linked_file(step, info, base, versions),
+        "same": base is not None and "same" in step.plan and _is_same_file(step, path, info, base, versions),
         "alike": is_alike,
         "older": is_file and step.called_at_ns is not None and info.st_mtime_ns <= step.called_at_ns,
     }
     return {fact for fact, holds in facts.items() if holds}
 
 
-def _is_linked_file(step: Step, info: os.stat_result, base: Version, versions: Versions) -> bool:
-    if not step.linked_inode:
-        return True
+def _is_same_file(step: Step, path: bytes, info: os.stat_result, base: Version, versions: Versions) -> bool:
+    """An overlay filesystem gives a file a new birth when it copies it up, but keeps its size and mtime."""
     if not base[0]:  # A mount on the Direct remote journalled it.
-        return info.st_ino == step.linked_inode
-    return not versions.is_born_since(step.path, info, base)
+        return step.linked_inode in (0, info.st_ino)
+    is_new = versions.is_born_since(path, info, base) and not versions.is_alike(path, info, base)
+    return versions.is_same_file(info, base) and not is_new
 
 
 def _digest(path: bytes) -> str:
