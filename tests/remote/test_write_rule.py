@@ -20,6 +20,7 @@ import trio
 
 from sandboxmount import kit
 from sandboxmount.remote import Change, Op, Save, background, batched, direct
+from sandboxmount.remote.batched.script import stats
 from sandboxmount.remote.changes import HeldLock, Payload
 from sandboxmount.remote.direct.files import Files
 from sandboxmount.remote.direct.stats import StatFormat
@@ -470,10 +471,25 @@ async def test_the_rule(sandbox, implementation, table, tmp_path):
 
 
 @pytest.mark.parametrize("implementation", [COREUTILS, BUSYBOX])
-async def test_a_link_gives_the_number_that_stats_lack(sandbox, tmp_path):
+async def test_a_link_gives_the_number_that_stats_lack(sandbox, implementation, tmp_path):
     lay_out(tmp_path, {"f": OLD}, LONG_AGO)
     outcome = await sandbox.deliver(make_step(tmp_path, None, **LINK))
-    assert (outcome.stat.size, outcome.linked_inode) == (len(OLD), (tmp_path / "f").stat().st_ino)
+    *_, number, _, birth = stats.fields(bytes(tmp_path / "f"))
+    assert (outcome.stat.size, outcome.linked_inode) == (len(OLD), number ^ birth * (implementation == COREUTILS))
+
+
+@pytest.mark.parametrize("implementation", [SCRIPT, COREUTILS, BUSYBOX])
+async def test_an_append_misses_a_file_made_after_every_link_was_removed(sandbox, tmp_path):
+    """A filesystem such as ext4 gives the new file the old one's number."""
+    (directory := tmp_path / "files").mkdir()
+    lay_out(directory, {"f": OLD}, LONG_AGO)
+    number = await linked(sandbox, directory)
+    step = make_step(directory, (await sandbox.stat(bytes(directory / "f"))).version, linked_inode=number, **APPEND)
+    await trio.sleep(0.02)  # Files are dated by a coarse clock.
+    for path in (tmp_path / "other", directory / "f"):
+        path.unlink()
+    (directory / "f").write_bytes(THEIRS)
+    assert ((await sandbox.deliver(step)).error, (directory / "f").read_bytes()) == (errno.ESTALE, THEIRS)
 
 
 @pytest.mark.parametrize("implementation", [SCRIPT])
@@ -488,6 +504,12 @@ async def test_a_later_file_with_the_same_number_is_another(sandbox, change, tmp
     assert outcome.error == (errno.ESTALE if found.birth_ns else 0)
 
 
+async def linked(sandbox, directory):
+    """Gives "f" a link outside its directory, and returns the number that a mount would then check."""
+    outcome = await sandbox.deliver(make_step(directory, None, op=Op.LINK, to="../other"))
+    return outcome.linked_inode or outcome.stat.inode
+
+
 async def result_of(case, sandbox, scratch):
     directory = scratch / "files"
     directory.mkdir(parents=True)
@@ -496,7 +518,7 @@ async def result_of(case, sandbox, scratch):
         os.link(directory / "f", scratch / "original")  # So that the file can be put back after it has lost its name.
     base = (await sandbox.stat(bytes(directory / "f"))).version if case.start else None
     replaces = (await sandbox.stat(bytes(directory / "g"))).version if "g" in case.start else None
-    number = {"linked_inode": (directory / "f").stat().st_ino} if "linked_inode" in case.change else {}
+    number = {"linked_inode": await linked(sandbox, directory)} if "linked_inode" in case.change else {}
     step = make_step(directory, base, replaces=replaces, **case.change | number)
     lay_out(directory, case.meanwhile, LONG_AGO + DAY)
     if case.killed is not None:

@@ -38,8 +38,8 @@ def observe(step: Step, path: bytes, info: os.stat_result | None, base: Version 
 
 def _is_same_file(step: Step, path: bytes, info: os.stat_result, base: Version, versions: Versions) -> bool:
     """An overlay filesystem gives a file a new birth when it copies it up, but keeps its size and mtime."""
-    if not base[0]:  # A mount on the Direct remote journalled it.
-        return step.linked_inode in (0, info.st_ino)
+    if not base[0]:  # A mount on the Direct remote journalled it. See `identify` in once.sh.
+        return step.linked_inode in (0, info.st_ino, info.st_ino ^ stats.fields(path)[-1])
     is_new = versions.is_born_since(path, info, base) and not versions.is_alike(path, info, base)
     return versions.is_same_file(info, base) and not is_new
 

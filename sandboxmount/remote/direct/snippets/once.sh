@@ -99,11 +99,11 @@ fail() {
     answer "failed $1"
 }
 
-# The second word is 1 for a conflict copy, and 2 for a copy of what the change replaced. A link adds its inode.
+# The second word is 1 for a conflict copy, and 2 for a copy of what the change replaced. A link adds `identity`.
 succeed() {
     [ $conflict = 0 ] && [ -e "$replaced_path" ] && copy_made=2 || copy_made=$conflict
     outcome="$applied_on_base $copy_made $stat_line"
-    [ "$op" = link ] && [ -n "$stat_line" ] && outcome="$outcome #$inode"
+    [ "$op" = link ] && [ -n "$stat_line" ] && identify "$result_path" && outcome="$outcome #$identity"
     for directory in "$parent" "$other_parent"; do
         [ -n "$directory" ] && lstat "$directory/." || stat_line=
         outcome=$outcome,$stat_line
@@ -120,10 +120,32 @@ succeed_with() {
 
 # Looks at $1, and adds to `facts`. Its base is $2, its digest should be $3, and $4 goes before each fact.
 observe() {
-    lstat_or_fail "$1" && [ "$inode" = "${linked_inode:-$inode}" ] && facts="$facts ${4}same"
+    lstat_or_fail "$1" && is_linked_file "$1" && facts="$facts ${4}same"
     facts="$facts $4$kind"
     is_at $2 && facts="$facts ${4}alike" && has_digest "$1" "$3" && facts="$facts ${4}based"
     [ -n "$called_at" ] && [ $kind = file ] && [ "$microseconds" -le "$called_at" ] && facts="$facts ${4}older"
+}
+
+# For the file last looked at, $1, sets `link_count` and `identity`. That is its inode number XOR its time of birth in
+# nanoseconds, which BusyBox does not give, since a new file may have a removed one's number.
+identify() {
+    set -- $(stat -c '%h %.9W' "$1" 2>/dev/null)
+    link_count=${1:-1} birth=${2%.*}${2#*.}
+    case $birth in
+    '' | *[!0-9]*) identity=$inode ;;
+    *) identity=$(((inode ^ birth) & 0x7fffffffffffffff)) ;;
+    esac
+}
+
+# A bare number is believed only of a file that is unchanged, or still has another link.
+is_linked_file() {
+    [ -n "$linked_inode" ] || return 0
+    identify "$1"
+    if [ "$inode" = "$linked_inode" ]; then
+        [ "$link_count" -gt 1 ] || is_at $base
+    else
+        [ "$identity" = "$linked_inode" ]
+    fi
 }
 
 # True also if there is no telling.
